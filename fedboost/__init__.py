@@ -1,0 +1,1 @@
+"""Federated learning of ensemble weights on Flower."""

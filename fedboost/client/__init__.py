@@ -1,0 +1,1 @@
+"""The ClientApp: it loads its own rows and scores what it is sent."""

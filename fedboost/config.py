@@ -1,0 +1,209 @@
+"""The settings of an experiment. Each field is a TOML key and a command-line flag."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+
+Task = Literal["classification", "regression", "density", "text"]
+Method = Literal["adaptive", "exact", "paper"]
+Sampling = Literal["weighted", "uniform", "none"]
+Mirror = Literal["entropy", "euclidean"]
+Engine = Literal["local", "ray", "flower"]
+
+
+def size_in_bytes(size: str) -> int:
+    """Read a size such as `2MB` or `512 KiB`."""
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(size))
+    except ValidationError:
+        raise ValueError(f"{size!r} is not a size such as 500kB or 2MB") from None
+
+
+def _check_size(size: str) -> str:
+    if size_in_bytes(size) < 1:
+        raise ValueError(f"{size!r} holds nothing")
+    return size
+
+
+def _count_or_size(value: object) -> int | str:
+    text = str(value).strip()
+    if re.fullmatch(r"[+-]?[\d.]+", text):
+        if not text.isdigit() or int(text) < 1:
+            raise ValueError(f"{text} is not a whole number of predictors, 1 or more")
+        return int(text)
+    return _check_size(text)
+
+
+def _many(value: object) -> object:
+    return [value] if isinstance(value, str | Path) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_many)]
+Paths = Annotated[tuple[Path, ...], BeforeValidator(_many)]
+Size = Annotated[str, AfterValidator(_check_size)]
+Amount = Annotated[int | str, BeforeValidator(_count_or_size)]  # predictors, or bytes with a unit
+
+
+def setting(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default=default, description=description, **limits)
+
+
+class Settings(BaseModel):
+    """Keys are written with hyphens or underscores; an unknown key is an error."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        defer_build=True,
+        alias_generator=lambda name: name.replace("_", "-"),
+        populate_by_name=True,
+    )
+
+    def part(self, kind: type["Settings"]) -> dict[str, Any]:
+        """The values of the fields that `kind` has."""
+        return {name: getattr(self, name) for name in kind.model_fields}
+
+
+class Reading(Settings):
+    """How a file is read."""
+
+    encoding: str | None = setting(None, "Text encoding, if it is not UTF-8, UTF-16 or cp1252.")
+    separator: str | None = setting(None, "Character between cells, or 'tab'.")
+    decimal: Literal[".", ","] | None = setting(None, "Decimal mark.")
+    dates: Literal["day-first", "month-first"] | None = setting(None, "How to read 01/02/2024.")
+    header_row: int | None = setting(None, "Line of the column names, from 1.", ge=1)
+    sheet: str | None = setting(None, "Sheet of a workbook. Default: the first.")
+    missing: Names = setting(("?", "NA", "N/A", "NaN"), "Marks a missing value, as '' does.")
+    categorical: Names = setting((), "Column to read as categories, even if it holds numbers.")
+
+
+class Columns(Reading):
+    """What a table's columns are for, and which rows are kept for testing."""
+
+    target: str | None = setting(None, "Column to predict, or a comparison such as 'num>0'.")
+    text: str | None = setting(None, "Column of text, for next-word prediction.")
+    domain: str | None = setting(None, "Column that names each row's domain. Default: the client.")
+    drop: Names = setting((), "Column to leave out.")
+    task: Task | None = setting(None, "Kind of problem. Default: guessed from the target.")
+    test_fraction: float = setting(0.2, "Share of rows kept for testing.", ge=0, lt=1)
+    test_latest: str | None = setting(None, "Test on each client's latest rows by this column.")
+    test_group: str | None = setting(None, "Test on whole groups of this column.")
+    seed: int = setting(0, "Seed of every random choice.", ge=0, lt=2**32)
+
+
+class Data(Columns):
+    """Where a simulation's clients come from."""
+
+    data: Path | None = setting(None, "A table, or a folder with a file per client.")
+    loader: str | None = setting(None, "module:function that returns a Mapping of clients.")
+    test: Path | None = setting(None, "Test rows, laid out as --data is.")
+    client: Names = setting((), "Column that names each row's client.")
+    partition: Literal["iid", "dirichlet"] | None = setting(
+        None, "Split a table that has no client column."
+    )
+    clients: int = setting(10, "Number of clients that --partition makes.", ge=1)
+    concentration: float = setting(0.5, "Dirichlet parameter; lower is more uneven.", gt=0)
+
+
+class Learning(Settings):
+    """What a strategy does. `FedBoost` and `AFLBoost` take these as keyword arguments."""
+
+    method: Method = setting("adaptive", "How the weights are learned.")
+    budget: Amount = setting(32, "Most that a message holds: predictors, or bytes as in 2MB.")
+    clients_per_round: int | None = setting(
+        10, "Clients asked a round; 0 for all. Method exact asks all.", ge=0
+    )
+    seed: int = setting(0, "Seed of every random choice.", ge=0, lt=2**32)
+    task: Task | None = setting(None, "Kind of problem. Default: guessed from the target.")
+    contributors: int | None = setting(
+        None, "Most clients that contribute models. Default: 70, or 0 with a pool.", ge=0
+    )
+    cross_fit: bool | None = setting(
+        None, "Use every training row both to fit and to weigh. Default: on with exact."
+    )
+    point_masses: bool = setting(False, "Add a point mass on each symbol to the pool (density).")
+    vocabulary: int = setting(10_000, "Most words that a text run knows.", ge=1, le=1_000_000)
+    domain_cap: float = setting(1.0, "AFLBoost: most weight that a domain gets.", gt=0, le=1)
+    divergence: bool = setting(False, "Take each client's entropy off its loss (density).")
+    ledger: bool = setting(True, "adaptive: let the server remember each client's last replies.")
+    tolerance: float = setting(1e-4, "exact: stop once provably this near the optimum.", ge=0)
+    sampling: Sampling = setting("weighted", "paper: how predictors are drawn.")
+    mirror: Mirror = setting("entropy", "paper: the mirror map.")
+    step_size: float = setting(0.001, "paper: step on the predictors' weights.", gt=0)
+    domain_step_size: float = setting(0.01, "paper: AFLBoost's step on the domains' weights.", gt=0)
+    l1: float = setting(0.0, "paper: strength of the l1 term.", ge=0)
+    sites: Names = setting((), "Name of a site to wait for before the run starts.")
+    wait: float = setting(300, "Seconds to wait for sites, at the start or if one leaves.", gt=0)
+
+    @property
+    def byte_budget(self) -> int | None:
+        return size_in_bytes(self.budget) if isinstance(self.budget, str) else None
+
+    @model_validator(mode="after")
+    def _method_fits(self) -> Self:
+        if self.method == "paper" and isinstance(self.budget, str):
+            raise ValueError("method paper takes a budget in predictors, not in bytes")
+        return self
+
+
+class Running(Settings):
+    """How long a run lasts, and what is done with its weights."""
+
+    rounds: int = setting(500, "Most rounds.", ge=1)
+    timeout: float = setting(600, "Seconds to wait for a client's reply.", gt=0)
+    evaluation_clients: int = setting(
+        100, "Clients asked for the final evaluation. Method exact asks all.", ge=0
+    )
+    keep: Amount | None = setting(None, "Prune the saved model to this many predictors or bytes.")
+    prune_tolerance: float | None = setting(
+        None, "Prune the saved model as far as this much loss allows.", ge=0
+    )
+
+
+class Simulating(Settings):
+    """What runs the simulated clients."""
+
+    engine: Engine = setting("local", "What runs the clients.")
+    workers: int | None = setting(None, "Ray workers. Default: one a core.", ge=1)
+    ray_address: str | None = setting(None, "Ray cluster to join. Default: start a local one.")
+    store_memory: Size = setting("1GB", "Memory for simulated clients' rows and scores.")
+    dropout: float = setting(0.0, "Share of training replies to drop, by the seed.", ge=0, lt=1)
+
+
+class Experiment(Simulating, Running, Learning, Data):
+    """Everything that `fedboost run` takes."""
+
+    strategy: Literal["fedboost", "aflboost"] = setting(
+        "fedboost", "Best on average (fedboost) or for the worst-served domain (aflboost)."
+    )
+    pool: Paths = setting((), "Folder of fitted models: skops or ONNX files, or a saved pool.")
+    models: str | None = setting(None, "module:function that chooses what clients fit.")
+    plugin: Names = setting((), "Module to import first, which registers your own classes.")
+    start_from: Path | None = setting(None, "Earlier run whose pool and weights to start from.")
+
+
+def explain(error: ValidationError) -> str:
+    """One line that names each setting at fault."""
+    lines = []
+    for problem in error.errors():
+        key = str(problem["loc"][0]).replace("_", "-") if problem["loc"] else ""
+        if problem["type"] == "extra_forbidden":
+            lines.append(f"unknown key {problem['loc'][0]!r}")
+        elif problem["type"] == "value_error":
+            lines.append(f"{key}: {problem['ctx']['error']}".removeprefix(": "))
+        else:
+            lines.append(f"{key}: {problem['msg'].lower()}, not {problem['input']!r}")
+    return "; ".join(dict.fromkeys(lines))

@@ -1,0 +1,1 @@
+"""The mathematics, in NumPy: no Flower, Ray, files or scikit-learn."""

@@ -1,0 +1,1 @@
+"""Clients' rows: files, the schema that all agree on, and splits."""

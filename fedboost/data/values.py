@@ -1,0 +1,76 @@
+"""When two names, two values or two rows count as the same."""
+
+import hashlib
+import math
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_TRUTH = {"true": "1", "false": "0"}
+
+
+def column_key(name: object) -> str:
+    """Column names match whatever their letter case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", str(name))).casefold()
+
+
+def value_key(value: object) -> str:
+    """Numbers match by value (`1`, `1.0`, `"1"` and `True`), and text by its letters."""
+    text = unicodedata.normalize("NFC", str(value)).strip()
+    if not _NUMBER.fullmatch(text):
+        return _TRUTH.get(text.lower(), text)
+    if text.isdigit():  # too many digits for a float must still tell values apart
+        return text.lstrip("0") or "0"
+    number = float(text)
+    return str(int(number)) if math.isfinite(number) and number.is_integer() else repr(number)
+
+
+def fingerprint(*parts: object) -> int:
+    """64 bits that depend on the parts' text alone, in any process."""
+    digest = hashlib.blake2b("\0".join(map(str, parts)).encode(errors="replace"), digest_size=8)
+    return int.from_bytes(digest.digest())
+
+
+def value_hashes(values: Any) -> NDArray[np.uint64]:
+    """Hash each value of a column by its `value_key`; 0 for a missing one."""
+    codes, distinct = pd.factorize(values)
+    keys = np.array([value_key(value) for value in distinct.tolist()], dtype=object)
+    hashes = pd.util.hash_array(keys, categorize=False)
+    return np.asarray(np.append(hashes, np.uint64(0))[codes])
+
+
+def row_hashes(X: Any, y: Any) -> NDArray[np.uint64]:
+    """Hash each row by its values and its count among identical rows.
+
+    The order of rows and of named columns changes nothing, and neither does an empty column.
+    """
+    columns: list[tuple[str, Any]] = [] if y is None else [("", np.asarray(y))]
+    if isinstance(X, pd.DataFrame):
+        columns += [(column_key(name), column) for name, column in X.items()]
+    elif X is not None:
+        table = X if isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
+        table = table[:, None] if table.ndim == 1 else table
+        columns += [(str(place), column) for place, column in enumerate(table.T)]
+    total = np.zeros(len(columns[0][1]), np.uint64)
+    for name, column in columns:
+        hashes = value_hashes(column)
+        total += np.where(hashes == 0, np.uint64(0), _mix(hashes, fingerprint(name)))
+    order = np.argsort(total, kind="stable")
+    ranked = total[order]
+    repeat = np.empty(len(total), np.uint64)
+    repeat[order] = np.arange(len(total)) - np.searchsorted(ranked, ranked)
+    return _mix(total + repeat, 0)
+
+
+def tickets(hashes: NDArray[np.uint64], seed: int, purpose: str) -> NDArray[np.float64]:
+    """A number in [0, 1) for each hash, uniform and independent between seeds and purposes."""
+    return (_mix(hashes, fingerprint(seed, purpose)) >> np.uint64(11)) / 2.0**53
+
+
+def _mix(hashes: NDArray[np.uint64], salt: int) -> NDArray[np.uint64]:
+    return np.asarray(pd.util.hash_array(hashes ^ np.uint64(salt)))

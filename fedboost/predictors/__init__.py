@@ -1,0 +1,1 @@
+"""Predictors, their safe formats, the pool and the finished ensemble."""

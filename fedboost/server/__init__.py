@@ -1,0 +1,1 @@
+"""A whole run on the server, and its run folder."""

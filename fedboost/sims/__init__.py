@@ -1,0 +1,1 @@
+"""Simulations and the engines that run them."""

@@ -1,0 +1,1 @@
+"""FedBoost and AFLBoost as Flower strategies."""

@@ -51,15 +51,14 @@ def row_hashes(X: Any, y: Any) -> NDArray[np.uint64]:
     """
     columns: list[tuple[str, Any]] = [] if y is None else [("", np.asarray(y))]
     if isinstance(X, pd.DataFrame):
-        columns += [(column_key(name), column) for name, column in X.items()]
+        columns += [(column_key(name), column.to_numpy()) for name, column in X.items()]
     elif X is not None:
         table = X if isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
         table = table[:, None] if table.ndim == 1 else table
         columns += [(str(place), column) for place, column in enumerate(table.T)]
-    total = np.zeros(len(columns[0][1]), np.uint64)
-    for name, column in columns:
-        hashes = value_hashes(column)
-        total += np.where(hashes == 0, np.uint64(0), _mix(hashes, fingerprint(name)))
+    cells = np.array([_cell_hashes(column) for _, column in columns])
+    salts = np.array([[fingerprint(name)] for name, _ in columns], np.uint64)
+    total = np.where(cells == 0, np.uint64(0), _mix(cells, salts)).sum(axis=0)
     order = np.argsort(total, kind="stable")
     ranked = total[order]
     repeat = np.empty(len(total), np.uint64)
@@ -72,5 +71,13 @@ def tickets(hashes: NDArray[np.uint64], seed: int, purpose: str) -> NDArray[np.f
     return (_mix(hashes, fingerprint(seed, purpose)) >> np.uint64(11)) / 2.0**53
 
 
-def _mix(hashes: NDArray[np.uint64], salt: int) -> NDArray[np.uint64]:
-    return np.asarray(pd.util.hash_array(hashes ^ np.uint64(salt)))
+def _cell_hashes(column: NDArray[Any]) -> NDArray[np.uint64]:
+    if column.dtype.kind not in "biuf":
+        return value_hashes(column)
+    numbers = column.astype(float) + 0.0  # adding zero turns -0.0 into 0.0
+    return np.where(np.isnan(numbers), np.uint64(0), ~numbers.view(np.uint64))
+
+
+def _mix(hashes: NDArray[np.uint64], salt: int | NDArray[np.uint64]) -> NDArray[np.uint64]:
+    salted = hashes ^ np.asarray(salt, np.uint64)
+    return np.asarray(pd.util.hash_array(salted.ravel())).reshape(salted.shape)

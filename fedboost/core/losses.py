@@ -1,0 +1,106 @@
+"""What a client computes from its scores.
+
+`scores` is the paper's H, of shape (predictors, examples). Under log loss it holds the probability
+that each predictor gives to what was observed; under squared loss, each prediction.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedboost.core.arrays import TINY, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Examples:
+    """All that a client needs of its rows once they are scored.
+
+    Attributes
+    ----------
+    counts : array of shape (examples,)
+        How often each example occurs.
+    shares : array of shape (domains, examples)
+        Each example's share of each of the client's domains; `shares @ x` gives domain means.
+    sizes : array of shape (domains,)
+        Rows in each of the client's domains.
+    offsets : array of shape (domains,)
+        Taken off each domain's loss: its entropy, to make log loss a KL divergence.
+    targets : array of shape (examples,), or None
+        Given for squared loss, None for log loss.
+    """
+
+    counts: Floats
+    shares: Floats
+    sizes: Floats
+    offsets: Floats
+    targets: Floats | None
+
+    @classmethod
+    def of(
+        cls,
+        counts: Floats,
+        domains: Ints | None = None,
+        targets: Floats | None = None,
+        divergence: bool = False,
+    ) -> "Examples":
+        """`domains` numbers each example's domain from 0; without it they are all in one."""
+        members = counts[None, :]
+        if domains is not None:
+            members = members * (domains == np.arange(domains.max(initial=-1) + 1)[:, None])
+        sizes = members.sum(axis=1)
+        shares = members / np.maximum(sizes, TINY)[:, None]
+        offsets = np.zeros(len(sizes))
+        if divergence:
+            offsets = -(shares * np.log(shares + TINY)).sum(axis=1)
+        return cls(counts, shares, sizes, offsets, targets)
+
+    def pointwise(self, mixed: Floats, floor: float = TINY) -> Floats:
+        """The loss on each example of a mixture's scores f, shape (..., examples)."""
+        if self.targets is None:
+            return -np.log(mixed + floor)
+        return (mixed - self.targets) ** 2
+
+    def losses(self, mixed: Floats, floor: float = TINY) -> Floats:
+        """The mean loss of each domain, shape (..., domains)."""
+        return self.pointwise(mixed, floor) @ self.shares.T - self.offsets
+
+
+def gradient(
+    examples: Examples, scores: Floats, weights: Floats, floor: float = TINY
+) -> tuple[Floats, Floats]:
+    """Each domain's gradient, shape (domains, predictors), and its loss, at `weights`."""
+    mixed = weights @ scores
+    slopes = -1 / (mixed + floor) if examples.targets is None else 2 * (mixed - examples.targets)
+    return (examples.shares * slopes) @ scores.T, examples.losses(mixed, floor)
+
+
+def judge(
+    examples: Examples, scores: Floats, weights: Floats, chances: Floats
+) -> tuple[Floats, Floats]:
+    """A client's reply under `adaptive`: how much the loss would rise with each drawn predictor.
+
+    Predictor k is judged in an ensemble where it has its true weight α_k, as do those that are
+    always sent (γ = 1). The other drawn ones stand in for the rest of the pool, sharing what
+    weight is left in proportion to α/γ.
+
+    Returns the centred directional derivatives e, shape (domains, drawn), and each domain's loss
+    at the draw's normalised ensemble.
+    """
+    boosted = weights / chances
+    sampled = chances < 1
+    if np.count_nonzero(sampled) >= 2:
+        own, stand_ins = weights * sampled, boosted * sampled
+        certain = weights - own
+        stretch = (max(1 - certain.sum(), 0) - own) / (stand_ins.sum() - stand_ins)
+        ensembles = (own - stretch * stand_ins)[:, None] * scores
+        ensembles += stretch[:, None] * (stand_ins @ scores)
+        ensembles += certain @ scores
+    else:  # nobody is left to stand in
+        ensembles = (weights / weights.sum()) @ scores
+    if examples.targets is None:
+        slopes = (ensembles - scores) / (np.abs(ensembles) + TINY)
+    else:
+        slopes = 2 * (ensembles - examples.targets) * (scores - ensembles)
+    derivatives = examples.shares @ slopes.T
+    boosted /= boosted.sum()
+    return derivatives - (derivatives @ boosted)[:, None], examples.losses(boosted @ scores)

@@ -1,0 +1,77 @@
+"""A site's own weights, and whether they serve it better than staying alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import stdtrit
+
+from fedboost.core.arrays import TINY, Flags, Floats
+from fedboost.core.losses import Examples
+from fedboost.core.simplex import softmax
+
+PRIOR_ROWS = 5
+FEWEST_ROWS = 10  # below this, losses are too skewed for a t interval to mean anything
+
+
+def personal_prior(shared: Floats, own: Flags) -> Floats:
+    """Half the shared weights, and half spread over the site's own models."""
+    return (shared + own / own.sum()) / 2 if own.any() else shared
+
+
+def refit(examples: Examples, scores: Floats, prior: Floats) -> Floats:
+    """The likeliest weights for a site's rows, under a Dirichlet prior worth five rows.
+
+    Squared loss is read as Gaussian noise of unknown variance. Its negative log-likelihood is
+    then (rows / 2) log(mean squared error), so the prior counts the same in any unit.
+    """
+    counts, targets, rows = examples.counts, examples.targets, examples.counts.sum()
+    support = np.flatnonzero(prior > 1e-6 * prior.max())
+    if not rows or len(support) == 1:
+        return prior
+    scores, pseudo_counts = scores[support], PRIOR_ROWS * prior[support]
+
+    def objective(roots: Floats) -> tuple[float, Floats]:
+        weights = softmax(roots / scale)
+        mixed = weights @ scores
+        if targets is None:
+            misfit, slopes = -counts @ np.log(mixed + TINY), -counts / (mixed + TINY)
+        else:
+            error = counts @ (mixed - targets) ** 2 + TINY
+            misfit, slopes = rows / 2 * np.log(error), rows * counts * (mixed - targets) / error
+        pull = weights * (scores @ slopes) - pseudo_counts
+        value = misfit - pseudo_counts @ np.log(weights + TINY)
+        return value / rows, (pull - weights * pull.sum()) / (rows * scale)
+
+    scale = prior[support] ** 0.25  # small weights have flat logits; this evens out the steps
+    start = np.log(prior[support]) * scale
+    options = {"ftol": 1e-13, "gtol": 1e-9, "maxiter": 500}
+    found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
+    weights = np.zeros(len(prior))
+    weights[support] = softmax(found.x / scale)
+    return weights
+
+
+@dataclass(frozen=True)
+class Gain:
+    """How much lower a loss is than a baseline's on the same rows, with a 95% paired interval."""
+
+    mean: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, baseline: Floats, losses: Floats, counts: Floats) -> "Gain":
+        rows, differences = counts.sum(), baseline - losses
+        mean = float(counts @ differences / rows)
+        if rows < FEWEST_ROWS:
+            return cls(mean, -np.inf, np.inf)
+        variance = counts @ (differences - mean) ** 2 / (rows - 1)
+        margin = float(stdtrit(rows - 1, 0.975) * np.sqrt(variance / rows))
+        return cls(mean, mean - margin, mean + margin)
+
+    @property
+    def verdict(self) -> str:
+        if self.low > 0:
+            return "gains"
+        return "loses" if self.high < 0 else "too few rows to tell"

@@ -1,0 +1,77 @@
+"""Drawing clients and predictors with exact inclusion probabilities."""
+
+import zlib
+
+import numpy as np
+from numpy.random import Generator
+
+from fedboost.core.arrays import Floats, Ints
+from fedboost.core.simplex import scale_capped
+
+
+def generator(seed: int, purpose: str, number: int = 0) -> Generator:
+    """A generator that depends on nothing else, so a resumed run draws as an unbroken one does."""
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode()), number])
+
+
+def explore(weights: Floats) -> Floats:
+    """Mix in 30% uniform, so that nothing is starved of attention."""
+    return 0.7 * weights + 0.3 / len(weights)
+
+
+class Lottery:
+    """Systematic sampling on a random order.
+
+    A draw holds exactly sum(chances) distinct items, item k with probability `chances[k]`.
+    Setting up scans all items; a draw costs only its own size.
+    """
+
+    def __init__(self, chances: Floats, rng: Generator) -> None:
+        self._certain = np.flatnonzero(chances >= 1)
+        self._order = rng.permutation(np.flatnonzero(chances < 1))
+        edges = np.cumsum(chances[self._order])
+        self._edges = edges[:-1]
+        self._steps = np.arange(round(edges[-1]) if len(edges) else 0)
+
+    def draw(self, rng: Generator, count: int) -> Ints:
+        """Make `count` draws, one a row, each in ascending order."""
+        points = rng.random((count, 1)) + self._steps
+        sampled = self._order[np.searchsorted(self._edges, points, side="right")]
+        certain = np.broadcast_to(self._certain, (count, len(self._certain)))
+        return np.sort(np.hstack([certain, sampled]), axis=1)
+
+
+def chances_within_bytes(priorities: Floats, sizes: Floats, room: float) -> Floats:
+    """Inclusion probabilities γ whose expected size leaves room for one more of the largest."""
+    if sizes.sum() <= room:
+        return np.ones(len(sizes))
+    return scale_capped(priorities / np.sqrt(sizes), room - sizes.max(), costs=sizes)
+
+
+def draw_within_bytes(chances: Floats, sizes: Floats, rng: Generator) -> Ints:
+    """Draw item k with probability `chances[k]`, in less than chances · sizes + max(sizes).
+
+    This is pivotal sampling in bytes. Two undecided items at a time trade their expected bytes
+    until one is whole or empty, with odds that leave each one's expectation as it was.
+    """
+    drawn = np.flatnonzero(chances >= 1).tolist()
+    order = rng.permutation(np.flatnonzero(chances < 1))
+    size: list[float] = sizes.tolist()
+    held, held_bytes = None, 0.0
+    for item, item_bytes, coin in zip(
+        order.tolist(), (chances * sizes)[order].tolist(), rng.random(len(order)), strict=True
+    ):
+        if held is None:
+            held, held_bytes = item, item_bytes
+            continue
+        held_gain = min(size[held] - held_bytes, item_bytes)
+        item_gain = min(size[item] - item_bytes, held_bytes)
+        held_wins = coin * (held_gain + item_gain) < item_gain
+        winner, loser = (held, item) if held_wins else (item, held)
+        held, held_bytes = winner, held_bytes + item_bytes
+        if held_bytes >= size[winner]:
+            drawn.append(winner)
+            held, held_bytes = loser, held_bytes - size[winner]
+    if held is not None and rng.random() * size[held] < held_bytes:
+        drawn.append(held)
+    return np.sort(np.array(drawn, np.int64))

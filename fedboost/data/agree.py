@@ -1,0 +1,194 @@
+"""Merging the clients' descriptions into one schema."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fedboost.config import Task
+from fedboost.data.describe import (
+    MOST_LABELS,
+    MOST_LABELS_GUESSED,
+    ColumnSummary,
+    Description,
+    commonest,
+)
+from fedboost.data.schema import Column, Kind, Label, Schema
+from fedboost.data.values import column_key, value_key
+from fedboost.errors import FedBoostError, listing
+
+TELLING_ROWS = 20  # with fewer, all of a client's values may differ by chance
+_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid|index|row|key|no|nr|number|#)\W*$)|[a-z]I[dD]$")
+_FORMS = {
+    "classification": ("labelled",),
+    "regression": ("labelled",),
+    "density": ("symbols", "unlabelled"),
+    "text": ("text",),
+}
+
+
+def agree(
+    descriptions: Sequence[Description],
+    task: Task | None = None,
+    vocabulary: int = 10_000,
+    pool_labels: Iterable[Label] = (),
+) -> Schema:
+    """`pool_labels` are the labels or symbols that given predictors know; they are added."""
+    described = [description for description in descriptions if description.rows]
+    if not described:
+        raise FedBoostError("no client has a row to train on")
+    first = described[0]
+    for other in described:
+        if (other.form, other.named) != (first.form, first.named):
+            raise FedBoostError(
+                f"clients {first.name!r} and {other.name!r} hold different kinds of data: "
+                f"{_form(first)} and {_form(other)}"
+            )
+    task = task or _guess(described)
+    if first.form not in _FORMS[task]:
+        raise FedBoostError(f"the task is {task}, but the clients hold {_form(first)}")
+
+    counts: Counter[str] = Counter()
+    for description in described:
+        counts.update(description.counts)
+    facts: dict[str, Any] = {"columns": _columns(described), "named": first.named}
+    if task == "classification":
+        facts["labels"] = _labels(described, pool_labels)
+    elif task == "regression":
+        facts["low"], facts["high"] = _clipping_range(described)
+    elif task == "text":
+        # A word met once stays unknown, so that models learn how often unknown words come.
+        repeated = Counter({word: count for word, count in counts.items() if count > 1})
+        facts["vocabulary"] = sorted(commonest(repeated, vocabulary))
+        if not repeated:
+            raise FedBoostError("no word occurs twice in the text; are its words separated?")
+    elif first.form == "symbols":
+        facts["vocabulary"] = sorted({*counts, *map(str, pool_labels)})
+        facts["symbol_count"] = len(facts["vocabulary"])
+    return Schema(task=task, **facts)
+
+
+def remarks(schema: Schema, descriptions: Sequence[Description]) -> list[str]:
+    """Sentences on the columns that are not used as they stand."""
+    groups: dict[str, list[str]] = defaultdict(list)
+    for column in schema.columns:
+        if column.set_aside:
+            groups[f"Set aside as {column.set_aside}"].append(column.name)
+        elif column.kind == "date":
+            groups["Dates, used as a count of days"].append(column.name)
+    held = _by_column([description for description in descriptions if description.rows])
+    for summaries in held.values():
+        if {"number", "category"} <= {summary.kind for summary in summaries}:
+            groups["Numbers at some clients and text at others, so read as categories"].append(
+                summaries[0].name
+            )
+        if len(summaries) < sum(description.rows > 0 for description in descriptions):
+            groups["Absent at some clients, so missing there"].append(summaries[0].name)
+    return [f"{remark}: {listing(names)}." for remark, names in groups.items()]
+
+
+def _form(description: Description) -> str:
+    columns = "named columns" if description.named else "unnamed columns"
+    return {
+        "labelled": f"a table of {columns} with a target",
+        "unlabelled": f"a table of {columns} without a target",
+        "text": "lines of text",
+        "symbols": "symbols without features",
+    }[description.form]
+
+
+def _guess(described: Sequence[Description]) -> Task:
+    if described[0].form != "labelled":
+        return "text" if described[0].form == "text" else "density"
+    if any(description.range is None for description in described):
+        return "classification"
+    if any(description.labels is None for description in described):
+        return "regression"
+    distinct = {label for description in described for label in description.labels or ()}
+    return "classification" if len(distinct) <= MOST_LABELS_GUESSED else "regression"
+
+
+def _labels(described: Sequence[Description], pool_labels: Iterable[Label]) -> list[Label]:
+    found: dict[str, Label] = {}
+    for description in described:
+        if description.labels is None and description.range is not None:
+            raise FedBoostError(
+                f"the target is many different numbers at client {description.name!r}, so it "
+                "cannot be labels; look for a word among the targets, or give --task regression"
+            )
+        for label in description.labels or ():
+            found.setdefault(value_key(label), label)
+        if description.labels is None or len(found) > MOST_LABELS:
+            raise FedBoostError(f"the target has over {MOST_LABELS:,} labels, which is the limit")
+    for label in pool_labels:
+        found.setdefault(value_key(label), label)
+    labels = list(found.values())
+    if len(labels) < 2:
+        raise FedBoostError(f"every training row has the label {labels[0]!r}: nothing to learn")
+    if any(isinstance(label, str) for label in labels):
+        return sorted(map(str, labels))
+    return sorted(labels, key=float)
+
+
+def _clipping_range(described: Sequence[Description]) -> tuple[float, float]:
+    """The targets' range, widened by its span on each side. One wild regressor ruins any method."""
+    ends: list[float] = []
+    for description in described:
+        if description.range is None:
+            raise FedBoostError(
+                f"regression needs numbers, but client {description.name!r} has text as its target"
+            )
+        ends += description.range
+    span = max(ends) - min(ends)
+    return min(ends) - span, max(ends) + span
+
+
+def _by_column(described: Sequence[Description]) -> dict[str, list[ColumnSummary]]:
+    by_name: dict[str, list[ColumnSummary]] = defaultdict(list)
+    for description in described:
+        for summary in description.columns:
+            by_name[summary.name].append(summary)
+    held: dict[str, list[ColumnSummary]] = defaultdict(list)
+    for name, summaries in by_name.items():
+        held[column_key(name)] += summaries
+    return held
+
+
+def _columns(described: Sequence[Description]) -> list[Column]:
+    first, held = described[0], _by_column(described)
+    for other in described:
+        if not first.named and len(other.columns) != len(first.columns):
+            raise FedBoostError(
+                f"client {first.name!r} has {len(first.columns)} columns and "
+                f"client {other.name!r} has {len(other.columns)}"
+            )
+    if held and all(len(summaries) < len(described) for summaries in held.values()):
+        raise FedBoostError(f"no column is common to all clients; they have {listing(held)}")
+    rows = sum(description.rows for description in described)
+    return [_column(summaries, rows) for summaries in held.values()]
+
+
+def _column(summaries: list[ColumnSummary], rows: int) -> Column:
+    name, filled = summaries[0].name, [summary for summary in summaries if summary.kind]
+    kinds = {summary.kind for summary in filled if summary.kind} or {"number"}
+    kind: Kind = kinds.pop() if len(kinds) == 1 else "category"
+    gaps = sum(summary.present for summary in filled) < rows
+    return Column(name=name, kind=kind, gaps=gaps, set_aside=_useless(name, kind, filled, gaps))
+
+
+def _useless(name: str, kind: Kind, filled: list[ColumnSummary], gaps: bool) -> str | None:
+    if not filled:
+        return "empty"
+    if all(summary.distinct == 1 for summary in filled) and not gaps:
+        return "constant within each client"
+    telling = [summary for summary in filled if summary.present >= TELLING_ROWS]
+    present = sum(summary.present for summary in telling)
+    if kind == "category" and telling:
+        variety = sum(summary.distinct for summary in telling) / present
+        if variety > 0.5 and all(summary.prose for summary in telling):
+            return "free text"
+        if variety > 0.95:
+            return "identifiers"
+    if kind == "number" and _IDENTIFIER.search(name) and all(each.counter for each in filled):
+        return "identifiers"
+    return None

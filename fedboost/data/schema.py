@@ -1,0 +1,57 @@
+"""What all clients agree on before a run: the task, the columns, the labels or the words."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from fedboost.config import Task
+
+Kind = Literal["number", "category", "date"]
+Label = bool | int | float | str
+
+LABEL_FLOOR = 0.001  # share of uniform mixed into each classifier, so no label is impossible
+
+
+class Record(BaseModel):
+    """A value that travels or is stored as JSON."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="constants")
+
+
+class Column(Record):
+    name: str
+    kind: Kind
+    gaps: bool = False  # whether a value is missing anywhere
+    set_aside: str | None = None  # why contributed models do not use it
+
+
+class Schema(Record):
+    task: Task
+    columns: tuple[Column, ...] = ()
+    named: bool = False  # whether columns match by name or by position
+    labels: tuple[Label, ...] = ()  # classification
+    low: float = 0.0  # regression: predictions are clipped to low..high
+    high: float = 0.0
+    vocabulary: tuple[str, ...] = ()  # text: the known words. density: the symbols
+    symbol_count: int = 0  # density
+    target: str | None = None  # the target as the user wrote it, if it came from a file
+    missing: tuple[str, ...] | None = None  # that file's marks of a missing value
+
+    @property
+    def features(self) -> tuple[tuple[str, Kind], ...]:
+        """The columns that contributed models use, in an order that no file can change."""
+        used = [(column.name, column.kind) for column in self.columns if not column.set_aside]
+        return tuple(sorted(used, key=lambda pair: pair[0].casefold()) if self.named else used)
+
+    def for_clients(self) -> "Schema":
+        """Leave out the symbols of a density: they grow with the pool, and no client needs them."""
+        return self.model_copy(update={"vocabulary": ()}) if self.task == "density" else self
+
+    def sentence(self) -> str:
+        if self.task == "classification":
+            return f"classification with {len(self.labels):,} labels"
+        if self.task == "text":
+            return f"next-word prediction over {len(self.vocabulary):,} words"
+        if self.task == "density" and not self.columns:
+            return f"density estimation over {self.symbol_count:,} symbols"
+        return "regression" if self.task == "regression" else "density estimation"

@@ -1,146 +1,223 @@
-"""Rows brought into line with a schema, ready for predictors to score."""
+"""A file's columns, sorted into features, target, client and domain."""
 
-import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from fedboost.core.arrays import Floats, Ints
-from fedboost.data.describe import has_names, symbol_names
-from fedboost.data.part import Part
-from fedboost.data.schema import Kind, Label, Schema
-from fedboost.data.text import vocabulary_of
+from fedboost.config import Columns
+from fedboost.data.tables import read_lines
+from fedboost.data.tables.columns import Typist
+from fedboost.data.tables.formats import read_cells
+from fedboost.data.tables.unpack import suffix_of
+from fedboost.data.target import possible_columns, read_target
 from fedboost.data.values import column_key, value_key
-from fedboost.errors import FedBoostError
+from fedboost.errors import FedBoostError, listing
 
-Features = tuple[tuple[str, Kind], ...]
-
-
-@dataclass
-class Inputs:
-    """What predictors are given.
-
-    `X` is a DataFrame with the schema's columns, a 2-D array, windows of word numbers, or symbols.
-    """
-
-    schema: Schema
-    X: Any
-    _encoded: dict[Features, Floats] = field(default_factory=dict)
-
-    def __len__(self) -> int:
-        return len(self.X)
-
-    @classmethod
-    def joined(cls, several: Sequence["Inputs"]) -> "Inputs":
-        tables = [inputs.X for inputs in several]
-        if len(tables) == 1:
-            return several[0]
-        if isinstance(tables[0], pd.DataFrame):
-            return cls(several[0].schema, pd.concat(tables, ignore_index=True))
-        return cls(several[0].schema, np.concatenate(tables))
-
-    def take(self, rows: NDArray[Any]) -> "Inputs":
-        X = self.X.iloc[rows] if isinstance(self.X, pd.DataFrame) else self.X[rows]
-        return Inputs(self.schema, X, {key: table[rows] for key, table in self._encoded.items()})
-
-    def column(self, name: str) -> Any:
-        keys = [column_key(column.name) for column in self.schema.columns]
-        if column_key(name) not in keys:
-            raise FedBoostError(f"the data has no column {name!r}")
-        place = keys.index(column_key(name))
-        return self.X.iloc[:, place] if isinstance(self.X, pd.DataFrame) else self.X[:, place]
-
-    def encoded(self, features: Features) -> Floats:
-        """The features as numbers: dates in days, and categories hashed so sites need not agree."""
-        if features not in self._encoded:
-            table = np.empty((len(self), len(features)))
-            for place, (name, kind) in enumerate(features):
-                table[:, place] = _as_numbers(name, kind, self.column(name))
-            table[np.isinf(table)] = np.nan
-            self._encoded[features] = table
-        return self._encoded[features]
+PLAIN_TEXT = (".txt", ".text", ".md", "")
+NO_DOMAIN = "(missing)"
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Examples to score. Repeated words and symbols are folded into `counts`.
+    """Rows and what is known of each. Every field is None or has an entry for each row."""
 
-    `y` holds the targets, or the place of each label in the schema (-1 for a label it lacks).
-    `domains` holds each example's place in `domain_names`.
-    """
-
-    inputs: Inputs
-    y: NDArray[Any] | None
-    counts: Floats
-    domains: Ints
-    domain_names: tuple[str, ...]
+    X: Any = None  # a DataFrame, or an array of lines of text
+    y: Any = None
+    domain: Any = None
+    client: Any = None
+    time: Any = None  # for --test-latest
+    group: Any = None  # for --test-group
 
     def __len__(self) -> int:
-        return len(self.counts)
+        return len(self.y if self.X is None else self.X)
+
+    def take(self, places: NDArray[Any] | slice) -> "Rows":
+        return Rows(*(take(getattr(self, field.name), places) for field in fields(self)))
 
 
-def conform(part: Part, schema: Schema) -> Rows:
-    if schema.task == "text":
-        vocabulary = vocabulary_of(schema.vocabulary)
-        windows, lines = vocabulary.windows(part.X)
-        return _folded(Inputs(schema, windows), vocabulary.pack(windows), part.domains[lines])
-    if part.X is None and part.y is not None:
-        symbols = symbol_names(part.y)
-        return _folded(Inputs(schema, symbols), pd.factorize(symbols, sort=True)[0], part.domains)
-    y = part.y
-    if y is not None:
-        y = label_places(y, schema.labels) if schema.labels else y.astype(float)
-    names, domains = np.unique(part.domains, return_inverse=True)
-    inputs = Inputs(schema, arrange(part.X, schema))
-    return Rows(inputs, y, np.ones(len(part)), domains, tuple(names.tolist()))
+def take(values: Any, places: NDArray[Any] | slice) -> Any:
+    """Some rows of a frame, an array or a list. None and a client's one domain pass through."""
+    if values is None or isinstance(values, str):
+        return values
+    if isinstance(values, pd.DataFrame | pd.Series):
+        return values.iloc[places].reset_index(drop=True)
+    if isinstance(values, list | tuple):
+        return [values[place] for place in np.arange(len(values))[places]]
+    return values[places]
 
 
-def arrange(X: Any, schema: Schema) -> Any:
-    """Put a table's columns in the schema's order and spelling. An absent one is all missing."""
-    names = [column.name for column in schema.columns]
-    if schema.named and has_names(X):
-        if list(X.columns) == names:
-            return X
-        spelling = {column_key(name): name for name in names}
-        return X.rename(columns=lambda name: spelling.get(column_key(name), name)).reindex(
-            columns=names
-        )
-    if X.shape[1] != len(names):
-        raise FedBoostError(f"X has {X.shape[1]} features, but {len(names)} are expected")
-    return pd.DataFrame(np.asarray(X), columns=names) if schema.named else np.asarray(X)
+def wants_text(settings: Columns) -> bool:
+    return settings.text is not None or settings.task == "text"
 
 
-def label_places(values: Any, labels: Sequence[Label]) -> Ints:
-    places = {value_key(label): place for place, label in enumerate(labels)}
-    codes, distinct = pd.factorize(np.asarray(values))
-    found = [places.get(value_key(value), -1) for value in distinct.tolist()]
-    return np.asarray(np.array(found, np.int64)[codes])
+def join_names(parts: Sequence[str]) -> str:
+    """A client's name from several columns. `a/b` and `c` differ from `a` and `b/c`."""
+    if len(parts) == 1:
+        return parts[0]
+    return "/".join(part.replace("\\", "\\\\").replace("/", "\\/") for part in parts)
 
 
-def _folded(inputs: Inputs, identities: Ints, domain_of: NDArray[np.str_]) -> Rows:
-    names, domains = np.unique(domain_of, return_inverse=True)
-    ranks = np.unique(identities, return_inverse=True)[1]
-    _, firsts, counts = np.unique(
-        ranks * len(names) + domains, return_index=True, return_counts=True
+def read_rows(
+    path: Path,
+    settings: Columns,
+    client: Sequence[str] | None = None,
+    constants: Mapping[str, str] | None = None,
+) -> tuple[Rows, list[str]]:
+    """Read one file, leaving out the rows that have no target.
+
+    Parameters
+    ----------
+    client : sequence of str, optional
+        The columns that name each row's client. None if the whole file is one client's.
+    constants : mapping, optional
+        Columns that the file's folders give, as in `year=2024/`.
+    """
+    if wants_text(settings) and not client and (lines := _prose(path, settings)) is not None:
+        return Rows(np.array(lines, dtype=object)), []
+    named = [settings.text, settings.domain, settings.test_latest, settings.test_group]
+    named += [*(client or ()), *(possible_columns(settings.target) if settings.target else ())]
+    cells = read_cells(path, settings, [name for name in named if name])
+    cells.add(
+        (name, pa.repeat(pa.scalar(value, pa.large_string()), len(cells.lines)))
+        for name, value in (constants or {}).items()
+        if not cells.match(name)
     )
-    return Rows(
-        inputs.take(firsts), None, counts.astype(float), domains[firsts], tuple(names.tolist())
+    typist = Typist(cells, settings)
+    for flag, names in (("--drop", settings.drop), ("--categorical", settings.categorical)):
+        for name in names:
+            if not cells.match(name) and client is not None:  # a site may lack such a column
+                cells.find(name, flag)
+
+    implied = [cells.implied["--client"]] if "--client" in cells.implied else []
+    owners = [cells.find(name, "--client") for name in client or implied]
+    aside = {*owners, *map(cells.match, settings.drop)}
+    X, y, present = _inputs(typist, settings, aside, owners)
+
+    def labels(name: str | None, flag: str) -> NDArray[np.object_] | None:
+        return None if name is None else _labels(typist, cells.find(name, flag), owners)
+
+    rows = Rows(
+        X,
+        y,
+        labels(settings.domain, "--domain"),
+        _client_names(typist, owners, present) if owners and client is not None else None,
+        _times(typist, settings.test_latest, present) if settings.test_latest else None,
+        labels(settings.test_group, "--test-group"),
+    )
+    if absent := int((~present).sum()):
+        count = f"{absent:,} {'row' if absent == 1 else 'rows'}"
+        first = f"{cells.unit} {cells.lines[present.argmin()]}"
+        what = "text" if wants_text(settings) else "a target"
+        cells.note(f"left out {count} without {what}, from {first}")
+        rows = rows.take(present)
+    return rows, cells.notes
+
+
+def stack(parts: Sequence[Rows]) -> Rows:
+    """The rows of several files. Their columns match by name."""
+    if len(parts) == 1:
+        return parts[0]
+    return Rows(*(_stack([getattr(part, field.name) for part in parts]) for field in fields(Rows)))
+
+
+def feature_frame(columns: Mapping[str, Any], rows: int) -> pd.DataFrame:
+    """Sort the features by name, so that their order in a file changes nothing."""
+    ordered = {name: columns[name] for name in sorted(columns, key=column_key)}
+    frame = pd.DataFrame(ordered, index=pd.RangeIndex(rows))
+    frame.attrs["file_order"] = tuple(columns)
+    return frame
+
+
+def _prose(path: Path, settings: Columns) -> list[str] | None:
+    """A text file's lines, unless it is a table whose header names the `--text` column."""
+    if suffix_of(path) not in PLAIN_TEXT:
+        return None
+    lines = read_lines(path, settings)
+    names = [column_key(name.strip('"')) for name in re.split(r"[,;\t|]", "".join(lines[:1]))]
+    return (
+        None if settings.text and len(names) > 1 and column_key(settings.text) in names else lines
     )
 
 
-def _as_numbers(name: str, kind: Kind, values: Any) -> Floats:
-    if kind == "category":
-        codes, distinct = pd.factorize(values)
-        hashes = [zlib.crc32(value_key(value).encode()) for value in distinct.tolist()]
-        return np.asarray(np.array([*hashes, -1], float)[codes])
-    try:
-        if kind == "date":
-            moments = pd.to_datetime(pd.Series(values), utc=True)
-            values = (moments - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
-        return np.asarray(pd.Series(values).astype(float))
-    except (ValueError, TypeError) as error:
-        raise FedBoostError(f"column {name!r} must hold {kind}s: {error}") from None
+def _inputs(
+    typist: Typist, settings: Columns, aside: set[str | None], owners: list[str]
+) -> tuple[Any, Any, NDArray[np.bool_]]:
+    """X, y, and which rows are usable."""
+    cells = typist.cells
+    columns = f"The columns of {cells.path} are {listing(cells.columns, 30)}"
+    if wants_text(settings):
+        if settings.text is None:
+            raise FedBoostError(f"name the column of text with --text. {columns}")
+        lines = np.asarray(typist.read(cells.find(settings.text, "--text"), "text"), dtype=object)
+        return lines, None, lines != ""
+
+    target = settings.target or cells.implied.get("--target")
+    if target is None and settings.task != "density":
+        raise FedBoostError(f"name what to predict with --target or --text. {columns}")
+    name, y, present = None, None, np.ones(len(cells.lines), bool)
+    if target is not None:
+        name, y, present = read_target(typist, target, settings.task)
+        if name in owners:
+            raise FedBoostError(f"column {name!r} cannot be both --target and --client")
+        if settings.task == "density":
+            return None, y.astype(str).astype(object) if y.dtype == bool else y, present
+    features = [column for column in cells.columns if column != name and column not in aside]
+    X = feature_frame({column: typist.read(column) for column in features}, len(present))
+    return X, y, present
+
+
+def _labels(typist: Typist, name: str, owners: list[str]) -> NDArray[np.object_]:
+    values = typist.read(name, "text" if name in owners else "category")
+    return np.asarray(values.fillna(NO_DOMAIN), dtype=object)
+
+
+def _client_names(
+    typist: Typist, owners: list[str], present: NDArray[np.bool_]
+) -> NDArray[np.object_]:
+    columns = [typist.read(name, "text") for name in owners]
+    nameless = np.logical_and.reduce([np.asarray(column == "") for column in columns]) & present
+    if nameless.any():
+        problem = "empty, so the row has no client. Fill it in, or remove the row"
+        raise typist.cells.fault(int(nameless.argmax()), owners[0], problem)
+    codes, distinct = pd.MultiIndex.from_arrays(columns).factorize()
+    return np.array([join_names(parts) for parts in distinct], dtype=object)[codes]
+
+
+def _times(typist: Typist, column: str, present: NDArray[np.bool_]) -> NDArray[Any]:
+    name = typist.cells.find(column, "--test-latest")
+    times = typist.read(name)
+    unknown = np.asarray(pd.isna(times)) if times.dtype.kind in "fM" else present
+    if (unknown & present).any():
+        problem = "--test-latest needs a number or a date in every row"
+        raise typist.cells.fault(int((unknown & present).argmax()), name, problem)
+    return np.asarray(times)
+
+
+def _stack(parts: list[Any]) -> Any:
+    if any(part is None for part in parts):
+        return None
+    if not isinstance(parts[0], pd.DataFrame):
+        return _stack_column([pd.Series(part) for part in parts]).to_numpy()
+    names: dict[str, str] = {}
+    for part in parts:
+        for name in part.attrs["file_order"]:
+            names.setdefault(column_key(name), name)
+    keyed = [part.rename(columns=column_key).reindex(columns=list(names)) for part in parts]
+    columns = {name: _stack_column([part[key] for part in keyed]) for key, name in names.items()}
+    return feature_frame(columns, sum(map(len, parts)))
+
+
+def _stack_column(parts: "list[pd.Series[Any]]") -> "pd.Series[Any]":
+    """Join a column's parts. Where their kinds differ, it becomes categories."""
+    kinds = {part.dtype for part in parts if part.notna().any()} or {parts[0].dtype}
+    if len(kinds) > 1:
+        parts = [part.map(value_key, na_action="ignore") for part in parts]
+    kind = kinds.pop() if len(kinds) == 1 else "str"
+    return pd.concat([part.astype(kind) for part in parts], ignore_index=True)

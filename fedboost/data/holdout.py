@@ -1,0 +1,76 @@
+"""Which rows are kept for testing."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fedboost.config import Columns
+from fedboost.data.client_data import ClientData
+from fedboost.data.rows import Rows, take
+from fedboost.data.values import row_hashes, tickets, value_hashes
+from fedboost.errors import FedBoostError
+
+
+def hold_out(client: ClientData, fraction: float, seed: int) -> ClientData:
+    """Cut off random test rows, unless the client has some.
+
+    A row's part follows from the seed and its values, so adding or reordering rows moves no other.
+    """
+    if client.test is not None or fraction == 0:
+        return client
+    parts = (client.X, client.y, client.domain)
+    lengths = {
+        np.shape(part)[:1] if hasattr(part, "shape") else (len(part),)
+        for part in parts
+        if part is not None and not isinstance(part, str)
+    }
+    if len(lengths) != 1:
+        counts = " and ".join(str(length[0]) for length in sorted(lengths) if length) or "no"
+        raise FedBoostError(
+            f"client {client.name!r}: X, y and domain must have as many rows each, not {counts}"
+        )
+    testing = tickets(row_hashes(client.X, client.y), seed, "test") < fraction
+    X, y, domain = (take(part, ~testing) for part in parts)
+    return replace(client, X=X, y=y, domain=domain, test=tuple(take(p, testing) for p in parts))
+
+
+def choose_test_rows(rows: Rows, owners: NDArray[np.intp], settings: Columns) -> NDArray[np.bool_]:
+    """The test rows of many clients at once: for each, those it would choose alone."""
+    fraction = settings.test_fraction
+    if fraction == 0 or not len(rows):
+        return np.zeros(len(rows), bool)
+    if rows.time is not None:
+        times = pd.Series(rows.time).groupby(owners)
+        # Rows of one moment share a rank, and so stay together.
+        return np.asarray((times.rank() - 0.5) / times.transform("size") > 1 - fraction)
+    if settings.test_latest or (settings.test_group and rows.group is None):
+        raise FedBoostError("--test-latest and --test-group need a table, not plain text")
+    hashes = _hashes_by_client(rows, owners) if rows.group is None else value_hashes(rows.group)
+    return tickets(hashes, settings.seed, "test") < fraction
+
+
+def _hashes_by_client(rows: Rows, owners: NDArray[np.intp]) -> NDArray[np.uint64]:
+    """`row_hashes` of each client's rows, in one pass over all clients.
+
+    A hash counts identical rows, so a client's k-th copy takes the hash of the table's k-th copy.
+    """
+    hashes = row_hashes(rows.X, rows.y)
+    if not owners.any():
+        return hashes
+    columns: list[Any] = [rows.y, rows.X]
+    if isinstance(rows.X, pd.DataFrame):
+        columns[1:] = [column for _, column in rows.X.items()]
+    keys = pd.DataFrame(
+        {
+            place: np.asarray(column) if column.dtype.kind in "fbM" else value_hashes(column)
+            for place, column in enumerate(columns)
+            if column is not None
+        }
+    )
+    alike = keys.groupby(list(keys), dropna=False, sort=False).ngroup().to_numpy()
+    copy = pd.Series(alike).groupby([alike, owners], sort=False).cumcount().to_numpy()
+    order = np.argsort(alike, kind="stable")
+    return np.asarray(hashes[order[np.searchsorted(alike[order], alike) + copy]])

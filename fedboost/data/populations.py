@@ -1,0 +1,92 @@
+"""Mappings of clients. Each can be pickled, and builds a client only when asked for it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedboost.config import Columns
+from fedboost.data.client_data import ClientData
+from fedboost.data.holdout import choose_test_rows
+from fedboost.data.rows import Rows
+from fedboost.data.values import column_key
+from fedboost.errors import FedBoostError, listing
+
+
+class TableClients(Mapping[str, ClientData]):
+    """The clients of one table, sorted so that each one's training and test rows are two slices."""
+
+    def __init__(self, rows: Rows, settings: Columns) -> None:
+        owners, names = pd.factorize(rows.client, sort=True)
+        parts = 2 * owners + choose_test_rows(rows, owners, settings)
+        order = np.argsort(parts, kind="stable")
+        self._rows = Rows(rows.X, rows.y, rows.domain).take(order)
+        self._edges = np.searchsorted(parts[order], np.arange(2 * len(names) + 1))
+        self._places = {name: 2 * place for place, name in enumerate(names)}
+        self._tested = settings.test_fraction > 0
+        self.test_rows = int((parts % 2).sum())
+
+    def __getitem__(self, name: str) -> ClientData:
+        place = self._places[name]
+        start, middle, end = self._edges[place : place + 3]
+        test = _fields(self._rows.take(slice(middle, end))) if self._tested else None
+        return ClientData(name, *_fields(self._rows.take(slice(start, middle))), test=test)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._places
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+
+class TestedClients(Mapping[str, ClientData]):
+    """Clients whose test rows come from files of their own. A client may be in only one of them."""
+
+    def __init__(self, train: Mapping[str, ClientData], test: Mapping[str, ClientData]) -> None:
+        self._train, self._test = train, test
+        self._names = sorted({*train, *test})
+
+    def __getitem__(self, name: str) -> ClientData:
+        train = self._train[name] if name in self._train else _emptied(self._test[name])
+        test = self._test[name] if name in self._test else _emptied(train)
+        X = _like(train.X, test.X, name) if isinstance(train.X, pd.DataFrame) else test.X
+        return replace(train, test=(X, test.y, test.domain))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._train or name in self._test
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def one_client(name: str, rows: Rows, settings: Columns) -> ClientData:
+    if settings.test_fraction == 0:
+        return ClientData(name, *_fields(rows))
+    testing = choose_test_rows(rows, np.zeros(len(rows), np.intp), settings)
+    return ClientData(name, *_fields(rows.take(~testing)), test=_fields(rows.take(testing)))
+
+
+def _fields(rows: Rows) -> tuple[Any, Any, Any]:
+    return rows.X.tolist() if isinstance(rows.X, np.ndarray) else rows.X, rows.y, rows.domain
+
+
+def _emptied(client: ClientData) -> ClientData:
+    return ClientData(client.name, *_fields(Rows(client.X, client.y, client.domain).take(slice(0))))
+
+
+def _like(train: pd.DataFrame, test: pd.DataFrame, client: str) -> pd.DataFrame:
+    """The test rows, under the training rows' column names."""
+    names = {column_key(name): name for name in test}
+    if lacking := [name for name in train if column_key(name) not in names]:
+        raise FedBoostError(f"--test: client {client!r} lacks the columns {listing(lacking)}")
+    aligned = test[[names[column_key(name)] for name in train]].set_axis(train.columns, axis=1)
+    aligned.attrs = train.attrs
+    return aligned

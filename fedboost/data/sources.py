@@ -1,0 +1,143 @@
+"""From an experiment's settings to its clients."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fedboost.config import Columns, Data
+from fedboost.data import folders
+from fedboost.data.client_data import ClientData
+from fedboost.data.loaders import LoadedClients, from_partitioner, import_named
+from fedboost.data.partition import partition
+from fedboost.data.populations import TableClients, TestedClients, one_client
+from fedboost.data.rows import Rows, read_rows, wants_text
+from fedboost.data.values import column_key
+from fedboost.errors import FedBoostError
+
+__all__ = ["Source", "from_partitioner", "import_named", "open_clients", "open_site"]
+
+# A folder up to this size is read at once, so that a bad file is named before the run starts.
+_MOST_FILES_AT_ONCE = 1_000
+_MOST_BYTES_AT_ONCE = 200_000_000
+_MOST_NOTES = 20
+_ON_DEMAND = (
+    "Clients are read as they are needed. Rows without a target are left out then; "
+    "`fedboost check` counts them."
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Clients by name, and what a user should know of how they were read."""
+
+    clients: Mapping[str, ClientData]
+    notes: tuple[str, ...]
+
+
+def open_clients(settings: Data) -> Source:
+    """The clients of `--data` or `--loader`, each with its test rows cut off."""
+    _check_settings(settings)
+    if settings.loader is not None:
+        return Source(LoadedClients(settings.loader, settings.test_fraction, settings.seed), ())
+    if settings.data is None:
+        raise FedBoostError("name the data with --data, or a function that gives it with --loader")
+    if settings.test is None:
+        return _open(settings.data, settings)
+
+    whole = settings.model_copy(update={"test_fraction": 0})
+    train, test = _open(settings.data, whole), _open(settings.test, whole)
+    if not any(name in train.clients for name in test.clients) and not settings.client:
+        raise FedBoostError(
+            f"--test: {settings.test} has no client of {settings.data}; lay it out as --data is"
+        )
+    notes = tuple(dict.fromkeys(train.notes + test.notes))
+    return Source(TestedClients(train.clients, test.clients), notes)
+
+
+def open_site(name: str, path: Path, settings: Columns) -> tuple[ClientData, tuple[str, ...]]:
+    """One site's file, as `open_clients` reads it in a folder, and the notes on reading it."""
+    _check_columns(settings)
+    rows, notes = read_rows(path, settings)
+    return one_client(name, rows, settings), tuple(notes)
+
+
+def _open(path: Path, settings: Data) -> Source:
+    path = path.expanduser()
+    if not path.is_dir():
+        return _split(path, *read_rows(path, settings, settings.client), settings)
+
+    keys = folders.partition_keys(path)
+    outer = keys[: len(settings.client) or 1]
+    asked = list(map(column_key, settings.client))
+    if keys and not settings.partition and asked in ([], list(map(column_key, outer))):
+        entries = folders.client_folders(path, outer)
+        return Source(folders.FolderClients(path.absolute(), entries, settings), (_ON_DEMAND,))
+
+    entries, notes = ([], []) if keys else folders.client_files(path, settings)
+    if settings.client or settings.partition:
+        rows, remarks = folders.read_files(path, settings, settings.client, {})
+        return _split(path, rows, notes + remarks, settings)
+
+    lazy = folders.FolderClients(path, entries, settings)
+    if len(lazy) > _MOST_FILES_AT_ONCE or lazy.bytes_on_disk() > _MOST_BYTES_AT_ONCE:
+        return Source(
+            folders.FolderClients(path.absolute(), entries, settings), (*notes, _ON_DEMAND)
+        )
+    clients = {}
+    for name in lazy:
+        clients[name], remarks = lazy.open(name)
+        notes += remarks
+    return Source(clients, _shortened(notes))
+
+
+def _split(path: Path, rows: Rows, notes: list[str], settings: Data) -> Source:
+    """Share one table's rows among its clients."""
+    if not len(rows):
+        raise FedBoostError(f"{path}: no row has {'text' if wants_text(settings) else 'a target'}")
+    if rows.client is None or settings.partition:
+        rows = replace(rows, client=partition(rows, settings))
+        how = "a Dirichlet draw" if settings.partition == "dirichlet" else "an IID draw"
+        hint = "" if settings.partition else "; --client names a column of real ones"
+        notes.append(f"{path.name}: split into {len(set(rows.client)):,} clients by {how}{hint}.")
+    clients = TableClients(rows, settings)
+    if settings.test_fraction and clients.test_rows in (0, len(rows)):
+        if settings.test_group:
+            raise FedBoostError(
+                f"--test-group: {'all' if clients.test_rows else 'none'} of the "
+                f"{len(set(rows.group))} groups of {settings.test_group!r} fell to testing; "
+                "change --test-fraction or --seed"
+            )
+        if settings.test_latest:
+            raise FedBoostError(
+                f"--test-latest: {settings.test_latest!r} does not tell a client's rows apart"
+            )
+    return Source(clients, _shortened(notes))
+
+
+def _shortened(notes: list[str]) -> tuple[str, ...]:
+    """Many files give many notes. Those on rows that were left out are all kept."""
+    minor = [note for note in notes if "left out" not in note][_MOST_NOTES:]
+    hidden = set(minor)
+    more = [f"And {len(minor):,} more notes like these."] if minor else []
+    return (*(note for note in notes if note not in hidden), *more)
+
+
+def _check_settings(settings: Data) -> None:
+    _check_columns(settings)
+    _at_most_one(settings, "client", "partition")
+    _at_most_one(settings, "test", "test_latest", "test_group")
+    for name in ("data", "test", "test_latest", "test_group", "client", "partition", "target"):
+        _at_most_one(settings, "loader", name)
+
+
+def _check_columns(settings: Columns) -> None:
+    _at_most_one(settings, "target", "text")
+    _at_most_one(settings, "test_latest", "test_group")
+    if settings.text is not None and settings.task not in (None, "text"):
+        raise FedBoostError(f"--text is for next-word prediction, not for --task {settings.task}")
+
+
+def _at_most_one(settings: Columns, *names: str) -> None:
+    given = [f"--{name.replace('_', '-')}" for name in names if getattr(settings, name)]
+    if len(given) > 1:
+        raise FedBoostError(f"{' and '.join(given)} cannot be used together")

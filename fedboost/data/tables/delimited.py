@@ -1,0 +1,62 @@
+"""CSV, TSV and other delimited text."""
+
+import csv
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import clevercsv
+
+from fedboost.config import Reading
+from fedboost.data.tables.cells import Cells
+from fedboost.data.tables.grid import Row, tabulate
+from fedboost.data.tables.unpack import MOST_CELL_CHARACTERS, read_text, suffix_of
+from fedboost.errors import FedBoostError
+
+LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+_DECLARED = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)  # a first line that Excel obeys
+_SAMPLE = 20_000
+
+
+def read_delimited(path: Path, reading: Reading, expected: Collection[str]) -> Cells:
+    text = read_text(path, reading.encoding)
+    separator = reading.separator and _SEPARATORS.get(reading.separator.lower(), reading.separator)
+    if separator and (len(separator) > 1 or separator in '"\r\n'):
+        raise FedBoostError(f"--separator takes one character, 'tab' or 'space', not {separator!r}")
+    if declared := _DECLARED.match(text):
+        separator, text = separator or declared[1], text[declared.end() - 1 :]
+
+    sample = text[: max(text.rfind("\n", 0, _SAMPLE) + 1, _SAMPLE // 2)]
+    candidates = [separator] if separator else [mark for mark in ",;\t|" if mark in sample]
+    if not candidates and suffix_of(path) not in (".csv", ".tsv"):
+        candidates = [" "]
+    dialect = clevercsv.Sniffer().sniff(sample, delimiters=candidates or [","])
+    separator = separator or (dialect and dialect.delimiter) or [*candidates, ","][0]
+    # Tab-separated files often quote nothing, and then a quotation mark is only text.
+    quoted = separator != "\t" or '"' not in sample or not dialect or dialect.quotechar == '"'
+    rows = _rows(path, text, separator, quoted)
+    return tabulate(path, rows, "line", reading.header_row, expected)
+
+
+def _rows(path: Path, text: str, separator: str, quoted: bool) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_CELL_CHARACTERS))
+    reader = csv.reader(
+        map(re.Match.group, LINE.finditer(text)),
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
+    )
+    line = 1
+    try:
+        for row in reader:
+            if len(row) != 1 or not row[0].startswith("```"):  # a code fence, pasted along
+                yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise FedBoostError(
+            f"{path}, line {line}: a quotation mark is out of place or never closed, "
+            f"or a cell is too long ({error})"
+        ) from None

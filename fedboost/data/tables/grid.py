@@ -1,0 +1,122 @@
+"""From rows of text, as in a delimited file or a sheet, to named columns."""
+
+import math
+import re
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fedboost.data.tables.cells import Cells
+from fedboost.data.tables.header import find_header
+from fedboost.data.tables.numbers import readings
+from fedboost.data.tables.unpack import check_shape
+from fedboost.errors import FedBoostError
+
+Row = tuple[int, list[str]]  # its number in the file, and its cells
+
+_ROWS_SEARCHED = 100
+_CELLS_A_BATCH = 100_000
+_TOTAL = re.compile(r"((grand )?totals?|totale?|totaal|sum|summe|suma|gesamt):?", re.IGNORECASE)
+
+
+def tabulate(
+    path: Path, rows: Iterable[Row], unit: str, header_row: int | None, expected: Collection[str]
+) -> Cells:
+    """Find the header, and gather the rows below it. A sheet's rows may end early."""
+    filled = (row for row in rows if any(map(str.strip, row[1])))
+    above, (header_line, header), body = _split(path, filled, unit, header_row, expected)
+    names = [name.strip() for name in header]
+    while not names[-1]:
+        names.pop()
+    width = len(names)
+
+    lines: list[int] = []
+    echoes: list[int] = []
+    batches: list[list[pa.Array]] = []
+    while batch := list(islice(body, _CELLS_A_BATCH // width + 100)):
+        echoes += [line for line, row in batch if row == header and width > 1]
+        batch = [(line, row) for line, row in batch if row != header or width == 1]
+        for line, row in batch:
+            if len(row) < width and unit == "row":
+                row += [""] * (width - len(row))
+            elif len(row) < width or any(map(str.strip, row[width:])):
+                raise FedBoostError(_ragged(path, unit, line, len(row), header_line, width))
+        lines += [line for line, _ in batch]
+        check_shape(path, len(lines), width)
+        columns = islice(zip(*(row for _, row in batch), strict=False), width)
+        batches += [[pa.array(column, pa.large_string()) for column in columns]] if batch else []
+    arrays = [pa.concat_arrays(parts) for parts in zip(*batches, strict=True)]
+
+    cells = Cells(path, np.array(lines, np.int64), unit)
+    if above:
+        cells.note(f"the column names are on {unit} {header_line}; what is above is not read")
+    if echoes:
+        cells.note(f"left out {len(echoes):,} repeats of the header, from {unit} {echoes[0]}")
+    if _ends_in_totals(arrays):
+        cells.note(f"left out the totals on {unit} {lines[-1]}")
+        cells.lines, arrays = cells.lines[:-1], [array[:-1] for array in arrays]
+    return cells.add(_named(cells, names, arrays)) if arrays else cells
+
+
+def _split(
+    path: Path, rows: Iterator[Row], unit: str, header_row: int | None, expected: Collection[str]
+) -> tuple[bool, Row, Iterator[Row]]:
+    """Whether rows were passed over unasked, the header, and the rows below it."""
+    if header_row is not None:
+        header = next((row for row in rows if row[0] >= header_row), None)
+        if header is None or header[0] != header_row:
+            raise FedBoostError(f"{path}, {unit} {header_row}: empty, but --header-row names it")
+        check_shape(path, 1, len(header[1]))
+        return False, header, rows
+    first = list(islice(rows, _ROWS_SEARCHED))
+    if not first:
+        hint = "; --sheet picks another sheet" if unit == "row" else ""
+        raise FedBoostError(f"{path}: the table is empty{hint}")
+    check_shape(path, 1, max(len(row) for _, row in first))
+    place = find_header([[cell.strip() for cell in row] for _, row in first], expected)
+    if place is None:
+        raise FedBoostError(
+            f"{path}, {unit} {first[0][0]}: numbers where column names should be. "
+            "Add a header, or point to it with --header-row"
+        )
+    return place > 0, first[place], chain(first[place + 1 :], rows)
+
+
+def _ragged(path: Path, unit: str, line: int, count: int, header_line: int, width: int) -> str:
+    hint = "--header-row" if unit == "row" else "its quotes, --separator and --header-row"
+    return (
+        f"{path}, {unit} {line}: too {'many' if count > width else 'few'} cells, {count} where "
+        f"the header on {unit} {header_line} has {width}. Check {hint}"
+    )
+
+
+def _ends_in_totals(columns: list[pa.Array]) -> bool:
+    """Whether the last row is called a total, and holds the sum of a column or nothing else."""
+    last = [column[-1].as_py().strip() for column in columns]
+    if not any(map(_TOTAL.fullmatch, last)) or len(columns[0]) < 3:
+        return False
+    for column, cell in zip(columns, last, strict=True):
+        for mark, total in readings(cell).items():
+            parts = [readings(text.strip()).get(mark, 0) for text in column[:-1].to_pylist()]
+            if total and math.isclose(total, math.fsum(parts), rel_tol=1e-4):
+                return True
+    return len(last) > 2 and sum(map(bool, last)) == 1
+
+
+def _named(
+    cells: Cells, names: list[str], columns: list[pa.Array]
+) -> Iterator[tuple[str, pa.Array]]:
+    """Name the nameless columns, but for empty ones and the row numbers that pandas and R write."""
+    for place, (name, column) in enumerate(zip(names, columns, strict=True), 1):
+        if name:
+            yield name, column
+            continue
+        texts = [text.strip() for text in column.to_pylist()]
+        if place == 1 and all(map(str.isdigit, texts)) and len(set(texts)) == len(texts):
+            cells.note("left out the first column, which has no name and numbers the rows")
+        elif any(texts):
+            cells.note(f"column {place} has no name, and is read as 'column {place}'")
+            yield f"column {place}", column

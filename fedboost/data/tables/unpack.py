@@ -1,0 +1,112 @@
+"""From a path to bytes or text, within limits set well above real use."""
+
+import gzip
+import io
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import charset_normalizer
+
+from fedboost.errors import FedBoostError
+
+MOST_BYTES = 2**31
+MOST_COLUMNS = 20_000
+MOST_CELLS = 500_000_000
+MOST_CELL_CHARACTERS = 10_000_000
+# Real tables shrink up to about 50 times, and a bomb about 1,000 times.
+MOST_EXPANSION = 300
+ALWAYS_ALLOWED_BYTES = 2**26
+
+
+def suffix_of(path: Path) -> str:
+    """The lower-case suffix that tells the format: `.csv` for `Zurich.CSV.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def opening(path: Path, form: str) -> Iterator[None]:
+    """Report whatever a library raises on a damaged file as that file's fault."""
+    try:
+        yield
+    except FedBoostError:
+        raise
+    except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
+        raise FedBoostError(f"{path}: {str(error.strerror).lower()}") from None
+    except MemoryError:
+        raise FedBoostError(f"{path}: too large for this machine's memory") from None
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise FedBoostError(f"{path}: damaged, or not {form} ({cause})") from None
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's content, unpacked if it is gzipped."""
+    with opening(path, "a gzip file"):
+        check_size(path, path.stat().st_size)
+        content = path.read_bytes()
+        if content.startswith(b"\x1f\x8b"):
+            packed = len(content)
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(_allowed(packed) + 1)
+            check_size(path, len(content), packed)
+    if not content:
+        raise FedBoostError(f"{path}: the file is empty")
+    return content
+
+
+def read_archive(path: Path) -> io.BytesIO:
+    """A zip-based file's content, if its members unpack to a reasonable size."""
+    content = read_bytes(path)
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        unpacked = sum(member.file_size for member in archive.infolist())
+    check_size(path, unpacked, path.stat().st_size)
+    return io.BytesIO(content)
+
+
+def read_text(path: Path, encoding: str | None) -> str:
+    content = read_bytes(path)
+    if encoding is None:
+        usual = ["utf_8", "utf_16", "cp1252"]
+        match = charset_normalizer.from_bytes(content, cp_isolation=usual, threshold=1.0).best()
+        text = None if match is None else str(match)
+    else:
+        try:
+            text = content.decode(encoding)
+        except LookupError:
+            raise FedBoostError(f"--encoding: {encoding!r} is not a known encoding") from None
+        except UnicodeError as error:
+            line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise FedBoostError(f"{path}, line {line}: not {encoding}; see --encoding") from None
+    if text is None or "\0" in text[:16]:
+        raise FedBoostError(
+            f"{path}: not text in UTF-8, UTF-16 with a byte-order mark, or cp1252. "
+            "If it is text, name its encoding, as in --encoding utf-16-le"
+        )
+    return text.removeprefix("\ufeff")
+
+
+def check_size(path: Path, unpacked: int, packed: int = MOST_BYTES) -> None:
+    if unpacked > MOST_BYTES:
+        raise FedBoostError(
+            f"{path}: holds more than the limit of {MOST_BYTES / 2**30:g} GiB; "
+            "split it into a file per client"
+        )
+    if unpacked > _allowed(packed):
+        raise FedBoostError(
+            f"{path}: unpacks to more than the limit of {MOST_EXPANSION} times its size; "
+            "if you trust it, save it without compression"
+        )
+
+
+def check_shape(path: Path, rows: int, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise FedBoostError(f"{path}: {columns:,} columns, and the limit is {MOST_COLUMNS:,}")
+    if rows * columns > MOST_CELLS:
+        raise FedBoostError(
+            f"{path}: more than the limit of {MOST_CELLS:,} cells; split it into a file per client"
+        )
+
+
+def _allowed(packed: int) -> int:
+    return min(MOST_BYTES, max(ALWAYS_ALLOWED_BYTES, MOST_EXPANSION * packed))

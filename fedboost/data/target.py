@@ -1,0 +1,79 @@
+"""The target: a column, or a comparison such as `num>0`."""
+
+import operator
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fedboost.config import Task
+from fedboost.data.tables.columns import Typist
+from fedboost.data.tables.dates import order_of, parse_dates
+from fedboost.data.tables.numbers import readings
+from fedboost.data.values import value_key
+from fedboost.errors import FedBoostError
+
+_OPERATORS = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+    ">": operator.gt,
+    "<": operator.lt,
+    "=": operator.eq,
+}
+_SIGN = re.compile("|".join(_OPERATORS))
+
+
+def possible_columns(target: str) -> list[str]:
+    """The names that the target's column may have, since a name may itself hold a sign."""
+    return [target, *(target[: sign.start()] for sign in _SIGN.finditer(target))]
+
+
+def read_target(
+    typist: Typist, target: str, task: Task | None
+) -> tuple[str, NDArray[Any], NDArray[np.bool_]]:
+    """The target's column, its values, and which rows have one."""
+    cells = typist.cells
+    options = possible_columns(target)
+    written = next(filter(cells.match, options), options[min(1, len(options) - 1)])
+    name = cells.find(written, "--target")
+    if sign := _SIGN.match(target, len(written)):
+        return name, *_compare(typist, name, sign[0], target[sign.end() :].strip().strip("'\""))
+
+    kinds: dict[Task | None, str] = {"regression": "number", "density": "category"}
+    values = typist.read(name, kinds.get(task), lenient=task == "classification")
+    if values.dtype.kind == "M":
+        values = typist.read(name, "category")
+    present = ~np.asarray(pd.isna(values))
+    if values.dtype.kind != "f":
+        return name, np.asarray(values, dtype=object), present
+    return (
+        name,
+        values == 1 if task != "regression" and typist.holds_truths(name) else values,
+        present,
+    )
+
+
+def _compare(
+    typist: Typist, name: str, sign: str, operand: str
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    compare = _OPERATORS[sign]
+    ordered = compare not in (operator.eq, operator.ne)
+    numbers = readings(operand)
+    moment = parse_dates([operand], typist.reading.dates or order_of([operand]))[0]
+    if numbers:
+        values = typist.read(name, "number" if ordered else None, lenient=True)
+        if values.dtype.kind == "f":
+            number = numbers.get(typist.reading.decimal or ".", next(iter(numbers.values())))
+            return compare(values, number), ~np.isnan(values)
+    elif not np.isnat(moment):
+        values = typist.read(name, "date")
+        return compare(values, moment), ~np.isnat(values)
+    elif ordered or not operand:
+        raise FedBoostError(f"--target: {name}{sign} needs a number or a date, not {operand!r}")
+    codes, labels = pd.factorize(typist.read(name, "category"))
+    outcomes = [compare(value_key(label), value_key(operand)) for label in labels]
+    return np.array([*outcomes, False])[codes], codes >= 0

@@ -12,7 +12,7 @@ from fedboost.config import Columns
 from fedboost.data.client_data import ClientData
 from fedboost.data.populations import one_client
 from fedboost.data.rows import PLAIN_TEXT, Rows, join_names, read_rows, stack, wants_text
-from fedboost.data.tables.formats import READERS, REFUSED
+from fedboost.data.tables.formats import READERS, REFUSED, NoRowsError
 from fedboost.data.tables.unpack import opening, suffix_of
 from fedboost.errors import FedBoostError, listing
 
@@ -49,13 +49,9 @@ class FolderClients(Mapping[str, ClientData]):
             rows, notes = read_rows(path, settings)
             return one_client(name, rows, settings), notes
         keys = _constants(Path(entry))
-        rows, notes = read_files(
-            path, settings.model_copy(update={"drop": (*settings.drop, *keys)}), None, keys
-        )
+        without_keys = settings.model_copy(update={"drop": (*settings.drop, *keys)})
+        rows, notes = read_files(path, without_keys, None, keys)
         return one_client(name, rows, settings), [f"{entry}/{note}" for note in notes]
-
-    def bytes_on_disk(self) -> int:
-        return sum((self._root / path).stat().st_size for path in self._paths)
 
     def __getitem__(self, name: str) -> ClientData:
         return self.open(name)[0]
@@ -73,7 +69,8 @@ class FolderClients(Mapping[str, ClientData]):
 
 def client_files(folder: Path, settings: Columns) -> tuple[list[tuple[str, str]], list[str]]:
     """Each data file's client and name, and a note on what else the folder holds."""
-    files, others = [], []
+    files: list[str] = []
+    others: list[str] = []
     for entry in _entries(folder):
         (files if _is_data(entry, settings) else others).append(entry.name)
     if not files:
@@ -103,11 +100,14 @@ def read_files(
     parts, notes = [], []
     for path in _files(folder, settings):
         given = {**constants, **_constants(path.parent.relative_to(folder))}
-        rows, remarks = read_rows(path, settings, client, given)
+        try:
+            rows, remarks = read_rows(path, settings, client, given)
+        except NoRowsError:  # Spark writes such parts
+            continue
         parts.append(rows)
         notes += remarks
     if not parts:
-        raise FedBoostError(f"{folder}: no data files in this folder")
+        raise FedBoostError(f"{folder}: no rows of data in this folder")
     return stack(parts), notes
 
 

@@ -1,6 +1,5 @@
 """Which rows are kept for testing."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,8 @@ from numpy.typing import NDArray
 
 from fedboost.config import Columns
 from fedboost.data.client_data import ClientData
-from fedboost.data.rows import Rows, take
+from fedboost.data.part import Part
+from fedboost.data.rows import Rows
 from fedboost.data.values import row_hashes, tickets, value_hashes
 from fedboost.errors import FedBoostError
 
@@ -21,20 +21,13 @@ def hold_out(client: ClientData, fraction: float, seed: int) -> ClientData:
     """
     if client.test is not None or fraction == 0:
         return client
-    parts = (client.X, client.y, client.domain)
-    lengths = {
-        np.shape(part)[:1] if hasattr(part, "shape") else (len(part),)
-        for part in parts
-        if part is not None and not isinstance(part, str)
-    }
-    if len(lengths) != 1:
-        counts = " and ".join(str(length[0]) for length in sorted(lengths) if length) or "no"
-        raise FedBoostError(
-            f"client {client.name!r}: X, y and domain must have as many rows each, not {counts}"
-        )
-    testing = tickets(row_hashes(client.X, client.y), seed, "test") < fraction
-    X, y, domain = (take(part, ~testing) for part in parts)
-    return replace(client, X=X, y=y, domain=domain, test=tuple(take(p, testing) for p in parts))
+    part = Part.training(client)
+    testing = tickets(part.hashes, seed, "test") < fraction
+    train, test = (
+        (rows.X, rows.y, client.domain if np.ndim(client.domain) == 0 else rows.domains)
+        for rows in (part.take(~testing), part.take(testing))
+    )
+    return ClientData(client.name, *train, test=test)
 
 
 def choose_test_rows(rows: Rows, owners: NDArray[np.intp], settings: Columns) -> NDArray[np.bool_]:

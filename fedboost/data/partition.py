@@ -18,7 +18,7 @@ def partition(rows: Rows, settings: Data) -> NDArray[np.object_]:
     """Each row's client, whatever the order of the rows.
 
     IID gives every client the same chance of every row. Dirichlet draws the clients' shares of each
-    label (Hsu, Qi and Brown, 2019); without labels, it makes their sizes uneven.
+    label; without labels, it makes their sizes uneven.
     """
     count = settings.clients
     if count > len(rows):
@@ -43,5 +43,5 @@ def _strata(rows: Rows) -> NDArray[Any]:
     if rows.y is None:
         return np.zeros(len(rows))
     if rows.y.dtype.kind == "f" and len(np.unique(rows.y)) > _MOST_NUMERIC_LABELS:
-        return np.searchsorted(np.quantile(rows.y, np.arange(1, 10) / 10), rows.y)
+        return np.asarray(np.searchsorted(np.quantile(rows.y, np.arange(1, 10) / 10), rows.y))
     return np.asarray(rows.y)

@@ -39,22 +39,15 @@ class Rows:
         return len(self.y if self.X is None else self.X)
 
     def take(self, places: NDArray[Any] | slice) -> "Rows":
-        return Rows(*(take(getattr(self, field.name), places) for field in fields(self)))
-
-
-def take(values: Any, places: NDArray[Any] | slice) -> Any:
-    """Some rows of a frame, an array or a list. None and a client's one domain pass through."""
-    if values is None or isinstance(values, str):
-        return values
-    if isinstance(values, pd.DataFrame | pd.Series):
-        return values.iloc[places].reset_index(drop=True)
-    if isinstance(values, list | tuple):
-        return [values[place] for place in np.arange(len(values))[places]]
-    return values[places]
+        return Rows(*(_take(getattr(self, field.name), places) for field in fields(self)))
 
 
 def wants_text(settings: Columns) -> bool:
     return settings.text is not None or settings.task == "text"
+
+
+def lacks(column: str, flag: str) -> str:
+    return f"no column {column!r} for {flag}"
 
 
 def join_names(parts: Sequence[str]) -> str:
@@ -92,8 +85,11 @@ def read_rows(
     typist = Typist(cells, settings)
     for flag, names in (("--drop", settings.drop), ("--categorical", settings.categorical)):
         for name in names:
-            if not cells.match(name) and client is not None:  # a site may lack such a column
+            if cells.match(name):
+                continue
+            if client is not None:  # only one site among others may lack the column
                 cells.find(name, flag)
+            cells.note(lacks(name, flag))
 
     implied = [cells.implied["--client"]] if "--client" in cells.implied else []
     owners = [cells.find(name, "--client") for name in client or implied]
@@ -133,6 +129,12 @@ def feature_frame(columns: Mapping[str, Any], rows: int) -> pd.DataFrame:
     frame = pd.DataFrame(ordered, index=pd.RangeIndex(rows))
     frame.attrs["file_order"] = tuple(columns)
     return frame
+
+
+def _take(values: Any, places: NDArray[Any] | slice) -> Any:
+    if isinstance(values, pd.DataFrame):
+        return values.iloc[places].reset_index(drop=True)
+    return None if values is None else values[places]
 
 
 def _prose(path: Path, settings: Columns) -> list[str] | None:
@@ -187,7 +189,9 @@ def _client_names(
         problem = "empty, so the row has no client. Fill it in, or remove the row"
         raise typist.cells.fault(int(nameless.argmax()), owners[0], problem)
     codes, distinct = pd.MultiIndex.from_arrays(columns).factorize()
-    return np.array([join_names(parts) for parts in distinct], dtype=object)[codes]
+    for name, column in zip(owners, columns, strict=True):
+        typist.note_lookalikes(name, column.unique())
+    return np.array([join_names(parts) for parts in distinct], dtype=object).take(codes)
 
 
 def _times(typist: Typist, column: str, present: NDArray[np.bool_]) -> NDArray[Any]:
@@ -219,5 +223,5 @@ def _stack_column(parts: "list[pd.Series[Any]]") -> "pd.Series[Any]":
     kinds = {part.dtype for part in parts if part.notna().any()} or {parts[0].dtype}
     if len(kinds) > 1:
         parts = [part.map(value_key, na_action="ignore") for part in parts]
-    kind = kinds.pop() if len(kinds) == 1 else "str"
+    kind: Any = kinds.pop() if len(kinds) == 1 else "str"
     return pd.concat([part.astype(kind) for part in parts], ignore_index=True)

@@ -10,7 +10,8 @@ from fedboost.data.client_data import ClientData
 from fedboost.data.loaders import LoadedClients, from_partitioner, import_named
 from fedboost.data.partition import partition
 from fedboost.data.populations import TableClients, TestedClients, one_client
-from fedboost.data.rows import Rows, read_rows, wants_text
+from fedboost.data.rows import Rows, lacks, read_rows, wants_text
+from fedboost.data.tables.unpack import opening
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError
 
@@ -20,6 +21,16 @@ __all__ = ["Source", "from_partitioner", "import_named", "open_clients", "open_s
 _MOST_FILES_AT_ONCE = 1_000
 _MOST_BYTES_AT_ONCE = 200_000_000
 _MOST_NOTES = 20
+_ONLY_FOR_FILES = (
+    "data",
+    "test",
+    "test_latest",
+    "test_group",
+    "client",
+    "partition",
+    "domain",
+    "drop",
+)
 _ON_DEMAND = (
     "Clients are read as they are needed. Rows without a target are left out then; "
     "`fedboost check` counts them."
@@ -77,17 +88,24 @@ def _open(path: Path, settings: Data) -> Source:
     if settings.client or settings.partition:
         rows, remarks = folders.read_files(path, settings, settings.client, {})
         return _split(path, rows, notes + remarks, settings)
+    if len(entries) > _MOST_FILES_AT_ONCE or _size(path, entries) > _MOST_BYTES_AT_ONCE:
+        lazy = folders.FolderClients(path.absolute(), entries, settings)
+        return Source(lazy, (*notes, _ON_DEMAND))
 
-    lazy = folders.FolderClients(path, entries, settings)
-    if len(lazy) > _MOST_FILES_AT_ONCE or lazy.bytes_on_disk() > _MOST_BYTES_AT_ONCE:
-        return Source(
-            folders.FolderClients(path.absolute(), entries, settings), (*notes, _ON_DEMAND)
-        )
-    clients = {}
-    for name in lazy:
-        clients[name], remarks = lazy.open(name)
+    files, clients = folders.FolderClients(path, entries, settings), {}
+    for name in files:
+        clients[name], remarks = files.open(name)
         notes += remarks
-    return Source(clients, _shortened(notes))
+    for flag, columns in (("--drop", settings.drop), ("--categorical", settings.categorical)):
+        for problem in (lacks(column, flag) for column in columns):
+            if sum(problem in note for note in notes) == len(files):
+                raise FedBoostError(f"{path}: {problem} in any file")
+    return Source(clients, shortened(notes))
+
+
+def _size(folder: Path, entries: list[tuple[str, str]]) -> int:
+    with opening(folder, "a folder"):
+        return sum((folder / file).lstat().st_size for _, file in entries)
 
 
 def _split(path: Path, rows: Rows, notes: list[str], settings: Data) -> Source:
@@ -111,10 +129,10 @@ def _split(path: Path, rows: Rows, notes: list[str], settings: Data) -> Source:
             raise FedBoostError(
                 f"--test-latest: {settings.test_latest!r} does not tell a client's rows apart"
             )
-    return Source(clients, _shortened(notes))
+    return Source(clients, shortened(notes))
 
 
-def _shortened(notes: list[str]) -> tuple[str, ...]:
+def shortened(notes: list[str]) -> tuple[str, ...]:
     """Many files give many notes. Those on rows that were left out are all kept."""
     minor = [note for note in notes if "left out" not in note][_MOST_NOTES:]
     hidden = set(minor)
@@ -126,7 +144,7 @@ def _check_settings(settings: Data) -> None:
     _check_columns(settings)
     _at_most_one(settings, "client", "partition")
     _at_most_one(settings, "test", "test_latest", "test_group")
-    for name in ("data", "test", "test_latest", "test_group", "client", "partition", "target"):
+    for name in _ONLY_FOR_FILES:
         _at_most_one(settings, "loader", name)
 
 

@@ -1,5 +1,6 @@
 """Tables as people save them. One table gives one frame, whatever its format."""
 
+import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,5 +55,6 @@ def read_table(
 
 
 def read_lines(path: Path, reading: Reading) -> list[str]:
-    """The lines of a plain text file, but for the empty ones."""
-    return list(filter(None, map(str.strip, read_text(path, reading.encoding).splitlines())))
+    """The lines of a plain text file, with single spaces between words and no empty ones."""
+    text = unicodedata.normalize("NFC", read_text(path, reading.encoding))
+    return [" ".join(words) for words in map(str.split, text.splitlines()) if words]

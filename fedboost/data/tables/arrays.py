@@ -24,7 +24,11 @@ def read_parquet(path: Path, reading: Reading, expected: Collection[str]) -> Cel
         layout = pq.read_metadata(content)
         check_shape(path, layout.num_rows, layout.num_columns)
         groups = [layout.row_group(place) for place in range(layout.num_row_groups)]
-        check_size(path, sum(group.total_byte_size for group in groups), path.stat().st_size)
+        values = sum(
+            group.column(place).num_values for group in groups for place in range(group.num_columns)
+        )
+        unpacked = max(values, sum(group.total_byte_size for group in groups))
+        check_size(path, unpacked, path.stat().st_size)
         # Text stays a dictionary until its size is known: a long value may repeat in every row.
         leaves = [layout.schema.column(place) for place in range(layout.num_columns)]
         texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
@@ -56,7 +60,7 @@ def read_npz(path: Path, reading: Reading, expected: Collection[str]) -> Cells:
         cells = Cells(path, np.arange(1, rows + 1), "row")
         for name, array in arrays.items():
             cells.add(
-                (label, _plain(pa.chunked_array([pa.array(column)])))
+                (label, _plain(pa.table({label: column})[label]))
                 for label, column in _columns(name, array).items()
             )
     roles = {"--target": "y", "--client": "client"}
@@ -109,5 +113,7 @@ def _plain(column: pa.ChunkedArray) -> pa.Array:
     if pa.types.is_boolean(kind):
         column = pc.if_else(column, "True", "False")
     text = column.cast(pa.large_string()).combine_chunks()
+    if pa.types.is_timestamp(kind):
+        return pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?$", "")
     # Through text, a single-precision 0.1 becomes 0.1 and not 0.10000000149.
     return text.cast(pa.float64()) if pa.types.is_floating(kind) else text

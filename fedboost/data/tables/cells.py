@@ -61,10 +61,11 @@ class Cells:
         """Like `match`, for a column that `flag` names and that must be there, once."""
         found = self.match(name)
         if found is None:
-            hint = " (see --separator and --header-row)" if len(self.columns) == 1 else ""
+            unsplit = len(self.columns) == 1 and self.unit == "line"
+            hint = " (see --separator and --header-row)" if unsplit else ""
             raise FedBoostError(
-                f"{self.path}: no column {name!r} for {flag}. "
-                f"Its columns are {listing(self.columns, 30)}{hint}{self.origin}"
+                f"{self.path}: no column {name!r} for {flag}{self.origin}. "
+                f"Its columns are {listing(self.columns, 30)}{hint}"
             )
         if found in self.repeated:
             raise FedBoostError(
@@ -74,7 +75,8 @@ class Cells:
         return found
 
     def note(self, sentence: str) -> None:
-        self.notes.append(f"{self.path.name}: {sentence}.")
+        if (note := f"{self.path.name}: {sentence}.") not in self.notes:
+            self.notes.append(note)
 
     def fault(self, row: int, column: str, problem: str) -> FedBoostError:
         place = f"{self.unit} {self.lines[row]}, column {column!r}"
@@ -92,4 +94,4 @@ def spell(value: object) -> str:
         return f"{text}0" if _LIKE_THOUSANDS.fullmatch(text) else text
     if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False, sort_keys=True, default=str)
-    return str(value)
+    return str(value).removesuffix(" 00:00:00")  # a workbook has no date without a time

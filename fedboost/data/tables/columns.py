@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,7 @@ from fedboost.errors import FedBoostError
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _PADDING = " \t\r\n\0\xa0\u2009\u202f\u3000\u200b\ufeff"
+_MOST_COMPARED = 1_000  # among more values than this, some look alike by chance
 _DIGIT = re.compile(r"\d")
 _LONG_WHOLE = re.compile(r"[+-]?\d{16,}")
 _LIKE_THOUSANDS = r"^[+-]?([1-9]\d{0,2}\.\d{3}|\d+)$"
@@ -82,7 +84,22 @@ class Typist:
         if kind != "date" and (numbers := self._numbers(column, kind == "number")) is not None:
             return self._without_markers(numbers)
         moments = self._dates(column, kind == "date")
-        return column.as_text(column.texts) if moments is None else moments
+        if moments is not None:
+            return moments
+        self.note_lookalikes(name, column.texts)
+        return column.as_text(column.texts)
+
+    def note_lookalikes(self, name: str, texts: Collection[str]) -> None:
+        """Point out values such as `Bern` and `BERN.`, which may be one value mistyped."""
+        seen: dict[str, str] = {}
+        for text in texts if len(texts) <= _MOST_COMPARED else ():
+            first = seen.setdefault(
+                unicodedata.normalize("NFKC", text).casefold().rstrip("."), text
+            )
+            if first != text:
+                both = f"{first[:40]!r} and {text[:40]!r}"
+                self.cells.note(f"column {name!r} holds both {both}, which count as different")
+                return
 
     def holds_truths(self, name: str) -> bool:
         """Whether a column holds only true and false."""
@@ -136,7 +153,7 @@ class Typist:
             fits |= truths
         if not required and not column.mostly(fits):
             return None
-        if not required and any(map(_too_long, texts)):
+        if not required and any(map(_too_long, texts)) and "." not in "".join(texts):
             return None
         if not fits.all():
             raise self._misfit(column, int(fits.argmin()), "a number", required)
@@ -185,7 +202,9 @@ class Typist:
         return column.spread(moments, np.datetime64("NaT"))
 
     def _misfit(self, column: _Distinct, place: int, what: str, required: bool) -> FedBoostError:
-        advice = "Correct it, or add it to the markers of a missing value with --missing"
+        advice = "Correct it, or list it in --missing with the other marks of a missing value"
+        if column.codes[0] == place:
+            advice += f". If this {self.cells.unit} holds units, remove it"
         if not required:
             what += ", unlike most of its column"
             advice += f". If the column holds categories, use --categorical {column.name!r}"

@@ -29,11 +29,9 @@ def read_delimited(path: Path, reading: Reading, expected: Collection[str]) -> C
         separator, text = separator or declared[1], text[declared.end() - 1 :]
 
     sample = text[: max(text.rfind("\n", 0, _SAMPLE) + 1, _SAMPLE // 2)]
-    candidates = [separator] if separator else [mark for mark in ",;\t|" if mark in sample]
-    if not candidates and suffix_of(path) not in (".csv", ".tsv"):
-        candidates = [" "]
-    dialect = clevercsv.Sniffer().sniff(sample, delimiters=candidates or [","])
-    separator = separator or (dialect and dialect.delimiter) or [*candidates, ","][0]
+    usual = ",;\t|" if suffix_of(path) in (".csv", ".tsv") else ",;\t| "
+    dialect = clevercsv.Sniffer().sniff(sample, delimiters=list(separator or usual))
+    separator = separator or (dialect and dialect.delimiter) or ","  # one column has none
     # Tab-separated files often quote nothing, and then a quotation mark is only text.
     quoted = separator != "\t" or '"' not in sample or not dialect or dialect.quotechar == '"'
     rows = _rows(path, text, separator, quoted)

@@ -28,6 +28,10 @@ REFUSED = {
 }
 
 
+class NoRowsError(FedBoostError):
+    """A table has a header and nothing below it."""
+
+
 def read_cells(path: Path, reading: Reading, expected: Collection[str] = ()) -> Cells:
     """Read a table of any format. `expected` are names that help to find its header."""
     suffix = suffix_of(path)
@@ -35,5 +39,5 @@ def read_cells(path: Path, reading: Reading, expected: Collection[str] = ()) -> 
         raise FedBoostError(f"{path}: {suffix} files are not read; {REFUSED[suffix]}")
     cells = READERS.get(suffix, read_delimited)(path, reading, expected)
     if not len(cells.lines) or not cells.columns:
-        raise FedBoostError(f"{path}: no rows of data{cells.origin}")
+        raise NoRowsError(f"{path}: no rows of data{cells.origin}")
     return cells

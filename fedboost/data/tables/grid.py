@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedboost.data.tables.cells import Cells
-from fedboost.data.tables.header import find_header
+from fedboost.data.tables.header import find_header, joined_header
 from fedboost.data.tables.numbers import readings
 from fedboost.data.tables.unpack import check_shape
 from fedboost.errors import FedBoostError
@@ -73,15 +73,18 @@ def _split(
         return False, header, rows
     first = list(islice(rows, _ROWS_SEARCHED))
     if not first:
-        hint = "; --sheet picks another sheet" if unit == "row" else ""
-        raise FedBoostError(f"{path}: the table is empty{hint}")
+        raise FedBoostError(f"{path}: the table is empty")
     check_shape(path, 1, max(len(row) for _, row in first))
-    place = find_header([[cell.strip() for cell in row] for _, row in first], expected)
+    texts = [[cell.strip() for cell in row] for _, row in first]
+    place = find_header(texts, expected)
     if place is None:
         raise FedBoostError(
             f"{path}, {unit} {first[0][0]}: numbers where column names should be. "
             "Add a header, or point to it with --header-row"
         )
+    for top in (max(place - 1, 0), place):
+        if names := joined_header(texts[top : top + 3]):
+            return top > 0, (first[top][0], names), chain(first[top + 2 :], rows)
     return place > 0, first[place], chain(first[place + 1 :], rows)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import zip_longest
 
 from fedboost.data.values import column_key
 
@@ -31,6 +32,19 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int
     cells = [cell for cell in rows[guess] if cell]
     counting = cells == [str(place) for place in range(len(cells))]  # as pandas names columns
     return None if all(map(_FIGURE.fullmatch, cells)) and not counting else guess
+
+
+def joined_header(rows: Sequence[Sequence[str]]) -> list[str] | None:
+    """The names in the first two of three rows, if some span both, as merged cells do."""
+    if len(rows) < 3 or not all_words([*rows[0], *rows[1]]) or all_words(rows[2]):
+        return None
+    pairs = list(zip_longest(rows[0], rows[1], fillvalue=""))
+    while not any(pairs[-1]):
+        pairs.pop()
+    upper, lower = zip(*pairs, strict=True)
+    names = [below or above for above, below in pairs]
+    fits = all(names) and not all(upper) and not all(lower) and sum(map(bool, upper)) > 1
+    return names if fits else None
 
 
 def all_words(row: Sequence[str]) -> bool:

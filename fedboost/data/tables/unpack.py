@@ -13,7 +13,7 @@ from fedboost.errors import FedBoostError
 
 MOST_BYTES = 2**31
 MOST_COLUMNS = 20_000
-MOST_CELLS = 500_000_000
+MOST_CELLS = 200_000_000
 MOST_CELL_CHARACTERS = 10_000_000
 # Real tables shrink up to about 50 times, and a bomb about 1,000 times.
 MOST_EXPANSION = 300
@@ -47,9 +47,7 @@ def read_bytes(path: Path) -> bytes:
         check_size(path, path.stat().st_size)
         content = path.read_bytes()
         if content.startswith(b"\x1f\x8b"):
-            packed = len(content)
-            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(_allowed(packed) + 1)
-            check_size(path, len(content), packed)
+            content = _gunzip(path, io.BytesIO(content))
     if not content:
         raise FedBoostError(f"{path}: the file is empty")
     return content
@@ -78,12 +76,12 @@ def read_text(path: Path, encoding: str | None) -> str:
         except UnicodeError as error:
             line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
             raise FedBoostError(f"{path}, line {line}: not {encoding}; see --encoding") from None
-    if text is None or "\0" in text[:16]:
+    if text is None or text.count("\0", 0, 16) > 3:
         raise FedBoostError(
             f"{path}: not text in UTF-8, UTF-16 with a byte-order mark, or cp1252. "
             "If it is text, name its encoding, as in --encoding utf-16-le"
         )
-    return text.removeprefix("\ufeff")
+    return text.removeprefix("\ufeff").replace("\0", "")  # fixed-width exports pad with NULs
 
 
 def check_size(path: Path, unpacked: int, packed: int = MOST_BYTES) -> None:
@@ -92,7 +90,7 @@ def check_size(path: Path, unpacked: int, packed: int = MOST_BYTES) -> None:
             f"{path}: holds more than the limit of {MOST_BYTES / 2**30:g} GiB; "
             "split it into a file per client"
         )
-    if unpacked > _allowed(packed):
+    if unpacked > max(ALWAYS_ALLOWED_BYTES, MOST_EXPANSION * packed):
         raise FedBoostError(
             f"{path}: unpacks to more than the limit of {MOST_EXPANSION} times its size; "
             "if you trust it, save it without compression"
@@ -108,5 +106,10 @@ def check_shape(path: Path, rows: int, columns: int) -> None:
         )
 
 
-def _allowed(packed: int) -> int:
-    return min(MOST_BYTES, max(ALWAYS_ALLOWED_BYTES, MOST_EXPANSION * packed))
+def _gunzip(path: Path, packed: io.BytesIO) -> bytes:
+    """Unpack in steps, so that a bomb is refused at its start."""
+    unpacked = io.BytesIO()
+    with gzip.GzipFile(fileobj=packed) as stream:
+        while unpacked.write(stream.read(2**22)):
+            check_size(path, unpacked.tell(), packed.tell())
+    return unpacked.getvalue()

@@ -23,7 +23,7 @@ def read_workbook(path: Path, reading: Reading, expected: Collection[str]) -> Ce
         with closing(book):
             sheet = _choose(path, book.worksheets, reading.sheet)
             others = [repr(other.title) for other in book.worksheets if other is not sheet]
-            choice = f"; --sheet picks another of {listing(others)}" if others else ""
+            choice = f"; --sheet picks another: {listing(others)}" if others else ""
             try:
                 cells = tabulate(path, _rows(path, sheet), "row", reading.header_row, expected)
             except FedBoostError as error:
@@ -47,5 +47,5 @@ def _choose(path: Path, sheets: list[Any], name: str | None) -> Any:
 def _rows(path: Path, sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table off
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        check_shape(path, number, max(len(values), 100))
-        yield number, [spell(value) for value in values]
+        check_shape(path, number, len(values) or 100)  # empty rows take time too
+        yield number, ["" if value is None else spell(value) for value in values]

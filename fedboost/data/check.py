@@ -1,0 +1,119 @@
+"""Reading the data as a run would, to find what will hurt before any training."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fedboost.config import Data
+from fedboost.data.agree import agree, remarks
+from fedboost.data.client_data import ClientData
+from fedboost.data.describe import Description, describe
+from fedboost.data.folders import FolderClients
+from fedboost.data.leaks import telling_columns
+from fedboost.data.part import Part
+from fedboost.data.schema import Schema
+from fedboost.data.sources import open_clients, shortened
+from fedboost.data.values import column_key, value_key
+from fedboost.errors import listing
+
+MOST_CLIENTS = 10_000  # of a larger population, a sample is read
+SAMPLED_CLIENTS = 1_000
+_ROWS_FOR_LEAKS = 200_000
+_ROWS_FOR_CONSTANT = 10  # with fewer, a column may be constant by chance
+
+
+@dataclass(frozen=True)
+class Site:
+    """One client, by its training rows."""
+
+    description: Description
+    labels: Counter[str]  # rows by `value_key`; empty if the target is many different numbers
+
+
+@dataclass(frozen=True)
+class Findings:
+    schema: Schema
+    sites: tuple[Site, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def examine(settings: Data) -> Findings:
+    """Test rows are counted, and touch nothing else."""
+    task = "text" if settings.text is not None else settings.task
+    source = open_clients(settings)
+    names, notes = sorted(source.clients), list(source.notes)
+    if len(names) > MOST_CLIENTS:
+        notes.append(f"Read a random {SAMPLED_CLIENTS:,} of the {len(names):,} clients.")
+        names = sorted(random.Random(settings.seed).sample(names, SAMPLED_CLIENTS))
+    sites, parts = [], []
+    for name in names:
+        client, remarks_on_reading = _read(source.clients, name)
+        notes += remarks_on_reading
+        description, part = describe(client, task, settings.seed), Part.training(client)
+        sites.append(Site(description, _label_counts(part) if description.labels else Counter()))
+        if len(part):
+            parts.append(part.take(np.argsort(part.hashes)[: _ROWS_FOR_LEAKS // len(names)]))
+    descriptions = [site.description for site in sites]
+    schema = agree(descriptions, task)
+    warnings = [
+        *(
+            f"Column {name!r} gives the target away: alone, it explains {share:.0%} of it. "
+            f"Unless it is known when you predict, use --drop {name!r}."
+            for name, share in telling_columns(schema, parts)
+        ),
+        *_missing_labels(schema, sites),
+        *_idle_columns(schema, descriptions),
+        *_missing_rows(descriptions),
+    ]
+    notes = [*shortened(notes), *remarks(schema, descriptions)]
+    return Findings(schema, tuple(sites), tuple(notes), tuple(warnings))
+
+
+def _read(clients: Mapping[str, ClientData], name: str) -> tuple[ClientData, list[str]]:
+    """A client, with the notes that a run never sees because it reads on demand."""
+    return clients.open(name) if isinstance(clients, FolderClients) else (clients[name], [])
+
+
+def _label_counts(part: Part) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for label, count in pd.Series(part.y).value_counts().items():
+        counts[value_key(label)] += count
+    return counts
+
+
+def _missing_labels(schema: Schema, sites: Sequence[Site]) -> Iterator[str]:
+    for label in schema.labels:
+        key = value_key(label)
+        names = [s.description.name for s in sites if s.description.rows and not s.labels[key]]
+        if names:
+            yield f"Label {label!r} is missing at {listing(names)}."
+
+
+def _idle_columns(schema: Schema, descriptions: Sequence[Description]) -> Iterator[str]:
+    idle: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    keys = {column_key(column.name) for column in schema.columns}
+    for description in descriptions:
+        for column in description.columns if description.rows else ():
+            if not column.present:
+                idle[column_key(column.name)]["empty"].append(description.name)
+            elif column.distinct == 1 and column.present >= _ROWS_FOR_CONSTANT:
+                idle[column_key(column.name)]["constant"].append(description.name)
+        held = {column_key(column.name) for column in description.columns}
+        for key in keys - held:
+            idle[key]["absent"].append(description.name)
+    for agreed in schema.columns:
+        for state, names in idle[column_key(agreed.name)].items():
+            yield f"Column {agreed.name!r} is {state} at {listing(names)}."
+
+
+def _missing_rows(descriptions: Sequence[Description]) -> Iterator[str]:
+    if untrained := [each.name for each in descriptions if not each.rows]:
+        yield f"No training rows at {listing(untrained)}."
+    if untested := [each.name for each in descriptions if not each.test_rows]:
+        where = "any client" if len(untested) == len(descriptions) else listing(untested)
+        yield f"No test rows at {where}."

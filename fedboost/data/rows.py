@@ -176,8 +176,10 @@ def _inputs(
 
 
 def _labels(typist: Typist, name: str, owners: list[str]) -> NDArray[np.object_]:
-    values = typist.read(name, "text" if name in owners else "category")
-    return np.asarray(values.fillna(NO_DOMAIN), dtype=object)
+    """A column's values as names, spelled the same whatever the file's format."""
+    if name in owners:
+        return np.asarray(typist.read(name, "text"), dtype=object)
+    return np.asarray(typist.read_labels(name).fillna(NO_DOMAIN), dtype=object)
 
 
 def _client_names(

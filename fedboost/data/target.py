@@ -46,15 +46,12 @@ def read_target(
     kinds: dict[Task | None, str] = {"regression": "number", "density": "category"}
     values = typist.read(name, kinds.get(task), lenient=task == "classification")
     if values.dtype.kind == "M":
-        values = typist.read(name, "category")
+        values = typist.read_labels(name)
     present = ~np.asarray(pd.isna(values))
     if values.dtype.kind != "f":
         return name, np.asarray(values, dtype=object), present
-    return (
-        name,
-        values == 1 if task != "regression" and typist.holds_truths(name) else values,
-        present,
-    )
+    are_truths = task != "regression" and typist.holds_truths(name)
+    return name, values == 1 if are_truths else values, present
 
 
 def _compare(

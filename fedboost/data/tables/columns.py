@@ -89,6 +89,13 @@ class Typist:
         self.note_lookalikes(name, column.texts)
         return column.as_text(column.texts)
 
+    def read_labels(self, name: str) -> Any:
+        """A column as categories, in which a date has one spelling."""
+        values = self.read(name, lenient=True)
+        if values.dtype.kind != "M":
+            return self.read(name, "category")
+        return pd.Series(values).map(str, na_action="ignore").astype("str").array
+
     def note_lookalikes(self, name: str, texts: Collection[str]) -> None:
         """Point out values such as `Bern` and `BERN.`, which may be one value mistyped."""
         seen: dict[str, str] = {}

@@ -59,6 +59,6 @@ def _by_shape(rows: Sequence[Sequence[str]], places: Sequence[int], width: int) 
             if all_words(rows[place]):
                 return place
             break
-        if all(rows[place][:width]) and not all_words(rows[place]):
+        if sum(map(bool, rows[place])) >= width and not all_words(rows[place]):
             break
     return wide[0]

@@ -1,1 +1,63 @@
-"""Federated learning of ensemble weights on Flower."""
+"""Federated learning of ensemble weights on Flower: FedBoost and AFLBoost.
+
+The names in `__all__` are the public interface. Each is imported when it is first used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fedboost.client.handlers import client_app
+    from fedboost.data.client_data import ClientData
+    from fedboost.data.loaders import from_partitioner
+    from fedboost.errors import FedBoostError
+    from fedboost.predictors.categorical import Categorical
+    from fedboost.predictors.custom import Predictor, register
+    from fedboost.predictors.ensemble import load
+    from fedboost.predictors.pool import Pool
+    from fedboost.server.result import Run
+    from fedboost.sims.simulation import simulate
+    from fedboost.strategies.boost import AFLBoost, FedBoost
+
+__all__ = [
+    "AFLBoost",
+    "Categorical",
+    "ClientData",
+    "FedBoost",
+    "FedBoostError",
+    "Pool",
+    "Predictor",
+    "Run",
+    "client_app",
+    "from_partitioner",
+    "load",
+    "register",
+    "simulate",
+]
+_HOMES = {
+    "AFLBoost": "strategies.boost",
+    "Categorical": "predictors.categorical",
+    "ClientData": "data.client_data",
+    "FedBoost": "strategies.boost",
+    "FedBoostError": "errors",
+    "Pool": "predictors.pool",
+    "Predictor": "predictors.custom",
+    "Run": "server.result",
+    "client_app": "client.handlers",
+    "from_partitioner": "data.loaders",
+    "load": "predictors.ensemble",
+    "register": "predictors.custom",
+    "simulate": "sims.simulation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("fedboost")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedboost' has no attribute {name!r}")
+    return getattr(import_module(f"fedboost.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

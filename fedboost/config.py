@@ -1,8 +1,9 @@
 """The settings of an experiment. Each field is a TOML key and a command-line flag."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +17,9 @@ from pydantic import (
     model_validator,
 )
 
+from fedboost.errors import FedBoostError
+
+SomeSettings = TypeVar("SomeSettings", bound="Settings")
 Task = Literal["classification", "regression", "density", "text"]
 Method = Literal["adaptive", "exact", "paper"]
 Sampling = Literal["weighted", "uniform", "none"]
@@ -193,17 +197,23 @@ class Experiment(Simulating, Running, Learning, Data):
     models: str | None = setting(None, "module:function that chooses what clients fit.")
     plugin: Names = setting((), "Module to import first, which registers your own classes.")
     start_from: Path | None = setting(None, "Earlier run whose pool and weights to start from.")
+    out: Path = setting(Path("run"), "The run folder.")
+    overwrite: bool = setting(False, "Replace a run that is in the folder.")
+    resume: bool = setting(False, "Carry on from the folder's checkpoint, if it has one.")
 
 
-def explain(error: ValidationError) -> str:
-    """One line that names each setting at fault."""
-    lines = []
-    for problem in error.errors():
-        key = str(problem["loc"][0]).replace("_", "-") if problem["loc"] else ""
-        if problem["type"] == "extra_forbidden":
-            lines.append(f"unknown key {problem['loc'][0]!r}")
-        elif problem["type"] == "value_error":
-            lines.append(f"{key}: {problem['ctx']['error']}".removeprefix(": "))
-        else:
-            lines.append(f"{key}: {problem['msg'].lower()}, not {problem['input']!r}")
-    return "; ".join(dict.fromkeys(lines))
+def checked(kind: type[SomeSettings], values: Mapping[str, Any]) -> SomeSettings:
+    """Validate settings. The error is one line that names each one at fault."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise FedBoostError("; ".join(dict.fromkeys(map(_explain, error.errors())))) from None
+
+
+def _explain(problem: Any) -> str:
+    key = str(problem["loc"][0]).replace("_", "-") if problem["loc"] else ""
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key {problem['loc'][0]!r}"
+    if problem["type"] == "value_error":
+        return f"{key}: {problem['ctx']['error']}".removeprefix(": ")
+    return f"{key}: {problem['msg'].removeprefix('Input ')}, not {problem['input']!r}"

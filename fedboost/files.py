@@ -1,11 +1,15 @@
 """Reading and writing stored files: atomic writes, format versions and spreadsheet-safe text."""
 
+import json
 import os
 import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+from fedboost.errors import FedBoostError
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -25,6 +29,31 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes | str) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    """Turn whatever goes wrong in reading a stored file into an error that names it."""
+    try:
+        yield
+    except FedBoostError as error:
+        raise FedBoostError(f"{path}: {error}") from error
+    except OSError as error:
+        raise FedBoostError(f"{path}: {error.strerror or error}") from error
+    except Exception as error:  # each library fails on damaged bytes in ways of its own
+        detail = str(error).partition("\n")[0]
+        raise FedBoostError(f"{path} is damaged, or is not a {what} ({detail})") from error
+
+
+def check_format(content: bytes | str, newest: int) -> dict[str, Any]:
+    """Parse a JSON document, refusing one whose `format` is of a later release."""
+    document: dict[str, Any] = json.loads(content)
+    if document["format"] > newest:
+        raise FedBoostError(
+            f"it has format {document['format']}, and this release reads up to {newest}; "
+            "upgrade fedboost"
+        )
+    return document
 
 
 def as_cell(text: str) -> str:

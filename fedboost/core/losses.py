@@ -41,17 +41,21 @@ class Examples:
         counts: Floats,
         domains: Ints | None = None,
         targets: Floats | None = None,
-        divergence: bool = False,
+        symbols: Ints | None = None,
     ) -> "Examples":
-        """`domains` numbers each example's domain from 0; without it they are all in one."""
+        """`domains` numbers each example's domain from 0; without it they are all in one.
+
+        If `symbols` numbers each example's symbol, each domain's entropy becomes its offset.
+        """
         members = counts[None, :]
         if domains is not None:
             members = members * (domains == np.arange(domains.max(initial=-1) + 1)[:, None])
         sizes = members.sum(axis=1)
         shares = members / np.maximum(sizes, TINY)[:, None]
         offsets = np.zeros(len(sizes))
-        if divergence:
-            offsets = -(shares * np.log(shares + TINY)).sum(axis=1)
+        for domain, share in enumerate(() if symbols is None else shares):
+            frequencies = np.bincount(np.asarray(symbols), share)
+            offsets[domain] = -frequencies @ np.log(frequencies + TINY)
         return cls(counts, shares, sizes, offsets, targets)
 
     def pointwise(self, mixed: Floats, floor: float = TINY) -> Floats:

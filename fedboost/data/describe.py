@@ -36,8 +36,9 @@ class Description(Record):
     digest: str
     rows: int
     test_rows: int
+    fitting_rows: int  # the half that is set apart if it contributes
     sizes: dict[str, float]  # by domain
-    fitting_sizes: dict[str, float]  # the part of `sizes` that is set apart if it contributes
+    fitting_sizes: dict[str, float]  # that half's part of `sizes`
     form: Literal["labelled", "unlabelled", "text", "symbols"]
     named: bool = False
     columns: tuple[ColumnSummary, ...] = ()
@@ -65,16 +66,18 @@ def describe(
     else:
         facts = {"form": "unlabelled"} if part.y is None else _target_facts(part.y, task)
         facts |= {"named": has_names(part.X), "columns": _summaries(client.name, part.X)}
+    fitting_half = part.fitting_half(seed)
     domains, places = np.unique(part.domains, return_inverse=True)
     sizes, fitting = (
         dict(zip(domains.tolist(), np.bincount(places, weights).tolist(), strict=True))
-        for weights in (per_row, per_row * part.fitting_half(seed))
+        for weights in (per_row, per_row * fitting_half)
     )
     return Description(
         name=client.name,
         digest=part.digest,
         rows=len(part),
         test_rows=0 if client.test is None else len(Part.test(client)),
+        fitting_rows=int(fitting_half.sum()),
         sizes=sizes,
         fitting_sizes=fitting,
         **facts,

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(CURDIR)/$(VENV)/bin
+READY := $(VENV)/.ready
+
+# What keeps Flower and Ray from contacting other hosts. fedboost sets these itself; a bare
+# `flwr run` starts before fedboost does.
+OFFLINE := FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 \
+	FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1 RAY_USAGE_STATS_ENABLED=0 \
+	RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:0/ RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
+
+.PHONY: install demo flower-demo test lint
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: $(READY)
+	$(BIN)/fedboost demo --out run --overwrite
+
+# `flwr run .` with a scratch home, and with its SuperLink stopped at the end.
+flower-demo: $(READY)
+	home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && \
+	echo '{}' > "$$home/ray_bootstrap_config.yaml" && \
+	HOME="$$home" FLWR_HOME="$$home/.flwr" PATH="$(BIN):$$PATH" $(OFFLINE) \
+	python -m fedboost.sims.supervisor --until-exit flwr run . --stream \
+		--federation-config 'num-supernodes=12 client-resources-num-cpus=1'
+
+test: $(READY)
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,3 @@
+from fedboost.cli.main import main
+
+main()

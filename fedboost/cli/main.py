@@ -1,0 +1,121 @@
+"""The `fedboost` command. Each subcommand imports what it needs only when it runs."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fedboost.cli.options import flags, given
+from fedboost.config import Data, Experiment, Reading, checked
+from fedboost.errors import FedBoostError
+from fedboost.offline import stay_offline
+
+PATH = click.Path(path_type=Path)
+INTERRUPTED = 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="fedboost", message="fedboost %(version)s")
+def cli() -> None:
+    """Learn the best mixture of fitted models from data that never leaves its clients."""
+
+
+@cli.command()
+@click.argument("experiment", type=PATH, required=False)
+@flags(Experiment)
+def run(experiment: Path | None, **values: Any) -> None:
+    """Learn a mixture in a simulation. Flags win over the keys of an EXPERIMENT file."""
+    from fedboost.cli.run import run_and_show
+
+    run_and_show(experiment, given(values))
+
+
+@cli.command()
+@flags(Experiment, without={*Data.model_fields, "pool", "plugin", "sites"} - {"seed"})
+def demo(**values: Any) -> None:
+    """Learn a mixture on handwritten digits, split unevenly among 12 clients."""
+    from fedboost.cli.run import run_and_show
+    from fedboost.sims.demo import SETTINGS
+
+    run_and_show(None, SETTINGS | given(values))
+
+
+@cli.command()
+@click.argument("experiment", type=PATH, required=False)
+@flags(Data)
+def check(experiment: Path | None, **values: Any) -> None:
+    """Read the data without training, and say what will hurt."""
+    from fedboost.cli.check import show_check
+    from fedboost.server.experiment import resolve
+
+    show_check(resolve(experiment, given(values)))
+
+
+@cli.command()
+@click.argument("model", type=PATH)
+@click.argument("file", type=PATH)
+@click.option("--out", type=PATH, help="CSV file to write. Default: standard output.")
+@click.option("--overwrite", is_flag=True, help="Replace that file if it exists.")
+@click.option("--client", help="Use this simulated site's own weights.")
+@click.option("--plugin", multiple=True, help="Module to import first. Repeatable.")
+@flags(Reading, without={"categorical"})
+def predict(
+    model: Path,
+    file: Path,
+    out: Path | None,
+    overwrite: bool,
+    client: str | None,
+    plugin: tuple[str, ...],
+    **values: Any,
+) -> None:
+    """Score the rows of FILE, in order, with a run folder or a MODEL file."""
+    from fedboost.cli.predict import predict_file
+
+    predict_file(model, file, out, overwrite, client, plugin, given(values))
+
+
+@cli.command()
+@click.argument("texts", type=PATH, nargs=-1, required=True)
+@click.option("--out", type=PATH, required=True, help="Pool folder to write.")
+@click.option(
+    "--order",
+    "orders",
+    type=click.IntRange(1, 3),
+    multiple=True,
+    default=(1, 2, 3),
+    help="Order of the models. Repeatable. Default: 1 2 3.",
+)
+@click.option(
+    "--pieces",
+    type=click.IntRange(1),
+    default=1,
+    help="Also fit models on this many parts of each.",
+)
+@click.option("--encoding", help=Reading.model_fields["encoding"].description)
+def pretrain(
+    texts: tuple[Path, ...], out: Path, orders: tuple[int, ...], pieces: int, encoding: str | None
+) -> None:
+    """Fit n-gram models on public TEXTS, files or folders, and write a pool."""
+    from fedboost.cli.pretrain import pretrain_pool
+
+    pretrain_pool(texts, out, orders, pieces, checked(Reading, {"encoding": encoding}))
+
+
+def main() -> None:
+    """A failure is one message on standard error, and a status that is not 0."""
+    stay_offline()
+    logging.getLogger("fedboost").setLevel(logging.INFO)
+    try:
+        cli(prog_name="fedboost", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        click.echo("Interrupted. If a run had begun, --resume carries it on.", err=True)
+        sys.exit(INTERRUPTED)
+    except FedBoostError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.filename or 'cannot read or write'}: {error.strerror or error}")

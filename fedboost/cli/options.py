@@ -1,0 +1,49 @@
+"""Command-line flags, made from the fields of a settings model."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import click
+from pydantic.fields import FieldInfo
+
+from fedboost.config import Settings
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def flags(kind: type[Settings], without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Add a flag for each field. The model checks the values, as it does those of a TOML file."""
+
+    def decorate(command: Command) -> Command:
+        for name, field in reversed(kind.model_fields.items()):
+            if name not in without:
+                command = _option(name, field)(command)
+        return command
+
+    return decorate
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    """Only the flags that were typed, so that the others do not override a file's keys."""
+    return {name: value for name, value in values.items() if value is not None and value != ()}
+
+
+def _option(name: str, field: FieldInfo) -> Callable[[Command], Command]:
+    flag, text, default = f"--{name.replace('_', '-')}", field.description, field.default
+    if field.annotation in (bool, bool | None):
+        both = flag if name in ("overwrite", "resume") else f"{flag}/--no-{flag[2:]}"
+        return click.option(both, name, is_flag=True, default=None, help=text)
+    repeatable = get_origin(field.annotation) is tuple
+    text = f"{text} Repeatable." if repeatable else text
+    if default not in (None, ()):
+        text = f"{text} Default: {' '.join(default) if repeatable else default}."
+    return click.option(flag, name, multiple=repeatable, metavar=_metavar(field), help=text)
+
+
+def _metavar(field: FieldInfo) -> str:
+    kinds = (field.annotation, *get_args(field.annotation))
+    for kind in kinds:
+        if get_origin(kind) is Literal:
+            return "|".join(get_args(kind))
+    return "PATH" if Path in kinds else "N" if {int, float} & set(kinds) else "TEXT"

@@ -1,0 +1,51 @@
+"""`fedboost pretrain`: n-gram models of public text, as a pool folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+from rich.filesize import decimal
+
+from fedboost.config import Reading
+from fedboost.data.rows import PLAIN_TEXT
+from fedboost.data.tables import read_lines
+from fedboost.data.tables.unpack import suffix_of
+from fedboost.data.text import words
+from fedboost.errors import FedBoostError
+from fedboost.predictors.ngram import NGram
+from fedboost.predictors.pool import Pool
+
+
+def pretrain_pool(
+    texts: Sequence[Path], out: Path, orders: Sequence[int], pieces: int, reading: Reading
+) -> None:
+    pool = Pool()
+    for file in _files(texts):
+        lines = [line for line in read_lines(file, reading) if words(line)]
+        if len(lines) < pieces:
+            raise FedBoostError(f"{file} has {len(lines)} lines with words; {pieces} are needed")
+        stem = file.name.removesuffix(".gz").removesuffix(suffix_of(file))
+        parts = {stem: lines}
+        for piece in range(pieces if pieces > 1 else 0):
+            start, end = (len(lines) * edge // pieces for edge in (piece, piece + 1))
+            parts[f"{stem}-part{piece + 1}"] = lines[start:end]
+        pool += Pool(
+            {
+                f"{name}/{order}-gram": NGram.fit(part, order)
+                for name, part in parts.items()
+                for order in sorted(set(orders))
+            }
+        )
+    pool.save(out)
+    click.echo(f"Wrote {len(pool):,} models ({decimal(sum(pool.sizes))}) to {out}.")
+
+
+def _files(texts: Sequence[Path]) -> list[Path]:
+    files = []
+    for path in texts:
+        inside = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+        found = [file for file in inside if suffix_of(file) in PLAIN_TEXT and not file.is_dir()]
+        if not found:
+            raise FedBoostError(f"{path} is not a plain text file, nor a folder with one")
+        files += found
+    return files

@@ -1,0 +1,151 @@
+"""Scores for a few clients at once: a model's call costs milliseconds however few the rows."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedboost.client.site import Site
+from fedboost.core.arrays import Floats
+from fedboost.data.inputs import Batch, Inputs
+from fedboost.errors import FedBoostError
+from fedboost.predictors.outputs import observed, outputs
+from fedboost.predictors.packed import Packed
+from fedboost.predictors.pool import blaming
+from fedboost.protocol import key_name
+
+
+class _Stack:
+    """Several sites' batches, one after the other."""
+
+    def __init__(self, batches: Sequence[Batch]) -> None:
+        ends = np.cumsum([0, *map(len, batches)]).tolist()
+        self.spans = [slice(*ends[member : member + 2]) for member in range(len(batches))]
+        self.inputs = Inputs.joined([batch.inputs for batch in batches])
+        targets = [batch.y for batch in batches if batch.y is not None]
+        self.y = np.concatenate(targets) if targets else None
+
+
+class Block:
+    """Some sites, and the scores worked out for them so far.
+
+    Scoring rows together can change a score's last bits. So that results repeat, the sites that
+    are scored together depend only on the block, never on what happens to be stored.
+    """
+
+    def __init__(self, sites: Sequence[Site], limit: float) -> None:
+        self.sites = sites
+        self.members = {site.name: member for member, site in enumerate(sites)}
+        self._limit = limit
+        self._weighing = _Stack([site.weighing for site in sites])
+        # Text has a score for nearly every word and predictor; single precision halves that.
+        precision = np.float32 if sites[0].plan.data.task == "text" else np.float64
+        self._table: NDArray[Any] = np.empty((0, len(self._weighing.inputs)), precision)
+        self._slots: dict[int, int] = {}
+        self._failures: dict[tuple[int, int], Exception] = {}
+        self._tests: dict[int, Floats] = {}
+        # The rows are held as given, per site, stacked and encoded, with their hashes and domains.
+        width = max(len(sites[0].plan.data.columns), 2)
+        self.size = len(self._weighing.inputs) * (32 * width + 64) + 2_000 * len(sites)
+
+    def scores(self, member: int, keys: Sequence[int], pool: Mapping[int, Packed]) -> Floats:
+        """H for one site, shape (keys, its examples)."""
+        slots = self._slots
+        try:
+            rows = [slots[key] for key in keys]
+        except KeyError:
+            self.reserve(len(set(keys).difference(slots)), len(pool))
+            for key in keys:
+                if key not in slots:
+                    self.fill(pool[key], range(len(self.sites)))
+            rows = [slots[key] for key in keys]
+        if self._failures:
+            for key in keys:
+                if failure := self._failures.get((member, key)):
+                    raise failure
+        return np.asarray(self._table[rows, self._weighing.spans[member]], float)
+
+    def reserve(self, more: int, pool_size: int) -> None:
+        """Make room for more predictors' scores."""
+        used, old = len(self._slots), self._table
+        if used + more > len(old):
+            capacity = max(used + more, min(2 * len(old), pool_size))
+            self._table = np.empty((capacity, old.shape[1]), old.dtype)
+            self._table[:used] = old[:used]
+            self.size += self._table.nbytes - old.nbytes
+
+    def fill(self, packed: Packed, members: Sequence[int]) -> None:
+        """Score a predictor for these sites in one call; a site that fitted it is scored apart."""
+        scores = self._table[self._slots.setdefault(packed.key, len(self._slots))]
+        origin = packed.header.origin
+        own = [at for at in members if self.sites[at].trained_on_weighing_rows(origin)]
+        for group in (own, [member for member in members if member not in own]):
+            try:
+                self._score(packed, group, scores)
+            except FedBoostError:  # one site's rows must not fail its neighbours
+                for member in group:
+                    try:
+                        self._score(packed, [member], scores)
+                    except FedBoostError as error:
+                        self._failures[member, packed.key] = error
+
+    def test_outputs(self, member: int, packed: Packed) -> Floats:
+        with blaming(key_name(packed.key)):
+            features = packed.header.features
+            if (values := self._tests.get(packed.key)) is None:
+                try:
+                    values = outputs(packed.model, features, self._test.inputs)
+                except Exception:  # perhaps for a neighbour's rows
+                    return outputs(packed.model, features, self.sites[member].test.inputs)
+                if len(self.sites) > 1 and self.size + values.nbytes <= self._limit:
+                    self._tests[packed.key] = values
+                    self.size += values.nbytes
+            if member == len(self.sites) - 1 and packed.key in self._tests:  # all have had it
+                self.size -= self._tests.pop(packed.key).nbytes
+            return values[self._test.spans[member]]
+
+    @cached_property
+    def _test(self) -> _Stack:
+        return _Stack([site.test for site in self.sites])
+
+    def _score(self, packed: Packed, members: list[int], scores: NDArray[Any]) -> None:
+        if not members:
+            return
+        stack, site, origin = self._weighing, self.sites[members[0]], packed.header.origin
+        with blaming(key_name(packed.key)):
+            if origin is not None and site.trained_on_weighing_rows(origin):
+                scores[stack.spans[members[0]]] = site.out_of_fold(origin)
+            elif len(members) == len(self.sites):
+                values = outputs(packed.model, packed.header.features, stack.inputs)
+                scores[:] = observed(values, stack.y)
+            else:
+                spans = (stack.spans[member] for member in members)
+                rows = np.concatenate([np.arange(span.start, span.stop) for span in spans])
+                values = outputs(packed.model, packed.header.features, stack.inputs.take(rows))
+                scores[rows] = observed(values, None if stack.y is None else stack.y[rows])
+
+
+class Blocks:
+    """Blocks within a memory limit. The one in use is kept whatever its size."""
+
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        self._blocks: dict[Hashable, Block] = {}
+        self._current: Hashable = None
+        self._others = 0  # bytes of all but the current block
+
+    def get(self, key: Hashable, sites: Callable[[], Sequence[Site]]) -> Block:
+        blocks = self._blocks
+        if key == self._current:
+            return blocks[key]
+        block = blocks.pop(key) if (held := key in blocks) else Block(sites(), self.limit)
+        self._others -= block.size if held else 0
+        if self._current is not None:
+            self._others += blocks[self._current].size
+        # Clients are visited in turn, so the block just left is the last to be needed again.
+        while blocks and self._others + block.size > self.limit:
+            self._others -= blocks.popitem()[1].size
+        blocks[key], self._current = block, key
+        return block

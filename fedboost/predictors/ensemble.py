@@ -1,0 +1,185 @@
+"""The finished mixture, as a fitted scikit-learn estimator."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, DensityMixin, RegressorMixin
+from sklearn.utils import check_array
+
+from fedboost.core.arrays import TINY, Floats
+from fedboost.data.describe import has_names, symbol_names
+from fedboost.data.inputs import Inputs, arrange
+from fedboost.data.part import as_table
+from fedboost.data.schema import Schema
+from fedboost.data.text import MOST_ORDER, vocabulary_of, words
+from fedboost.data.values import column_key
+from fedboost.errors import FedBoostError, listing
+from fedboost.predictors.model_file import find_model, read_model, write_model
+from fedboost.predictors.outputs import outputs
+from fedboost.predictors.pool import Pool, blaming
+
+
+class Ensemble(BaseEstimator):  # type: ignore[misc]
+    """Predictors and their weights. It is born fitted: `fit` and `clone` leave it as it is.
+
+    Attributes
+    ----------
+    pool : Pool
+        The predictors whose weight is not zero.
+    weights : array of shape (predictors,)
+    schema : Schema
+        The task, with its columns and labels.
+    """
+
+    def __init__(self, pool: Pool, weights: Floats, schema: Schema) -> None:
+        self.pool = pool
+        self.weights = weights
+        self.schema = schema
+
+    def fit(self, X: Any = None, y: Any = None) -> Self:
+        return self
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one file that `fedboost.load` reads."""
+        write_model(Path(path), self.pool, self.weights, self.schema)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return f"{type(self).__name__}({len(self.pool)} predictors, {self.schema.sentence()})"
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.schema.columns)
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        if not self.schema.named:
+            raise AttributeError("its features have no names")
+        return np.array([column.name for column in self.schema.columns], object)
+
+    @property
+    def required_columns(self) -> list[str]:
+        """The columns that some predictor reads."""
+        names = [column.name for column in self.schema.columns]
+        read: set[str] = set()
+        for name, packed in self.pool.items():
+            if packed.header.features is None:
+                with blaming(name):
+                    read.update(map(column_key, getattr(packed.model, "feature_names_in_", names)))
+            else:
+                read.update(column_key(feature) for feature, _ in packed.header.features)
+        return [name for name in names if column_key(name) in read]
+
+    def _table(self, X: Any) -> Inputs:
+        if not isinstance(X, pd.DataFrame):
+            if np.ndim(X) == 1 and self.n_features_in_ != 1:
+                check_array(X)  # for scikit-learn's own advice on reshaping
+            X = as_table(X)
+        if self.schema.named and has_names(X):
+            held = set(map(column_key, X.columns))
+            if lacking := [name for name in self.required_columns if column_key(name) not in held]:
+                raise FedBoostError(f"X lacks these columns: {listing(lacking)}")
+        elif X.shape[1] != self.n_features_in_:
+            raise FedBoostError(
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
+        return Inputs(self.schema, arrange(X, self.schema))
+
+    def _mix(self, inputs: Inputs) -> Floats:
+        mixed: Any = 0.0
+        for (name, packed), weight in zip(self.pool.items(), self.weights, strict=True):
+            with blaming(name):
+                mixed += weight * outputs(packed.model, packed.header.features, inputs)
+        return np.asarray(mixed)
+
+
+class EnsembleClassifier(ClassifierMixin, Ensemble):  # type: ignore[misc]
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return np.array(self.schema.labels)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Shape (rows, classes), in the order of `classes_`."""
+        return self._mix(self._table(X))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        return np.asarray(self.classes_[self.predict_proba(X).argmax(axis=1)])
+
+
+class EnsembleRegressor(RegressorMixin, Ensemble):  # type: ignore[misc]
+    def predict(self, X: Any) -> Floats:
+        return self._mix(self._table(X))
+
+
+class EnsembleDensity(DensityMixin, Ensemble):  # type: ignore[misc]
+    def score_samples(self, X: Any) -> Floats:
+        """The logarithm of each symbol's probability, or of each row's density."""
+        if self.schema.columns:
+            return np.log(self._mix(self._table(X)) + TINY)
+        symbols = symbol_names(np.asarray(X, object).ravel())
+        return np.log(self._mix(Inputs(self.schema, symbols)) + TINY)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        return float(self.score_samples(X).mean())
+
+
+class LanguageModel(Ensemble):
+    """All words outside the vocabulary count as one unknown word."""
+
+    def perplexity(self, text: str | Sequence[str]) -> float:
+        """The perplexity of a text, or of a sequence of lines."""
+        totals, counts = self.score_lines(text.splitlines() if isinstance(text, str) else text)
+        if not counts.any():
+            raise FedBoostError("the text has no words")
+        return float(np.exp(-totals.sum() / counts.sum()))
+
+    def score_lines(self, lines: Sequence[str]) -> tuple[Floats, NDArray[np.int64]]:
+        """Each line's log-probability, and its number of words."""
+        windows, line_of = vocabulary_of(self.schema.vocabulary).windows(lines)
+        logarithms = np.log(self._mix(Inputs(self.schema, windows)))
+        totals = np.bincount(line_of, logarithms, len(lines)).astype(float)
+        return totals, np.bincount(line_of, minlength=len(lines))
+
+    def next_words(self, text: str, count: int = 5) -> list[tuple[str, float]]:
+        """The likeliest words to follow the start of a line, with their probabilities."""
+        vocabulary = vocabulary_of(self.schema.vocabulary)
+        before = [vocabulary.start] * MOST_ORDER + vocabulary.numbers(words(text))
+        windows = np.tile([*before[1 - MOST_ORDER :], 0], (vocabulary.unknown, 1))
+        windows[:, -1] = np.arange(vocabulary.unknown)
+        chances = self._mix(Inputs(self.schema, windows))
+        likeliest = np.argsort(-chances, kind="stable")[:count]
+        return [(vocabulary.known[word], float(chances[word])) for word in likeliest]
+
+
+def mixture(pool: Pool, weights: Floats, schema: Schema) -> Ensemble:
+    """The estimator for the schema's task, without the predictors of weight zero."""
+    kinds = {
+        "classification": EnsembleClassifier,
+        "regression": EnsembleRegressor,
+        "density": EnsembleDensity,
+        "text": LanguageModel,
+    }
+    used = np.flatnonzero(weights)
+    kept = Pool({pool.names[place]: pool.packed[place] for place in used})
+    return kinds[schema.task](kept, weights[used], schema)
+
+
+def load(path: str | PathLike[str]) -> Ensemble:
+    """Open a saved model, or the one in a run folder. Nothing is unpickled."""
+    return mixture(*read_model(find_model(Path(path))))

@@ -1,0 +1,47 @@
+"""A model in one file: a zip of `model.json` and each predictor as it travelled."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from fedboost.core.arrays import Floats
+from fedboost.data.schema import Record, Schema
+from fedboost.errors import FedBoostError
+from fedboost.files import check_format, reading, write_atomically
+from fedboost.predictors.packed import MOST_BYTES, Packed, open_archive, zipped
+from fedboost.predictors.pool import Pool
+
+MODEL = "model.fedboost"
+FORMAT = 1
+
+
+class _Manifest(Record):
+    format: Literal[1]
+    data: Schema
+    weights: dict[str, float]
+
+
+def write_model(path: Path, pool: Pool, weights: Floats, schema: Schema) -> None:
+    named = dict(zip(pool.names, weights.tolist(), strict=True))
+    manifest = _Manifest(format=FORMAT, data=schema, weights=named)
+    entries = {"model.json": manifest.model_dump_json(indent=1).encode()}
+    entries |= {f"predictors/{at}": packed.payload for at, packed in enumerate(pool.packed)}
+    write_atomically(path, zipped(entries))
+
+
+def read_model(path: Path) -> tuple[Pool, Floats, Schema]:
+    with reading(path, "fedboost model"):
+        archive = open_archive(path.read_bytes(), most=8 * MOST_BYTES)
+        manifest = _Manifest.model_validate(check_format(archive.read("model.json"), FORMAT))
+        predictors = {
+            name: Packed(archive.read(f"predictors/{at}"))
+            for at, name in enumerate(manifest.weights)
+        }
+        return Pool(predictors), np.array(list(manifest.weights.values())), manifest.data
+
+
+def find_model(path: Path) -> Path:
+    if path.is_dir() and not (path / MODEL).exists():
+        raise FedBoostError(f"{path} holds no {MODEL}; is it the folder of a finished run?")
+    return path / MODEL if path.is_dir() else path

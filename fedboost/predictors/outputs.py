@@ -1,0 +1,87 @@
+"""What a predictor says about some inputs, on the schema's terms. Training and serving share it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fedboost.core.arrays import Floats
+from fedboost.data.inputs import Features, Inputs, label_places
+from fedboost.data.schema import LABEL_FLOOR, Schema
+from fedboost.data.text import vocabulary_of
+from fedboost.data.values import value_key
+from fedboost.errors import FedBoostError, listing
+from fedboost.predictors.categorical import Categorical
+from fedboost.predictors.ngram import NGram
+
+
+def outputs(model: Any, features: Features | None, inputs: Inputs) -> Floats:
+    """Floored probabilities of shape (rows, labels), clipped predictions, or likelihoods.
+
+    `features` are the columns that the model takes as numbers; None if it takes them as they are.
+    """
+    schema = inputs.schema
+    if not len(inputs):
+        return np.empty((0, len(schema.labels)) if schema.labels else 0)
+    if isinstance(model, NGram):
+        return model.likelihoods(inputs.X, vocabulary_of(schema.vocabulary))
+    if isinstance(model, Categorical):
+        return model.likelihoods(inputs.X)
+    X = raw_features(model, inputs) if features is None else inputs.encoded(features)
+    if schema.task == "classification":
+        return _probabilities(model, X, schema)
+    found = model.predict(X) if schema.task == "regression" else np.exp(model.score_samples(X))
+    values = np.asarray(found, float).ravel()
+    if len(values) != len(inputs) or np.isnan(values).any():
+        raise FedBoostError("it does not give one number for each row")
+    return np.asarray(
+        values.clip(schema.low, schema.high) if schema.task == "regression" else values
+    )
+
+
+def observed(values: Floats, y: NDArray[Any] | None) -> Floats:
+    """Reduce `outputs` to one score a row: for labels, the probability of the true one."""
+    if y is None or values.ndim == 1:
+        return values
+    return np.where(y < 0, LABEL_FLOOR / values.shape[1], values[np.arange(len(y)), y])
+
+
+def raw_features(model: Any, inputs: Inputs) -> Any:
+    """The columns that a model was fitted on: by name if it knows names, else by position."""
+    X, names = inputs.X, getattr(model, "feature_names_in_", None)
+    if names is not None:
+        if isinstance(X, pd.DataFrame):
+            same = list(X.columns) == list(names)
+            return X if same else pd.DataFrame({name: inputs.column(name) for name in names})
+        return pd.DataFrame(X, columns=names)
+    X = np.asarray(X)
+    takes_lines = X.shape[1] == 1 and X.dtype.kind in "OU" and not hasattr(model, "n_features_in_")
+    return X[:, 0] if takes_lines else X
+
+
+def _probabilities(model: Any, X: Any, schema: Schema) -> Floats:
+    count = len(schema.labels)
+    if hasattr(model, "predict_proba"):
+        own = np.asarray(model.predict_proba(X), float)
+    else:  # such as a linear SVM: it is sure of its answer, down to the floor
+        own = (np.asarray(model.predict(X))[:, None] == np.asarray(model.classes_)).astype(float)
+    totals = own.sum(axis=1, keepdims=True)
+    if not (own.min() > -1e-6 and np.abs(totals - 1).max() < 1e-3):
+        raise FedBoostError("its outputs are not probabilities; does it lack a softmax?")
+    aligned = np.full((len(own), count), LABEL_FLOOR / count)
+    aligned[:, _places(model, own.shape[1], schema)] += own * ((1 - LABEL_FLOOR) / totals)
+    return aligned
+
+
+def _places(model: Any, width: int, schema: Schema) -> NDArray[np.int64]:
+    """Where each of a model's columns of probabilities goes among the schema's labels."""
+    classes = model.classes_
+    if classes is None and width == len(schema.labels):
+        return np.arange(width)
+    classes = np.arange(width) if classes is None else classes
+    places = label_places(classes, schema.labels)
+    if len(places) != width or (places < 0).any():
+        own = listing(value_key(label) for label in classes)
+        raise FedBoostError(f"its labels ({own}) are not the data's ({listing(schema.labels)})")
+    return places

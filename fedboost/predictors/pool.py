@@ -1,0 +1,92 @@
+"""The pool: named predictors, in a fixed order."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from fedboost.errors import FedBoostError, listing
+from fedboost.predictors.packed import Packed
+
+
+class Pool:
+    """Fitted predictors, serialised once and never refitted.
+
+    Parameters
+    ----------
+    models : list, dict or Pool
+        Fitted scikit-learn models, `Categorical` distributions, or objects that follow
+        `Predictor`. A dict's keys are their names; in a list they are named by class and place.
+    """
+
+    def __init__(self, models: "Mapping[Any, Any] | Iterable[Any] | Pool" = ()) -> None:
+        if isinstance(models, Pool):
+            named = list(models.items())
+        elif isinstance(models, Mapping):
+            named = [(str(name), model) for name, model in models.items()]
+        elif isinstance(models, str | PathLike) or hasattr(models, "predict"):
+            raise FedBoostError("give a list or dict of models; Pool.load reads a folder of them")
+        else:
+            named = [(f"{type(model).__name__}-{at}", model) for at, model in enumerate(models)]
+        self.names: tuple[str, ...] = _unique(name for name, _ in named)
+        self.packed: tuple[Packed, ...] = tuple(_packed(name, model) for name, model in named)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __add__(self, other: "Pool") -> "Pool":
+        _unique(self.names + other.names)
+        return Pool(dict([*self.items(), *other.items()]))
+
+    def __repr__(self) -> str:
+        return f"Pool({listing(self.names, 3)})"
+
+    def items(self) -> Iterator[tuple[str, Packed]]:
+        return zip(self.names, self.packed, strict=True)
+
+    @property
+    def sizes(self) -> list[int]:
+        """Each predictor's bytes on the wire."""
+        return [len(packed.payload) for packed in self.packed]
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write a new folder that `Pool.load` and `--pool` read."""
+        from fedboost.predictors.pool_folder import write_folder
+
+        write_folder(Path(folder), dict(self.items()))
+
+    @classmethod
+    def load(cls, folder: str | PathLike[str]) -> "Pool":
+        """Read a saved pool, a folder of skops and ONNX files, or one such file."""
+        from fedboost.predictors.pool_folder import read_folder
+
+        return cls(read_folder(Path(folder)))
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Turn whatever a model raises into an error that names it."""
+    try:
+        yield
+    except FedBoostError as error:
+        raise FedBoostError(f"predictor {name!r}: {error}") from error
+    except Exception as error:
+        raise FedBoostError(f"predictor {name!r}: {type(error).__name__}: {error}") from error
+
+
+def _packed(name: str, model: Any) -> Packed:
+    if isinstance(model, Packed):
+        return model
+    from fedboost.predictors.formats import pack
+
+    with blaming(name):
+        return pack(model)
+
+
+def _unique(names: Iterable[str]) -> tuple[str, ...]:
+    counts = Counter(names)
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise FedBoostError(f"two predictors are named {repeated[0]!r}")
+    return tuple(counts)

@@ -1,0 +1,108 @@
+"""A pool on disk: a file for each model, and `pool.json` for their names, order and origins."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from fedboost.data.schema import Record
+from fedboost.errors import FedBoostError
+from fedboost.files import check_format, reading, write_atomically
+from fedboost.predictors.packed import MOST_BYTES, Header, Packed
+
+MANIFEST = "pool.json"
+FORMAT = 1
+_PICKLES = {".pkl", ".pickle", ".joblib", ".sav", ".dill", ".p"}
+_NATIVE = {".pt", ".pth", ".ubj", ".bst", ".cbm", ".h5", ".keras", ".safetensors", ".model"}
+
+
+class _Entry(Record):
+    name: str
+    file: str
+    header: Header
+
+
+class _Manifest(Record):
+    format: Literal[1]
+    predictors: list[_Entry]
+
+
+def write_folder(folder: Path, predictors: dict[str, Packed]) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise FedBoostError(f"{folder} exists already; a pool is saved into a new folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    entries = []
+    for place, (name, packed) in enumerate(predictors.items()):
+        stem = re.sub(r"[^A-Za-z0-9]+", "-", name)[:60].strip("-")
+        file = f"{place:04}-{stem}.{packed.header.format}"
+        (folder / file).write_bytes(packed.body)
+        entries.append(_Entry(name=name, file=file, header=packed.header))
+    manifest = _Manifest(format=FORMAT, predictors=entries)
+    write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=1, exclude_defaults=True))
+
+
+def read_folder(folder: Path) -> dict[str, Packed]:
+    if not folder.exists():
+        raise FedBoostError(f"{folder}: no such pool")
+    if not folder.is_dir():
+        return {folder.stem: _read_model(folder)}
+    entries = _read_manifest(folder / MANIFEST) if (folder / MANIFEST).exists() else []
+    predictors = {}
+    for entry in entries:
+        with reading(path := folder / Path(entry.file).name, "model file"):
+            predictors[entry.name] = Packed.of(entry.header, _contents(path))
+    listed = {entry.file for entry in entries}
+    for path in sorted(folder.iterdir()):
+        is_model = path.suffix.lower() in {".skops", ".onnx", *_PICKLES, *_NATIVE}
+        if is_model and path.name not in listed and not path.name.startswith("."):
+            converted = any(path.with_suffix(safe).exists() for safe in (".skops", ".onnx"))
+            if path.suffix.lower() in (".skops", ".onnx") or not converted:
+                predictors[path.name if path.stem in predictors else path.stem] = _read_model(path)
+    if not predictors:
+        raise FedBoostError(f"{folder} holds no .skops or .onnx file, and no {MANIFEST}")
+    return predictors
+
+
+def _read_manifest(path: Path) -> list[_Entry]:
+    with reading(path, "list of a pool"):
+        return _Manifest.model_validate(check_format(path.read_bytes(), FORMAT)).predictors
+
+
+def _read_model(path: Path) -> Packed:
+    with reading(path, "model file"):
+        content, suffix = _contents(path), path.suffix.lower()
+        if suffix in _NATIVE:
+            raise FedBoostError("this is another library's own format; export the model to ONNX")
+        if suffix in _PICKLES or content.startswith(b"\x80"):
+            raise FedBoostError(
+                "this is a pickle, which runs code when it is loaded. If you trust it, convert it:\n"
+                "    import joblib, skops.io\n"
+                f"    skops.io.dump(joblib.load({str(path)!r}), {str(path.with_suffix('.skops'))!r})"
+            )
+        if suffix == ".onnx":
+            packed = Packed.of(Header(format="onnx"), content)
+        else:
+            from fedboost.predictors.scikit import normalised
+
+            body, library = normalised(content)
+            packed = Packed.of(Header(format="skops", library=library), body)
+        check_library(packed)
+        _ = packed.model  # so that a damaged file is named as a file
+        return packed
+
+
+def check_library(packed: Packed) -> None:
+    """A model saved by another minor version of scikit-learn may fail, or be silently wrong."""
+    from importlib.metadata import version
+
+    saved = packed.header.library
+    if saved and saved.split(".")[:2] != (running := version("scikit-learn")).split(".")[:2]:
+        raise FedBoostError(
+            f"it was saved by scikit-learn {saved}, and this is {running}; "
+            "fit it again with this version, or export it to ONNX"
+        )
+
+
+def _contents(path: Path) -> bytes:
+    if (size := path.stat().st_size) > MOST_BYTES:
+        raise FedBoostError(f"it is {size / 1e6:,.0f} MB; the limit is {MOST_BYTES / 1e6:,.0f}")
+    return path.read_bytes()

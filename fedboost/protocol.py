@@ -1,0 +1,172 @@
+"""What travels in a message, written once for both sides.
+
+A message holds one `ConfigRecord`. Arrays go as raw bytes, which Flower handles ten times as fast
+as an `ArrayRecord`. A deployed client imports this for every message, so it imports little.
+"""
+
+import hashlib
+import zlib
+from collections.abc import Iterable, Mapping
+from functools import cache, lru_cache
+from importlib.metadata import version
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+import numpy as np
+from flwr.app import ConfigRecord, Message, RecordDict
+
+from fedboost.core.arrays import Floats
+from fedboost.core.problem import Reply
+from fedboost.data.schema import Record, Schema
+from fedboost.predictors.pool import Pool
+
+Fields = dict[str, Any]
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+
+RECORD = "fedboost"
+FRAMING = 1024  # bytes of a byte budget that are left for Flower's envelope around a message
+FRAMING_A_PREDICTOR = 8
+FEWEST_ROWS_TO_FIT = 5
+TEST_SET = "(test)"  # the client that holds test rows which belong to no client
+AUC_BINS = 1024
+
+# Message types, with what is asked -> what is answered. Under a byte budget, each has `limit` too.
+NAME = "query.fedboost_name"  # version -> name
+DESCRIBE = "query.fedboost_describe"  # task, seed, vocabulary -> description, version, offers
+CONTRIBUTE = "train.fedboost_contribute"  # plan, fit, first -> names, predictors, failures, next
+# These two carry a draw: plan, keys, predictors. They are answered with a `Reply`.
+JUDGE = "train.fedboost_judge"  # weights, chances
+GRADIENT = "train.fedboost_gradient"  # weights
+# These name a catalogue, and may carry a parcel: plan and catalogue-keys; keys and predictors.
+# A client that is short of something answers with `lost` or `lacks` instead.
+DELIVER = "train.fedboost_deliver"  # -> kept
+EXACT = "train.fedboost_exact"  # weights -> a `Reply`
+MEASURE = "evaluate.fedboost_measure"  # weights of several mixtures -> a `Reply`
+SURVEY = "evaluate.fedboost_survey"  # weights -> a `Reply`: each predictor's loss, each pruning's
+TEST = "evaluate.fedboost_test"  # weights, kept, best -> report
+
+
+class Plan(Record):
+    """All that a client needs to know of a run."""
+
+    data: Schema
+    digest: str  # of all clients' rows, so that stored scores are never taken for other rows'
+    seed: int
+    contributing: float  # clients whose `ticket` is at most this fit models
+    cross_fit: bool
+    remembers: bool  # method exact
+    by_domain: bool
+    divergence: bool
+
+    def contributes(self, name: str, rows: int, fitting_rows: int) -> bool:
+        enough = (rows // 2 if self.cross_fit else fitting_rows) >= FEWEST_ROWS_TO_FIT
+        return enough and ticket(self.seed, name) <= self.contributing
+
+
+class Tally(Record):
+    """One mixture on one client's test rows."""
+
+    losses: list[float]  # the mean of each domain
+    correct: float | None = None  # rows whose label it got right
+    ranks: tuple[list[int], list[int]] | None = None  # two labels: a histogram of each's scores
+
+
+class TestReport(Record):
+    domains: list[str]
+    sizes: list[float]
+    tallies: dict[str, Tally]
+    gains: dict[str, tuple[float, float, float]] = {}  # over staying alone: mean, low, high
+    personal: dict[int, float] | None = None  # a simulated site's own weights, by place
+
+
+@runtime_checkable
+class Simulator(Protocol):
+    """A grid whose clients all run beside the server, and never go away."""
+
+    def share(self, plan: bytes, pool: Pool) -> None:
+        """Let the clients' store recompute any score that it has dropped."""
+
+
+def ticket(seed: int, name: str) -> float:
+    """A client's seeded place in (0, 1]. The lowest contribute models."""
+    return (int(digest(f"{seed} {name}".encode()), 16) + 1) / 2**64
+
+
+def digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+
+
+@cache
+def versions() -> str:
+    """What both sides must have in common."""
+    minor = ".".join(version("scikit-learn").split(".")[:2])
+    return f"fedboost {version('fedboost')} with scikit-learn {minor}"
+
+
+def content(fields: Fields) -> RecordDict:
+    return RecordDict({RECORD: ConfigRecord(fields)})
+
+
+def fields_of(message: Message) -> Fields:
+    return dict(message.content[RECORD].items())
+
+
+def size_of(fields: Mapping[str, Any]) -> int:
+    """The bytes of keys and values, as Flower's `count_bytes` has them, in a tenth of its time."""
+    size = 0
+    for key, value in fields.items():
+        if isinstance(value, list):
+            size += len(key) + sum(map(len, value))
+        else:
+            size += len(key) + (len(value) if isinstance(value, bytes | str) else 8)
+    return size
+
+
+def framed_size(fields: Mapping[str, Any]) -> int:
+    """No less than the bytes that Flower transfers for a message."""
+    return size_of(fields) + FRAMING + FRAMING_A_PREDICTOR * len(fields.get("predictors", ()))
+
+
+def squeezed(record: Record) -> bytes:
+    return zlib.compress(record.model_dump_json(exclude_defaults=True).encode())
+
+
+def unsqueezed(kind: type[AnyRecord], data: bytes) -> AnyRecord:
+    return kind.model_validate_json(zlib.decompress(data))
+
+
+@lru_cache(maxsize=8)
+def read_plan(data: bytes) -> Plan:
+    return unsqueezed(Plan, data)
+
+
+def key_bytes(keys: Iterable[int]) -> bytes:
+    return np.array(list(keys), "<u8").tobytes()
+
+
+def read_keys(data: bytes) -> list[int]:
+    keys: list[int] = np.frombuffer(data, "<u8").tolist()
+    return keys
+
+
+def key_name(key: int) -> str:
+    """How a client, which is not told predictors' names, refers to one in an error."""
+    return f"{key:016x}"
+
+
+def reply_fields(values: Floats, losses: Floats, sizes: Floats) -> Fields:
+    return {"values": values.tobytes(), "loss": losses.tobytes(), "num-examples": sizes.tobytes()}
+
+
+def read_reply(fields: Fields, width: int, sizes: Floats | None) -> Reply:
+    """Check a reply of `width` values a domain against the client's `sizes`, if they are known."""
+    values, losses, counts = fields["values"], fields["loss"], fields["num-examples"]
+    domains = 1 if sizes is None else len(sizes)
+    if (len(values), len(losses), len(counts)) != (8 * domains * width, 8 * domains, 8 * domains):
+        raise ValueError(f"expected {width} values, a loss and a size for each of its domains")
+    numbers = np.frombuffer(values + losses + counts)
+    if not np.abs(numbers).max() < 1e150:  # so that squares are finite too; NaN fails as well
+        raise FloatingPointError("a number in it is not finite")
+    if numbers[-1] < 0 if sizes is None else counts != sizes.tobytes():
+        raise ValueError("its number of rows is not what it was at the start")
+    split = domains * width
+    return Reply(numbers[:split].reshape(domains, -1), numbers[split:-domains], numbers[-domains:])

@@ -1,0 +1,1 @@
+"""Showing a finished run: in the terminal, and as a page."""

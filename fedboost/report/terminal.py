@@ -1,0 +1,88 @@
+"""A finished run in a few lines."""
+
+from collections import Counter
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+from rich.text import Text
+
+from fedboost.errors import listing
+from fedboost.summary import Summary
+
+MIXTURES = {
+    "ensemble": "ensemble",
+    "uniform": "uniform weights",
+    "best_single": "best single predictor",
+    "personal": "each site's own weights",
+    "alone": "each site alone",
+}
+METRICS = {
+    "loss": "test loss",
+    "worst_domain_loss": "worst domain",
+    "accuracy": "accuracy",
+    "auc": "AUC",
+    "rmse": "RMSE",
+    "perplexity": "perplexity",
+}
+
+
+def print_summary(summary: Summary, folder: Path) -> None:
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    about = "about " if summary.rows_estimated else ""
+    console.print(
+        f"{about}{summary.rows:,} rows, {summary.clients:,} clients, "
+        f"{summary.predictors:,} predictors, {summary.rounds:,} rounds of {summary.method}"
+    )
+    if summary.test:
+        console.print(_table(summary), soft_wrap=False)
+    for line in [*findings(summary), f"Run folder: {folder}"]:
+        console.print(line)
+
+
+def findings(summary: Summary) -> list[str]:
+    """Sentences on the proof, the sites, the saved model, the traffic and the faults."""
+    lines = []
+    if proof := summary.certificate:
+        gap = max(proof.loss - proof.lower_bound, 0)
+        start = "Proven" if proof.proven else "Out of rounds before the tolerance, but proven"
+        lines.append(
+            f"{start}: no weights have a fitting loss below {proof.lower_bound:.6g}; "
+            f"these have {proof.loss:.6g}, within {gap:.2g}."
+        )
+    elif summary.method == "exact":
+        lines.append("The rounds ended before every client had the pool; give more --rounds.")
+    if summary.test and summary.sites:
+        verdicts = Counter(site.verdict for site in summary.sites)
+        counts = ", ".join(f"{verdict}: {count:,}" for verdict, count in verdicts.most_common())
+        lines.append(f"Sites with their own weights, against staying alone: {counts}.")
+    if (model := summary.model).predictors < summary.predictors:
+        cost = "" if model.cost is None else f"; fitting loss changed by {model.cost:+.2g}"
+        lines.append(
+            f"The saved model keeps {model.predictors:,} of {summary.predictors:,} predictors "
+            f"({decimal(model.size)}){cost}."
+        )
+    lines.append(
+        f"Sent {decimal(summary.bytes_down)} and received {decimal(summary.bytes_up)} in the rounds;"
+        f" sending the whole pool each time would take {decimal(summary.bytes_whole_pool)}."
+    )
+    for kind in dict.fromkeys(fault.kind for fault in summary.faults):
+        names = [fault.client for fault in summary.faults if fault.kind == kind]
+        lines.append(f"Clients with faults ({kind}): {listing(names)}.")
+    return lines
+
+
+def _table(summary: Summary) -> Table:
+    shown = [key for key in METRICS if getattr(summary.test["ensemble"], key) is not None]
+    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False)
+    for key in shown:
+        table.add_column(METRICS[key], justify="right")
+    for name, label in MIXTURES.items():
+        if score := summary.test.get(name):
+            values = (getattr(score, key) for key in shown)
+            table.add_row(
+                Text(label), *("" if v is None else f"{v:#.4g}".rstrip(".") for v in values)
+            )
+    return table

@@ -1,0 +1,87 @@
+"""From an experiment's settings to a strategy and its orders."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from fedboost.config import Experiment, Learning, Running, Settings, checked
+from fedboost.data.loaders import import_named
+from fedboost.errors import FedBoostError
+from fedboost.files import reading
+from fedboost.predictors.pool import Pool
+from fedboost.server.conduct import Orders
+from fedboost.server.folder import EXPERIMENT, FORMAT
+from fedboost.strategies.boost import AFLBoost, FedBoost
+from fedboost.strategies.setup import CONTRIBUTORS
+
+_PATHS = ("data", "test", "pool", "start-from", "out")
+
+
+def resolve(file: Path | None, flags: dict[str, Any]) -> Experiment:
+    """Flags win over the file, and the file over the settings of a run that it starts from."""
+    values = (_read(file) if file else {}) | _hyphenated(flags)
+    if earlier := values.get("start-from"):
+        if not (Path(earlier) / EXPERIMENT).exists():
+            raise FedBoostError(f"{earlier} is not the folder of a finished run")
+        inherited = _read(Path(earlier) / EXPERIMENT)
+        # Its pool comes from its folder, and new data takes the place of its data.
+        replaced = ("data", "loader", "test", "sites") if {"data", "loader"} & set(values) else ()
+        values = {k: v for k, v in inherited.items() if k not in ("pool", *replaced)} | values
+    experiment = checked(Experiment, values)
+    paths = {"pool": tuple(path.expanduser().absolute() for path in experiment.pool)}
+    for name in ("data", "test", "start_from"):
+        if path := getattr(experiment, name):
+            paths[name] = path.expanduser().absolute()
+    return experiment.model_copy(update=paths)
+
+
+def strategy_for(experiment: Experiment) -> FedBoost:
+    for plugin in experiment.plugin:
+        import_named(plugin)
+    pool = sum(map(Pool.load, experiment.pool), Pool())
+    settings = experiment.part(Learning)
+    if experiment.models and experiment.contributors is None:
+        settings["contributors"] = CONTRIBUTORS
+    kind = AFLBoost if experiment.strategy == "aflboost" else FedBoost
+    return kind(pool or None, **settings)
+
+
+def orders_for(experiment: Experiment, notes: tuple[str, ...] = ()) -> Orders:
+    return Orders(
+        running=Running(**experiment.part(Running)),
+        settings=as_toml(experiment),
+        out=experiment.out.expanduser().absolute(),
+        overwrite=experiment.overwrite,
+        resume=experiment.resume,
+        start_from=experiment.start_from,
+        dropout=experiment.dropout,
+        notes=notes,
+    )
+
+
+def as_toml(settings: Settings) -> dict[str, Any]:
+    """Every setting that has a value, but for those about the run folder."""
+    left_out = {"out", "overwrite", "resume"}
+    values = settings.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=left_out)
+    return dict(sorted(values.items()))
+
+
+def _read(file: Path) -> dict[str, Any]:
+    """A file's paths are relative to the file."""
+    with reading(file, "TOML file"):
+        values = _hyphenated(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+        if values.pop("format", FORMAT) != FORMAT:
+            raise FedBoostError("its format is not one that this release reads")
+        checked(Experiment, values)
+    for key in set(_PATHS) & set(values):
+        several = isinstance(values[key], list)
+        paths = [
+            file.parent / Path(p).expanduser() for p in (values[key] if several else [values[key]])
+        ]
+        values[key] = paths if several else paths[0]
+    return values
+
+
+def _hyphenated(values: dict[str, Any]) -> dict[str, Any]:
+    known = Experiment.model_fields
+    return {key.replace("_", "-") if key in known else key: value for key, value in values.items()}

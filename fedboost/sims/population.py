@@ -1,0 +1,86 @@
+"""The clients of a simulation, and all else that a process needs to play them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fedboost.data.client_data import ClientData, as_client
+from fedboost.data.part import Part
+from fedboost.errors import FedBoostError
+from fedboost.predictors.custom import PREDICTOR_CLASSES, TRUSTED_NAMES
+from fedboost.protocol import TEST_SET
+
+if TYPE_CHECKING:
+    from fedboost.client.recipes import Chooser
+
+
+class Population(Mapping[str, ClientData]):
+    """A user's Mapping of clients, with names as text and test rows attached. It stays lazy."""
+
+    def __init__(self, clients: Mapping[Any, Any], test: Any = None) -> None:
+        if not isinstance(clients, Mapping) or not clients:
+            raise FedBoostError(
+                "give the clients as a Mapping from names to (X, y), with some in it"
+            )
+        self._clients = _ByText(clients)
+        if test is not None and not isinstance(test, Mapping):
+            test = {TEST_SET: test}
+        self._test = _ByText(test or {})
+        self._test_only = [name for name in self._test if name not in self._clients]
+
+    def __getitem__(self, name: str) -> ClientData:
+        if name not in self._test:
+            return self._clients[name]
+        test = self._test[name]
+        if name in self._test_only:
+            none = Part.training(test).take(np.arange(0))
+            client = ClientData(name, none.X, none.y)
+        else:
+            client = self._clients[name]
+        return replace(client, test=(test.X, test.y, test.domain))
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self._clients
+        yield from self._test_only
+
+    def __len__(self) -> int:
+        return len(self._clients) + len(self._test_only)
+
+
+class _ByText(Mapping[str, ClientData]):
+    def __init__(self, clients: Mapping[Any, Any]) -> None:
+        self._clients = clients
+        self._keys = {str(key): key for key in clients}
+        if len(self._keys) < len(clients):
+            raise FedBoostError(
+                "two clients have names that are the same as text, such as 7 and '7'"
+            )
+
+    def __getitem__(self, name: str) -> ClientData:
+        return as_client(name, self._clients[self._keys[name]])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._keys
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+
+@dataclass(frozen=True)
+class Cast:
+    """What a worker is given. It comes from the user's own process, never from a client."""
+
+    clients: Mapping[str, ClientData]
+    models: "Chooser | None" = None
+    classes: dict[str, Any] = field(default_factory=lambda: dict(PREDICTOR_CLASSES))
+    trusted: frozenset[str] = field(default_factory=lambda: frozenset(TRUSTED_NAMES))
+
+    def install(self) -> None:
+        """Trust, in this process, what the user's process trusts."""
+        PREDICTOR_CLASSES.update(self.classes)
+        TRUSTED_NAMES.update(self.trusted)

@@ -1,0 +1,123 @@
+"""Running a strategy on simulated clients."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from threadpoolctl import threadpool_limits
+
+from fedboost.config import Engine, Experiment, Running, Simulating, checked, size_in_bytes
+from fedboost.data.sources import import_named, open_clients
+from fedboost.errors import FedBoostError
+from fedboost.server.conduct import Orders, Progress, conduct
+from fedboost.server.experiment import as_toml, orders_for, strategy_for
+from fedboost.server.folder import RunFolder
+from fedboost.server.result import Run
+from fedboost.sims.grid import LocalGrid
+from fedboost.sims.population import Cast, Population
+from fedboost.strategies.boost import AFLBoost, FedBoost
+from fedboost.strategies.faults import log
+from fedboost.strategies.roster import MOST_ASKED
+
+if TYPE_CHECKING:
+    from fedboost.client.recipes import Chooser
+
+
+class _Options(Simulating, Running):
+    pass
+
+
+def simulate(
+    strategy: FedBoost,
+    clients: Mapping[Any, Any],
+    rounds: int = 500,
+    engine: Engine = "local",
+    *,
+    test: Any = None,
+    models: "Chooser | None" = None,
+    out: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    start_from: str | PathLike[str] | None = None,
+    **settings: Any,
+) -> Run:
+    """Run a strategy on simulated clients.
+
+    Parameters
+    ----------
+    strategy : FedBoost or AFLBoost
+    clients : Mapping
+        From each client's name to `(X, y)`, `(X, y, domain)` or `ClientData`. It is read lazily,
+        and no test rows are cut from it.
+    rounds : int
+        The most rounds. Method `exact` stops as soon as it has proven its result.
+    engine : {"local", "ray", "flower"}
+    test : Mapping or tuple, optional
+        Test rows by client, or one `(X, y)` for all.
+    models : callable, optional
+        Takes the task's name and returns the unfitted estimators, by name, that clients fit.
+    out : path, optional
+        A run folder to write, with checkpoints; `overwrite` and `resume` apply to it.
+    start_from : path, optional
+        The folder of an earlier run, whose pool and weights are the starting point.
+    **settings
+        Other running and simulating settings of the reference, such as `keep` or `workers`.
+    """
+    if not isinstance(strategy, FedBoost):
+        raise FedBoostError("the strategy must be a FedBoost or an AFLBoost")
+    options = checked(_Options, settings | {"rounds": rounds, "engine": engine})
+    population = Population(clients, test)
+    if len(population) > MOST_ASKED and test is not None and not isinstance(test, Mapping):
+        raise FedBoostError(f"with over {MOST_ASKED:,} clients, give the test rows by client")
+    name = "aflboost" if isinstance(strategy, AFLBoost) else "fedboost"
+    orders = Orders(
+        running=options,
+        settings={"strategy": name} | as_toml(strategy.settings) | as_toml(options),
+        out=None if out is None else Path(out).absolute(),
+        overwrite=overwrite,
+        resume=resume,
+        start_from=None if start_from is None else Path(start_from).absolute(),
+        dropout=options.dropout,
+    )
+    return _run(strategy, Cast(population, models), orders, options)
+
+
+def run_experiment(experiment: Experiment, progress: Progress | None = None) -> Run:
+    """What `fedboost run` does."""
+    with RunFolder(experiment.out).claimed(experiment.overwrite, experiment.resume):
+        pass  # refuse a folder that is taken before reading any data
+    strategy = strategy_for(experiment)
+    cast, notes = cast_for(experiment)
+    for note in notes:
+        log.info("%s", note)
+    return _run(strategy, cast, orders_for(experiment, notes), experiment, progress)
+
+
+def cast_for(experiment: Experiment) -> tuple[Cast, tuple[str, ...]]:
+    for plugin in experiment.plugin:
+        import_named(plugin)
+    source = open_clients(experiment)
+    models = import_named(experiment.models) if experiment.models else None
+    if experiment.models and not callable(models):
+        raise FedBoostError(
+            f"--models {experiment.models} is not a function; write module:function"
+        )
+    return Cast(source.clients, models), source.notes
+
+
+def _run(
+    strategy: FedBoost,
+    cast: Cast,
+    orders: Orders,
+    options: Simulating,
+    progress: Progress | None = None,
+) -> Run:
+    if options.engine == "flower":
+        from fedboost.sims.flower_engine import run_on_flower
+
+        return run_on_flower(strategy, cast, orders, options.workers, progress)
+    # Clients' arrays are small: more threads only fight each other, and change the last bits.
+    with threadpool_limits(1):
+        grid = LocalGrid(cast, size_in_bytes(options.store_memory))
+        return conduct(strategy, grid, orders, progress)

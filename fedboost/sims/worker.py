@@ -1,0 +1,35 @@
+"""Playing simulated clients: the real ClientApp, with the simulators' store behind it."""
+
+from flwr.app import Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+
+from fedboost.client.handlers import Handlers
+from fedboost.client.site import Site
+from fedboost.data.client_data import ClientData
+from fedboost.protocol import Plan
+from fedboost.sims.population import Cast
+from fedboost.sims.store import Group, SimulatedStore
+
+
+class Worker:
+    def __init__(self, cast: Cast, memory: float) -> None:
+        cast.install()
+        self._cast = cast
+        self.store = SimulatedStore(self._open_site, memory)
+        self._app = Handlers(self._load, cast.models, self.store).attach(ClientApp())
+        # The handlers keep nothing in a context, so one serves every client in turn.
+        self._context = Context(0, 0, {}, RecordDict(), {})
+
+    def handle(self, group: Group) -> list[Message]:
+        self.store.turn_to(group)
+        context, replies = self._context, []
+        for name, message in zip(group.names, group.messages, strict=True):
+            context.node_id, context.node_config["name"] = message.metadata.dst_node_id, name
+            replies.append(self._app(message, context))
+        return replies
+
+    def _load(self, context: Context) -> ClientData:
+        return self._cast.clients[str(context.node_config["name"])]
+
+    def _open_site(self, name: str, plan: Plan) -> Site:
+        return Site(self._cast.clients[name], plan, self._cast.models)

@@ -1,0 +1,62 @@
+"""Building messages for any grid, and carrying them promptly over Flower's own."""
+
+import time
+from collections.abc import Sequence
+
+from flwr.app import Message, Metadata
+from flwr.common.constant import SUPERLINK_NODE_ID
+from flwr.serverapp import Grid
+from flwr.supercore.task_identity import TaskIdentity
+
+from fedboost.protocol import Fields, content
+
+POLL_SECONDS = 0.1
+GRACE_SECONDS = 60  # a message outlives its timeout by this; then a slow site may skip it
+
+
+def is_flowers(grid: Grid) -> bool:
+    """Whether nodes come and go on their own, as under a SuperLink or Flower's simulator."""
+    return type(grid).__module__.startswith("flwr.")
+
+
+class Envelopes:
+    """Outside a Flower runtime there is no task identity, and `Message`'s usual form fails."""
+
+    def __init__(self, timeout: float) -> None:
+        self._lifetime = timeout + GRACE_SECONDS
+        self._task: int | None
+        try:
+            self._run, self._task = TaskIdentity.run_id, TaskIdentity.task_id
+        except RuntimeError:
+            self._run, self._task = 0, None
+
+    def wrap(self, kind: str, node: int, stage: str, fields: Fields) -> Message:
+        metadata = Metadata(
+            run_id=self._run,
+            message_id="",
+            src_node_id=SUPERLINK_NODE_ID,
+            dst_node_id=node,
+            reply_to_message_id="",
+            group_id=stage,
+            created_at=time.time(),
+            ttl=self._lifetime,
+            message_type=kind,
+            src_task_id=self._task,
+        )
+        return Message(content=content(fields), metadata=metadata)  # type: ignore[call-overload,no-any-return]
+
+
+def send_and_receive(grid: Grid, messages: Sequence[Message], timeout: float) -> list[Message]:
+    """Flower's deployment grid sleeps three seconds between polls, so we poll it ourselves."""
+    if not messages:
+        return []
+    if not is_flowers(grid):
+        return list(grid.send_and_receive(messages, timeout=timeout))
+    deadline, replies = time.monotonic() + timeout, []
+    awaited = {identifier for identifier in grid.push_messages(messages) if identifier}
+    while awaited and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+        for reply in grid.pull_messages(list(awaited)):
+            replies.append(reply)
+            awaited.discard(reply.metadata.reply_to_message_id)
+    return replies

@@ -1,0 +1,110 @@
+"""What a finished run found: the contents of `summary.json`."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from fedboost.config import Method, Task
+
+FaultKind = Literal[
+    "missing", "late", "failed", "malformed", "non-finite", "lost its store", "left"
+]
+
+
+class Fault(BaseModel):
+    client: str
+    kind: FaultKind
+    count: int = 0
+    first: str  # the round, or the stage, in which it first happened
+    detail: str = ""
+
+
+class Bytes(BaseModel):
+    down: int
+    up: int
+
+
+class Score(BaseModel):
+    """One mixture on the test rows. Loss is log loss in nats, or mean squared error."""
+
+    loss: float
+    worst_domain_loss: float
+    rows: int  # words, for text
+    accuracy: float | None = None
+    auc: float | None = None
+    rmse: float | None = None
+    perplexity: float | None = None
+    predictor: str | None = None  # the name of `best_single`
+
+
+class Certificate(BaseModel):
+    """No weights have an objective below `lower_bound`; those found have `loss`."""
+
+    loss: float
+    lower_bound: float
+    proven: bool  # whether the two are within the tolerance
+
+
+class Pruning(BaseModel):
+    predictors: int  # in the saved model
+    size: int  # their bytes
+    cost: float | None = None  # the rise in the objective on fitting rows, if it was measured
+
+
+class Domain(BaseModel):
+    name: str
+    test_rows: int
+    losses: dict[str, float]  # on test rows, by mixture
+    weight: float | None = None  # AFLBoost's final λ
+
+
+class Gain(BaseModel):
+    """Test loss alone less test loss with a mixture, and its 95% paired interval."""
+
+    mean: float
+    low: float | None = None  # None: too few rows for an interval
+    high: float | None = None
+    verdict: Literal["gains", "loses", "too few rows to tell"]
+
+
+class Site(BaseModel):
+    """One site's test losses. `verdict` sets its own weights against staying alone."""
+
+    name: str
+    test_rows: int
+    alone: float | None = None
+    shared: float | None = None
+    personal: float | None = None
+    shared_gain: Gain | None = None
+    personal_gain: Gain | None = None
+    verdict: Literal["gains", "loses", "too few rows to tell", "no model of its own"]
+
+
+class Summary(BaseModel):
+    format: Literal[1] = 1
+    version: str
+    strategy: Literal["fedboost", "aflboost"]
+    method: Method
+    ledger: bool
+    task: Task
+    rows: int  # test rows included
+    rows_estimated: bool  # from a sample of a large population
+    clients: int
+    predictors: int
+    rounds: int
+    seconds: float
+    bytes_down: int  # in the rounds; set-up and the final evaluation are counted apart
+    bytes_up: int
+    bytes_whole_pool: int  # had every message of the rounds carried the whole pool
+    pool_bytes: int
+    setup_bytes: Bytes
+    evaluation_bytes: Bytes
+    evaluated_clients: int
+    fit: dict[str, float]  # the objective on the fitting rows of the evaluated clients
+    test: dict[str, Score]  # ensemble, uniform, best_single; perhaps unpruned, personal, alone
+    certificate: Certificate | None = None
+    model: Pruning
+    domains: list[Domain]
+    sites: list[Site]
+    faults: list[Fault]
+    notes: list[str]

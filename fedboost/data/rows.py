@@ -42,6 +42,13 @@ class Rows:
         return Rows(*(_take(getattr(self, field.name), places) for field in fields(self)))
 
 
+class _SharedNames(tuple[str, ...]):
+    """pandas deep-copies `attrs` for each column that is taken, which is slow in a wide table."""
+
+    def __deepcopy__(self, memo: object) -> "_SharedNames":
+        return self
+
+
 def wants_text(settings: Columns) -> bool:
     return settings.text is not None or settings.task == "text"
 
@@ -127,7 +134,7 @@ def feature_frame(columns: Mapping[str, Any], rows: int) -> pd.DataFrame:
     """Sort the features by name, so that their order in a file changes nothing."""
     ordered = {name: columns[name] for name in sorted(columns, key=column_key)}
     frame = pd.DataFrame(ordered, index=pd.RangeIndex(rows))
-    frame.attrs["file_order"] = tuple(columns)
+    frame.attrs["file_order"] = _SharedNames(columns)
     return frame
 
 

@@ -1,5 +1,7 @@
 """Files that are read, however they were saved."""
 
+from decimal import Decimal
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -125,6 +127,13 @@ def test_text_and_binary_floats_agree_to_the_last_bit(write, tmp_path):
     frame.to_parquet(tmp_path / "t.parquet")
     assert values(write(frame)) == values(tmp_path / "t.parquet")
     assert values(write(frame))["double"] == doubles.tolist()
+
+
+def test_parquet_columns_of_other_types(tmp_path):
+    columns = {"price": [Decimal("1.234")], "photo": [b"\xff"], "tags": [["x"]], "none": [None]}
+    pd.DataFrame(columns).to_parquet(tmp_path / "t.parquet")
+    expected = {"price": [1.234], "photo": ["\\xff"], "tags": ['["x"]'], "none": [None]}
+    assert values(tmp_path / "t.parquet") == expected
 
 
 def test_given_kinds_find_the_header_and_leave_other_columns_alone(write):

@@ -108,7 +108,8 @@ def _plain(column: pa.ChunkedArray) -> pa.Array:
     kind = column.type
     if pa.types.is_integer(kind) or pa.types.is_float64(kind):
         return column.combine_chunks()
-    if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
+    is_bytes = "binary" in str(kind)  # of any width, and in a dictionary too
+    if is_bytes or pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
         return pa.array(map(spell, column.to_pylist()), pa.large_string())
     if pa.types.is_boolean(kind):
         column = pc.if_else(column, "True", "False")

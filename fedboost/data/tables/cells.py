@@ -89,6 +89,8 @@ def spell(value: object) -> str:
         return value
     if value is None or value != value:
         return ""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     if isinstance(value, float):
         text = repr(value).removesuffix(".0")
         return f"{text}0" if _LIKE_THOUSANDS.fullmatch(text) else text

@@ -138,18 +138,19 @@ class Typist:
         if is_text:
             missing = pc.is_in(column, pa.array(self._markers, pa.large_string()))
             column = pc.if_else(missing, None, column)
+            points, commas = (pc.any(pc.match_substring(column, mark)).as_py() for mark in ".,")
+            if points and pc.all(pc.match_substring_regex(column, _LIKE_THOUSANDS)).as_py():
+                if self._decimal == ",":
+                    return None
+            elif commas and not points and self._decimal == ",":
+                column = pc.replace_substring(column, ",", ".")
         try:
             numbers = np.array(column.cast(pa.float64()).to_numpy(zero_copy_only=False))
         except pa.ArrowInvalid:
             return None
         if is_text and np.isnan(numbers).sum() > column.null_count:
             return None
-        if (np.abs(numbers) >= LARGEST_EXACT).any():
-            return None
-        if is_text and (numbers % 1 > 0).any():
-            doubtful = pc.all(pc.match_substring_regex(column, _LIKE_THOUSANDS)).as_py()
-            return None if doubtful and self._decimal == "," else numbers
-        return numbers
+        return None if (np.abs(numbers) >= LARGEST_EXACT).any() else numbers
 
     def _numbers(self, column: _Distinct, required: bool) -> NDArray[np.float64] | None:
         texts = column.texts

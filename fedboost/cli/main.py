@@ -103,6 +103,11 @@ def pretrain(
     pretrain_pool(texts, out, orders, pieces, checked(Reading, {"encoding": encoding}))
 
 
+for _name in ("deploy", "report", "reproduce", "sweep", "compare"):
+    if (Path(__file__).parent / f"{_name}.py").exists():
+        cli.add_command(getattr(__import__(f"fedboost.cli.{_name}", fromlist=[_name]), _name))
+
+
 def main() -> None:
     """A failure is one message on standard error, and a status that is not 0."""
     stay_offline()

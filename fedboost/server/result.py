@@ -126,6 +126,10 @@ def write_results(run: Run, path: Path) -> None:
         write_atomically(path / files.SITES, table.to_csv(index=False))
     write_atomically(path / files.OUTCOME, run._outcome.model_dump_json())
     run.ensemble.save(path / MODEL)
+    if (Path(__file__).parent.parent / "report/page.py").exists():
+        from fedboost.report.page import write_report
+
+        write_report(path, summary)
     write_atomically(path / files.SUMMARY, summary.model_dump_json(indent=1, exclude_none=True))
 
 

@@ -1,0 +1,1 @@
+"""Studies made of many runs: the paper's experiments, sweeps and comparisons."""

@@ -1,0 +1,154 @@
+"""The best weights when all scores are in one place: the yardstick for the federated methods.
+
+It shares no code with them. Predictors are added a few at a time, by their gradient, to a small
+problem that SLSQP solves, until a bound from convexity proves that no other would help.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from fedboost.core.arrays import Floats, Ints
+
+ADDED_A_PASS = 20
+MOST_PASSES = 60
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Every client's examples together.
+
+    Attributes
+    ----------
+    scores : array of shape (predictors, examples)
+    counts, domains : arrays of shape (examples,)
+        How often each example occurs, and its domain, numbered from 0.
+    targets : array of shape (examples,), or None
+        Given for squared loss, None for log loss.
+    cap : float or None
+        None for the mean loss; for the worst domain, the most weight that one may have.
+    """
+
+    scores: Floats
+    counts: Floats
+    domains: Ints
+    targets: Floats | None = None
+    cap: float | None = None
+
+    def domain_losses(self, weights: Floats) -> Floats:
+        return self.means(self.pointwise(weights @ self.scores)[0])
+
+    def objective(self, weights: Floats) -> float:
+        losses = self.domain_losses(weights)
+        if self.cap is None:
+            return float(np.average(losses, weights=np.bincount(self.domains, self.counts)))
+        left, total = 1.0, 0.0
+        for loss in sorted(losses, reverse=True):
+            total, left = total + min(self.cap, left) * loss, max(left - self.cap, 0)
+        return total
+
+    def pointwise(self, mixed: Floats) -> tuple[Floats, Floats]:
+        """Each example's loss, and its derivative in the mixture's score."""
+        if self.targets is None:
+            mixed = np.maximum(mixed, 1e-100)
+            return -np.log(mixed), -1 / mixed
+        return (mixed - self.targets) ** 2, 2 * (mixed - self.targets)
+
+    def means(self, values: Floats) -> Floats:
+        totals = np.bincount(self.domains, self.counts * values)
+        return np.asarray(totals / np.bincount(self.domains, self.counts))
+
+
+@dataclass(frozen=True)
+class Optimum:
+    weights: Floats
+    loss: float
+    lower_bound: float  # proven: no weights do better
+
+
+def optimum(pooled: Pooled, tolerance: float = 1e-6) -> Optimum:
+    """Stops within `tolerance` of the optimum, as a share of uniform weights' distance from it."""
+    count = len(pooled.scores)
+    uniform = np.full(count, 1 / count)
+    sizes = np.bincount(pooled.domains, pooled.counts).astype(float)
+    weights, start = uniform, pooled.objective(uniform)
+    emphasis = sizes / sizes.sum() if pooled.cap is None else np.full(len(sizes), 1 / len(sizes))
+    best, active = Optimum(uniform, start, -np.inf), np.zeros(count, bool)
+    if pooled.targets is None and pooled.cap is None:
+        weights = _expectation_maximisation(pooled, uniform)
+    for _ in range(MOST_PASSES):
+        losses, slopes = pooled.pointwise(weights @ pooled.scores)
+        gradient = pooled.scores @ (slopes * pooled.counts * (emphasis / sizes)[pooled.domains])
+        bound = emphasis @ pooled.means(losses) + gradient.min() - weights @ gradient
+        lower, loss = max(best.lower_bound, float(bound)), pooled.objective(weights)
+        best = Optimum(weights if loss < best.loss else best.weights, min(loss, best.loss), lower)
+        if best.loss - lower <= tolerance * (start - best.loss) + 1e-13 * abs(start):
+            break
+        active &= weights > 1e-9
+        active[np.argsort(np.where(active, np.inf, gradient))[:ADDED_A_PASS]] = True
+        weights, found = _restricted(pooled, active, weights, abs(start - lower))
+        emphasis = emphasis if found is None else found
+    return best
+
+
+def _expectation_maximisation(pooled: Pooled, weights: Floats, steps: int = 30) -> Floats:
+    """A good start, and the answer itself when the predictors do not overlap."""
+    shares = pooled.counts / pooled.counts.sum()
+    for _ in range(steps):
+        weights = weights * (pooled.scores @ (shares / np.maximum(weights @ pooled.scores, 1e-100)))
+        weights /= weights.sum()
+    return weights
+
+
+def _restricted(
+    pooled: Pooled, active: Any, weights: Floats, unit: float
+) -> tuple[Floats, Floats | None]:
+    """The best mixture of the active predictors and the current one; also the domains' weights."""
+    basis = np.vstack([weights @ pooled.scores, pooled.scores[active]])
+    sizes, width = np.bincount(pooled.domains, pooled.counts), len(basis)
+    level, options = pooled.objective(weights), {"ftol": 1e-13, "maxiter": 200}
+
+    def losses(point: Floats) -> Floats:
+        return (pooled.means(pooled.pointwise(point[:width] @ basis)[0]) - level) / unit
+
+    def mean(point: Floats) -> tuple[float, Floats]:
+        values, slopes = pooled.pointwise(point @ basis)
+        shares = pooled.counts / sizes.sum()
+        return (shares @ values - level) / unit, basis @ (shares * slopes) / unit
+
+    def slack_gradients(point: Floats) -> Floats:
+        slopes = pooled.pointwise(point[:width] @ basis)[1]
+        gradients = np.array([pooled.means(row * slopes) for row in basis]).T / unit
+        return np.hstack([-gradients, np.ones((len(sizes), 1)), np.eye(len(sizes))])
+
+    # The worst domain, as min t + cap Σ s with s ≥ loss - t and s ≥ 0. The extra variables follow.
+    extra = 0 if pooled.cap is None else 1 + len(sizes)
+    total = np.append(np.ones(width), np.zeros(extra))
+    constraints = [{"type": "eq", "fun": lambda point: total @ point - 1, "jac": lambda _: total}]
+    bounds: list[tuple[Any, Any]] = [(0, 1)] * width
+    start, objective = np.eye(width)[0], mean
+    if pooled.cap is not None:
+        costs = np.concatenate([np.zeros(width), [1], np.full(len(sizes), pooled.cap)])
+        bounds += [(None, None)] + [(0, None)] * len(sizes)
+        start = np.concatenate([start, [losses(start).max()], np.zeros(len(sizes))])
+
+        def objective(point: Floats) -> tuple[float, Floats]:
+            return float(costs @ point), costs
+
+        def slack(point: Floats) -> Floats:
+            return np.asarray(point[width] + point[width + 1 :] - losses(point))
+
+        constraints.append({"type": "ineq", "fun": slack, "jac": slack_gradients})
+    found = minimize(
+        objective, start, (), "SLSQP", True, bounds=bounds, constraints=constraints, options=options
+    )
+    shares = found.x[:width].clip(0)
+    mixed = shares[0] * weights
+    mixed[active] += shares[1:]
+    emphasis = None
+    if pooled.cap is not None:
+        emphasis = found.multipliers[1:].clip(0, pooled.cap)
+        emphasis = emphasis if abs(emphasis.sum() - 1) < 1e-6 else None
+    return mixed / mixed.sum(), emphasis

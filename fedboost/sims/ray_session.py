@@ -1,0 +1,139 @@
+"""A connection to Ray that contacts no host the user did not name, and leaves nothing behind."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+import psutil
+import ray
+from ray._private import ray_constants
+
+from fedboost.errors import FedBoostError
+from fedboost.offline import SETTINGS, environment, local_ray_environment
+from fedboost.strategies.faults import log
+
+CONNECT_SECONDS = 5
+LONGEST_SCRATCH_PARENT = 20  # Ray's sockets lie deep below it, and their paths may have 103 bytes
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_QUIET = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+@contextmanager
+def ray_session(address: str | None, cpus: int | None) -> Iterator[None]:
+    """Be connected to Ray inside the block.
+
+    A Ray that this process is already connected to is used as it is, and stays up. Otherwise the
+    cluster at `address` is joined, or without one a private Ray with `cpus` processors (by default
+    one a core) is started on loopback.
+    """
+    if ray.is_initialized():
+        if address not in (None, "auto", ray.get_runtime_context().gcs_address):
+            log.warning("Using the Ray that this process is connected to, not %s.", address)
+        yield
+        return
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # Ray would keep its own handler
+            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        stack.enter_context(_started(cpus) if address is None else _joined(address))
+        yield
+
+
+@contextmanager
+def _started(cpus: int | None) -> Iterator[None]:
+    parent = tempfile.gettempdir()
+    parent = "/tmp" if os.name == "posix" and len(parent) > LONGEST_SCRATCH_PARENT else parent
+    # Ray's own processes get a scratch home. Workers run the user's code, as it would run here.
+    workers = {
+        "HOME": str(Path.home()),
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+    }
+    with tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True) as home:
+        strangers = set(psutil.Process().children())
+        own: set[psutil.Process] = set()
+        try:
+            with (
+                environment(local_ray_environment(Path(home)) | _ONE_THREAD),
+                # Ray read these on import. Under `uv run` it would build workers an environment.
+                _constants(ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
+            ):
+                _connect(
+                    "local",
+                    num_cpus=cpus,
+                    include_dashboard=False,
+                    runtime_env={"env_vars": workers},
+                    _temp_dir=home,
+                    _system_config={"prestart_worker_first_driver": False},
+                )
+            own = set(psutil.Process().children()) - strangers
+            yield
+        finally:
+            _shut_down(own)
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    on_loopback = address != "auto" and _reach(address) in _LOOPBACK
+    try:
+        with _constants(
+            ENABLE_RAY_CLUSTER=ray_constants.ENABLE_RAY_CLUSTER and not on_loopback,
+            NUM_REDIS_GET_RETRIES=1,  # the usual twenty take minutes to fail
+        ):
+            _connect(address)
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _connect(address: str, **options: Any) -> None:
+    try:
+        # Naming the debugger has it put back: Ray replaces it with its own.
+        with environment(SETTINGS | _QUIET | {"PYTHONBREAKPOINT": ""}):
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+    except Exception as error:
+        doing = "start Ray" if address == "local" else f"join the Ray cluster at {address}"
+        reason = str(error.__cause__ or error).strip().splitlines() or [type(error).__name__]
+        raise FedBoostError(f"cannot {doing}: {reason[-1]}") from None
+
+
+def _reach(address: str) -> str:
+    """Return the address's host, having seen that something listens there."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if not (host and port):
+        raise FedBoostError(f"ray-address: write host:port or 'auto', not {address!r}")
+    try:
+        socket.create_connection((host, port), CONNECT_SECONDS).close()
+    except OSError as error:
+        reason = error.strerror or error
+        raise FedBoostError(f"cannot reach a Ray cluster at {address}: {reason}") from None
+    return host
+
+
+def _constants(**values: Any) -> Any:
+    return patch.multiple(ray_constants, **values)
+
+
+def _shut_down(own: set[psutil.Process]) -> None:
+    """Ray's agents and workers would outlive `ray.shutdown` by seconds, and write to its folder."""
+    family = set(own)
+    for process in own:
+        with suppress(psutil.NoSuchProcess):
+            family.update(process.children(recursive=True))
+    ray.shutdown()
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()

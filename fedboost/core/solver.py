@@ -13,8 +13,9 @@ from fedboost.core.arrays import TINY, Floats
 from fedboost.core.simplex import capped_softmax, worst_loss
 
 STAGE_LENGTH = 100  # bounds the cost of a replay, and the size of a checkpoint
-STAGE_LENGTH_WORST_DOMAIN = 15
-REVIVAL = 1e-9  # uniform weight mixed in between stages: a weight of zero could never come back
+STAGE_LENGTH_WORST_DOMAIN = 30
+STALL_STEPS = 5
+REVIVAL = 1e-4  # uniform weight mixed in between stages: a weight of zero could never come back
 
 
 @dataclass
@@ -59,8 +60,8 @@ class Solver:
         self.values = np.append(self.values, value)
         self.slopes = np.vstack([self.slopes, 2 * self.point * centred / (self.point @ self.point)])
 
-        stage_length = STAGE_LENGTH if cap is None else STAGE_LENGTH_WORST_DOMAIN
-        following = self._next_point() if len(self.values) < stage_length else None
+        over = len(self.values) >= STAGE_LENGTH if cap is None else self._stage_is_spent(loss)
+        following = None if over else self._next_point()
         if following is None:
             self._new_stage()
         else:
@@ -83,6 +84,18 @@ class Solver:
         emphasis = capped_softmax(logits, cap)  # μ
         divergence = emphasis @ np.log((emphasis + TINY) / self.domain_weights)
         return emphasis, float(emphasis @ losses - self.smoothing * divergence)
+
+    def _stage_is_spent(self, worst: float) -> bool:
+        """Whether the last few steps gained little beside what the smoothing hides.
+
+        Moving λ sooner, from a poor solution, makes it swing; moving it later wastes rounds.
+        """
+        values = self.values
+        if len(values) >= STAGE_LENGTH_WORST_DOMAIN:
+            return True
+        if len(values) <= STALL_STEPS or values[-1] > values.min():
+            return False
+        return bool(values[:-STALL_STEPS].min() - values[-1] < 0.01 * (worst - values[-1]))
 
     def _new_stage(self) -> None:
         self.origin = self.point = _origin(self.stage_weights)

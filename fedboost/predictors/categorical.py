@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,8 @@ class Categorical:
         return cls(dict(zip(distinct, shares + rest, strict=True)), rest)
 
     def likelihoods(self, symbols: Any) -> Floats:
-        lookup, rest = self.probabilities.get, self.rest
-        return np.array([lookup(symbol, rest) for symbol in symbols.tolist()], float)
+        found = map(self.probabilities.get, symbols.tolist(), repeat(self.rest))
+        return np.fromiter(found, float, len(symbols))
 
     def to_bytes(self) -> bytes:
         return json.dumps([self.probabilities, self.rest], separators=(",", ":")).encode()

@@ -174,7 +174,7 @@ class Exchange:
             if reply.has_content() and protocol.RECORD in reply.content and node in nodes:
                 answer = protocol.fields_of(reply)
                 if answer.get("version") == fields["version"]:
-                    self.nodes[str(answer.get("name"))] = node
+                    self.nodes[str(answer.get("name"))] = self.nodes.pop(stranger(node), node)
 
 
 def stranger(node: int) -> str:

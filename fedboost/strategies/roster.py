@@ -73,9 +73,8 @@ def call_roll(
     if absent := [name for name in awaited if name not in optional]:
         causes = "".join(f"; {name} failed: {error}" for name, error in errors.items())
         raise FedBoostError(f"sites absent{causes and ' or failing'}: {listing(absent)}{causes}")
-    exchange.nodes = {stranger(node): node for node in asked} | {
-        name: node for name, (node, _) in found.items()
-    }
+    exchange.nodes = {name: node for name, (node, _) in found.items()}
+    exchange.nodes |= {stranger(node): node for node in asked.difference(exchange.nodes.values())}
     return _roster(sorted(found), [greeting for _, greeting in found.values()])
 
 

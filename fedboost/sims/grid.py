@@ -26,7 +26,7 @@ class SimulatedGrid(Grid):
 
     A small population is met again and again, so it is cut into fixed blocks of about √N
     neighbours whose scores are kept. In a large one a client seldom returns, and its neighbours
-    may never be drawn, so a block is 50 clients of the round's own cohort.
+    may never be drawn, so the round's own cohort is cut into equal blocks of at most 50.
     """
 
     def __init__(self, cast: Cast) -> None:
@@ -84,10 +84,12 @@ class SimulatedGrid(Grid):
 
     def _groups(self, messages: Sequence[Message]) -> list[Group]:
         width = math.isqrt(len(self._names))
+        parts = math.ceil(len(messages) / COHORT_BLOCK)
         batches: dict[int, tuple[list[str], list[Message]]] = defaultdict(lambda: ([], []))
         for position, message in enumerate(messages):
             place = message.metadata.dst_node_id - FIRST_NODE
-            names, batch = batches[place // width if self._fixed else position // COHORT_BLOCK]
+            block = place // width if self._fixed else position * parts // len(messages)
+            names, batch = batches[block]
             names.append(self._names[place])
             batch.append(message)
         if not self._fixed:

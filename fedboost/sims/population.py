@@ -28,10 +28,11 @@ class Population(Mapping[str, ClientData]):
         if test is not None and not isinstance(test, Mapping):
             test = {TEST_SET: test}
         self._test = _ByText(test or {})
-        self._test_only = [name for name in self._test if name not in self._clients]
+        self._tested = set(self._test)
+        self._test_only = self._tested.difference(self._clients) if self._tested else set()
 
     def __getitem__(self, name: str) -> ClientData:
-        if name not in self._test:
+        if name not in self._tested:
             return self._clients[name]
         test = self._test[name]
         if name in self._test_only:
@@ -43,32 +44,31 @@ class Population(Mapping[str, ClientData]):
 
     def __iter__(self) -> Iterator[str]:
         yield from self._clients
-        yield from self._test_only
+        yield from sorted(self._test_only)
 
     def __len__(self) -> int:
         return len(self._clients) + len(self._test_only)
 
 
 class _ByText(Mapping[str, ClientData]):
+    """Only keys that are not text already are held, since every worker gets a copy."""
+
     def __init__(self, clients: Mapping[Any, Any]) -> None:
         self._clients = clients
-        self._keys = {str(key): key for key in clients}
-        if len(self._keys) < len(clients):
+        self._keys = {str(key): key for key in clients if type(key) is not str}
+        if self._keys and len(set(self)) < len(clients):
             raise FedBoostError(
                 "two clients have names that are the same as text, such as 7 and '7'"
             )
 
     def __getitem__(self, name: str) -> ClientData:
-        return as_client(name, self._clients[self._keys[name]])
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._keys
+        return as_client(name, self._clients[self._keys.get(name, name)])
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._keys)
+        return map(str, self._clients)
 
     def __len__(self) -> int:
-        return len(self._keys)
+        return len(self._clients)
 
 
 @dataclass(frozen=True)

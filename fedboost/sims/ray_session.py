@@ -26,6 +26,8 @@ CONNECT_SECONDS = 5
 LONGEST_SCRATCH_PARENT = 20  # Ray's sockets lie deep below it, and their paths may have 103 bytes
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _QUIET = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+# Spare workers would only take memory, and Ray's usual low priority starves them on a busy machine.
+_LOCAL_CONFIG = {"prestart_worker_first_driver": False, "worker_niceness": 0}
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
@@ -73,7 +75,7 @@ def _started(cpus: int | None) -> Iterator[None]:
                     include_dashboard=False,
                     runtime_env={"env_vars": workers},
                     _temp_dir=home,
-                    _system_config={"prestart_worker_first_driver": False},
+                    _system_config=dict(_LOCAL_CONFIG),
                 )
             own = set(psutil.Process().children()) - strangers
             yield

@@ -1,11 +1,10 @@
 """Running a strategy on simulated clients."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from threadpoolctl import threadpool_limits
 
 from fedboost.config import Engine, Experiment, Running, Simulating, checked, size_in_bytes
 from fedboost.data.sources import import_named, open_clients
@@ -14,8 +13,9 @@ from fedboost.server.conduct import Orders, Progress, conduct
 from fedboost.server.experiment import as_toml, orders_for, strategy_for
 from fedboost.server.folder import RunFolder
 from fedboost.server.result import Run
-from fedboost.sims.grid import LocalGrid
+from fedboost.sims.grid import LocalGrid, SimulatedGrid
 from fedboost.sims.population import Cast, Population
+from fedboost.sims.worker import one_thread
 from fedboost.strategies.boost import AFLBoost, FedBoost
 from fedboost.strategies.faults import log
 from fedboost.strategies.roster import MOST_ASKED
@@ -113,11 +113,20 @@ def _run(
     options: Simulating,
     progress: Progress | None = None,
 ) -> Run:
+    if options.ray_address and options.engine != "ray":
+        raise FedBoostError(f"ray-address is for engine ray, not {options.engine}")
     if options.engine == "flower":
         from fedboost.sims.flower_engine import run_on_flower
 
         return run_on_flower(strategy, cast, orders, options.workers, progress)
-    # Clients' arrays are small: more threads only fight each other, and change the last bits.
-    with threadpool_limits(1):
-        grid = LocalGrid(cast, size_in_bytes(options.store_memory))
+    with one_thread(), _grid(cast, options) as grid:
         return conduct(strategy, grid, orders, progress)
+
+
+def _grid(cast: Cast, options: Simulating) -> AbstractContextManager[SimulatedGrid]:
+    memory = size_in_bytes(options.store_memory)
+    if options.engine == "local":
+        return nullcontext(LocalGrid(cast, memory))
+    from fedboost.sims.ray_grid import ray_grid
+
+    return ray_grid(cast, memory, options.workers, options.ray_address)

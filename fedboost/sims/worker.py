@@ -1,7 +1,11 @@
 """Playing simulated clients: the real ClientApp, with the simulators' store behind it."""
 
+from importlib import import_module
+from typing import Any
+
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
+from threadpoolctl import threadpool_limits
 
 from fedboost.client.handlers import Handlers
 from fedboost.client.site import Site
@@ -9,6 +13,15 @@ from fedboost.data.client_data import ClientData
 from fedboost.protocol import Plan
 from fedboost.sims.population import Cast
 from fedboost.sims.store import Group, SimulatedStore
+
+
+def one_thread() -> Any:
+    """Limit numerical libraries to a thread each: for good, or as a context manager.
+
+    Clients' arrays are small, so more threads only fight each other, and change the last bits.
+    """
+    import_module("sklearn")  # a limit holds only for the libraries that are loaded by then
+    return threadpool_limits(1)
 
 
 class Worker:

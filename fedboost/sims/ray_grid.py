@@ -1,0 +1,121 @@
+"""Engine `ray`: a Flower grid over long-lived Ray actors, with one call to each a round."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+from flwr.app import Message
+from ray.exceptions import GetTimeoutError, RayActorError, RayError
+
+from fedboost.errors import FedBoostError
+from fedboost.predictors.pool import Pool
+from fedboost.sims.grid import SimulatedGrid
+from fedboost.sims.population import Cast
+from fedboost.sims.ray_session import ray_session
+from fedboost.sims.ray_shard import Bundle, Letter, Shard, as_message, bundled
+from fedboost.sims.store import Group
+from fedboost.strategies.faults import log
+
+START_SECONDS = 240
+TRIES = 3  # of one call: clients that end every worker they meet must end the run
+
+
+@contextmanager
+def ray_grid(
+    cast: Cast, memory: float, workers: int | None, address: str | None
+) -> Iterator["RayGrid"]:
+    with ray_session(address, workers):
+        grid = RayGrid(cast)
+        try:
+            grid.open(memory, workers)
+            yield grid
+        finally:
+            grid.close()
+
+
+class RayGrid(SimulatedGrid):
+    """A fixed block always goes to the same worker, which keeps its scores.
+
+    Workers hold nothing that cannot be recomputed, so one that dies is replaced and asked again.
+    """
+
+    def __init__(self, cast: Cast) -> None:
+        super().__init__(cast)
+        try:
+            self._cast = ray.put(cast)
+        except Exception as error:  # whatever the user's objects raise on being pickled
+            reason = _last_line(error.__cause__ or error)
+            raise FedBoostError(f"the clients cannot be sent to Ray's workers: {reason}") from None
+        self._actor_class = ray.remote(Shard)
+        self._actors: list[Any] = []
+        self._loading: dict[int, list[Any]] = {}  # by worker: calls that precede its next one
+        self._plan: bytes | None = None
+        self._shared: Any = None
+
+    def open(self, memory: float, workers: int | None) -> None:
+        """Start the workers, which divide `memory`. Each reserves a processor while any is free."""
+        free = int(ray.available_resources().get("CPU", 0))  # type: ignore[no-untyped-call]
+        count = min(workers or max(free, 1), len(self._names))
+        self._memory = memory / count
+        self._actors = [None] * count
+        for worker in range(count):
+            self._start(worker, cpus=int(worker < free))
+
+    def close(self) -> None:
+        for actor in filter(None, self._actors):
+            ray.kill(actor)
+        self._actors, self._loading, self._cast, self._shared = [], {}, None, None
+
+    def share(self, plan: bytes, pool: Pool) -> None:
+        super().share(plan, pool)
+        self._plan, self._shared = plan, ray.put((plan, pool))
+        for worker, actor in enumerate(self._actors):
+            self._loading.setdefault(worker, []).append(actor.share.remote(self._shared))
+
+    def _handle(self, groups: list[Group]) -> list[Message]:
+        shards: dict[int, list[Group]] = defaultdict(list)
+        for place, group in enumerate(groups):
+            number = place if group.block is None else group.block
+            shards[number % len(self._actors)].append(group)
+        calls = []
+        for worker, shard in shards.items():
+            bundles = [bundled(group, self._plan) for group in shard]
+            calls.append((worker, bundles, self._actors[worker].handle.remote(bundles)))
+        return [as_message(letter) for call in calls for letter in self._result(*call)]
+
+    def _result(self, worker: int, bundles: list[Bundle], call: Any) -> list[Letter]:
+        for attempt in range(TRIES):
+            if attempt:
+                log.warning("Ray worker %d was lost; starting another in its place.", worker)
+                ray.kill(self._actors[worker])
+                self._start(worker, cpus=0)  # the cluster may have none left to reserve
+                call = self._actors[worker].handle.remote(bundles)
+            try:
+                if loading := self._loading.pop(worker, None):
+                    ray.get(loading, timeout=START_SECONDS)
+                letters: list[Letter] = ray.get(call)
+                return letters
+            except RayActorError:
+                continue
+            except GetTimeoutError:
+                raise FedBoostError(f"Ray started no worker within {START_SECONDS} s") from None
+            except RayError as error:
+                raise FedBoostError(f"a Ray worker failed: {_last_line(error)}") from None
+        raise FedBoostError(
+            f"a Ray worker died {TRIES} times over the same clients. It may be short of memory "
+            "(lower store-memory or workers), or a loader or a model may crash it"
+        )
+
+    def _start(self, worker: int, cpus: int) -> None:
+        options = self._actor_class.options(num_cpus=cpus, scheduling_strategy="SPREAD")
+        actor: Any = options.remote()
+        self._actors[worker] = actor
+        self._loading[worker] = [actor.load.remote(self._cast, self._memory)]
+        if self._shared is not None:
+            self._loading[worker].append(actor.share.remote(self._shared))
+
+
+def _last_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[-1]

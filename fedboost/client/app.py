@@ -5,14 +5,18 @@ columns are for.
 """
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from flwr.app import Context
 
 from fedboost.client.handlers import client_app
-from fedboost.config import Columns, Reading, checked
+from fedboost.config import Columns, Reading, Settings, checked
 from fedboost.data.client_data import ClientData, as_client
 from fedboost.errors import FedBoostError
+
+FORMAT = 1  # of a node's config
 
 
 def load_site(context: Context) -> ClientData:
@@ -20,22 +24,22 @@ def load_site(context: Context) -> ClientData:
     from fedboost.data.sources import import_named, open_site
 
     config = context.node_config
+    if config.get("format", FORMAT) != FORMAT:
+        raise FedBoostError("the node's config has a format that this release does not read")
     if "name" not in config or ("data" in config) == ("loader" in config):
         raise FedBoostError("the node's config must give its name, and either data or loader")
     name = str(config["name"])
-    given = {key.replace("-", "_"): value for key, value in json.loads(_settings(context)).items()}
-    own = {key.replace("-", "_"): value for key, value in config.items()}
-    chosen = {key: given[key] for key in Columns.model_fields if key in given}
-    chosen |= {key: own[key] for key in Reading.model_fields if key in own}
-    settings = checked(Columns, chosen)
+    given = json.loads(str(context.run_config.get("settings") or "{}"))
+    settings = checked(Columns, _those_of(Columns, given) | _those_of(Reading, config))
     if "data" in config:
         return open_site(name, Path(str(config["data"])), settings)[0]
     client = as_client(name, import_named(str(config["loader"]))())
     return hold_out(client, settings.test_fraction, settings.seed)
 
 
-def _settings(context: Context) -> str:
-    return str(context.run_config.get("settings") or "{}")
+def _those_of(kind: type[Settings], values: Mapping[str, Any]) -> dict[str, Any]:
+    named = {key.replace("-", "_"): value for key, value in values.items()}
+    return {key: named[key] for key in kind.model_fields if key in named}
 
 
 app = client_app(load_site)

@@ -2,11 +2,13 @@
 
 import json
 import logging
+import time
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedboost.server.conduct import conduct
+from fedboost.errors import FedBoostError
+from fedboost.server.conduct import Progress, conduct
 from fedboost.server.experiment import orders_for, resolve, strategy_for
 from fedboost.strategies.faults import log
 
@@ -17,6 +19,20 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     log.setLevel(logging.INFO)
     log.addHandler(logging.StreamHandler())
+    if "settings" not in context.run_config:
+        raise FedBoostError("the run config must give the experiment, as JSON, under `settings`")
     experiment = resolve(None, json.loads(str(context.run_config["settings"])))
-    orders = orders_for(experiment)
-    conduct(strategy_for(experiment), grid, orders, lambda done: log.info("Round %d done.", done))
+    conduct(strategy_for(experiment), grid, orders_for(experiment), _stopwatch())
+
+
+def _stopwatch() -> Progress:
+    """Logs how long the set-up takes, and then each round."""
+    started, first = time.monotonic(), True
+
+    def lap(done: int) -> None:
+        nonlocal started, first
+        now = time.monotonic()
+        log.info("%s took %.1f s.", "Set-up" if first else f"Round {done}", now - started)
+        started, first = now, False
+
+    return lap

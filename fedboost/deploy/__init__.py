@@ -1,0 +1,1 @@
+"""Real deployments: writing one, and what runs in its server's containers."""

@@ -1,0 +1,19 @@
+#!/bin/sh
+# as-owner FILE COMMAND...: run COMMAND as the owner of FILE, or as user 10001 if that is root.
+#
+# A container cannot be told in advance who has unpacked its folder. Only that user can read the
+# keys, and should own the results. So it starts as root, and gives that up for good here.
+set -eu
+
+owner=$(stat -c %u:%g "$1")
+shift
+case $owner in 0:*) owner=10001:10001 ;; esac
+
+if [ -d /work/keys ]; then
+  cp -RL /work/keys /tmp/keys
+  chown -R "$owner" /tmp/keys
+fi
+if mountpoint -q /work/runs; then chown "$owner" /work/runs; fi
+if mountpoint -q /work/store; then chown -R "$owner" /work/store; fi
+
+exec setpriv --reuid "${owner%:*}" --regid "${owner#*:}" --clear-groups "$@"

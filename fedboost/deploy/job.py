@@ -1,0 +1,77 @@
+"""Submitting a server folder's experiment, and following it across restarts of the SuperLink."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+
+import httpx
+from filelock import FileLock
+from flwr.common.constant import Status, SubStatus
+
+from fedboost.config import Experiment
+from fedboost.deploy.link import Link, patiently
+from fedboost.errors import FedBoostError
+from fedboost.report.terminal import print_summary
+from fedboost.server.experiment import as_toml, resolve
+from fedboost.server.folder import EXPERIMENT, RunFolder
+from fedboost.server.result import Run
+
+_TRACEBACK = "ServerApp raised an exception"  # Flower's heading. The SuperLink's log has the rest.
+_FAILURE = "ServerApp failed with exception: "
+
+
+def submit(link: Link, experiment: Experiment) -> None:
+    """Return once the run has finished, or raise with the reason why it has not."""
+    if is_done(experiment):
+        print(f"{experiment.out} already holds this run. For another, change `out` or remove it.")
+    else:
+        _follow(link, experiment)
+    print_summary(Run.load(experiment.out)._summary, experiment.out)
+
+
+def is_done(experiment: Experiment) -> bool:
+    """Whether the folder holds a finished run with these very settings."""
+    if not RunFolder(experiment.out).finished:
+        return False
+    return as_toml(resolve(experiment.out / EXPERIMENT, {})) == as_toml(experiment)
+
+
+def start_or_join(link: Link, experiment: Experiment) -> int:
+    """The job and a restarted server both call this, perhaps at once. One run comes of it."""
+    settings = as_toml(experiment) | {"out": str(experiment.out.absolute()), "resume": True}
+    with FileLock(experiment.out.parent / ".submitting"):
+        return link.active_run() or link.start(json.dumps(settings))
+
+
+def _follow(link: Link, experiment: Experiment) -> None:
+    run, relay = 0, _Relay()
+    while True:
+        state = patiently(link.statuses, experiment.wait).get(run)
+        if state is None and is_done(experiment):
+            return
+        # The stream breaks if the server restarts, or the run is silent for half a minute.
+        with suppress(httpx.TransportError):
+            if state is None:  # not yet started, or forgotten in a restart
+                run, relay = start_or_join(link, experiment), _Relay()
+            relay.pass_on(link.logs(run, relay.seen))
+        if state is not None and state.status == Status.FINISHED:
+            if state.sub_status != SubStatus.COMPLETED:
+                reason = state.details.removeprefix(_FAILURE)
+                raise FedBoostError(reason or f"the run has {state.sub_status}")
+            return
+
+
+class _Relay:
+    """Prints a run's log, up to the traceback that Flower adds to any failure."""
+
+    def __init__(self) -> None:
+        self.seen = 0.0
+        self._failed = False
+
+    def pass_on(self, pieces: Iterable[tuple[str, float]]) -> None:
+        for text, timestamp in pieces:
+            self.seen = timestamp
+            for line in text.splitlines():
+                self._failed |= _TRACEBACK in line
+                if not self._failed:
+                    print(line)

@@ -5,6 +5,7 @@ as an `ArrayRecord`. A deployed client imports this for every message, so it imp
 """
 
 import hashlib
+import time
 import zlib
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
@@ -12,7 +13,7 @@ from importlib.metadata import version
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
-from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.app import ConfigRecord, Message, Metadata, RecordDict
 
 from fedboost.core.arrays import Floats
 from fedboost.core.problem import Reply
@@ -28,6 +29,7 @@ FRAMING_A_PREDICTOR = 8
 FEWEST_ROWS_TO_FIT = 5
 TEST_SET = "(test)"  # the client that holds test rows which belong to no client
 AUC_BINS = 1024
+_BLANK_RECORD, _BLANK_RECORDS = vars(ConfigRecord()), vars(RecordDict())
 
 # Message types, with what is asked -> what is answered. Under a byte budget, each has `limit` too.
 NAME = "query.fedboost_name"  # version -> name
@@ -102,22 +104,54 @@ def versions() -> str:
     return f"fedboost {version('fedboost')} with scikit-learn {minor}"
 
 
+# Flower's constructors check every argument and value, which takes longer than a client's own
+# arithmetic. The next four functions fill and read its objects directly; tests hold them equal to
+# what the constructors make. Flower still checks whatever it decodes from the network.
+
+
 def content(fields: Fields) -> RecordDict:
-    return RecordDict({RECORD: ConfigRecord(fields)})
+    record, records = object.__new__(ConfigRecord), object.__new__(RecordDict)
+    record.__dict__.update(_BLANK_RECORD, _data=fields.copy())
+    records.__dict__.update(_BLANK_RECORDS, _data={RECORD: record})
+    return records
 
 
 def fields_of(message: Message) -> Fields:
-    return dict(message.content[RECORD].items())
+    fields: Fields = message.content.__dict__["_data"][RECORD].__dict__["_data"]
+    return fields.copy()
+
+
+def message_of(metadata: Metadata, fields: Fields) -> Message:
+    message = object.__new__(Message)
+    metadata.__dict__["_delivered_at"] = ""
+    message.__dict__.update(_metadata=metadata, _content=content(fields), _error=None)
+    return message
+
+
+def reply_to(request: Message, fields: Fields) -> Message:
+    asked, metadata, now = request.metadata.__dict__, object.__new__(Metadata), time.time()
+    metadata.__dict__.update(
+        asked,
+        _message_id="",
+        _reply_to_message_id=asked["_message_id"],
+        _src_node_id=asked["_dst_node_id"],
+        _dst_node_id=asked["_src_node_id"],
+        _src_task_id=asked["_dst_task_id"],
+        _dst_task_id=asked["_src_task_id"],
+        _created_at=now,
+        _ttl=asked["_created_at"] + asked["_ttl"] - now,
+    )
+    return message_of(metadata, fields)
 
 
 def size_of(fields: Mapping[str, Any]) -> int:
     """The bytes of keys and values, as Flower's `count_bytes` has them, in a tenth of its time."""
-    size = 0
-    for key, value in fields.items():
-        if isinstance(value, list):
-            size += len(key) + sum(map(len, value))
+    size = sum(map(len, fields))
+    for value in fields.values():
+        if isinstance(value, (bytes, str)):
+            size += len(value)
         else:
-            size += len(key) + (len(value) if isinstance(value, bytes | str) else 8)
+            size += sum(map(len, value)) if isinstance(value, list) else 8
     return size
 
 

@@ -1,6 +1,7 @@
 """Scores for a few clients at once: a model's call costs milliseconds however few the rows."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedboost.client.site import Site
-from fedboost.core.arrays import Floats
-from fedboost.data.inputs import Batch, Inputs
+from fedboost.core.arrays import Floats, Ints
+from fedboost.data.inputs import Batch, Features, Inputs
 from fedboost.errors import FedBoostError
 from fedboost.predictors.outputs import observed, outputs
 from fedboost.predictors.packed import Packed
@@ -26,6 +27,15 @@ class _Stack:
         self.inputs = Inputs.joined([batch.inputs for batch in batches])
         targets = [batch.y for batch in batches if batch.y is not None]
         self.y = np.concatenate(targets) if targets else None
+
+    @cached_property
+    def rows(self) -> list[Ints]:
+        return [np.arange(span.start, span.stop) for span in self.spans]
+
+    def encode(self, features: Features) -> None:
+        """Encode all rows once, where each predictor's share of them would be encoded anew."""
+        with suppress(FedBoostError):  # it fails again for the site at fault alone
+            self.inputs.encoded(features)
 
 
 class Block:
@@ -52,15 +62,14 @@ class Block:
 
     def scores(self, member: int, keys: Sequence[int], pool: Mapping[int, Packed]) -> Floats:
         """H for one site, shape (keys, its examples)."""
-        slots = self._slots
         try:
-            rows = [slots[key] for key in keys]
+            rows = self._rows(keys)
         except KeyError:
-            self.reserve(len(set(keys).difference(slots)), len(pool))
-            for key in keys:
-                if key not in slots:
-                    self.fill(pool[key], range(len(self.sites)))
-            rows = [slots[key] for key in keys]
+            unscored = [key for key in dict.fromkeys(keys) if key not in self._slots]
+            self.reserve(len(unscored), len(pool))
+            for key in unscored:
+                self.fill(pool[key], range(len(self.sites)))
+            rows = self._rows(keys)
         if self._failures:
             for key in keys:
                 if failure := self._failures.get((member, key)):
@@ -80,8 +89,11 @@ class Block:
         """Score a predictor for these sites in one call; a site that fitted it is scored apart."""
         scores = self._table[self._slots.setdefault(packed.key, len(self._slots))]
         origin = packed.header.origin
-        own = [at for at in members if self.sites[at].trained_on_weighing_rows(origin)]
-        for group in (own, [member for member in members if member not in own]):
+        maker = self.members.get(origin.site, -1) if origin else -1
+        groups = [members]
+        if maker >= 0 and maker in members and self.sites[maker].trained_on_weighing_rows(origin):
+            groups = [[maker], [member for member in members if member != maker]]
+        for group in filter(None, groups):
             try:
                 self._score(packed, group, scores)
             except FedBoostError:  # one site's rows must not fail its neighbours
@@ -110,9 +122,10 @@ class Block:
     def _test(self) -> _Stack:
         return _Stack([site.test for site in self.sites])
 
-    def _score(self, packed: Packed, members: list[int], scores: NDArray[Any]) -> None:
-        if not members:
-            return
+    def _rows(self, keys: Sequence[int]) -> Ints:
+        return np.fromiter(map(self._slots.__getitem__, keys), np.int64, len(keys))
+
+    def _score(self, packed: Packed, members: Sequence[int], scores: NDArray[Any]) -> None:
         stack, site, origin = self._weighing, self.sites[members[0]], packed.header.origin
         with blaming(key_name(packed.key)):
             if origin is not None and site.trained_on_weighing_rows(origin):
@@ -121,8 +134,9 @@ class Block:
                 values = outputs(packed.model, packed.header.features, stack.inputs)
                 scores[:] = observed(values, stack.y)
             else:
-                spans = (stack.spans[member] for member in members)
-                rows = np.concatenate([np.arange(span.start, span.stop) for span in spans])
+                rows = np.concatenate([stack.rows[member] for member in members])
+                if packed.header.features is not None:
+                    stack.encode(packed.header.features)
                 values = outputs(packed.model, packed.header.features, stack.inputs.take(rows))
                 scores[rows] = observed(values, None if stack.y is None else stack.y[rows])
 

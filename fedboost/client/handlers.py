@@ -172,6 +172,6 @@ def _answering(handler: Handler) -> Callable[[Message, Context], Message]:
             kind = "" if isinstance(error, FedBoostError) else f"{type(error).__name__}: "
             failure = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, f"{kind}{error}"[:600])
             return Message(failure, reply_to=message)
-        return Message(protocol.content(reply), reply_to=message)
+        return protocol.reply_to(message, reply)
 
     return answer

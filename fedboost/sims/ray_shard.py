@@ -72,5 +72,6 @@ def as_letter(message: Message) -> Letter:
 
 def as_message(letter: Letter) -> Message:
     metadata, body = letter
-    part = {"error": body} if isinstance(body, Error) else {"content": protocol.content(body)}
-    return Message(metadata=metadata, **part)  # type: ignore[call-overload,no-any-return]
+    if isinstance(body, Error):
+        return Message(error=body, metadata=metadata)  # type: ignore[call-overload,no-any-return]
+    return protocol.message_of(metadata, body)

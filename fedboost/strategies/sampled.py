@@ -33,7 +33,7 @@ class SampledRounds:
     ) -> None:
         self._formulation, self._plan = formulation, plan
         self._keys = np.array([packed.key for packed in pool.packed], "<u8")
-        self._payloads = [packed.payload for packed in pool.packed]
+        self._payloads = np.array([packed.payload for packed in pool.packed], object)
         self._method: Any
         self.ledger = False
         if settings.method == "paper":
@@ -63,14 +63,14 @@ class SampledRounds:
 
     def requests(self, round_number: int) -> Requests:
         draw = self._draw = self._method.draw(self.state, round_number)
-        names, payloads = self._formulation.clients, self._payloads
+        names = self._formulation.clients
         self._members = {names[at]: (member, at) for member, at in enumerate(draw.clients.tolist())}
         requests = {}
         for name, picks in zip(self._members, draw.picks, strict=True):
             fields = {
                 "plan": self._plan,
                 "keys": self._keys[picks].tobytes(),
-                "predictors": [payloads[pick] for pick in picks.tolist()],
+                "predictors": self._payloads[picks].tolist(),
             }
             weights, chances = draw.weights[picks], draw.chances[picks]
             if isinstance(self._method, Paper):

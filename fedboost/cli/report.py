@@ -1,0 +1,42 @@
+"""`fedboost report`: the page of one run, or several runs overlaid."""
+
+from pathlib import Path
+
+import click
+
+from fedboost.errors import FedBoostError
+
+PATH = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("runs", type=PATH, nargs=-1, required=True)
+@click.option(
+    "--out",
+    type=PATH,
+    help="Page to write. Default: report.html, in the run's folder or, for several runs, here.",
+)
+@click.option("--figures", type=PATH, help="Folder to save the figures in, as SVG, PDF and PNG.")
+@click.option("--overwrite", is_flag=True, help="Replace those files if they exist.")
+def report(runs: tuple[Path, ...], out: Path | None, figures: Path | None, overwrite: bool) -> None:
+    """Make the page of a run, or overlay several RUNS, with bands over seeds."""
+    from fedboost.files import write_atomically
+    from fedboost.report import plots
+    from fedboost.report.page import page_of
+    from fedboost.report.record import PAGE, Record
+
+    records = [Record.load(folder) for folder in {run.resolve(): run for run in runs}.values()]
+    page, drawings = page_of(records)
+    own = runs[0] / PAGE if len(records) == 1 else None  # the run's own page is always renewed
+    out = out or own or Path(PAGE)
+    if out.is_dir():
+        raise FedBoostError(f"--out: {out} is a folder; name a file, such as {out / PAGE}")
+    for path in [out, *(plots.files_of(drawings, figures) if figures else ())]:
+        if path != own and path.exists() and not overwrite:
+            raise FedBoostError(f"{path} exists; choose another or give --overwrite")
+    if figures:
+        plots.save(drawings, figures)
+        click.echo(f"Figures: {figures}")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, page)
+    click.echo(f"Report: {out}")

@@ -1,0 +1,140 @@
+"""Several runs on one page. Runs that differ only in their seed make one curve with a band."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from rich.filesize import decimal
+
+from fedboost.errors import FedBoostError, listing
+from fedboost.report.layout import Section, Table, counted, mean_and_spread, number
+from fedboost.report.plots import Curve, Lines
+from fedboost.report.record import Record
+from fedboost.report.sections import (
+    AXES,
+    ESTIMATED,
+    ON_ESTIMATED,
+    ON_MEASURED,
+    as_text,
+    objective_name,
+    settings_section,
+)
+from fedboost.report.terminal import METRICS
+
+Groups = dict[str, list[Record]]
+
+_NAMED_BY_VALUE = ("strategy", "method")
+_SPLIT = ("data", "loader", "test", "target", "text", "client", "test-fraction")
+
+
+def overlay(runs: Sequence[Record]) -> list[Section | None]:
+    if len(tasks := sorted({run.summary.task for run in runs})) > 1:
+        raise FedBoostError(
+            f"the runs' losses cannot be compared: their tasks are {listing(tasks)}"
+        )
+    keys = dict.fromkeys(key for run in runs for key in run.settings)
+    varied = [key for key in keys if len({as_text(run.settings.get(key)) for run in runs}) > 1]
+    groups = _grouped(runs, [key for key in varied if key != "seed"])
+    listed = [
+        (str(run.folder), label, as_text(run.settings.get("seed")))
+        for label, group in groups.items()
+        for run in group
+    ]
+    return [
+        Section("Verdict", _verdict(groups, varied), tables=[_results(groups)]),
+        *(_learning(groups, kind) for kind in sorted({run.summary.strategy for run in runs})[::-1]),
+        Section("Runs", tables=[Table(("folder", "shown as", "seed"), listed, prose=True)]),
+        settings_section({k: value for k, value in runs[0].settings.items() if k not in varied}),
+    ]
+
+
+def _grouped(runs: Sequence[Record], varied: list[str]) -> Groups:
+    """A group is named by the settings that set it apart."""
+    varied = sorted(varied, key=lambda key: (key != "strategy", key != "method"))
+    groups: Groups = defaultdict(list)
+    for run in runs:
+        values = {key: as_text(run.settings.get(key, "unset")) for key in varied}
+        parts = (
+            text if key in _NAMED_BY_VALUE else f"{key} {text}" for key, text in values.items()
+        )
+        groups[", ".join(parts) or f"{run.strategy} {run.summary.method}"].append(run)
+    return groups
+
+
+def _verdict(groups: Groups, varied: list[str]) -> list[str]:
+    tested = {label: runs for label, runs in groups.items() if all(r.summary.test for r in runs)}
+    sentences = []
+    for key, what in (("loss", "test loss"), ("worst_domain_loss", "loss on the worst domain")):
+        means = {
+            label: fmean(getattr(run.summary.test["ensemble"], key) for run in runs)
+            for label, runs in tested.items()
+        }
+        if means:
+            best = min(means, key=means.__getitem__)
+            sentences.append(f"Lowest {what}: {best} ({number(means[best])}).")
+    traffic = {label: _bytes(runs) for label, runs in groups.items()}
+    least = min(traffic, key=traffic.__getitem__)
+    sentences.append(f"Least traffic in the rounds: {least} ({decimal(traffic[least])}).")
+    if len(tested) < len(groups):
+        sentences.append(f"No test rows were scored for: {listing(groups.keys() - tested.keys())}.")
+    if differing := [key for key in _SPLIT if key in varied]:
+        sentences.append(f"Take care: the runs differ in {listing(differing)}, so in their rows.")
+    return sentences
+
+
+def _results(groups: Groups) -> Table:
+    scores = {
+        label: [run.summary.test["ensemble"].model_dump() for run in runs if run.summary.test]
+        for label, runs in groups.items()
+    }
+    every = [score for group in scores.values() for score in group]
+    shown = [key for key in METRICS if any(score[key] is not None for score in every)]
+    rows = [
+        [
+            label,
+            *(
+                mean_and_spread(s[key] for s in scores[label] if s[key] is not None)
+                for key in shown
+            ),
+            f"{fmean(run.summary.rounds for run in runs):,.0f}",
+            decimal(_bytes(runs)),
+            str(len(runs)),
+        ]
+        for label, runs in groups.items()
+    ]
+    head = ["", *(METRICS[key] for key in shown), "rounds", "bytes", "runs"]
+    return Table(head, rows, "Means, ± the standard deviation over seeds")
+
+
+def _learning(groups: Groups, strategy: str) -> Section | None:
+    """The strategies have different objectives, so each gets figures of its own."""
+    groups = {label: runs for label, runs in groups.items() if runs[0].summary.strategy == strategy}
+    first = next(iter(groups.values()))[0]
+    plots = []
+    for against, axis in AXES.items():
+        curves = [c for label, runs in groups.items() if (c := _curve(label, runs, against))]
+        if curves:
+            named = axis | {"name": f"{axis['name']}{'-aflboost' * (strategy == 'aflboost')}"}
+            plots.append(Lines(y_label=objective_name(first.summary), curves=curves, **named))
+    if not plots:
+        return None
+    sentences = [ON_MEASURED]
+    if any(curve.style == "dotted" for curve in plots[0].curves):
+        sentences.append(ON_ESTIMATED)
+    if several := max(map(len, groups.values())) - 1:
+        sentences.append(f"A band is the range over up to {counted(several + 1, 'seed')}.")
+    return Section(f"Learning: {first.strategy}", sentences, plots)
+
+
+def _curve(label: str, runs: Sequence[Record], against: str) -> Curve | None:
+    for column in ("best_loss", "true_loss", "loss"):
+        traces = [trace for run in runs if (trace := run.trace(column, against))]
+        if len(traces) == len(runs):
+            if column == "loss":
+                return Curve.over(f"{label} ({ESTIMATED})", traces, style="dotted")
+            return Curve.over(label, traces)
+    return None
+
+
+def _bytes(runs: Sequence[Record]) -> int:
+    return round(fmean(run.summary.bytes_down + run.summary.bytes_up for run in runs))

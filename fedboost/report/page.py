@@ -1,0 +1,30 @@
+"""`report.html`: the page of one run, or of several."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedboost.files import write_atomically
+from fedboost.report.layout import counted, render
+from fedboost.report.overlay import overlay
+from fedboost.report.plots import Plot
+from fedboost.report.record import PAGE, Record
+from fedboost.report.sections import bar_charts, sections, subtitle
+from fedboost.summary import Summary
+
+
+def write_report(folder: Path, summary: Summary) -> None:
+    """Write the page of a run whose history, weights and settings are in its folder."""
+    write_atomically(folder / PAGE, page_of([Record.beside(folder, summary)])[0])
+
+
+def page_of(runs: Sequence[Record]) -> tuple[str, list[Plot]]:
+    """The page, and the figures that can be saved beside it."""
+    first, charts = runs[0], []
+    if len(runs) == 1:
+        heading = f"{first.strategy}, method {first.summary.method}", subtitle(first.summary)
+        parts, charts = sections(first), bar_charts(first)
+    else:
+        heading = f"{counted(len(runs), 'run')} compared", f"{first.summary.task.capitalize()}."
+        parts = overlay(runs)
+    plots = [plot for section in parts if section for plot in section.plots]
+    return render(*heading, parts), [*plots, *charts]

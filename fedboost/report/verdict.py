@@ -1,0 +1,56 @@
+"""What a run found, in plain words."""
+
+from fedboost.errors import listing
+from fedboost.report.layout import number
+from fedboost.report.terminal import MIXTURES, findings
+from fedboost.summary import Summary
+
+LEVEL = 0.001  # losses that are within this share of each other are called level
+
+
+def verdict(summary: Summary) -> list[str]:
+    losers = [site.name for site in summary.sites if site.verdict == "loses"]
+    warning = [f"These sites do better alone: {listing(losers)}."] if losers else []
+    return [*_on_test_rows(summary), *warning, *findings(summary)]
+
+
+def loss_name(summary: Summary) -> str:
+    return "mean squared error" if summary.task == "regression" else "log loss"
+
+
+def _on_test_rows(summary: Summary) -> list[str]:
+    if not summary.test:
+        return [
+            "No test rows were scored, so this run does not show how well the ensemble predicts."
+        ]
+    worst = summary.strategy == "aflboost"
+    losses = {
+        name: score.worst_domain_loss if worst else score.loss
+        for name, score in summary.test.items()
+    }
+    where = "On its worst-served domain's test rows" if worst else "On test rows"
+    uniform, single = (_standing(losses["ensemble"], losses[k]) for k in ("uniform", "best_single"))
+    second = (
+        "and"
+        if uniform == single
+        else f"{'but' if 'worse' in uniform + single else 'and'} {single}"
+    )
+    sentences = [
+        f"{where}, the ensemble does {uniform} {MIXTURES['uniform']} {second} "
+        f"the {MIXTURES['best_single']}.",
+        f"Its {loss_name(summary)} there is {number(losses['ensemble'])}, against "
+        f"{number(losses['uniform'])} and {number(losses['best_single'])}. Lower is better.",
+    ]
+    if "alone" in losses and summary.test["alone"].rows == summary.test["personal"].rows:
+        sentences.append(
+            f"With weights of their own the sites have {number(losses['personal'])}, and so do "
+            f"{_standing(losses['personal'], losses['alone'])} staying alone "
+            f"({number(losses['alone'])})."
+        )
+    return sentences
+
+
+def _standing(loss: float, other: float) -> str:
+    if abs(loss - other) <= LEVEL * abs(other):
+        return "about as well as"
+    return "better than" if loss < other else "worse than"

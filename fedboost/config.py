@@ -169,7 +169,7 @@ class Running(Settings):
     rounds: int = setting(500, "Most rounds.", ge=1)
     timeout: float = setting(600, "Seconds to wait for a client's reply.", gt=0)
     evaluation_clients: int = setting(
-        100, "Clients asked for the final evaluation. Method exact asks all.", ge=0
+        100, "Clients asked for the final evaluation; 0 for none. Otherwise exact asks all.", ge=0
     )
     keep: Amount | None = setting(None, "Prune the saved model to this many predictors or bytes.")
     prune_tolerance: float | None = setting(
@@ -181,9 +181,13 @@ class Simulating(Settings):
     """What runs the simulated clients."""
 
     engine: Engine = setting("local", "What runs the clients.")
-    workers: int | None = setting(None, "Ray workers. Default: one a core.", ge=1)
+    workers: int | None = setting(
+        None, "Workers of engines ray and flower. Default: one a core.", ge=1
+    )
     ray_address: str | None = setting(None, "Ray cluster to join. Default: start a local one.")
-    store_memory: Size = setting("1GB", "Memory for simulated clients' rows and scores.")
+    store_memory: Size = setting(
+        "1GB", "Memory for simulated clients' rows and scores, divided among the workers."
+    )
     dropout: float = setting(0.0, "Share of training replies to drop, by the seed.", ge=0, lt=1)
 
 

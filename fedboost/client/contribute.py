@@ -14,7 +14,7 @@ from fedboost.protocol import Fields, framed_size
 
 
 def contribute(site: Site, fit: bool, first: int, own_models: Path | None, limit: float) -> Fields:
-    """Offer models from the `first` on. If a byte budget cuts the reply short, `next` says where."""
+    """Offer models from the `first` on. If `limit` cuts the reply short, `next` says where."""
     makers: dict[str, Callable[[], Packed]] = {}
     if own_models is not None:
         makers |= {name: partial(_adopt, site, own) for name, own in Pool.load(own_models).items()}

@@ -73,7 +73,7 @@ class Site:
         return origin.cross_fitted or self.plan.cross_fit or not self.fitting.any()
 
     def out_of_fold(self, origin: Origin) -> Floats:
-        """Scores that stand in for one of the site's own models: each row's from the other folds."""
+        """Scores that stand in for a model of the site's own: each row's from the other folds."""
         same = self.plan.cross_fit and origin.digest == self.training.digest
         if not same or origin.recipe not in self.recipes:
             raise FedBoostError("this site fitted it, but its rows or models have changed since")

@@ -56,7 +56,9 @@ class Ensemble(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        imputing = all(packed.header.features is not None for packed in self.pool.packed)
+        tags.input_tags.allow_nan = imputing or any(each.gaps for each in self.schema.columns)
+        tags.input_tags.sparse = True
         return tags
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:

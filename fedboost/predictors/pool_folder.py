@@ -73,10 +73,11 @@ def _read_model(path: Path) -> Packed:
         if suffix in _NATIVE:
             raise FedBoostError("this is another library's own format; export the model to ONNX")
         if suffix in _PICKLES or content.startswith(b"\x80"):
+            source, target = str(path), str(path.with_suffix(".skops"))
             raise FedBoostError(
-                "this is a pickle, which runs code when it is loaded. If you trust it, convert it:\n"
+                "this is a pickle, which runs code on loading. If you trust it, convert it:\n"
                 "    import joblib, skops.io\n"
-                f"    skops.io.dump(joblib.load({str(path)!r}), {str(path.with_suffix('.skops'))!r})"
+                f"    skops.io.dump(joblib.load({source!r}), {target!r})"
             )
         if suffix == ".onnx":
             packed = Packed.of(Header(format="onnx"), content)

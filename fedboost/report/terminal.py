@@ -65,8 +65,8 @@ def findings(summary: Summary) -> list[str]:
             f"({decimal(model.size)}){cost}."
         )
     lines.append(
-        f"Sent {decimal(summary.bytes_down)} and received {decimal(summary.bytes_up)} in the rounds;"
-        f" sending the whole pool each time would take {decimal(summary.bytes_whole_pool)}."
+        f"Sent {decimal(summary.bytes_down)} and received {decimal(summary.bytes_up)} in the "
+        f"rounds; sending the whole pool each time would take {decimal(summary.bytes_whole_pool)}."
     )
     for kind in dict.fromkeys(fault.kind for fault in summary.faults):
         names = [fault.client for fault in summary.faults if fault.kind == kind]

@@ -16,7 +16,7 @@ from fedboost.config import Running
 from fedboost.errors import FedBoostError, listing
 from fedboost.predictors.pool import Pool
 from fedboost.server.checkpoint import restore_checkpoint, write_checkpoint
-from fedboost.server.evaluation import evaluate
+from fedboost.server.evaluation import check_budget, evaluate
 from fedboost.server.folder import CHECKPOINT, FORMAT, POOL, Beginning, RunFolder
 from fedboost.server.result import Outcome, Run, as_earlier, write_results
 from fedboost.server.summarise import summarise
@@ -131,6 +131,7 @@ class _Keeper(Host):
         return setup, Pool.load(self._folder.path / POOL)
 
     def ready(self, session: Session) -> None:
+        check_budget(session, self._orders.running)
         setup = session.setup
         about = "" if setup.complete else f", judged by a sample of {len(setup.members):,}"
         log.info("Task: %s%s. --task overrides this.", setup.data.sentence(), about)
@@ -138,6 +139,11 @@ class _Keeper(Host):
             log.info("%s", remark)
         if self._folder and self._former:
             restore_checkpoint(self._folder.path / CHECKPOINT, session)
+            gone = setup.members.keys() - session.exchange.nodes.keys() - {*session.departed}
+            if gone:
+                raise FedBoostError(
+                    f"cannot resume: these clients are gone: {listing(sorted(gone))}"
+                )
             log.info("Resuming after round %d.", len(session.history))
         elif self._folder:
             self._folder.begin(self.beginning(session), session.pool)

@@ -31,10 +31,23 @@ class Evaluation:
     traffic: Traffic = field(default_factory=Traffic)
 
 
+def check_budget(session: Session, running: Running) -> None:
+    """Refuse, before round 1, a byte budget that the final evaluation could not keep to."""
+    limit, (weighers, testers) = session.settings.byte_budget, _panel(session, running)
+    if limit and weighers and testers:
+        setup, numbers = session.setup, 8 * len(session.pool)
+        domains = max(len(setup.members[name].sizes) for name in weighers)
+        survey = 2 * numbers * (domains if setup.plan.by_domain else 1)
+        if (needed := protocol.FRAMING + 200 + max(survey, len(session.plan) + numbers)) > limit:
+            raise FedBoostError(
+                f"the budget of {limit:,} bytes is too small: the final evaluation needs {needed:,}"
+            )
+
+
 def evaluate(session: Session, running: Running) -> Evaluation:
     weights = session.rounds.weights()
     most = _most_kept(session, weights, running.keep)
-    weighers, testers = _panel(session, running.evaluation_clients)
+    weighers, testers = _panel(session, running)
     exact = isinstance(session.rounds, RememberedRounds)
     if not weighers or not (testers or running.prune_tolerance is not None):
         return Evaluation(min(most or len(weights), len(weights)))
@@ -93,7 +106,8 @@ class _Panel:
                 if name not in answers and name not in errors and setbacks[name] < TRIES // 2
             ]
         if names and not answers:
-            raise all_failed(errors, "in the final evaluation")
+            failure = all_failed(errors, "in the final evaluation")
+            raise FedBoostError(f"{failure}. --resume --evaluation-clients 0 saves the weights")
         return dict(sorted(answers.items()))
 
     def objectives(self, kind: str, weights: Floats, width: int) -> Floats:
@@ -131,11 +145,13 @@ class _Panel:
         return dict(zip(mixtures, losses.tolist(), strict=True))
 
 
-def _panel(session: Session, most: int) -> tuple[list[str], list[str]]:
+def _panel(session: Session, running: Running) -> tuple[list[str], list[str]]:
     """Who is asked about fitting rows, and who about test rows: a seeded sample, or all."""
-    members = session.setup.members
-    if isinstance(session.rounds, RememberedRounds):  # each is asked for its own weights, too
-        present = sorted(members.keys() - session.rounds.departed)
+    members, most = session.setup.members, running.evaluation_clients
+    if most and isinstance(
+        session.rounds, RememberedRounds
+    ):  # each is asked for its own weights, too
+        present = sorted(members.keys() - session.departed)
         return [name for name in present if members[name].sizes], present
     names = list(members)
     shuffled = [

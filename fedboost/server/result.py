@@ -98,7 +98,7 @@ class Run:
         with reading(path / files.OUTCOME, "run's outcome"):
             outcome = Outcome.model_validate(check_format((path / files.OUTCOME).read_bytes(), 1))
         with reading(path / files.HISTORY, "run's history"):
-            history = pd.read_csv(path / files.HISTORY, float_precision="round_trip")
+            history = pd.read_csv(path / files.HISTORY)
         if len(pool := Pool.load(path / files.POOL)) != len(outcome.weights):
             raise FedBoostError(f"{path / files.POOL} has been changed since the run")
         return cls(pool, history, summary, outcome, source.beginning())
@@ -117,6 +117,8 @@ def as_earlier(run: Run) -> Earlier:
 
 
 def write_results(run: Run, path: Path) -> None:
+    from fedboost.report.page import write_report  # matplotlib: only a run with a folder pays
+
     summary = run._summary
     write_atomically(path / files.HISTORY, run.history.to_csv(index=False))
     weights = pd.DataFrame({"predictor": map(as_cell, run.pool.names), "weight": run.weights})
@@ -126,10 +128,7 @@ def write_results(run: Run, path: Path) -> None:
         write_atomically(path / files.SITES, table.to_csv(index=False))
     write_atomically(path / files.OUTCOME, run._outcome.model_dump_json())
     run.ensemble.save(path / MODEL)
-    if (Path(__file__).parent.parent / "report/page.py").exists():
-        from fedboost.report.page import write_report
-
-        write_report(path, summary)
+    write_report(path, summary)
     write_atomically(path / files.SUMMARY, summary.model_dump_json(indent=1, exclude_none=True))
 
 

@@ -142,7 +142,7 @@ def _write_app(scratch: Path, port: int) -> dict[str, str]:
         "OMP_NUM_THREADS": "1",
         "NO_PROXY": "127.0.0.1",
         "no_proxy": "127.0.0.1",
-        # Flower finds its programs on the PATH, and the user's modules must be found as they are here.
+        # Flower finds its programs on the PATH, and the user's modules as they are found here.
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
         "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
     }

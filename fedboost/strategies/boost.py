@@ -25,6 +25,7 @@ from fedboost.strategies.host import Host
 from fedboost.strategies.roster import call_roll
 from fedboost.strategies.session import Session
 from fedboost.strategies.setup import set_up
+from fedboost.strategies.transport import is_flowers
 from fedboost.summary import Fault
 
 if TYPE_CHECKING:
@@ -168,7 +169,8 @@ class FedBoost(Strategy):
         exchange = Exchange(grid, timeout, settings.wait, settings.byte_budget)
         task = settings.task or pool_task(self._given)
         task = task or (host.earlier.plan.data.task if host.earlier else None)
-        roster = call_roll(exchange, settings, task, host.former_clients())
+        returning = host.former_clients() if is_flowers(grid) else ()  # others have all at once
+        roster = call_roll(exchange, settings, task, returning)
         check_population(settings, self._by_domain, len(roster.names))
         setup, pool = host.former_setup(roster) or set_up(
             exchange, roster, settings, self._given, task, self._by_domain, host.earlier

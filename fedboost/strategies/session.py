@@ -69,6 +69,11 @@ class Session:
         count = None if limit else int(self.settings.budget)
         return Courier(names, self.plan, self.pool, count, limit)
 
+    @property
+    def departed(self) -> list[str]:
+        """The clients that left for good. Only `exact`, which awaits them all, can tell."""
+        return self.rounds.departed if isinstance(self.rounds, RememberedRounds) else []
+
     def open_round(self, round_number: int) -> list[Message]:
         self.exchange.traffic = Traffic()
         requests = self.rounds.requests(round_number)

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from scipy.optimize import minimize_scalar
+from scipy.stats import ttest_rel
+
+from fedboost.core.losses import Examples
+from fedboost.core.personal import Gain, personal_prior, refit
+from fedboost.core.pruning import count_to_keep, heaviest, losses_by_count
+
+
+def test_with_point_masses_the_prior_is_five_more_rows():
+    counts, prior = np.array([6.0, 1, 0]), np.array([0.2, 0.3, 0.5])
+    weights = refit(Examples.of(counts), np.eye(3), prior)
+    assert weights == pytest.approx((counts + 5 * prior) / 12, abs=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1, 1e6])
+def test_squared_loss_maximises_the_gaussian_posterior_in_any_unit(unit):
+    rng = np.random.default_rng(0)
+    targets = rng.normal(size=20)
+    scores = targets + rng.normal(0, [[0.5], [1.5]], (2, 20))
+
+    def objective(first):
+        error = np.mean((first * scores[0] + (1 - first) * scores[1] - targets) ** 2)
+        return 10 * np.log(error) - 5 * (0.3 * np.log(first) + 0.7 * np.log(1 - first))
+
+    examples = Examples.of(np.ones(20), targets=targets * unit)
+    weights = refit(examples, scores * unit, np.array([0.3, 0.7]))
+    assert weights[0] == pytest.approx(minimize_scalar(objective, bounds=(0, 1)).x, abs=1e-4)
+
+
+def test_the_prior_is_half_shared_and_half_the_sites_own():
+    prior = personal_prior(np.array([0.8, 0.2, 0]), np.array([False, True, True]))
+    assert prior == pytest.approx([0.4, 0.35, 0.25])
+
+
+@pytest.mark.parametrize(
+    ("shift", "verdict"), [(1, "gains"), (-1, "loses"), (0, "too few rows to tell")]
+)
+def test_the_interval_is_a_paired_t_interval(shift, verdict):
+    rng = np.random.default_rng(1)
+    losses, counts = rng.normal(size=30), rng.integers(1, 3, 30)
+    baseline = losses + shift + rng.normal(size=30)
+    gain = Gain.of(baseline, losses, counts.astype(float))
+    expected = ttest_rel(baseline.repeat(counts), losses.repeat(counts)).confidence_interval()
+    assert (gain.low, gain.high) == pytest.approx(tuple(expected))
+    assert gain.verdict == verdict
+
+
+def test_a_handful_of_rows_gives_no_verdict():
+    assert Gain.of(np.full(4, 9.0), np.zeros(4), np.ones(4)).verdict == "too few rows to tell"
+
+
+def test_losses_by_count_are_those_of_the_heaviest():
+    scores, weights = np.random.default_rng(2).random((4, 6)), np.array([0.1, 0.5, 0.15, 0.25])
+    expected = [-np.log(heaviest(weights, count) @ scores).mean() for count in range(1, 5)]
+    assert losses_by_count(Examples.of(np.ones(6)), scores, weights)[:, 0] == pytest.approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("tolerance", "most", "kept"), [(None, None, 3), (1e-4, None, 2), (0.5, None, 1), (0, 2, 2)]
+)
+def test_how_many_are_kept(tolerance, most, kept):
+    weights, losses = np.array([0.7, 0.2, 0.0995, 0.0005]), np.array([1.3, 1.00005, 1.00001, 1])
+    assert count_to_keep(weights, losses, 1.0, tolerance, most) == kept

@@ -24,6 +24,7 @@ from fedboost.report.terminal import METRICS
 Groups = dict[str, list[Record]]
 
 _NAMED_BY_VALUE = ("strategy", "method")
+_SHOWN = ("loss", "worst_domain_loss", "accuracy", "perplexity")
 _SPLIT = ("data", "loader", "test", "target", "text", "client", "test-fraction")
 
 
@@ -32,25 +33,29 @@ def overlay(runs: Sequence[Record]) -> list[Section | None]:
         raise FedBoostError(
             f"the runs' losses cannot be compared: their tasks are {listing(tasks)}"
         )
-    keys = dict.fromkeys(key for run in runs for key in run.settings)
-    varied = [key for key in keys if len({as_text(run.settings.get(key)) for run in runs}) > 1]
-    groups = _grouped(runs, [key for key in varied if key != "seed"])
+    varied, groups = _varied(runs), _grouped(runs)
     listed = [
         (str(run.folder), label, as_text(run.settings.get("seed")))
         for label, group in groups.items()
         for run in group
     ]
     return [
-        Section("Verdict", _verdict(groups, varied), tables=[_results(groups)]),
+        Section("Verdict", _verdict(groups, varied), tables=[results(runs)]),
         *(_learning(groups, kind) for kind in sorted({run.summary.strategy for run in runs})[::-1]),
         Section("Runs", tables=[Table(("folder", "shown as", "seed"), listed, prose=True)]),
         settings_section({k: value for k, value in runs[0].settings.items() if k not in varied}),
     ]
 
 
-def _grouped(runs: Sequence[Record], varied: list[str]) -> Groups:
+def _varied(runs: Sequence[Record]) -> list[str]:
+    """The settings in which the runs differ."""
+    keys = dict.fromkeys([*_NAMED_BY_VALUE, *(key for run in runs for key in run.settings)])
+    return [key for key in keys if len({as_text(run.settings.get(key)) for run in runs}) > 1]
+
+
+def _grouped(runs: Sequence[Record]) -> Groups:
     """A group is named by the settings that set it apart."""
-    varied = sorted(varied, key=lambda key: (key != "strategy", key != "method"))
+    varied = [key for key in _varied(runs) if key != "seed"]
     groups: Groups = defaultdict(list)
     for run in runs:
         values = {key: as_text(run.settings.get(key, "unset")) for key in varied}
@@ -82,13 +87,14 @@ def _verdict(groups: Groups, varied: list[str]) -> list[str]:
     return sentences
 
 
-def _results(groups: Groups) -> Table:
+def results(every_run: Sequence[Record]) -> Table:
+    groups = _grouped(every_run)
     scores = {
         label: [run.summary.test["ensemble"].model_dump() for run in runs if run.summary.test]
         for label, runs in groups.items()
     }
     every = [score for group in scores.values() for score in group]
-    shown = [key for key in METRICS if any(score[key] is not None for score in every)]
+    shown = [key for key in _SHOWN if any(score[key] is not None for score in every)]
     rows = [
         [
             label,

@@ -1,0 +1,47 @@
+"""`fedboost compare`: the product's methods and the baselines, on the same split."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fedboost.cli.options import flags, given
+from fedboost.config import Experiment, Running, Simulating
+
+PATH = click.Path(path_type=Path)
+# The comparison sets these itself, or has no use for them.
+_FIXED = {
+    *("strategy", "method", "sampling", "step_size", "divergence", "sites", "wait"),
+    *("start_from", "out", "overwrite", "resume", *Simulating.model_fields, *Running.model_fields),
+} - {"rounds"}
+
+
+@click.command()
+@click.argument("experiment", type=PATH, required=False)
+@click.option(
+    "--seeds", type=click.IntRange(1), default=3, help="How many, from --seed on. Default: 3."
+)
+@click.option("--out", type=PATH, default="comparison", help="Folder. Default: comparison.")
+@click.option("--overwrite", is_flag=True, help="Replace a comparison that is in the folder.")
+@flags(Experiment, without=_FIXED)
+def compare(experiment: Path | None, seeds: int, out: Path, overwrite: bool, **values: Any) -> None:
+    """Set the methods against baselines, on one split and with one count of bytes."""
+    from fedboost.cli.run import progress_bar
+    from fedboost.report.console import show
+    from fedboost.server.experiment import resolve
+    from fedboost.studies.compare import outcome
+    from fedboost.studies.compare.contest import hold
+    from fedboost.studies.output import quiet_log, refuse_if_taken
+
+    defaults = {name: getattr(Experiment(), name) for name in _FIXED}
+    settings = resolve(experiment, given(values)).model_copy(update=defaults | {"out": out})
+    refuse_if_taken(out, (outcome.RESULTS, outcome.CURVES), overwrite)
+    with quiet_log(), progress_bar() as bar:
+        task = bar.add_task("Starting", total=seeds)
+
+        def announce(seed: int, doing: str) -> None:
+            bar.update(task, description=f"Seed {seed}: {doing}", completed=seed - settings.seed)
+
+        contest = hold(settings, seeds, announce)
+    outcome.write_comparison(contest, settings)
+    show([outcome.table(contest), *outcome.verdict(contest), f"Folder: {out}"])

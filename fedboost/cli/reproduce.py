@@ -1,0 +1,49 @@
+"""`fedboost reproduce`: the paper's experiments, and whether its claims held."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fedboost.cli.options import flags, given
+from fedboost.config import Experiment, Reading
+
+_NAMES_THE_TEXT = {"data", "text", "client", "pool", *Reading.model_fields}
+_NAMES_THE_TEXT -= {"decimal", "dates", "categorical"}
+
+
+@click.command()
+@click.argument("experiments", nargs=-1)
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    default="reproduction",
+    help="Folder. Default: reproduction.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace results that are in the folder.")
+@flags(Experiment, without=Experiment.model_fields.keys() - _NAMES_THE_TEXT)
+def reproduce(experiments: tuple[str, ...], out: Path, overwrite: bool, **values: Any) -> None:
+    """Run the paper's experiments, and say whether its claims held.
+
+    EXPERIMENTS are appendix-d, theorems, lemmas and language, or edited copies of their TOML
+    files. The default is all; language runs only if --data and --text name a text table.
+    """
+    from fedboost.cli.run import progress_bar
+    from fedboost.report.console import show
+    from fedboost.studies.output import quiet_log, refuse_if_taken
+    from fedboost.studies.reproduce import programme
+
+    source = given(values)
+    plans = programme.plans_for(experiments, source)
+    files = [programme.CLAIMS, *(name for plan in plans for name in plan.files)]
+    refuse_if_taken(out, files, overwrite)
+    done = []
+    for plan in plans:
+        with quiet_log(), progress_bar() as bar:
+            bar.add_task(f"Running {plan.name}", total=len(plans), completed=len(done))
+            findings = plan.run(source)
+        show([findings.title, findings.table, *map(str, findings.claims), plan.provenance, ""])
+        done.append((plan, findings))
+    programme.write_up(done, out)
+    skipped = [] if experiments or source else ["For language modelling, give --data and --text."]
+    show([programme.tally(done), *skipped, f"Folder: {out}"])

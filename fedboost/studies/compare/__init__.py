@@ -1,0 +1,1 @@
+"""`fedboost compare`: the product and its alternatives, on one split."""

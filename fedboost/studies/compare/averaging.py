@@ -1,0 +1,165 @@
+"""A linear model trained by Flower's own `FedAvg` and `QFedAvg`.
+
+Flower aggregates. The cohort is drawn here, since Flower's draw takes no seed. The baseline is
+given for free what would cost it messages or luck: features scaled on all rows, the best of a grid
+of settings, and its best round, both chosen on training rows.
+"""
+
+import gc
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp.strategy import FedAvg, QFedAvg
+from scipy.special import softmax
+from sklearn.pipeline import Pipeline
+
+from fedboost.client.recipes import recipes
+from fedboost.core.arrays import Floats
+from fedboost.core.sampling import generator
+from fedboost.data.inputs import Batch, conform
+from fedboost.data.schema import LABEL_FLOOR
+from fedboost.predictors.outputs import observed
+from fedboost.strategies.transport import Envelopes
+from fedboost.studies.compare.bench import Attempt, Bench, NotApplicable
+from fedboost.studies.output import quiet_log
+from fedboost.studies.tracking import marked_rounds
+
+RATES = (0.01, 0.03, 0.1, 0.3, 1.0)
+FAIR_RATES = (0.1, 1.0)  # q-FedAvg shortens its own steps
+LOCAL_STEPS = (1, 10)
+FAIRNESS = (0.2, 1.0, 5.0)  # q-FedAvg's q
+BATCH = 128
+
+
+def federated_averaging(bench: Bench) -> Attempt:
+    model = _Linear(bench)
+    settings = (_Setting(*each) for each in product(RATES, LOCAL_STEPS))
+    return bench.tuned("FedAvg", settings, lambda setting: _train(bench, model, setting))
+
+
+def fair_averaging(bench: Bench) -> Attempt:
+    """Tuned for the worst domain, which is what it is meant to help."""
+    model = _Linear(bench)
+    settings = (_Setting(*each) for each in product(FAIR_RATES, LOCAL_STEPS, FAIRNESS))
+    return bench.tuned("QFedAvg", settings, lambda setting: _train(bench, model, setting))
+
+
+@dataclass(frozen=True)
+class _Setting:
+    rate: float
+    steps: int
+    fairness: float | None = None
+
+    def __str__(self) -> str:
+        fairness = f", q {self.fairness:g}" if self.fairness else ""
+        return f"rate {self.rate:g}, local steps {self.steps}{fairness}"
+
+
+class _Linear:
+    """Softmax or least-squares regression, on the features of the sites' own linear models."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._schema = schema = bench.plan.data
+        if schema.task not in ("classification", "regression"):
+            raise NotApplicable("the linear model is for classification and regression")
+        batches = [conform(site.training, schema) for site in bench.sites if len(site.training)]
+        self.rows = rows = Batch.joined(batches)
+        fitted = recipes(schema, bench.plan.seed, None)["linear"](rows)
+        if not isinstance(fitted.model, Pipeline) or fitted.features is None or rows.y is None:
+            raise NotApplicable("there is nothing for a linear model to learn")
+        self.X, self.test_X = (
+            np.insert(fitted.model[0].transform(each.inputs.encoded(fitted.features)), 0, 1, axis=1)
+            for each in (rows, bench.test_rows)
+        )
+        self._centre, self._spread = rows.y.mean(), rows.y.std()
+        standard = (rows.y[:, None] - self._centre) / self._spread
+        Y = np.eye(len(schema.labels))[rows.y] if schema.labels else standard
+        ends = np.cumsum([len(batch) for batch in batches])[:-1]
+        self.clients = list(zip(np.split(self.X, ends), np.split(Y, ends), strict=True))
+        self.start = np.zeros((self.X.shape[1], Y.shape[1]), np.float32)
+
+    def scores(self, weights: Floats, X: Floats, y: Any) -> Floats:
+        """Floored and clipped, as the pool's predictors are."""
+        values, schema = self._predict(weights, X), self._schema
+        if schema.labels:
+            return observed((1 - LABEL_FLOOR) * values + LABEL_FLOOR / values.shape[1], y)
+        return np.asarray(values[:, 0] * self._spread + self._centre).clip(schema.low, schema.high)
+
+    def reply(self, client: int, weights: Floats, setting: _Setting, rng: Any) -> RecordDict:
+        X, Y = self.clients[client]
+        metrics = MetricRecord({"num-examples": len(X)})
+        if setting.fairness:
+            values = self._predict(weights, X)
+            errors = -Y * np.log(values + 1e-12) if self._schema.labels else (values - Y) ** 2 / 2
+            metrics["train_loss"] = float(errors.sum() / len(X))
+        for _ in range(setting.steps):
+            rows = rng.integers(len(X), size=BATCH) if len(X) > BATCH else slice(None)
+            batch = X[rows]
+            gradient = batch.T @ (self._predict(weights, batch) - Y[rows]) / len(batch)
+            weights = weights - setting.rate * (gradient + weights / len(self.X))
+        return RecordDict({"arrays": _record(weights), "metrics": metrics})
+
+    def _predict(self, weights: Floats, X: Floats) -> Floats:
+        return np.asarray(softmax(X @ weights, axis=1) if self._schema.labels else X @ weights)
+
+
+def _train(bench: Bench, model: _Linear, setting: _Setting) -> Attempt:
+    training, experiment = bench.pooled(np.empty(0), model.rows), bench.experiment
+    marks, objectives, due = [], [], {0, *marked_rounds(experiment.rounds)}
+    with _brisk_flower(), np.errstate(all="ignore"):  # too high a rate diverges, and is not chosen
+        for number, weights, sent in _rounds(bench, model, setting):
+            if number in due:
+                losses = training.pointwise(model.scores(weights, model.X, model.rows.y))[0]
+                objectives.append(
+                    training.means(losses).max() if setting.fairness else losses.mean()
+                )
+                test_scores = model.scores(weights, model.test_X, bench.test_rows.y)
+                marks.append(bench.mark(test_scores, number, sent))
+    best = int(np.nanargmin(objectives))
+    return Attempt(marks[: best + 1], str(setting), float(objectives[best]))
+
+
+def _rounds(bench: Bench, model: _Linear, setting: _Setting) -> Iterator[tuple[int, Floats, int]]:
+    """Each round's number, the model after it, and the bytes so far."""
+    experiment, envelopes = bench.experiment, Envelopes(bench.experiment.timeout)
+    strategy = QFedAvg(setting.rate, setting.fairness) if setting.fairness else FedAvg()
+    clients = len(model.clients)
+    cohort = min(experiment.clients_per_round or clients, clients)
+    weights: Any = model.start
+    sent = 0
+    yield 0, weights, sent
+    for number in range(1, experiment.rounds + 1):
+        rng, arrays = generator(experiment.seed, "averaging", number), _record(weights)
+        replies = []
+        for client in np.sort(rng.choice(clients, cohort, replace=False)).tolist():
+            content = model.reply(client, weights, setting, rng)
+            sent += arrays.count_bytes() + sum(record.count_bytes() for record in content.values())
+            replies.append(Message(content, reply_to=envelopes.wrap("train", client, "", {})))
+        if isinstance(strategy, QFedAvg):
+            strategy.current_arrays = arrays
+        averaged, _ = strategy.aggregate_train(number, replies)
+        assert averaged is not None
+        if not np.isfinite(weights := averaged["linear"].numpy()).all():
+            return
+        yield number, weights, sent
+
+
+def _record(weights: Floats) -> ArrayRecord:
+    return ArrayRecord({"linear": Array(weights.astype(np.float32))})
+
+
+@contextmanager
+def _brisk_flower() -> Iterator[None]:
+    """Flower logs every round, and QFedAvg collects garbage at every reply: 0.1 s unless frozen."""
+    gc.freeze()
+    try:
+        with quiet_log("flwr", logging.ERROR):
+            yield
+    finally:
+        gc.unfreeze()

@@ -1,0 +1,100 @@
+"""One split of the data and one pool, on which every contender is trained and judged."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+from flwr.app import ArrayRecord
+
+from fedboost.config import Experiment
+from fedboost.core.arrays import Floats
+from fedboost.data.inputs import Batch
+from fedboost.errors import FedBoostError
+from fedboost.predictors.outputs import observed, outputs
+from fedboost.predictors.packed import Packed
+from fedboost.predictors.pool import blaming
+from fedboost.server.experiment import strategy_for
+from fedboost.sims.simulation import cast_for
+from fedboost.strategies.session import Session
+from fedboost.studies.central import Pooled
+from fedboost.studies.replay import ReplayGrid
+
+Setting = TypeVar("Setting")
+
+
+class NotApplicable(Exception):
+    """A contender cannot take on this task. The message says why."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Where a contender stood after some rounds. Bytes are both ways, set-up included."""
+
+    rounds: int | None  # None, like `bytes`, if all rows had to be in one place
+    bytes: int | None
+    test_loss: float
+    worst_domain_loss: float
+
+
+@dataclass(frozen=True)
+class Attempt:
+    marks: Sequence[Mark]  # the last is the result
+    setting: str = ""
+    objective: float = np.nan  # on training rows; it is what settings are chosen by
+    weights: Floats | None = field(default=None, repr=False)
+
+
+class Bench:
+    """Attributes
+    ----------
+    fitting, test : Pooled
+        The pool's scores on the rows that weigh it and on the test rows, site after site.
+    """
+
+    def __init__(self, experiment: Experiment, chosen: dict[str, Any]) -> None:
+        """`chosen` holds the settings that tuning has picked; it is shared between seeds."""
+        self.experiment, self._chosen = experiment, chosen
+        players, _ = cast_for(experiment)
+        self.grid = ReplayGrid(players)
+        session = self.session(method="exact")
+        self.pool, self.plan = session.pool, session.setup.plan
+        self.setup_bytes = session.setup_traffic.down + session.setup_traffic.up
+        store = self.grid.store
+        self.sites, self.site_scores = store.sites, store.site_scores
+        self.test_rows = Batch.joined([site.test for site in self.sites])
+        if not len(self.test_rows):
+            raise FedBoostError("a comparison needs test rows; give a --test-fraction above 0")
+        self.fitting = self.pooled(store.scores, Batch.joined([s.weighing for s in self.sites]))
+        scores = np.array([self._on_test_rows(*named) for named in self.pool.items()])
+        self.test = self.pooled(scores, self.test_rows)
+
+    def session(self, **changes: Any) -> Session:
+        """A strategy that has been set up, and has run no round."""
+        strategy = strategy_for(self.experiment.model_copy(update=changes))
+        strategy.start(self.grid, ArrayRecord(), num_rounds=0)
+        return strategy._running()
+
+    def mark(self, test_scores: Floats, rounds: int | None, sent: int | None) -> Mark:
+        """Judge a model by its score for each test example."""
+        losses = self.test.pointwise(test_scores)[0]
+        mean = np.average(losses, weights=self.test.counts)
+        return Mark(rounds, sent, float(mean), float(self.test.means(losses).max()))
+
+    def tuned(
+        self, name: str, settings: Iterable[Setting], attempt: Callable[[Setting], Attempt]
+    ) -> Attempt:
+        """The attempt with the best objective. Later seeds keep the first seed's choice."""
+        settings = [self._chosen[name]] if name in self._chosen else settings
+        attempts = {setting: attempt(setting) for setting in settings}
+        self._chosen[name] = best = min(attempts, key=lambda each: attempts[each].objective)
+        return attempts[best]
+
+    def pooled(self, scores: Floats, rows: Batch) -> Pooled:
+        targets = rows.y if self.plan.data.task == "regression" else None
+        return Pooled(scores, rows.counts, rows.domains, targets)
+
+    def _on_test_rows(self, name: str, packed: Packed) -> Floats:
+        rows = self.test_rows
+        with blaming(name):
+            return observed(outputs(packed.model, packed.header.features, rows.inputs), rows.y)

@@ -1,0 +1,59 @@
+"""What a study puts out: a folder of tables, a page and figures, and little else."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from fedboost.errors import FedBoostError
+from fedboost.files import as_cell, write_atomically
+from fedboost.report import plots
+from fedboost.report.layout import Section, render
+from fedboost.report.record import PAGE
+
+FIGURES = "figures"
+
+
+def refuse_if_taken(folder: Path, tables: Iterable[str], overwrite: bool) -> None:
+    """Called before the work starts, so that none is lost."""
+    if not (
+        nearest := next(p for p in (folder, *folder.absolute().parents) if p.exists())
+    ).is_dir():
+        raise FedBoostError(f"{nearest} is a file; --out needs a folder")
+    if (folder / "setup.json").exists():
+        raise FedBoostError(f"{folder} is a run's folder; choose another")
+    taken = [name for name in (*tables, PAGE, FIGURES) if (folder / name).exists()]
+    if taken and not overwrite:
+        raise FedBoostError(f"{folder} has {taken[0]} already; choose another or give --overwrite")
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    safe = table.astype(object).map(lambda cell: as_cell(cell) if isinstance(cell, str) else cell)
+    write_atomically(path, safe.to_csv(index=False))
+
+
+def write_study(
+    folder: Path,
+    tables: Mapping[str, pd.DataFrame],
+    heading: tuple[str, str],
+    sections: Sequence[Section],
+) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, table in tables.items():
+        write_table(folder / name, table)
+    plots.save([plot for section in sections for plot in section.plots], folder / FIGURES)
+    write_atomically(folder / PAGE, render(*heading, sections))
+
+
+@contextmanager
+def quiet_log(name: str = "fedboost", level: int = logging.WARNING) -> Iterator[None]:
+    """A study has too many runs for each to announce itself."""
+    log = logging.getLogger(name)
+    before = log.level
+    log.setLevel(level)
+    try:
+        yield
+    finally:
+        log.setLevel(before)

@@ -1,0 +1,1 @@
+"""`fedboost reproduce`: the experiments of the FedBoost paper's appendix."""

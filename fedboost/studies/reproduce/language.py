@@ -1,0 +1,93 @@
+"""Language modelling: a mixture of n-gram models, on a text table that the user names."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from rich.filesize import decimal
+
+from fedboost.config import Settings
+from fedboost.report.layout import Table, counted, number
+from fedboost.report.plots import Curve, Lines
+from fedboost.server.experiment import resolve
+from fedboost.studies.compare.bench import Attempt, Bench
+from fedboost.studies.compare.mixtures import boosted
+from fedboost.studies.reproduce.appendix_d import ADAPTIVE, UNIFORM, UNSAMPLED, WEIGHTED
+from fedboost.studies.reproduce.findings import Claim, Findings
+
+_SHARED = {"vocabulary", "contributors", "budget", "clients_per_round", "rounds"}
+
+
+class Language(Settings):
+    vocabulary: PositiveInt
+    contributors: NonNegativeInt
+    budget: PositiveInt
+    clients_per_round: PositiveInt
+    step_sizes: list[PositiveFloat] = Field(min_length=1)
+    l1: NonNegativeFloat
+    rounds: PositiveInt
+
+
+def language(design: Language, source: dict[str, Any]) -> Findings:
+    """`source` has the flags that name the text."""
+    shared = design.model_dump(include=_SHARED) | {"cross_fit": False}
+    bench = Bench(resolve(None, source | shared), {})
+
+    def published(step: float, **settings: Any) -> Attempt:
+        return boosted(bench, f"{step:g}", method="paper", step_size=step, **settings)
+
+    samplings: dict[str, dict[str, Any]] = {
+        UNIFORM: {"sampling": "uniform"},
+        WEIGHTED: {"sampling": "weighted", "l1": design.l1},
+        UNSAMPLED: {"sampling": "none"},
+    }
+    attempts = {
+        name: bench.tuned(name, design.step_sizes, partial(published, **settings))
+        for name, settings in samplings.items()
+    }
+    attempts[ADAPTIVE] = boosted(bench, method="adaptive")
+    attempts["method exact"] = boosted(bench, method="exact")
+    table = pd.DataFrame(
+        {"method": name, "round": at.rounds, "bytes": at.bytes, "test_loss": at.test_loss}
+        for name, attempt in attempts.items()
+        for at in attempt.marks
+    ).assign(perplexity=lambda marks: np.exp(marks["test_loss"]))
+    runs = {str(name): run for name, run in table.groupby("method", sort=False)}
+    ends = {name: run["perplexity"].iloc[-1] for name, run in runs.items()}
+    start = table["perplexity"].iloc[0]
+    claims = [
+        Claim(
+            f"on text, {WEIGHTED} ends below {rival}",
+            bool(ends[WEIGHTED] < level),
+            f"Test perplexity is {number(ends[WEIGHTED])} against {number(level)}",
+        )
+        for rival, level in ((UNIFORM, ends[UNIFORM]), ("uniform weights", start))
+    ]
+    rows = [
+        (name, number(ends[name]), decimal(run["bytes"].iloc[-1]), attempts[name].setting)
+        for name, run in runs.items()
+    ]
+    method = (
+        f"{counted(len(bench.sites), 'client')} and {counted(len(bench.pool), 'n-gram model')}. "
+        "The claim on sampling is Appendix D's, tried on text; no number here can be set beside "
+        "the paper's. Perplexity is on held-out lines, measured outside the protocol."
+    )
+    plots = [_figure(runs, against, start) for against in ("round", "bytes")]
+    results = Table(("", "perplexity", "bytes", "step size"), rows)
+    return Findings("Language modelling", method, claims, table, plots, results)
+
+
+def _figure(runs: dict[str, pd.DataFrame], against: str, start: float) -> Lines:
+    curves = [Curve(name, run[against], run["perplexity"]) for name, run in runs.items()]
+    plural = f"{against.removesuffix('s')}s"
+    return Lines(
+        f"language-{plural}",
+        f"Perplexity against {plural}",
+        against,
+        "test perplexity",
+        curves,
+        {"uniform weights": start},
+        x_scale="bytes" if against == "bytes" else "linear",
+    )

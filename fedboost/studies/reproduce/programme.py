@@ -1,0 +1,119 @@
+"""Reading the experiments' files, running them, and writing up what held."""
+
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from fedboost.config import Settings, checked
+from fedboost.errors import FedBoostError, listing
+from fedboost.files import reading, write_atomically
+from fedboost.report.layout import Section, Table
+from fedboost.studies.output import write_study
+from fedboost.studies.reproduce.appendix_d import AppendixD, appendix_d
+from fedboost.studies.reproduce.findings import Findings
+from fedboost.studies.reproduce.language import Language, language
+from fedboost.studies.reproduce.lemmas import Lemmas, lemmas
+from fedboost.studies.reproduce.theorems import Theorems, theorems
+
+CLAIMS = "claims.csv"
+ON_TEXT = "language"
+# Text comes first, so that a table that cannot be read is named at once.
+EXPERIMENTS: dict[str, tuple[type[Settings], Callable[..., Findings]]] = {
+    ON_TEXT: (Language, language),
+    "appendix-d": (AppendixD, appendix_d),
+    "theorems": (Theorems, theorems),
+    "lemmas": (Lemmas, lemmas),
+}
+
+
+class _File(Settings):
+    format: Literal[1]
+    experiment: Literal["language", "appendix-d", "theorems", "lemmas"]
+    paper: dict[str, Any] | None = None
+    ours: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An experiment's file. Its settings are in two tables: the paper's, and ours."""
+
+    name: str
+    design: Settings
+    paper: dict[str, Any]
+    ours: dict[str, Any]
+    text: str
+
+    @classmethod
+    def read(cls, name: str) -> "Plan":
+        """By the name of a file that ships with the package, or by the path of your own."""
+        path = Path(__file__).with_name(f"{name}.toml") if name in EXPERIMENTS else Path(name)
+        if not path.is_file():
+            raise FedBoostError(f"{name} is neither a file nor one of {listing(EXPERIMENTS)}")
+        with reading(path, "TOML file"):
+            file = checked(_File, tomllib.loads(text := path.read_text(encoding="utf-8-sig")))
+            paper, ours = file.paper or {}, file.ours or {}
+            kind = EXPERIMENTS[file.experiment][0]
+            given = {key.replace("-", "_") for key in paper | ours}
+            if lacking := [key.replace("_", "-") for key in kind.model_fields if key not in given]:
+                raise FedBoostError(f"it lacks {listing(lacking)}")
+            return cls(file.experiment, checked(kind, paper | ours), paper, ours, text)
+
+    @property
+    def files(self) -> tuple[str, str]:
+        return f"{self.name}.csv", f"{self.name}.toml"
+
+    @property
+    def provenance(self) -> str:
+        paper, ours = (
+            "; ".join(f"{key} = {value}" for key, value in table.items()) or "none"
+            for table in (self.paper, self.ours)
+        )
+        return f"The paper's settings: {paper}. Ours, as only its appendix was available: {ours}."
+
+    def run(self, source: dict[str, Any]) -> Findings:
+        run = EXPERIMENTS[self.name][1]
+        with threadpool_limits(1):
+            return run(self.design, source) if self.name == ON_TEXT else run(self.design)
+
+
+def plans_for(names: Sequence[str], source: Mapping[str, Any]) -> list[Plan]:
+    """With no names: all, but for language modelling if no text is named."""
+    names = list(dict.fromkeys(names)) or [
+        name for name in EXPERIMENTS if source or name != ON_TEXT
+    ]
+    plans = {plan.name: plan for plan in map(Plan.read, names)}
+    if len(plans) < len(names):
+        raise FedBoostError("two of the files are for the same experiment; run them apart")
+    if ON_TEXT in plans and not {"data", "text"} <= source.keys():
+        raise FedBoostError("language modelling needs --data, and --text to name its column")
+    if source and ON_TEXT not in plans:
+        raise FedBoostError(f"only {ON_TEXT} reads data; name it too, or leave the flags out")
+    return [plans[name] for name in EXPERIMENTS if name in plans]
+
+
+def tally(done: Sequence[tuple[Plan, Findings]]) -> str:
+    claims = [claim for _, findings in done for claim in findings.claims]
+    return f"Claims that held in this run: {sum(claim.held for claim in claims)} of {len(claims)}."
+
+
+def write_up(done: Sequence[tuple[Plan, Findings]], folder: Path) -> None:
+    claims = pd.DataFrame(
+        {"experiment": plan.name} | asdict(claim) for plan, found in done for claim in found.claims
+    )
+    rows = [(c.claim, "held" if c.held else "did not hold") for _, f in done for c in f.claims]
+    sections = [Section("Verdict", [tally(done)], tables=[Table(("claim", ""), rows, prose=True)])]
+    tables = {CLAIMS: claims}
+    folder.mkdir(parents=True, exist_ok=True)
+    for plan, findings in done:
+        sentences = [*map(str, findings.claims), findings.method, plan.provenance]
+        sections.append(Section(findings.title, sentences, findings.plots, [findings.table]))
+        measurements, settings = plan.files
+        tables[measurements] = findings.measurements
+        write_atomically(folder / settings, plan.text)
+    heading = "The FedBoost paper, reproduced", "Hamer, Mohri and Suresh, ICML 2020: the appendix."
+    write_study(folder, tables, heading, sections)

@@ -1,0 +1,156 @@
+"""Theorems 2 and 3: the excess loss of method `paper` against rounds and budget."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, PositiveInt
+
+from fedboost.config import Settings
+from fedboost.core.sampling import generator
+from fedboost.errors import listing
+from fedboost.report.layout import Table, number
+from fedboost.report.plots import Curve, Lines
+from fedboost.strategies.boost import AFLBoost, FedBoost
+from fedboost.studies.central import optimum
+from fedboost.studies.reproduce.densities import Densities, slope
+from fedboost.studies.reproduce.findings import Claim, Findings
+
+THEOREMS = {2: FedBoost, 3: AFLBoost}
+_METHOD = (
+    "Excess loss is that of the averaged weights above a central solver's optimum: the mean loss "
+    "for FedBoost, the worst domain's for AFLBoost. Against T there is no sampling, and the bound "
+    "is the proof's last inequality at the steps that minimise it. Against C the bound's constant "
+    "is not known, so its 1/C shape is drawn through the smallest budget, on top of the excess "
+    "loss with no sampling."
+)
+
+
+class Theorems(Settings):
+    symbols: int = Field(ge=2)
+    predictors: int = Field(ge=2)
+    smoothing: float = Field(gt=0, lt=1)
+    clients: int = Field(ge=2)
+    draws: PositiveInt
+    horizons: set[PositiveInt] = Field(min_length=2)
+    budgets: set[PositiveInt] = Field(min_length=2)
+    rounds: PositiveInt
+    seeds: PositiveInt
+
+
+def theorems(design: Theorems) -> Findings:
+    rng, flat = generator(0, "theorems"), np.full(design.symbols, 0.5)
+    predictors = (1 - design.smoothing) * rng.dirichlet(flat, design.predictors)
+    predictors += design.smoothing / design.symbols
+    truths = rng.dirichlet(np.full(design.predictors, 0.1), design.clients) @ predictors
+    problem = Densities(rng.multinomial(design.draws, truths), predictors)
+    trials = [_Trial(theorem, problem, design) for theorem in THEOREMS]
+    parts = [part for trial in trials for part in (trial.by_rounds(), trial.by_budget())]
+    table = pd.concat([part.measurements for part in parts]).astype({"budget": "Int64"})
+    rows = [(part.plot.title, part.shape, f"{part.slope:.2f}") for part in parts]
+    results = Table(("", "bound's power", "fitted power"), rows)
+    claims, plots = [part.claim for part in parts], [part.plot for part in parts]
+    return Findings("Theorems 2 and 3: convergence", _METHOD, claims, table, plots, results)
+
+
+@dataclass(frozen=True)
+class _Part:
+    claim: Claim
+    measurements: pd.DataFrame
+    plot: Lines
+    shape: str
+    slope: float
+
+
+class _Trial:
+    """Under the entropy map σ = 1, and no point is further than log(dimension) from the start."""
+
+    def __init__(self, theorem: int, problem: Densities, design: Theorems) -> None:
+        self._theorem, self._problem, self._design = theorem, problem, design
+        self._kind = THEOREMS[theorem]
+        self._pooled = problem.pooled(worst=self._kind is AFLBoost)
+        self._best = optimum(self._pooled).loss
+        counts, pool = problem.counts, problem.predictors
+        held = counts if self._kind is AFLBoost else counts.sum(axis=0, keepdims=True)
+        truths = held / held.sum(axis=1, keepdims=True)
+        # Each player's radius B and the most G that an entry of its gradient can be. A mixture
+        # gives a symbol no less than the least predictor does, and loses no more than the worst.
+        steepest = (truths @ (pool / pool.min(axis=0)).T).max()
+        self._players = {"step_size": (np.log(len(pool)), steepest)}
+        if self._kind is AFLBoost:
+            highest = (-truths @ np.log(pool).T).max()
+            self._players["domain_step_size"] = (np.log(len(truths)), highest)
+
+    def by_rounds(self) -> _Part:
+        horizons = sorted(self._design.horizons)
+        excess = [self._excess(rounds, sampling="none") for rounds in horizons]
+        bounds = [self._bound(rounds) for rounds in horizons]
+        claim = Claim(
+            f"Theorem {self._theorem}: with no sampling, excess loss is under the 1/√T bound",
+            bool(np.less_equal(excess, bounds).all()),
+            f"It is at most {np.divide(excess, bounds).max():.1%} of the bound; at T = "
+            f"{horizons[-1]:,}, {number(excess[-1])} against {number(bounds[-1])}",
+        )
+        curves = [
+            Curve("measured", horizons, excess),
+            Curve("bound, ∝ 1/√T", horizons, bounds, style="dashed"),
+        ]
+        table = self._table(rounds=horizons, budget=None, seed=0, excess_loss=excess, bound=bounds)
+        return _Part(
+            claim, table, self._plot("rounds", "T", curves), "-0.5", slope(horizons, excess)
+        )
+
+    def by_budget(self) -> _Part:
+        design = self._design
+        budgets, seeds = sorted(design.budgets), range(design.seeds)
+        runs = np.array(
+            [[self._excess(design.rounds, budget=C, seed=seed) for C in budgets] for seed in seeds]
+        )
+        excess, floor = runs.mean(axis=0), self._excess(design.rounds, sampling="none")
+        shape = floor + max(excess[0] - floor, 0) * budgets[0] / np.array(budgets)
+        above = [C for C, over in zip(budgets, excess > shape + 1e-12, strict=True) if over]
+        evidence = [f"It is above that shape at C = {listing(above)}"] if above else []
+        evidence.append(
+            f"Excess loss goes from {number(excess[0])} at C = {budgets[0]} to "
+            f"{number(excess[-1])} at C = {budgets[-1]}, and is {number(floor)} with no sampling"
+        )
+        if excess.max() <= (bound := self._bound(design.rounds)):
+            evidence.append(
+                f"The bound itself stands: its 1/√T term alone, {number(bound)}, is above them all"
+            )
+        claim = Claim(
+            f"Theorem {self._theorem}'s shape: what sampling adds falls at least as fast as 1/C",
+            not above,
+            ". ".join(evidence),
+        )
+        curves = [
+            Curve.over("measured", [(budgets, run) for run in runs]),
+            Curve("no sampling + 1/C shape", budgets, shape, style="dashed"),
+        ]
+        table = pd.concat(
+            self._table(rounds=design.rounds, budget=budgets, seed=seed, excess_loss=run)
+            for seed, run in enumerate(runs)
+        )
+        return _Part(
+            claim, table, self._plot("budget", "C", curves), "-1", slope(budgets, excess.tolist())
+        )
+
+    def _bound(self, rounds: int) -> float:
+        return float(sum(G * np.sqrt(2 * B / rounds) for B, G in self._players.values()))
+
+    def _excess(self, rounds: int, **settings: Any) -> float:
+        """B/(ηT) + ηG²/2 is least at η = √(2B/T)/G."""
+        steps = {key: np.sqrt(2 * B / rounds) / G for key, (B, G) in self._players.items()}
+        settings |= steps | {"method": "paper", "clients_per_round": None}
+        weights = self._problem.final(self._kind, rounds, **settings)
+        return self._pooled.objective(weights) - self._best
+
+    def _table(self, **columns: Any) -> pd.DataFrame:
+        return pd.DataFrame({"theorem": self._theorem} | columns)
+
+    def _plot(self, against: str, symbol: str, curves: list[Curve]) -> Lines:
+        name = f"theorem-{self._theorem}-{against}"
+        title = f"Theorem {self._theorem}: {self._kind.__name__} against {symbol}"
+        label = f"{against}, {symbol}"
+        return Lines(name, title, label, "excess loss", curves, x_scale="log", y_scale="log")

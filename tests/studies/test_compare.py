@@ -1,0 +1,142 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from sklearn import linear_model, tree
+
+from fedboost.cli.compare import compare
+from fedboost.errors import FedBoostError
+from fedboost.server.experiment import resolve
+from fedboost.sims.simulation import run_experiment
+from fedboost.studies.compare import averaging, contest, mixtures, outcome
+from fedboost.studies.compare.bench import Bench, NotApplicable
+
+MODELS = f"{__name__}:linear_and_tree"
+SIZES = {"=1+1": 200, "b": 100, "c": 60}
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(sum(SIZES.values()), 2))
+    rows = pd.DataFrame(X, columns=["u", "v"]).assign(
+        y=5 + X @ [2, -1] + rng.normal(size=len(X)),
+        site=np.repeat(*zip(*SIZES.items(), strict=True)),
+    )
+    rows.to_csv(path := tmp_path_factory.mktemp("data") / "rows.csv", index=False)
+    return path
+
+
+def linear_and_tree(task):
+    if task == "regression":
+        return {"linear": linear_model.Ridge()}
+    return {"linear": linear_model.LogisticRegression(), "tree": tree.DecisionTreeClassifier()}
+
+
+def settings(table, target, **more):
+    flags = {"data": table, "target": target, "client": "site", "cross_fit": True, "rounds": 60}
+    return resolve(None, flags | {"models": MODELS} | more)
+
+
+@pytest.fixture(scope="module")
+def bench(table):
+    return Bench(settings(table, "y>5", budget=4), {})
+
+
+@pytest.mark.parametrize(("strategy", "method"), [("fedboost", "exact"), ("aflboost", "adaptive")])
+def test_the_bench_gives_what_a_run_gives(bench, tmp_path, strategy, method):
+    changes = {"strategy": strategy, "method": method}
+    run = run_experiment(bench.experiment.model_copy(update=changes | {"out": tmp_path}))
+    attempt, summary = mixtures.boosted(bench, **changes), run.summary
+    end, sent = attempt.marks[-1], summary["bytes_down"] + summary["bytes_up"]
+    assert attempt.weights == pytest.approx(run.weights, abs=1e-6)
+    assert end.rounds == summary["rounds"]
+    assert end.bytes == pytest.approx(sent + sum(summary["setup_bytes"].values()), rel=1e-3)
+    rivals = {"uniform": mixtures.uniform(bench)}
+    if method == "exact":
+        rivals |= {"alone": mixtures.alone(bench), "best_single": mixtures.best_single(bench)}
+        rivals["personal"] = mixtures.personal(bench, attempt)
+    for name, rival in rivals.items():
+        expected = summary["test"][name]
+        assert rival.marks[-1].test_loss == pytest.approx(expected["loss"])
+        assert rival.marks[-1].worst_domain_loss == pytest.approx(expected["worst_domain_loss"])
+
+
+def test_em_is_the_textbook_iteration_and_pays_for_delivery(bench):
+    attempt, scores = mixtures.expectation_maximisation(bench), bench.fitting.scores
+    weights = np.full(6, 1 / 6)
+    for _ in range(attempt.marks[-1].rounds - 1):  # six predictors, four a message: one more round
+        weights *= (scores / (weights @ scores)).mean(axis=1)
+    assert attempt.weights == pytest.approx(weights)
+    assert attempt.marks[1].bytes > bench.setup_bytes + 3 * sum(bench.pool.sizes)
+
+
+def test_weights_by_size_follow_the_training_rows(bench):
+    rows = np.repeat([len(site.training) for site in bench.sites], 2)
+    expected = -np.log(rows / rows.sum() @ bench.test.scores).mean()
+    assert mixtures.by_training_size(bench).marks[-1].test_loss == pytest.approx(expected)
+
+
+def test_fedavg_reaches_least_squares_and_counts_its_model_both_ways(table):
+    bench = Bench(settings(table, "y", rounds=30), {})
+    X, y = (
+        pd.concat(s.training.X for s in bench.sites),
+        np.hstack([s.training.y for s in bench.sites]),
+    )
+    solution = linear_model.LinearRegression().fit(X, y)
+    attempt = averaging.federated_averaging(bench)
+    assert attempt.objective == pytest.approx(np.mean((solution.predict(X) - y) ** 2), rel=0.005)
+    array = 128 + 3 * 4 + len("linear")  # NumPy's header, three float32 and the key
+    assert attempt.marks[1].bytes == 3 * (2 * array + len("num-examples") + 8)
+    with pytest.raises(NotApplicable, match="log loss"):
+        mixtures.expectation_maximisation(bench)
+
+
+def test_later_seeds_keep_the_first_choice(bench):
+    tried, some = [], mixtures.uniform(bench)
+
+    def attempt(setting):
+        tried.append(setting)
+        return replace(some, objective=abs(setting - 2))
+
+    assert [bench.tuned("example", (1, 2, 3), attempt).objective for _ in range(2)] == [0, 0]
+    assert tried == [1, 2, 3, 2]
+
+
+def test_the_command_writes_every_method_and_names_each_winner(table, tmp_path):
+    flags = ["--data", table, "--target", "y>5", "--client", "site", "--rounds", 5, "--seeds", 2]
+    flags += ["--models", MODELS, "--out", tmp_path]
+    printed = CliRunner().invoke(compare, list(map(str, flags)), catch_exceptions=False).output
+    results = pd.read_csv(tmp_path / "comparison.csv")
+    assert results.groupby("method").size().tolist() == [2] * 16
+    assert results["bytes"].isna().eq(results["kind"] == contest.CENTRAL).all()
+    assert not results["setting"].dropna().str.startswith("=").any()
+    means = results.groupby(["kind", "method"])["test_loss"].mean()
+    ours, rivals = means[contest.OURS, contest.MEAN], means[contest.FEDERATED]
+    line = next(line for line in printed.splitlines() if line.startswith(f"{contest.MEAN}: "))
+    named = {name for name in rivals.index if name in line.partition("Beaten by")[2]}
+    assert named == set(rivals.index[rivals < 0.999 * ours])
+    assert (tmp_path / "figures/test-loss-against-bytes.pdf").exists()
+    with pytest.raises(FedBoostError, match="give --overwrite"):
+        CliRunner().invoke(compare, list(map(str, flags)), catch_exceptions=False)
+
+
+def test_a_baseline_that_wins_is_named_with_its_seeds():
+    losses = {contest.MEAN: (2, 2), contest.PERSONAL: (1, 1), contest.WORST: (2, 2)}
+    rows = [(name, contest.OURS, each) for name, each in losses.items()]
+    rows += [("rival", contest.FEDERATED, (0.5, 2.5)), ("oracle", contest.CENTRAL, (3, 3))]
+    marks = pd.DataFrame(
+        {"seed": seed, "method": name, "kind": kind, "bytes": 1, "test_loss": loss}
+        for name, kind, each in rows
+        for seed, loss in enumerate(each)
+    ).assign(worst_domain_loss=1.0)
+    shared, personal, *_ = outcome.verdict(contest.Contest(marks, {}))
+    assert "Beaten by a baseline: rival (1.500, in 1 of 2 seeds)" in shared
+    assert "No baseline is lower" in personal
+
+
+def test_a_comparison_needs_test_rows(table):
+    with pytest.raises(FedBoostError, match="needs test rows"):
+        Bench(settings(table, "y", test_fraction=0), {})

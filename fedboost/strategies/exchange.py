@@ -22,6 +22,7 @@ from fedboost.summary import FaultKind
 Requests = Mapping[str, tuple[str, Fields]]  # by client: a message type, and its fields
 
 TRIES = 8
+GREETINGS = 3
 _CLIENTS_OWN = (ErrorCode.CLIENT_APP_RAISED_EXCEPTION, ErrorCode.LOAD_CLIENT_APP_EXCEPTION)
 
 
@@ -52,15 +53,19 @@ class Exchange:
         self.faults = Faults()
         self.predictor_names: dict[str, str] = {}  # by key, to make sense of clients' errors
         self._envelopes = Envelopes(timeout)
+        self._roving = not isinstance(grid, protocol.Simulator)
         self._stages: Counter[str] = Counter()
         self._stage = ""
         self._asked: list[str] = []
         self._sent: dict[int, Message] = {}
-        self._unsettled = False  # a client has missed a reply, so it may be on another node now
+        self._silent: set[str] = set()  # they missed their last reply, so may be on another node
+        self._greetings: Counter[int] = Counter()  # how often a new node was asked its name
+        self._claims: dict[int, str] = {}  # the names that new nodes gave
 
     def post(self, stage: str, requests: Requests) -> list[Message]:
         """Address the requests. `receive` must be given their replies before the next `post`."""
-        absent = self._find(list(requests)) if self._unsettled else set()
+        settled = not self._silent or self._silent.isdisjoint(requests)
+        absent = set() if settled else self._find(list(requests))
         self._stage, self._asked, self._sent = stage, list(requests), {}
         for name, (kind, fields) in requests.items():
             if self.limit is not None:
@@ -100,11 +105,13 @@ class Exchange:
             try:
                 outcome.answers[name] = read(name, self._open(by_node.get(self.nodes.get(name, 0))))
             except _Silence as silence:
-                self._unsettled = not isinstance(self.grid, protocol.Simulator)
+                self.look_out_for(name)
                 self.blame(name, "missing", str(silence))
             except Exception as error:  # whatever a reply holds, it must not end the run
                 kind, outcome.errors[name] = _explain(error)
                 self.blame(name, kind, outcome.errors[name])
+        if self._silent:
+            self._silent.difference_update(outcome.answers, outcome.errors)
         return outcome
 
     def ask(self, stage: str, requests: Requests, read: Callable[[str, Fields], Any]) -> Outcome:
@@ -125,6 +132,11 @@ class Exchange:
             heard = outcome.answers.keys() | outcome.errors.keys()
             requests = {name: request for name, request in requests.items() if name not in heard}
         return total
+
+    def look_out_for(self, name: str) -> None:
+        """Before this client is next asked, see whether it is online, and on which node."""
+        if self._roving:
+            self._silent.add(name)
 
     def blame(self, name: str, kind: FaultKind, detail: str = "") -> None:
         self.faults.add(name, kind, self._stage, detail)
@@ -152,29 +164,39 @@ class Exchange:
         return fields
 
     def _find(self, names: list[str]) -> set[str]:
-        """Learn the names of new nodes, and return who is offline. If all are, wait for one."""
-        self._unsettled = False
+        """Return who is offline. If all are, wait for one.
+
+        A site that restarts without a key comes back as a new node. It takes over its name only
+        from a node that has fallen silent, so a second site of that name displaces nobody.
+        """
         deadline = time.monotonic() + (min(self.wait, self.timeout) if is_flowers(self.grid) else 0)
         while True:
             online = set(self.grid.get_node_ids())
-            if strangers := online.difference(self.nodes.values()):
-                self._greet(strangers)
+            self._greet(online.difference(self.nodes.values(), self._claims))
+            for node, name in list(self._claims.items()):
+                if node in online and name in self._silent:
+                    self._greetings[self.nodes.get(name, 0)] = GREETINGS  # it may linger
+                    self.nodes[self._claims.pop(node)] = node
             absent = {name for name in names if self.nodes.get(name) not in online}
             if len(absent) < len(names) or time.monotonic() >= deadline:
                 return absent
             time.sleep(0.5)
 
-    def _greet(self, nodes: set[int]) -> None:
-        """A site that restarts comes back as a new node, and takes over its old name."""
+    def _greet(self, strangers: set[int]) -> None:
+        nodes = [node for node in strangers if self._greetings[node] < GREETINGS]
+        self._greetings.update(nodes)
         fields = {"version": protocol.versions()}
         messages = [self._envelopes.wrap(protocol.NAME, node, "naming", fields) for node in nodes]
-        self.nodes |= {stranger(node): node for node in nodes}  # so that each is asked once
         for reply in self.carry(messages):
             node = reply.metadata.src_node_id
             if reply.has_content() and protocol.RECORD in reply.content and node in nodes:
                 answer = protocol.fields_of(reply)
-                if answer.get("version") == fields["version"]:
-                    self.nodes[str(answer.get("name"))] = self.nodes.pop(stranger(node), node)
+                name, version = str(answer.get("name")), answer.get("version")
+                if version == fields["version"]:
+                    self._claims[node] = name
+                else:
+                    self._greetings[node] = GREETINGS
+                    self.blame(name, "failed", f"it has come back with {version}")
 
 
 def stranger(node: int) -> str:

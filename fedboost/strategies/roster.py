@@ -11,6 +11,7 @@ from fedboost.data.describe import Description
 from fedboost.errors import FedBoostError, listing
 from fedboost.protocol import Fields
 from fedboost.strategies.exchange import Exchange, all_failed, stranger
+from fedboost.strategies.faults import log
 from fedboost.strategies.transport import is_flowers
 
 MOST_ASKED = 10_000  # a larger population is never asked as a whole
@@ -46,26 +47,41 @@ def call_roll(
     fields: Fields = {"seed": settings.seed, "vocabulary": settings.vocabulary}
     request = protocol.DESCRIBE, fields | ({"task": task} if task else {})
     expected, deadline = {*settings.sites, *optional}, time.monotonic() + settings.wait
+    live = is_flowers(exchange.grid)
     found: dict[str, tuple[int, _Greeting]] = {}
     errors: dict[str, str] = {}
     asked: set[int] = set()
+    if live and expected:
+        log.info("Waiting up to %g s for %s.", settings.wait, listing(sorted(expected)))
+    nodes = _new_nodes(exchange, asked, settle=not expected)
     while True:
-        nodes = _new_nodes(exchange, asked, settle=not expected)
         if len(nodes) > MOST_ASKED:
             return _sample(exchange, nodes, request, settings.seed)
-        asked.update(nodes.values())
         exchange.nodes |= nodes
-        outcome = exchange.insist("set-up", dict.fromkeys(nodes, request), _read)
+        requests = dict.fromkeys(nodes, request)
+        if live and nodes:  # a silent node is asked again, but only as long as it is online
+            outcome = exchange.ask("set-up", requests, _read)
+            asked.update(nodes[label] for label in (*outcome.answers, *outcome.errors))
+        else:
+            outcome = exchange.insist("set-up", requests, _read)
+            asked.update(nodes.values())
         errors |= outcome.errors
         for label, greeting in outcome.answers.items():
+            if live and label in expected and greeting.name != label:
+                raise FedBoostError(
+                    f"the site with the key of {label!r} is named {greeting.name!r}"
+                )
             _admit(found, nodes[label], greeting, exchange)
         awaited = sorted(expected.difference(found))
         accounted_for = asked and len(awaited) <= len(errors)
-        if accounted_for or time.monotonic() > deadline:
+        if time.monotonic() > deadline or (accounted_for and not live):
             break
-        time.sleep(0.25)
+        if not (nodes := _new_nodes(exchange, asked, settle=not (expected or asked))):
+            if accounted_for:
+                break
+            time.sleep(0.25)
 
-    if not asked:
+    if not exchange.nodes:
         who = listing(awaited) or "no client"
         raise FedBoostError(f"nobody connected within {settings.wait:g} s; absent: {who}")
     if not found:
@@ -75,6 +91,8 @@ def call_roll(
         raise FedBoostError(f"sites absent{causes and ' or failing'}: {listing(absent)}{causes}")
     exchange.nodes = {name: node for name, (node, _) in found.items()}
     exchange.nodes |= {stranger(node): node for node in asked.difference(exchange.nodes.values())}
+    for name in awaited:
+        exchange.look_out_for(name)
     return _roster(sorted(found), [greeting for _, greeting in found.values()])
 
 
@@ -101,9 +119,17 @@ def _admit(
         raise FedBoostError(
             f"site {name!r} runs {greeting.version}, but the server runs {protocol.versions()}"
         )
-    if name in found and found[name][0] in set(exchange.grid.get_node_ids()):
+    if name in found and _answers(exchange, found[name][0]):
         raise FedBoostError(f"two clients are named {name!r}; each needs a name of its own")
     found[name] = node, greeting
+
+
+def _answers(exchange: Exchange, node: int) -> bool:
+    """A node that was killed counts as online for up to a minute, so only an answer tells."""
+    label, greeting = stranger(node), (protocol.NAME, {"version": protocol.versions()})
+    exchange.nodes[label] = node
+    outcome = exchange.ask("set-up", {label: greeting}, _read)
+    return bool(outcome.answers or outcome.errors)
 
 
 def _sample(

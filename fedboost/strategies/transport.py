@@ -8,9 +8,10 @@ from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.serverapp import Grid
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedboost.protocol import Fields, content
+from fedboost.protocol import Fields, message_of
 
 POLL_SECONDS = 0.1
+SLOWEST_POLL_SECONDS = 0.4  # each poll costs the SuperLink, which may share its cores with sites
 GRACE_SECONDS = 60  # a message outlives its timeout by this; then a slow site may skip it
 
 
@@ -43,7 +44,7 @@ class Envelopes:
             message_type=kind,
             src_task_id=self._task,
         )
-        return Message(content=content(fields), metadata=metadata)  # type: ignore[call-overload,no-any-return]
+        return message_of(metadata, fields)
 
 
 def send_and_receive(grid: Grid, messages: Sequence[Message], timeout: float) -> list[Message]:
@@ -52,10 +53,10 @@ def send_and_receive(grid: Grid, messages: Sequence[Message], timeout: float) ->
         return []
     if not is_flowers(grid):
         return list(grid.send_and_receive(messages, timeout=timeout))
-    deadline, replies = time.monotonic() + timeout, []
     awaited = {identifier for identifier in grid.push_messages(messages) if identifier}
-    while awaited and time.monotonic() < deadline:
-        time.sleep(POLL_SECONDS)
+    sent, replies = time.monotonic(), []  # the upload is not the sites' time
+    while awaited and (waited := time.monotonic() - sent) < timeout:
+        time.sleep(min(max(POLL_SECONDS, waited / 10), SLOWEST_POLL_SECONDS))
         for reply in grid.pull_messages(list(awaited)):
             replies.append(reply)
             awaited.discard(reply.metadata.reply_to_message_id)

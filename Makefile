@@ -9,7 +9,7 @@ OFFLINE := FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 \
 	FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1 RAY_USAGE_STATS_ENABLED=0 \
 	RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:0/ RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
 
-.PHONY: install demo flower-demo test lint
+.PHONY: install demo flower-demo test test-compose benchmark lint
 
 install: $(READY)
 
@@ -31,6 +31,13 @@ flower-demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# The real compose files in containers. COMPOSE_TESTS='not faults' runs only the plain demo.
+test-compose: $(READY)
+	$(BIN)/pytest -v -rs --durations=5 -m '$(COMPOSE_TESTS)' tests/compose
+
+benchmark: $(READY)
+	$(BIN)/python -m benchmarks.engines
 
 lint: $(READY)
 	$(BIN)/ruff check .

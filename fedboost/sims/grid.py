@@ -32,6 +32,7 @@ class SimulatedGrid(Grid):
     def __init__(self, cast: Cast) -> None:
         self._names = sorted(cast.clients)
         self._fixed = len(self._names) <= MOST_IN_FIXED_BLOCKS
+        self._width = math.isqrt(len(self._names))
         self._replies: dict[str, Message] = {}
         self._pushed = 0
         self._run = Run.create_empty(0)
@@ -82,9 +83,12 @@ class SimulatedGrid(Grid):
     def run(self) -> Run:
         return self._run
 
+    def _most_groups(self) -> int:
+        """How many workers an exchange with every client could keep busy."""
+        return math.ceil(len(self._names) / (self._width if self._fixed else COHORT_BLOCK))
+
     def _groups(self, messages: Sequence[Message]) -> list[Group]:
-        width = math.isqrt(len(self._names))
-        parts = math.ceil(len(messages) / COHORT_BLOCK)
+        width, parts = self._width, math.ceil(len(messages) / COHORT_BLOCK)
         batches: dict[int, tuple[list[str], list[Message]]] = defaultdict(lambda: ([], []))
         for position, message in enumerate(messages):
             place = message.metadata.dst_node_id - FIRST_NODE

@@ -1,8 +1,8 @@
 """Engine `ray`: a Flower grid over long-lived Ray actors, with one call to each a round."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import ray
@@ -26,13 +26,8 @@ TRIES = 3  # of one call: clients that end every worker they meet must end the r
 def ray_grid(
     cast: Cast, memory: float, workers: int | None, address: str | None
 ) -> Iterator["RayGrid"]:
-    with ray_session(address, workers):
-        grid = RayGrid(cast)
-        try:
-            grid.open(memory, workers)
-            yield grid
-        finally:
-            grid.close()
+    with ray_session(address, workers), closing(RayGrid(cast, memory, workers)) as grid:
+        yield grid
 
 
 class RayGrid(SimulatedGrid):
@@ -41,46 +36,43 @@ class RayGrid(SimulatedGrid):
     Workers hold nothing that cannot be recomputed, so one that dies is replaced and asked again.
     """
 
-    def __init__(self, cast: Cast) -> None:
+    def __init__(self, cast: Cast, memory: float, workers: int | None) -> None:
+        """The workers divide `memory`. Each starts when it is first needed."""
         super().__init__(cast)
         try:
-            self._cast = ray.put(cast)
+            self._cast: Any = ray.put(cast)
         except Exception as error:  # whatever the user's objects raise on being pickled
             reason = _last_line(error.__cause__ or error)
             raise FedBoostError(f"the clients cannot be sent to Ray's workers: {reason}") from None
         self._actor_class = ray.remote(Shard)
-        self._actors: list[Any] = []
+        self._free = _processors(ray.available_resources)
+        self._count = min(workers or _processors(ray.cluster_resources) or 1, self._most_groups())
+        self._memory = memory / self._count
+        self._actors: dict[int, Any] = {}
         self._loading: dict[int, list[Any]] = {}  # by worker: calls that precede its next one
         self._plan: bytes | None = None
         self._shared: Any = None
 
-    def open(self, memory: float, workers: int | None) -> None:
-        """Start the workers, which divide `memory`. Each reserves a processor while any is free."""
-        free = int(ray.available_resources().get("CPU", 0))  # type: ignore[no-untyped-call]
-        count = min(workers or max(free, 1), len(self._names))
-        self._memory = memory / count
-        self._actors = [None] * count
-        for worker in range(count):
-            self._start(worker, cpus=int(worker < free))
-
     def close(self) -> None:
-        for actor in filter(None, self._actors):
+        for actor in self._actors.values():
             ray.kill(actor)
-        self._actors, self._loading, self._cast, self._shared = [], {}, None, None
+        self._actors, self._loading, self._cast, self._shared = {}, {}, None, None
 
     def share(self, plan: bytes, pool: Pool) -> None:
         super().share(plan, pool)
         self._plan, self._shared = plan, ray.put((plan, pool))
-        for worker, actor in enumerate(self._actors):
+        for worker, actor in self._actors.items():
             self._loading.setdefault(worker, []).append(actor.share.remote(self._shared))
 
     def _handle(self, groups: list[Group]) -> list[Message]:
         shards: dict[int, list[Group]] = defaultdict(list)
         for place, group in enumerate(groups):
             number = place if group.block is None else group.block
-            shards[number % len(self._actors)].append(group)
+            shards[number % self._count].append(group)
         calls = []
         for worker, shard in shards.items():
+            if worker not in self._actors:  # it would wait for ever for a processor that is taken
+                self._start(worker, cpus=int(len(self._actors) < self._free))
             bundles = [bundled(group, self._plan) for group in shard]
             calls.append((worker, bundles, self._actors[worker].handle.remote(bundles)))
         return [as_message(letter) for call in calls for letter in self._result(*call)]
@@ -115,6 +107,10 @@ class RayGrid(SimulatedGrid):
         self._loading[worker] = [actor.load.remote(self._cast, self._memory)]
         if self._shared is not None:
             self._loading[worker].append(actor.share.remote(self._shared))
+
+
+def _processors(resources: Callable[[], dict[str, float]]) -> int:
+    return int(resources().get("CPU", 0))
 
 
 def _last_line(error: BaseException) -> str:

@@ -14,9 +14,11 @@ from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+import grpc
 import psutil
 import ray
 from ray._private import ray_constants
+from ray._private.grpc_utils import init_grpc_channel
 
 from fedboost.errors import FedBoostError
 from fedboost.offline import SETTINGS, environment, local_ray_environment
@@ -61,8 +63,6 @@ def _started(cpus: int | None) -> Iterator[None]:
         "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
     }
     with tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True) as home:
-        strangers = set(psutil.Process().children())
-        own: set[psutil.Process] = set()
         try:
             with (
                 environment(local_ray_environment(Path(home)) | _ONE_THREAD),
@@ -77,20 +77,16 @@ def _started(cpus: int | None) -> Iterator[None]:
                     _temp_dir=home,
                     _system_config=dict(_LOCAL_CONFIG),
                 )
-            own = set(psutil.Process().children()) - strangers
             yield
         finally:
-            _shut_down(own)
+            _shut_down(home)
 
 
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
     on_loopback = address != "auto" and _reach(address) in _LOOPBACK
     try:
-        with _constants(
-            ENABLE_RAY_CLUSTER=ray_constants.ENABLE_RAY_CLUSTER and not on_loopback,
-            NUM_REDIS_GET_RETRIES=1,  # the usual twenty take minutes to fail
-        ):
+        with _constants(ENABLE_RAY_CLUSTER=ray_constants.ENABLE_RAY_CLUSTER and not on_loopback):
             _connect(address)
         yield
     finally:
@@ -109,7 +105,7 @@ def _connect(address: str, **options: Any) -> None:
 
 
 def _reach(address: str) -> str:
-    """Return the address's host, having seen that something listens there."""
+    """Return the address's host, having seen that it answers. Ray would try for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         host, port = parts.hostname, parts.port
@@ -122,6 +118,13 @@ def _reach(address: str) -> str:
     except OSError as error:
         reason = error.strerror or error
         raise FedBoostError(f"cannot reach a Ray cluster at {address}: {reason}") from None
+    with init_grpc_channel(parts.netloc, ray_constants.GLOBAL_GRPC_OPTIONS) as channel:
+        try:
+            grpc.channel_ready_future(channel).result(CONNECT_SECONDS)
+        except grpc.FutureTimeoutError:
+            raise FedBoostError(
+                f"{address} does not answer as Ray does; give the port of `ray start --head`"
+            ) from None
     return host
 
 
@@ -129,12 +132,13 @@ def _constants(**values: Any) -> Any:
     return patch.multiple(ray_constants, **values)
 
 
-def _shut_down(own: set[psutil.Process]) -> None:
+def _shut_down(home: str) -> None:
     """Ray's agents and workers would outlive `ray.shutdown` by seconds, and write to its folder."""
-    family = set(own)
-    for process in own:
-        with suppress(psutil.NoSuchProcess):
-            family.update(process.children(recursive=True))
+    family = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if any(home in word for word in child.cmdline()):
+                family += [child, *child.children(recursive=True)]
     ray.shutdown()
     for process in family:
         with suppress(psutil.NoSuchProcess):

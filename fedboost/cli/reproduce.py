@@ -37,7 +37,7 @@ def reproduce(experiments: tuple[str, ...], out: Path, overwrite: bool, **values
     plans = programme.plans_for(experiments, source)
     files = [programme.CLAIMS, *(name for plan in plans for name in plan.files)]
     refuse_if_taken(out, files, overwrite)
-    done = []
+    done: list[programme.Done] = []
     for plan in plans:
         with quiet_log(), progress_bar() as bar:
             bar.add_task(f"Running {plan.name}", total=len(plans), completed=len(done))

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
 from rich.filesize import decimal
 
@@ -120,7 +122,9 @@ def _learning(groups: Groups, strategy: str) -> Section | None:
     for against, axis in AXES.items():
         curves = [c for label, runs in groups.items() if (c := _curve(label, runs, against))]
         if curves:
-            named = axis | {"name": f"{axis['name']}{'-aflboost' * (strategy == 'aflboost')}"}
+            named: dict[str, Any] = axis | {
+                "name": f"{axis['name']}{'-aflboost' * (strategy == 'aflboost')}"
+            }
             plots.append(Lines(y_label=objective_name(first.summary), curves=curves, **named))
     if not plots:
         return None
@@ -134,11 +138,12 @@ def _learning(groups: Groups, strategy: str) -> Section | None:
 
 def _curve(label: str, runs: Sequence[Record], against: str) -> Curve | None:
     for column in ("best_loss", "true_loss", "loss"):
-        traces = [trace for run in runs if (trace := run.trace(column, against))]
-        if len(traces) == len(runs):
+        traces = [run.trace(column) for run in runs]
+        if all(map(len, traces)):
+            curve = Curve.over(label, traces, against, column, along="round")
             if column == "loss":
-                return Curve.over(f"{label} ({ESTIMATED})", traces, style="dotted")
-            return Curve.over(label, traces)
+                return replace(curve, label=f"{label} ({ESTIMATED})", style="dotted")
+            return curve
     return None
 
 

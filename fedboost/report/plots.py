@@ -57,17 +57,27 @@ class Curve:
     x: Any
     y: Any
     band: tuple[Any, Any] | None = None
-    style: Literal["solid", "dashed", "dotted", "points"] = "solid"
+    style: Literal["solid", "dashed", "dotted"] = "solid"
 
     @classmethod
-    def over(cls, label: str, runs: Sequence[tuple[Any, Any]], **looks: Any) -> "Curve":
-        """The mean of several runs' (x, y), and their range. One that ends early stays level."""
-        if len(runs) == 1:
-            return cls(label, *runs[0], **looks)
-        grid: Any = np.unique(np.concatenate([np.asarray(x, float) for x, _ in runs]))
-        grid = grid[grid >= max(np.min(x) for x, _ in runs)]
-        values = np.array([np.interp(grid, x, y) for x, y in runs])
-        return cls(label, grid, values.mean(0), (values.min(0), values.max(0)), **looks)
+    def over(
+        cls, label: str, runs: Sequence[pd.DataFrame], x: str, y: str, along: str | None = None
+    ) -> "Curve":
+        """The mean of several runs, and their range, matched by the column `along` or else by x.
+
+        A run that ends early stays where it ended.
+        """
+        steps = [run[along or x].to_numpy(float) for run in runs]
+        grid = np.unique(np.concatenate(steps))
+        grid = grid[grid >= max(each[0] for each in steps)]
+        across, up = (
+            np.array([np.interp(grid, at, run[name]) for at, run in zip(steps, runs, strict=True)])
+            for name in (x, y)
+        )
+        band = (up.min(axis=0), up.max(axis=0)) if len(runs) > 1 else None
+        return cls(
+            label, across.mean(axis=0) if along not in (None, x) else grid, up.mean(axis=0), band
+        )
 
 
 @dataclass(frozen=True)
@@ -83,18 +93,15 @@ class Lines:
     x_scale: Scale = "linear"
     y_scale: Scale = "linear"
     top: float | None = None  # higher values are cut off
-    width: float = WIDTH
 
     def figure(self) -> Figure:
         labels = [_shortened(curve.label) for curve in self.curves]
         for name, level in self.levels.items():
             hidden = self.top is not None and level > self.top
             labels.append(f"{name}: {level:.4g}, off the chart" if hidden else name)
-        columns = int(max(1, min(4, self.width // (0.7 + 0.068 * max(map(len, labels))))))
+        columns = int(max(1, min(4, WIDTH // (0.7 + 0.068 * max(map(len, labels))))))
         legend_height = 0.2 * -(-len(labels) // columns)
-        figure = Figure(
-            (self.width, self.width * HEIGHT / WIDTH + legend_height), layout="constrained"
-        )
+        figure = Figure((WIDTH, HEIGHT + legend_height), layout="constrained")
         axes = figure.subplots()
         handles = [_draw(axes, curve, place) for place, curve in enumerate(self.curves)]
         for place, level in enumerate(self.levels.values()):
@@ -126,7 +133,7 @@ class Bars:
         height = 1.2 + len(table) * (0.14 + 0.06 * kinds) + 0.2 * (kinds > 1) * -(-kinds // 2)
         figure = Figure((WIDTH, height), layout="constrained")
         axes, places = figure.subplots(), np.arange(len(table))
-        handles = [
+        handles: list[Any] = [
             axes.barh(places + 0.8 * (at + 0.5) / kinds - 0.4, values, 0.8 / kinds, color=colour)
             for at, (values, colour) in enumerate(zip(table.to_numpy().T, COLOURS, strict=False))
         ]
@@ -184,9 +191,8 @@ def _draw(axes: Axes, curve: Curve, place: int) -> Any:
     colour = COLOURS[place % len(COLOURS)]
     if curve.band is not None:
         axes.fill_between(curve.x, *curve.band, color=colour, alpha=0.15, linewidth=0)
-    if curve.style == "points" or len(curve.x) == 1:
-        size = 7 if len(curve.x) == 1 else 4
-        looks: Any = {"marker": _MARKERS[place % len(_MARKERS)], "markersize": size, "zorder": 3}
+    if len(curve.x) == 1:
+        looks: Any = {"marker": _MARKERS[place % len(_MARKERS)], "zorder": 3}
         return axes.plot(curve.x, curve.y, color=colour, linestyle="none", **looks)[0]
     width = 1.8 if curve.style == "solid" else 1.2
     return axes.plot(curve.x, curve.y, color=colour, linestyle=curve.style, linewidth=width)[0]

@@ -55,13 +55,11 @@ class Record:
     def strategy(self) -> str:
         return "AFLBoost" if self.summary.strategy == "aflboost" else "FedBoost"
 
-    def trace(self, column: str, against: str) -> tuple[Any, Any] | None:
-        """A column's finite values against `round` or `bytes`; a long one as means of stretches."""
-        if column not in self.history:
-            return None
-        known = self.history.loc[np.isfinite(self.history[column]), [against, column]]
-        known = known.groupby(np.arange(len(known)) // (len(known) // MOST_POINTS + 1)).mean()
-        return (known[against].to_numpy(), known[column].to_numpy()) if len(known) else None
+    def trace(self, column: str) -> pd.DataFrame:
+        """A column's finite values, with `round` and `bytes`; a long one as means of stretches."""
+        known = self.history.reindex(columns=["round", "bytes", column])
+        known = known[np.isfinite(known[column])]
+        return known.groupby(np.arange(len(known)) // (len(known) // MOST_POINTS + 1)).mean()
 
 
 def _expect(found: int, expected: int, what: str) -> None:

@@ -119,13 +119,13 @@ def _progress(run: Record) -> Section:
     plots = []
     for against, axis in AXES.items():
         curves = [
-            Curve(label, *trace, style=style)
-            for column, (label, style) in traces.items()
-            if (trace := run.trace(column, against))
+            Curve(name, trace[against].to_numpy(), trace[column].to_numpy(), style=style)
+            for column, (name, style) in traces.items()
+            if len(trace := run.trace(column))
         ]
         if curves:
-            labels = {"y_label": objective_name(summary), "top": _ceiling(curves, levels)}
-            plots.append(Lines(curves=curves, levels=levels, **labels, **axis))  # type: ignore[arg-type]
+            label, top = objective_name(summary), _ceiling(curves, levels)
+            plots.append(Lines(y_label=label, curves=curves, levels=levels, top=top, **axis))
     if not plots:
         return Section("Learning", ["No round reported a loss."])
     drawn = {curve.label for curve in plots[0].curves}
@@ -185,7 +185,7 @@ def _sites(summary: Summary) -> Section | None:
         return None
     if not summary.sites:
         return Section("Sites", ["Method exact also tells each site whether it gains by joining."])
-    rows = [
+    rows: list[list[str | Cell]] = [
         [
             site.name,
             Cell(site.verdict, tone=_TONES.get(site.verdict, "")),

@@ -74,8 +74,10 @@ def test_seeds_make_one_band_and_other_settings_their_own_curve(seeded_runs, mak
 
 
 def test_a_run_that_ends_early_stays_level_in_a_band():
-    curve = Curve.over("", [([1, 2], [4, 2]), ([1, 3], [6, 0])])
-    assert curve.y.tolist() == [5, 2.5, 1]
+    short = pd.DataFrame({"round": [1, 2], "bytes": [10, 20], "loss": [4, 2]})
+    long = pd.DataFrame({"round": [1, 3], "bytes": [100, 300], "loss": [6, 0]})
+    curve = Curve.over("", [short, long], "bytes", "loss", along="round")
+    assert (curve.x.tolist(), curve.y.tolist()) == ([55, 110, 160], [5, 2.5, 1])
 
 
 def test_names_stay_text_in_a_legend(hostile):

@@ -46,7 +46,9 @@ class Attempt:
 
 
 class Bench:
-    """Attributes
+    """The sites, their pool and its scores, for one seed.
+
+    Attributes
     ----------
     fitting, test : Pooled
         The pool's scores on the rows that weigh it and on the test rows, site after site.
@@ -55,10 +57,11 @@ class Bench:
     def __init__(self, experiment: Experiment, chosen: dict[str, Any]) -> None:
         """`chosen` holds the settings that tuning has picked; it is shared between seeds."""
         self.experiment, self._chosen = experiment, chosen
-        players, _ = cast_for(experiment)
+        players, notes = cast_for(experiment)
         self.grid = ReplayGrid(players)
         session = self.session(method="exact")
         self.pool, self.plan = session.pool, session.setup.plan
+        self.notes = (f"Task: {session.setup.data.sentence()}.", *notes, *session.setup.remarks)
         self.setup_bytes = session.setup_traffic.down + session.setup_traffic.up
         store = self.grid.store
         self.sites, self.site_scores = store.sites, store.site_scores

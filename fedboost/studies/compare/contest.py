@@ -1,6 +1,6 @@
 """Running every contender, seed after seed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, partial
 from typing import Any
@@ -25,6 +25,7 @@ POOLED = "model of pooled rows"
 class Contest:
     marks: pd.DataFrame  # a row for each seed, method and round at which it was judged
     left_out: dict[str, str]  # why a method did not take part
+    notes: Sequence[str] = ()  # on how the data was read
 
     @property
     def results(self) -> pd.DataFrame:
@@ -51,7 +52,8 @@ def hold(experiment: Experiment, seeds: int, announce: Callable[[int, str], None
                     continue
                 entry = {"seed": seed, "method": name, "kind": kind}
                 rows += [entry | asdict(at) | {"setting": attempt.setting} for at in attempt.marks]
-    return Contest(pd.DataFrame(rows).astype({"rounds": "Int64", "bytes": "Int64"}), left_out)
+    marks = pd.DataFrame(rows).astype({"rounds": "Int64", "bytes": "Int64"})
+    return Contest(marks, left_out, bench.notes)
 
 
 def contenders(bench: Bench) -> Iterator[tuple[str, str, Callable[[], Attempt]]]:

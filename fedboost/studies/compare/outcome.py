@@ -1,7 +1,5 @@
 """A comparison in words, in a table and in figures."""
 
-from typing import Any
-
 import pandas as pd
 from rich.filesize import decimal
 
@@ -68,6 +66,7 @@ def verdict(contest: Contest) -> list[str]:
         f"{names.MEAN} takes {decimal(round(sent[names.MEAN]))}. These take less: "
         f"{'; '.join(cheaper)}.",
         *(f"Left out: {name}, since {reason}." for name, reason in contest.left_out.items()),
+        *contest.notes,
     ]
 
 
@@ -91,7 +90,7 @@ def figures(contest: Contest) -> list[Lines]:
     for key, label in LOSSES.items():
         means = contest.results.groupby("method")[key].mean()
         curves = [
-            Curve.over(name, [_trace(run, key) for _, run in runs.groupby("seed")])
+            Curve.over(name, [run for _, run in runs.groupby("seed")], "bytes", key, "rounds")
             for name in _DRAWN[key]
             if len(runs := marks[marks["method"] == name])
         ]
@@ -110,10 +109,6 @@ def figures(contest: Contest) -> list[Lines]:
             )
         )
     return plots
-
-
-def _trace(run: pd.DataFrame, key: str) -> tuple[Any, Any]:
-    return run["bytes"].to_numpy(float), run[key].to_numpy(float)
 
 
 def _challenge(results: pd.DataFrame, key: str, ours: str, rivals: list[str], noun: str) -> str:

@@ -1,6 +1,7 @@
 """Appendix D: uniform against weighted sampling on a power law, as the budget varies."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -88,12 +89,11 @@ def _measure(design: AppendixD, seed: int) -> Iterator[dict[str, Any]]:
 
 
 def _figure(table: pd.DataFrame, name: str, budgets: list[int]) -> Lines:
-    def curve(label: str, rows: pd.DataFrame, **looks: Any) -> Curve:
-        runs = [(run["round"], run["excess_loss"]) for _, run in rows.groupby("seed")]
-        return Curve.over(label, runs, **looks)
+    def curve(label: str, rows: pd.DataFrame) -> Curve:
+        return Curve.over(label, [run for _, run in rows.groupby("seed")], "round", "excess_loss")
 
     own = table[table["method"] == name]
     curves = [curve(f"C = {each}", own[own["budget"] == each]) for each in budgets]
-    curves.append(curve(UNSAMPLED, table[table["method"] == UNSAMPLED], style="dashed"))
+    curves.append(replace(curve(UNSAMPLED, table[table["method"] == UNSAMPLED]), style="dashed"))
     title = name[0].upper() + name[1:]
     return Lines(f"appendix-d-{_FIGURES[name]}", title, "round", "excess log loss", curves)

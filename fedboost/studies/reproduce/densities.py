@@ -16,7 +16,9 @@ from fedboost.studies.tracking import track
 
 
 class Densities:
-    """Parameters
+    """A problem of density estimation.
+
+    Parameters
     ----------
     counts : array of shape (clients, symbols)
         How often each client holds each symbol.

@@ -1,5 +1,7 @@
 """Lemmas 1 and 2: what is learned when any distribution can be, beside the closed forms."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -42,7 +44,7 @@ def lemmas(design: Lemmas) -> Findings:
     problem = Densities(counts, np.eye(design.symbols), divergence=True)
     mixing = {FedBoost: counts.sum(axis=1) / counts.sum(), AFLBoost: blahut_arimoto(domains)}
     steps = {"step_size": design.step_size, "domain_step_size": design.step_size}
-    methods = {
+    methods: dict[str, dict[str, Any]] = {
         "paper": {"sampling": "none", "clients_per_round": None, **steps},
         "exact": {"tolerance": 1e-6},
     }

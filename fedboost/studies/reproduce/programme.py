@@ -81,6 +81,9 @@ class Plan:
             return run(self.design, source) if self.name == ON_TEXT else run(self.design)
 
 
+Done = tuple[Plan, Findings]
+
+
 def plans_for(names: Sequence[str], source: Mapping[str, Any]) -> list[Plan]:
     """With no names: all, but for language modelling if no text is named."""
     names = list(dict.fromkeys(names)) or [
@@ -96,12 +99,12 @@ def plans_for(names: Sequence[str], source: Mapping[str, Any]) -> list[Plan]:
     return [plans[name] for name in EXPERIMENTS if name in plans]
 
 
-def tally(done: Sequence[tuple[Plan, Findings]]) -> str:
+def tally(done: Sequence[Done]) -> str:
     claims = [claim for _, findings in done for claim in findings.claims]
     return f"Claims that held in this run: {sum(claim.held for claim in claims)} of {len(claims)}."
 
 
-def write_up(done: Sequence[tuple[Plan, Findings]], folder: Path) -> None:
+def write_up(done: Sequence[Done], folder: Path) -> None:
     claims = pd.DataFrame(
         {"experiment": plan.name} | asdict(claim) for plan, found in done for claim in found.claims
     )

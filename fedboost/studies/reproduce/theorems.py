@@ -125,7 +125,7 @@ class _Trial:
             ". ".join(evidence),
         )
         curves = [
-            Curve.over("measured", [(budgets, run) for run in runs]),
+            Curve("measured", budgets, excess, (runs.min(axis=0), runs.max(axis=0))),
             Curve("no sampling + 1/C shape", budgets, shape, style="dashed"),
         ]
         table = pd.concat(

@@ -1,0 +1,61 @@
+"""`fedboost sweep`: a grid of strategies, methods, budgets and seeds."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fedboost.cli.options import Command, flags, given
+from fedboost.config import Experiment
+from fedboost.errors import FedBoostError
+
+PATH = click.Path(path_type=Path)
+_AXES = {
+    "strategy": "fedboost,aflboost",
+    "method": "adaptive,exact",
+    "budget": "8,32,2MB",
+    "seed": "0,1,2",
+}
+
+
+def _axis(name: str) -> Callable[[Command], Command]:
+    text = f"Values to try, as in {_AXES[name]}. Repeatable."
+    return click.option(f"--{name}", multiple=True, metavar="LIST", help=text)
+
+
+@click.command()
+@click.argument("experiment", type=PATH, required=False)
+@_axis("strategy")
+@_axis("method")
+@_axis("budget")
+@_axis("seed")
+@click.option("--out", type=PATH, default="sweep", help="Folder. Default: sweep.")
+@click.option("--overwrite", is_flag=True, help="Discard the folder's runs, and start again.")
+@flags(Experiment, without={*_AXES, "engine", "sites", "out", "overwrite", "resume"})
+def sweep(experiment: Path | None, out: Path, overwrite: bool, **values: Any) -> None:
+    """Run every combination, in parallel on Ray. The same command carries on where it stopped."""
+    from fedboost.cli.run import progress_bar
+    from fedboost.report.console import show
+    from fedboost.report.overlay import results
+    from fedboost.report.record import Record
+    from fedboost.studies.sweep import TABLE, Sweep
+
+    axes = {
+        axis: [value.strip() for typed in values.pop(axis) for value in typed.split(",")]
+        for axis in _AXES
+    }
+    grid = Sweep.of(experiment, given(values), axes, out)
+    with progress_bar() as bar:
+        task = bar.add_task("Runs", total=len(grid.runs))
+        try:
+            table = grid.carry_out(overwrite, lambda done: bar.update(task, completed=done))
+        except KeyboardInterrupt:
+            click.echo("Interrupted. The same command carries on, less any --overwrite.", err=True)
+            raise SystemExit(130) from None
+    failed = table[table["error"] != ""]
+    finished = [Record.load(out / folder) for folder in table.drop(failed.index)["folder"]]
+    show([*([results(finished)] if finished else []), f"Table: {out / TABLE}"])
+    if len(failed):
+        folder, error = failed[["folder", "error"]].iloc[0]
+        raise FedBoostError(f"{len(failed):,} of {len(table):,} runs failed. {folder}: {error}")

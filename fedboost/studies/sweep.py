@@ -1,0 +1,147 @@
+"""A grid of runs, side by side on Ray. Each has a run folder, so a sweep can be carried on."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from fedboost.config import Experiment
+from fedboost.errors import FedBoostError
+from fedboost.files import check_format, reading, write_atomically
+from fedboost.report.record import Record
+from fedboost.report.terminal import METRICS
+from fedboost.server.experiment import as_toml, resolve
+from fedboost.server.folder import RunFolder
+from fedboost.sims.simulation import run_experiment
+from fedboost.studies.output import write_table
+
+AXES = ("strategy", "method", "budget", "seed")
+FORMAT = 1
+MARKER, TABLE, RUNS = "sweep.json", "sweep.csv", "runs"
+_FREE = {*AXES, "engine", "workers", "ray-address", "store-memory"}  # may change when carrying on
+_COUNTS = ("rounds", "bytes_down", "bytes_up")
+_LOSSES = [key if key != "loss" else "test_loss" for key in METRICS]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    folder: Path
+    base: Experiment
+    runs: dict[str, Experiment]  # by the name of each one's folder
+
+    @classmethod
+    def of(
+        cls, file: Path | None, flags: dict[str, Any], axes: Mapping[str, Sequence[str]], out: Path
+    ) -> "Sweep":
+        """An axis with no values has the file's, or the default. Every point is checked now."""
+        varied = {axis: values for axis, values in axes.items() if values}
+        points = [
+            resolve(file, flags | dict(zip(varied, values, strict=True)))
+            for values in product(*varied.values())
+        ]
+        if not (points[0].data or points[0].loader):
+            raise FedBoostError(
+                "name the data with --data, or a function that gives it with --loader"
+            )
+        runs = {}
+        for point in points:
+            name = "-".join(str(getattr(point, axis)).replace(" ", "") for axis in AXES)
+            fixed = {"engine": "local", "resume": True, "overwrite": False}
+            runs[name] = point.model_copy(update=fixed | {"out": (out / RUNS / name).absolute()})
+        return cls(out, points[0], runs)
+
+    def carry_out(self, overwrite: bool, progress: Callable[[int], None]) -> pd.DataFrame:
+        """Run what is not finished. The table is rewritten as each run ends."""
+        if self.folder.is_file():
+            raise FedBoostError(f"{self.folder} is a file; --out needs a folder")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.folder / ".lock").acquire(timeout=0)
+        except Timeout:
+            raise FedBoostError(f"{self.folder} is in use by another sweep or run") from None
+        with lock:
+            self._begin(overwrite)
+            rows = {n: _row(run) for n, run in self.runs.items() if RunFolder(run.out).finished}
+            progress(len(rows))
+            for name, error in self._on_ray([name for name in self.runs if name not in rows]):
+                rows[name] = _row(self.runs[name], error)
+                self._write(rows)
+                progress(len(rows))
+            return self._write(rows)
+
+    def _begin(self, overwrite: bool) -> None:
+        """Refuse to mix runs that have other settings into one table."""
+        settings = {key: value for key, value in as_toml(self.base).items() if key not in _FREE}
+        marker, runs = self.folder / MARKER, self.folder / RUNS
+        if not marker.exists():
+            if taken := [name for name in (TABLE, RUNS) if (self.folder / name).exists()]:
+                raise FedBoostError(f"{self.folder} is no sweep's folder, but has {taken[0]}")
+        elif overwrite:
+            (self.folder / TABLE).unlink(missing_ok=True)
+            if runs.exists():
+                shutil.rmtree(runs)
+        elif any(runs.glob("*/setup.json")):
+            with reading(marker, "sweep's settings"):
+                former = dict(check_format(marker.read_bytes(), FORMAT)["settings"])
+            for key in sorted({*former, *settings}):
+                if (before := former.get(key)) != (now := settings.get(key)):
+                    raise FedBoostError(
+                        f"{self.folder} holds a sweep in which {key} was {before!r}, not {now!r}; "
+                        "choose another or give --overwrite"
+                    )
+        write_atomically(marker, json.dumps({"format": FORMAT, "settings": settings}, indent=1))
+
+    def _on_ray(self, names: list[str]) -> Iterator[tuple[str, str]]:
+        """Each run's name and error, if any, as it ends."""
+        if not names:
+            return
+        import ray
+
+        from fedboost.sims.ray_session import ray_session
+
+        with ray_session(self.base.ray_address, self.base.workers):
+            task = ray.remote(_attempt).options(num_cpus=1, max_retries=1)
+            waiting, most = names[::-1], self.base.workers or len(names)
+            running: dict[Any, str] = {}
+            while waiting or running:
+                while waiting and len(running) < most:
+                    name = waiting.pop()
+                    running[task.remote(self.runs[name])] = name
+                (ended,), _ = ray.wait(list(running))
+                try:
+                    error = ray.get(ended)
+                except ray.exceptions.RayError as failure:  # the other runs may still succeed
+                    error = str(failure).strip().splitlines()[-1]
+                yield running.pop(ended), error
+
+    def _write(self, rows: dict[str, dict[str, Any]]) -> pd.DataFrame:
+        ordered = [rows[name] | {"folder": f"{RUNS}/{name}"} for name in self.runs if name in rows]
+        columns = [*AXES, "fit_loss", *_LOSSES, *_COUNTS, "seconds", "folder", "error"]
+        table = pd.DataFrame(ordered, columns=columns).astype(dict.fromkeys(_COUNTS, "Int64"))
+        write_table(self.folder / TABLE, table)
+        return table
+
+
+def _attempt(experiment: Experiment) -> str:
+    try:
+        run_experiment(experiment)
+    except (FedBoostError, OSError) as error:
+        return str(error)
+    return ""
+
+
+def _row(experiment: Experiment, error: str = "") -> dict[str, Any]:
+    row = {axis: getattr(experiment, axis) for axis in AXES} | {"error": error}
+    if error:
+        return row
+    summary = Record.load(experiment.out).summary
+    row |= summary.model_dump(include={*_COUNTS, "seconds"})
+    if score := summary.test.get("ensemble"):
+        row |= {column: getattr(score, key) for column, key in zip(_LOSSES, METRICS, strict=True)}
+    return row | {"fit_loss": summary.fit.get("ensemble")}

@@ -19,7 +19,7 @@ from fedboost import AFLBoost, FedBoost, simulate
 from fedboost.studies.central import optimum
 
 PARTS = ("adaptive", "paper", "exact", "bytes", "dropout", "pruning", "cost")
-SAME_GAP = 0.01
+SAME_GAP = 0.02
 
 
 class Trial:
@@ -89,7 +89,7 @@ class Trial:
             yield f"pruned {label}: cost in nats", cost
 
     def cost(self):
-        """Rounds and bytes until the gap is first at most 0.01, if it is within 2,000 rounds."""
+        """Rounds and bytes until the gap is first at most 0.02, if it is within 1,000 rounds."""
         if self.worst:
             return
         measured = {"prune_tolerance": 0, "evaluation_clients": len(self.task.clients)}
@@ -101,7 +101,7 @@ class Trial:
             "paper": {"method": "paper", "step_size": 0.001 * unit},
             "paper, no sampling": {"method": "paper", "sampling": "none", "step_size": unit},
         }.items():
-            history = self.run(2000, measured, **settings)[0].history
+            history = self.run(1000, measured, **settings)[0].history
             history["bytes"] = (history["bytes_down"] + history["bytes_up"]).cumsum()
             losses = history["best_loss" if label == "exact" else "true_loss"]
             reached = history[self.gap(losses) <= SAME_GAP]

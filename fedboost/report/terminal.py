@@ -68,6 +68,8 @@ def findings(summary: Summary) -> list[str]:
         f"Sent {decimal(summary.bytes_down)} and received {decimal(summary.bytes_up)} in the "
         f"rounds; sending the whole pool each time would take {decimal(summary.bytes_whole_pool)}."
     )
+    if summary.method == "adaptive" and summary.bytes_down >= summary.bytes_whole_pool:
+        lines.append("The budget holds the whole pool; --method exact would send it only once.")
     for kind in dict.fromkeys(fault.kind for fault in summary.faults):
         names = [fault.client for fault in summary.faults if fault.kind == kind]
         lines.append(f"Clients with faults ({kind}): {listing(names)}.")

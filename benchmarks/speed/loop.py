@@ -1,0 +1,86 @@
+"""The bare loop: the same draws and client arithmetic, with no message, check or record."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from benchmarks.speed.work import Clients
+from fedboost.core.adaptive import DEPTH, STEP, Adaptive
+from fedboost.core.losses import Examples, judge
+from fedboost.core.problem import Census, Problem
+
+MOST_ASKED = 10_000  # as in the product: beyond this the server knows no sizes
+MOST_KEPT = 2_000  # and beyond this a client seldom returns, so no scores are kept
+
+
+class Server:
+    def __init__(self, work):
+        count, census = work.clients, None
+        if count <= MOST_ASKED:
+            census = Census(np.arange(count), np.zeros(count, int), np.full(count, 1.0 * work.rows))
+        self.method = Adaptive(Problem(work.predictors, count, work.cohort, work.budget, 0, census))
+        self.state = self.method.start(np.full(work.predictors, 1 / work.predictors))
+
+    def draw(self, number):
+        return self.method.draw(self.state, number)
+
+    def step(self, number, draw, summed):
+        """`summed` adds up the replies. Clients are of one size, and a constant factor cancels."""
+        state, direction = self.state, summed / np.sqrt(draw.chances)
+        state.total += number**3 * draw.weights
+        state.squares += direction**2
+        logits = state.logits - STEP * direction / np.sqrt(state.squares + state.squares.mean())
+        state.logits = np.maximum(logits - logits.max(), -DEPTH)
+
+    def weights(self):
+        return self.method.output(self.state)
+
+
+class Scores:
+    """Clients' examples and H. A small population is scored once, for the whole pool."""
+
+    def __init__(self, work, models):
+        self._clients, self._models, self._kept = Clients(work.clients, work.rows), models, None
+        if work.clients <= MOST_KEPT:
+            everyone = range(work.clients)
+            self._kept = self.of_cohort(everyone, [np.arange(len(models))] * work.clients)
+
+    def of_client(self, client, picks):
+        if self._kept:
+            examples, scores = self._kept[client]
+            return examples, scores[picks]
+        X, y = self._clients[client]
+        return _examples(y), np.array([self._models[pick].predict(X) for pick in picks])
+
+    def of_cohort(self, clients, picks):
+        """Each model is called once, on the rows of all the clients that drew it."""
+        if self._kept:
+            return map(self.of_client, clients, picks)
+        rows = [self._clients[client] for client in clients]
+        X = np.stack([X for X, _ in rows])
+        scores = np.empty((len(rows), len(picks[0]), X.shape[1]))
+        drawn = defaultdict(list)
+        for member, own in enumerate(picks):
+            for place, pick in enumerate(own.tolist()):
+                drawn[pick].append((member, place))
+        for pick, cells in drawn.items():
+            members, places = np.array(cells).T
+            values = self._models[pick].predict(X[members].reshape(-1, X.shape[2]))
+            scores[members, places] = values.reshape(len(members), -1)
+        return [(_examples(y), own) for (_, y), own in zip(rows, scores, strict=True)]
+
+
+def _examples(y):
+    return Examples.of(np.ones(len(y)), targets=y)
+
+
+def run(work, models, clock):
+    server, store = Server(work), Scores(work, models)
+    for number in range(1, work.rounds + 1):
+        draw, summed = server.draw(number), np.zeros(work.predictors)
+        cohort = store.of_cohort(draw.clients.tolist(), draw.picks)
+        for (examples, scores), picks in zip(cohort, draw.picks, strict=True):
+            summed[picks] += judge(examples, scores, draw.weights[picks], draw.chances[picks])[0][0]
+        server.step(number, draw, summed)
+        clock.round_done(number)
+    return {"weights": server.weights().tolist()}

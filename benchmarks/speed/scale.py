@@ -41,6 +41,7 @@ def population(folder):
 
 def draw_population(trials):
     from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
 
     figure = Figure(figsize=(10, 3.2), layout="constrained")
     panels = {
@@ -55,7 +56,7 @@ def draw_population(trials):
         axes.set(xscale="log", xlabel="Clients in the population")
         axes.set_ylim(0, 1.15 * max(map(value, trials.values())))
         axes.set_title(title, fontsize=11)
-        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.minorticks_off()
         axes.grid(axis="y", alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,8 +44,7 @@ class Population(Mapping[str, ClientData]):
         return replace(client, test=(test.X, test.y, test.domain))
 
     def __iter__(self) -> Iterator[str]:
-        yield from self._clients
-        yield from sorted(self._test_only)
+        return chain(self._clients, sorted(self._test_only))
 
     def __len__(self) -> int:
         return len(self._clients) + len(self._test_only)

@@ -191,11 +191,15 @@ def _draw(axes: Axes, curve: Curve, place: int) -> Any:
     colour = COLOURS[place % len(COLOURS)]
     if curve.band is not None:
         axes.fill_between(curve.x, *curve.band, color=colour, alpha=0.15, linewidth=0)
+    (line,) = axes.plot(curve.x, curve.y, color=colour, linestyle=curve.style, linewidth=1.2)
+    line.set_zorder(3 - place / 100)  # the first curve is the one to see
+    if curve.style == "solid":
+        line.set(
+            linewidth=1.8, marker=_MARKERS[place % len(_MARKERS)], markevery=[-1], markersize=5
+        )
     if len(curve.x) == 1:
-        looks: Any = {"marker": _MARKERS[place % len(_MARKERS)], "zorder": 3}
-        return axes.plot(curve.x, curve.y, color=colour, linestyle="none", **looks)[0]
-    width = 1.8 if curve.style == "solid" else 1.2
-    return axes.plot(curve.x, curve.y, color=colour, linestyle=curve.style, linewidth=width)[0]
+        line.set(linestyle="none", marker=_MARKERS[place % len(_MARKERS)], markersize=6)
+    return line
 
 
 def _scale(axes: Axes, which: str, scale: Scale) -> None:

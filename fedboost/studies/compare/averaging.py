@@ -9,7 +9,7 @@ import gc
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -30,10 +30,10 @@ from fedboost.studies.compare.bench import Attempt, Bench, NotApplicable
 from fedboost.studies.output import quiet_log
 from fedboost.studies.tracking import marked_rounds
 
-RATES = (0.01, 0.03, 0.1, 0.3, 1.0)
-FAIR_RATES = (0.1, 1.0)  # q-FedAvg shortens its own steps
+RATES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)  # in round 1; they fall in a line to nothing
+FAIR_RATES = (0.1, 1.0, 3.0)  # q-FedAvg shortens its own steps
 LOCAL_STEPS = (1, 10)
-FAIRNESS = (0.2, 1.0, 5.0)  # q-FedAvg's q
+FAIRNESS = (1.0, 5.0)  # q-FedAvg's q
 BATCH = 128
 
 
@@ -128,7 +128,6 @@ def _train(bench: Bench, model: _Linear, setting: _Setting) -> Attempt:
 def _rounds(bench: Bench, model: _Linear, setting: _Setting) -> Iterator[tuple[int, Floats, int]]:
     """Each round's number, the model after it, and the bytes so far."""
     experiment, envelopes = bench.experiment, Envelopes(bench.experiment.timeout)
-    strategy = QFedAvg(setting.rate, setting.fairness) if setting.fairness else FedAvg()
     clients = len(model.clients)
     cohort = min(experiment.clients_per_round or clients, clients)
     weights: Any = model.start
@@ -136,11 +135,13 @@ def _rounds(bench: Bench, model: _Linear, setting: _Setting) -> Iterator[tuple[i
     yield 0, weights, sent
     for number in range(1, experiment.rounds + 1):
         rng, arrays = generator(experiment.seed, "averaging", number), _record(weights)
+        cooled = replace(setting, rate=setting.rate * (1 - (number - 1) / experiment.rounds))
         replies = []
         for client in np.sort(rng.choice(clients, cohort, replace=False)).tolist():
-            content = model.reply(client, weights, setting, rng)
+            content = model.reply(client, weights, cooled, rng)
             sent += arrays.count_bytes() + sum(record.count_bytes() for record in content.values())
             replies.append(Message(content, reply_to=envelopes.wrap("train", client, "", {})))
+        strategy = QFedAvg(cooled.rate, cooled.fairness) if cooled.fairness else FedAvg()
         if isinstance(strategy, QFedAvg):
             strategy.current_arrays = arrays
         averaged, _ = strategy.aggregate_train(number, replies)

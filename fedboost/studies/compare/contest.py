@@ -14,7 +14,7 @@ from fedboost.studies.compare.bench import Attempt, Bench, NotApplicable
 
 OURS, FEDERATED, CENTRAL = "fedboost", "baseline", "needs all rows in one place"
 MEAN, ADAPTIVE, PAPER = "FedBoost exact", "FedBoost adaptive", "FedBoost paper"
-PERSONAL = "FedBoost exact, each site's own weights"
+PERSONAL = "FedBoost exact, own weights"
 WORST, WORST_ADAPTIVE = "AFLBoost exact", "AFLBoost adaptive"
 UNIFORM, ALONE, EM = "uniform weights", "each site alone", "federated EM"
 AVERAGING, FAIR_AVERAGING = "FedAvg, linear model", "QFedAvg, linear model"

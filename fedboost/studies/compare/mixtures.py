@@ -16,7 +16,7 @@ from fedboost.studies.compare.bench import Attempt, Bench, Mark, NotApplicable
 from fedboost.studies.replay import by_site
 from fedboost.studies.tracking import marked_rounds, track
 
-PAPER_STEPS = (1e-3, 1e-2, 1e-1)
+PAPER_STEPS = (0.001, 0.01, 0.1, 1.0)
 CENTRAL_TOLERANCE = 1e-4
 
 

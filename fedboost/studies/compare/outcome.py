@@ -16,7 +16,14 @@ from fedboost.studies.output import write_study
 RESULTS, CURVES = "comparison.csv", "curves.csv"
 LOSSES = {"test_loss": "test loss", "worst_domain_loss": "worst domain's test loss"}
 _DRAWN = {
-    "test_loss": (names.MEAN, names.ADAPTIVE, names.PAPER, names.EM, names.AVERAGING),
+    "test_loss": (
+        names.MEAN,
+        names.ADAPTIVE,
+        names.PAPER,
+        names.EM,
+        names.AVERAGING,
+        names.PERSONAL,
+    ),
     "worst_domain_loss": (names.WORST, names.WORST_ADAPTIVE, names.MEAN, names.FAIR_AVERAGING),
 }
 _LEVELS = (names.UNIFORM, names.ALONE, names.POOLED)

@@ -9,7 +9,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from fedboost.errors import FedBoostError, listing
-from fedboost.report.layout import Section, Table, counted, mean_and_spread, number
+from fedboost.report.layout import Section, Table, mean_and_spread, number
 from fedboost.report.plots import Curve, Lines
 from fedboost.report.record import Record
 from fedboost.report.sections import (
@@ -26,6 +26,7 @@ from fedboost.report.terminal import METRICS
 Groups = dict[str, list[Record]]
 
 _NAMED_BY_VALUE = ("strategy", "method")
+_UNTELLING = ("seed", "engine", "workers", "ray-address", "store-memory")
 _SHOWN = ("loss", "worst_domain_loss", "accuracy", "perplexity")
 _SPLIT = ("data", "loader", "test", "target", "text", "client", "test-fraction")
 
@@ -37,14 +38,14 @@ def overlay(runs: Sequence[Record]) -> list[Section | None]:
         )
     varied, groups = _varied(runs), _grouped(runs)
     listed = [
-        (str(run.folder), label, as_text(run.settings.get("seed")))
+        (str(run.folder), label, *(as_text(run.settings.get(key, "")) for key in varied))
         for label, group in groups.items()
         for run in group
     ]
     return [
         Section("Verdict", _verdict(groups, varied), tables=[results(runs)]),
         *(_learning(groups, kind) for kind in sorted({run.summary.strategy for run in runs})[::-1]),
-        Section("Runs", tables=[Table(("folder", "shown as", "seed"), listed, prose=True)]),
+        Section("Runs", tables=[Table(("folder", "shown as", *varied), listed, prose=True)]),
         settings_section({k: value for k, value in runs[0].settings.items() if k not in varied}),
     ]
 
@@ -56,11 +57,18 @@ def _varied(runs: Sequence[Record]) -> list[str]:
 
 
 def _grouped(runs: Sequence[Record]) -> Groups:
-    """A group is named by the settings that set it apart."""
-    varied = [key for key in _varied(runs) if key != "seed"]
+    """A group is named by just enough settings to set it apart, taken in order."""
+
+    def kinds(keys: list[str]) -> int:
+        return len({as_text([run.settings.get(key) for key in keys]) for run in runs})
+
+    telling: list[str] = []
+    for key in _varied(runs):
+        if key not in _UNTELLING and kinds([*telling, key]) > kinds(telling):
+            telling.append(key)
     groups: Groups = defaultdict(list)
     for run in runs:
-        values = {key: as_text(run.settings.get(key, "unset")) for key in varied}
+        values = {key: as_text(run.settings.get(key, "unset")) for key in telling}
         parts = (
             text if key in _NAMED_BY_VALUE else f"{key} {text}" for key, text in values.items()
         )
@@ -125,14 +133,16 @@ def _learning(groups: Groups, strategy: str) -> Section | None:
             named: dict[str, Any] = axis | {
                 "name": f"{axis['name']}{'-aflboost' * (strategy == 'aflboost')}"
             }
+            if against == "round" and max(lasts := [c.x[-1] for c in curves]) > 10 * min(lasts):
+                named["x_scale"] = "log"
             plots.append(Lines(y_label=objective_name(first.summary), curves=curves, **named))
     if not plots:
         return None
     sentences = [ON_MEASURED]
     if any(curve.style == "dotted" for curve in plots[0].curves):
         sentences.append(ON_ESTIMATED)
-    if several := max(map(len, groups.values())) - 1:
-        sentences.append(f"A band is the range over up to {counted(several + 1, 'seed')}.")
+    if any(len(runs) > 1 for runs in groups.values()):
+        sentences.append("A band is the range over seeds.")
     return Section(f"Learning: {first.strategy}", sentences, plots)
 
 

@@ -65,7 +65,7 @@ def test_the_curves_are_the_history(seeded_runs):
 
 
 def test_seeds_make_one_band_and_other_settings_their_own_curve(seeded_runs, make_run, tmp_path):
-    folders = [*seeded_runs, make_run(tmp_path, budget=9)]
+    folders = [*seeded_runs, make_run(tmp_path, budget=9, rounds=10)]
     eight, nine = overlay([Record.load(folder) for folder in folders])[1].plots[0].curves
     ends = [pd.read_csv(folder / "history.csv")["true_loss"].iloc[-1] for folder in seeded_runs]
     assert (eight.label, nine.label, nine.band) == ("budget 8", "budget 9", None)

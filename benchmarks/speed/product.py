@@ -1,7 +1,9 @@
 """The work on one of fedboost's engines, through `simulate`, with a run folder and checkpoints."""
 
+import pickle
 import tempfile
 import time
+import tracemalloc
 
 from benchmarks.speed.work import Clients
 from fedboost import FedBoost, simulate
@@ -10,6 +12,20 @@ WORKERS = 2
 
 
 class Clocked(FedBoost):
+    def start(self, *arguments):
+        self.result = super().start(*arguments)
+        return self.result
+
+    def history_bytes(self):
+        """The memory of what is recorded each round: our history, and Flower's `Result`."""
+        saved = pickle.dumps((self._session.history, self.result.train_metrics_clientapp))
+        tracemalloc.start()
+        copy = pickle.loads(saved)
+        size = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        del copy
+        return size
+
     def configure_train(self, *arguments):
         started = time.perf_counter()
         messages = super().configure_train(*arguments)
@@ -36,5 +52,6 @@ def run(work, models, clock, engine):
         "bytes_down": result.history["bytes_down"].mean(),
         "bytes_up": result.history["bytes_up"].mean(),
         "server_seconds": strategy.seconds,
+        "history_bytes": None if engine == "flower" else strategy.history_bytes(),
         "replies": int(result.history["replies"].sum()),
     }

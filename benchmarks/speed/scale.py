@@ -88,19 +88,19 @@ def pool(folder):
 
 def rounds(folder):
     """Resident memory after rounds 500 and 5,000, with the history that has piled up between."""
-    print_header("clients", "MB at round 500", "MB at round 5,000", "bytes more a round")
+    print_header("clients", "MB at round 500", "MB at round 5,000", "MB of history between")
     for count in (100, 1_000_000):
         work = Work(count, 20, "planes", 20, rounds=5_000, untimed=500, cohort=10, budget=8)
-        early, late = run_trial("local", work, folder).resident
-        growth = (late - early) / (work.rounds - work.untimed)
-        print_row(f"{count:,}", f"{early / 1e6:.1f}", f"{late / 1e6:.1f}", f"{growth:,.0f}")
+        trial = run_trial("local", work, folder)
+        history = trial.result["history_bytes"] * (1 - work.untimed / work.rounds)
+        print_row(f"{count:,}", *(f"{size / 1e6:.1f}" for size in (*trial.resident, history)))
 
 
 def server(folder):
     """The server's own part of an update: drawing, addressing, checking and stepping."""
     print_header("cohort", "server's µs an update")
-    for cohort in (100, 10_000):
-        work = Work(100_000, 20, "planes", 100, 1 + max(3, 3_000 // cohort), 1, cohort)
+    for cohort, count in ((100, 31), (10_000, 3)):
+        work = Work(100_000, 20, "planes", 100, rounds=count, untimed=1, cohort=cohort)
         seconds = run_trial("local", work, folder).result["server_seconds"][work.untimed :]
         print_row(f"{cohort:,}", f"{1e6 * statistics.mean(seconds) / cohort:.0f}")
 

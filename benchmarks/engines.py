@@ -5,12 +5,14 @@ installed from PyPI into an environment of its own, which later runs reuse.
 """
 
 import argparse
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import venv
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
@@ -86,6 +88,16 @@ def run_case(case, repeats, folder):
     return trials, errors
 
 
+def two_at_once(work, folder):
+    """What two bare loops do together. Cores that share hardware give less than twice one's."""
+    copies = [Path(tempfile.mkdtemp(dir=folder)) for _ in range(2)]
+    for copy in copies:
+        shutil.copy(folder / work.pool_name, copy)
+    with ThreadPoolExecutor(2) as threads:
+        trials = threads.map(lambda copy: run_trial("bare", work, copy), copies)
+        return sum(trial.updates_a_second for trial in trials)
+
+
 def report(trials, errors):
     print_header(
         "engine", "updates a second", "first round ends, s", "peak memory, MB", "weights differ by"
@@ -131,6 +143,9 @@ def main():
             if "flower" in repeats and name != "light":  # it takes minutes to meet 2,500 nodes
                 repeats["flower"] = 1
             report(*run_case(case, repeats, Path(folder)))
+            if name == "heavy":
+                both = two_at_once(case.work, Path(folder))
+                print(f"Two bare loops at once: {both:,.0f} updates a second")
 
 
 if __name__ == "__main__":

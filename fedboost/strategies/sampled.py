@@ -65,20 +65,23 @@ class SampledRounds:
         draw = self._draw = self._method.draw(self.state, round_number)
         names = self._formulation.clients
         self._members = {names[at]: (member, at) for member, at in enumerate(draw.clients.tolist())}
-        requests = {}
-        for name, picks in zip(self._members, draw.picks, strict=True):
-            fields = {
-                "plan": self._plan,
-                "keys": self._keys[picks].tobytes(),
-                "predictors": self._payloads[picks].tolist(),
-            }
-            weights, chances = draw.weights[picks], draw.chances[picks]
-            if isinstance(self._method, Paper):
-                fields["weights"] = (weights / chances).tobytes()
-                requests[name] = protocol.GRADIENT, fields
-            else:
-                fields["weights"], fields["chances"] = weights.tobytes(), chances.tobytes()
-                requests[name] = protocol.JUDGE, fields
+        # The whole cohort's values are looked up at once, and each message takes its slice.
+        picks = np.concatenate([np.zeros(0, np.int64), *draw.picks])
+        keys, payloads = self._keys[picks].tobytes(), self._payloads[picks].tolist()
+        kind, numbers = protocol.JUDGE, {"weights": draw.weights[picks]}
+        if isinstance(self._method, Paper):
+            kind, numbers["weights"] = protocol.GRADIENT, numbers["weights"] / draw.chances[picks]
+        else:
+            numbers["chances"] = draw.chances[picks]
+        columns = [(key, values.tobytes()) for key, values in numbers.items()]
+        requests, end = {}, 0
+        for name, count in zip(self._members, map(len, draw.picks), strict=True):
+            start, end = end, end + count
+            span = slice(8 * start, 8 * end)
+            fields = {"plan": self._plan, "keys": keys[span], "predictors": payloads[start:end]}
+            for key, column in columns:
+                fields[key] = column[span]
+            requests[name] = kind, fields
         return requests
 
     def read(self, name: str, fields: Fields) -> Reply:

@@ -1,5 +1,6 @@
 """The `fedboost` command. Each subcommand imports what it needs only when it runs."""
 
+import io
 import logging
 import sys
 from pathlib import Path
@@ -7,7 +8,12 @@ from typing import Any
 
 import click
 
+from fedboost.cli.compare import compare
+from fedboost.cli.deploy import deploy
 from fedboost.cli.options import flags, given
+from fedboost.cli.report import report
+from fedboost.cli.reproduce import reproduce
+from fedboost.cli.sweep import sweep
 from fedboost.config import Data, Experiment, Reading, checked
 from fedboost.errors import FedBoostError
 from fedboost.offline import stay_offline
@@ -103,14 +109,15 @@ def pretrain(
     pretrain_pool(texts, out, orders, pieces, checked(Reading, {"encoding": encoding}))
 
 
-for _name in ("deploy", "report", "reproduce", "sweep", "compare"):
-    if (Path(__file__).parent / f"{_name}.py").exists():
-        cli.add_command(getattr(__import__(f"fedboost.cli.{_name}", fromlist=[_name]), _name))
+for command in (report, compare, reproduce, sweep, deploy):
+    cli.add_command(command)
 
 
 def main() -> None:
     """A failure is one message on standard error, and a status that is not 0."""
     stay_offline()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the terminal may lack a letter of a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("fedboost").setLevel(logging.INFO)
     try:
         cli(prog_name="fedboost", standalone_mode=False)

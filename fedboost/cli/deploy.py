@@ -50,7 +50,9 @@ def deploy(experiment: Path | None, server: str, out: Path, **values: Any) -> No
         )
     where = "on this host, the server's first" if address.local else "on its own host"
     click.echo(f"\nIn each folder, {where}:\n\n    docker compose up --detach --build")
-    click.echo("\nOr, in the folder of a site without Docker:\n")
+    click.echo(
+        "\nOr, in the folder of a site without Docker (each on one host with its own --port):\n"
+    )
     click.echo(indent(plain_commands(address), "    "))
     if settings.method != "exact":
         click.echo(

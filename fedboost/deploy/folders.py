@@ -92,7 +92,8 @@ class _Deployment:
 
     def server_files(self) -> Files:
         experiment, inputs = self._experiment, self._server_inputs()
-        defaults = as_toml(Experiment())
+        # Defaults are left unsaid, unless an earlier run's settings would take their place.
+        defaults = {} if experiment.start_from else as_toml(Experiment())
         left_out = {"data", *(name.replace("_", "-") for name in IGNORED)}
         settings = {
             key: value

@@ -16,7 +16,7 @@ from fedboost.server.experiment import as_toml, resolve
 from fedboost.server.folder import EXPERIMENT, RunFolder
 from fedboost.server.result import Run
 
-_TRACEBACK = "ServerApp raised an exception"  # Flower's heading. The SuperLink's log has the rest.
+_TRACEBACK = "ServerApp raised an exception"  # Flower's heading
 _FAILURE = "ServerApp failed with exception: "
 
 
@@ -56,22 +56,29 @@ def _follow(link: Link, experiment: Experiment) -> None:
             relay.pass_on(link.logs(run, relay.seen))
         if state is not None and state.status == Status.FINISHED:
             if state.sub_status != SubStatus.COMPLETED:
+                relay.explain()
                 reason = state.details.removeprefix(_FAILURE)
                 raise FedBoostError(reason or f"the run has {state.sub_status}")
             return
 
 
 class _Relay:
-    """Prints a run's log, up to the traceback that Flower adds to any failure."""
+    """Prints a run's log, but holds back the traceback that Flower adds to any failure."""
 
     def __init__(self) -> None:
         self.seen = 0.0
-        self._failed = False
+        self._traceback = ""
 
     def pass_on(self, pieces: Iterable[tuple[str, float]]) -> None:
         for text, timestamp in pieces:
             self.seen = timestamp
-            for line in text.splitlines():
-                self._failed |= _TRACEBACK in line
-                if not self._failed:
-                    print(line)
+            for line in text.splitlines(keepends=True):
+                if self._traceback or _TRACEBACK in line:
+                    self._traceback += line
+                else:
+                    print(line, end="")
+
+    def explain(self) -> None:
+        """Print the traceback after all, if the failure is not one that the user can mend."""
+        if FedBoostError.__name__ not in self._traceback:
+            print(self._traceback, end="")

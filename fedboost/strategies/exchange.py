@@ -167,14 +167,15 @@ class Exchange:
         """Return who is offline. If all are, wait for one.
 
         A site that restarts without a key comes back as a new node. It takes over its name only
-        from a node that has fallen silent, so a second site of that name displaces nobody.
+        from a node that has fallen silent, so a second site of that name displaces nobody. A node
+        whose key is registered under one name can take no other.
         """
         deadline = time.monotonic() + (min(self.wait, self.timeout) if is_flowers(self.grid) else 0)
         while True:
-            online = set(self.grid.get_node_ids())
-            self._greet(online.difference(self.nodes.values(), self._claims))
+            online = {node.node_id: node.name for node in self.grid.get_nodes()}
+            self._greet(set(online).difference(self.nodes.values(), self._claims))
             for node, name in list(self._claims.items()):
-                if node in online and name in self._silent:
+                if name in self._silent and online.get(node) in ("", name):
                     self._greetings[self.nodes.get(name, 0)] = GREETINGS  # it may linger
                     self.nodes[self._claims.pop(node)] = node
             absent = {name for name in names if self.nodes.get(name) not in online}

@@ -10,7 +10,7 @@ from fedboost.core.sampling import generator
 from fedboost.data.describe import Description
 from fedboost.errors import FedBoostError, listing
 from fedboost.protocol import Fields
-from fedboost.strategies.exchange import Exchange, all_failed, stranger
+from fedboost.strategies.exchange import Exchange, Outcome, all_failed, stranger
 from fedboost.strategies.faults import log
 from fedboost.strategies.transport import is_flowers
 
@@ -53,32 +53,23 @@ def call_roll(
     asked: set[int] = set()
     if live and expected:
         log.info("Waiting up to %g s for %s.", settings.wait, listing(sorted(expected)))
-    nodes = _new_nodes(exchange, asked, settle=not expected)
     while True:
+        late = time.monotonic() > deadline  # whoever is online by now is still heard
+        nodes = _new_nodes(exchange, asked, settle=not (expected or asked))
         if len(nodes) > MOST_ASKED:
             return _sample(exchange, nodes, request, settings.seed)
-        exchange.nodes |= nodes
-        requests = dict.fromkeys(nodes, request)
-        if live and nodes:  # a silent node is asked again, but only as long as it is online
-            outcome = exchange.ask("set-up", requests, _read)
-            asked.update(nodes[label] for label in (*outcome.answers, *outcome.errors))
-        else:
-            outcome = exchange.insist("set-up", requests, _read)
-            asked.update(nodes.values())
+        outcome = _hail(exchange, nodes, request, asked)
         errors |= outcome.errors
         for label, greeting in outcome.answers.items():
             if live and label in expected and greeting.name != label:
-                raise FedBoostError(
-                    f"the site with the key of {label!r} is named {greeting.name!r}"
-                )
+                raise FedBoostError(f"the site with the key of {label!r} is {greeting.name!r}")
             _admit(found, nodes[label], greeting, exchange)
         awaited = sorted(expected.difference(found))
         accounted_for = asked and len(awaited) <= len(errors)
-        if time.monotonic() > deadline or (accounted_for and not live):
+        # More may have come while these were asked, perhaps with a name that is taken.
+        if late or (accounted_for and not (live and nodes)):
             break
-        if not (nodes := _new_nodes(exchange, asked, settle=not (expected or asked))):
-            if accounted_for:
-                break
+        if not nodes:
             time.sleep(0.25)
 
     if not exchange.nodes:
@@ -109,6 +100,20 @@ def _new_nodes(exchange: Exchange, asked: set[int], settle: bool) -> dict[str, i
             unique = node.name and node.name not in nodes
             nodes[node.name if unique else stranger(node.node_id)] = node.node_id
     return nodes
+
+
+def _hail(
+    exchange: Exchange, nodes: dict[str, int], request: tuple[str, Fields], asked: set[int]
+) -> Outcome:
+    """Ask nodes, and add to `asked` those that need not be asked again."""
+    exchange.nodes |= nodes
+    requests = dict.fromkeys(nodes, request)
+    if nodes and is_flowers(exchange.grid):  # a silent one is asked again if it is still online
+        outcome = exchange.ask("set-up", requests, _read)
+        asked.update(nodes[label] for label in (*outcome.answers, *outcome.errors))
+        return outcome
+    asked.update(nodes.values())
+    return exchange.insist("set-up", requests, _read)
 
 
 def _admit(

@@ -105,8 +105,8 @@ def test_a_site_rejoins_as_a_new_node(demo, simulated):
     edit_experiment(demo, out="runs/rejoined")
     demo.compose("up", "--detach")
     superlink, job, west = map(demo.container, ("superlink", "job", "west"))
-    since = inspect(superlink)["State"]["StartedAt"]
-    until(lambda: "Round 2 took" in docker("logs", "--since", since, superlink), "round 2")
+    since = inspect(job)["State"]["StartedAt"]
+    until(lambda: "Round 2 took" in docker("logs", "--since", since, job), "round 2")
     assert [users(container) for container in (superlink, job, west)] == [{USER}] * 3
     docker("kill", west)
     docker("start", west)

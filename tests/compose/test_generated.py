@@ -49,57 +49,50 @@ def deployment(images, data, tmp_path_factory):
         yield started
 
 
-def rounds_done(deployment):
-    return len(re.findall(r"Round \d+ took", docker("logs", deployment.superlink)))
-
-
-def await_a_round(deployment, count=1):
-    goal = rounds_done(deployment) + count
-
-    def reached():
-        assert inspect(deployment.job)["State"]["Running"], docker("logs", deployment.job)
-        return rounds_done(deployment) >= goal
-
-    until(reached, "another round")
-
-
-def await_log(container, text):
-    until(lambda: text in docker("logs", container), repr(text))
-
-
 def test_faults_leave_the_loss_of_an_unbroken_run(deployment, data, tmp_path):
     north, mary = deployment.sites["north"], deployment.sites["st-mary-s-home"]
-    await_a_round(deployment)
+    superlink, job = deployment.superlink, deployment.job
 
+    def await_log(pattern):
+        def found():
+            assert inspect(job)["State"]["Running"], docker("logs", job)
+            return re.search(pattern, docker("logs", job), re.DOTALL)
+
+        until(found, pattern)
+
+    def await_recovery(fault):
+        """The round of the fault ends, and so does the next."""
+        await_log(f"{fault}.*Round [0-9]+ took.*Round [0-9]+ took")
+
+    await_log("Round 1 took")
     docker("exec", "--user", USER, north, "sh", "-c", "rm -r /work/store/*")
-    await_log(deployment.superlink, "lost its store")
-    await_a_round(deployment)
+    await_recovery("lost its store")
 
     received = docker("logs", north).count("Received successfully")
     until(lambda: docker("logs", north).count("Received successfully") > received, "a message")
     docker("kill", north)
     docker("start", north)
-    until(lambda: re.search("'north'.*missing", docker("logs", deployment.superlink)), "a miss")
-    await_a_round(deployment, 2)
+    await_recovery("'north'[^:]*: missing")
 
     docker("network", "disconnect", HOST, mary)
-    until(lambda: re.search("Mary.*missing", docker("logs", deployment.superlink)), "a miss")
+    await_log("HOME[^:]*: missing")
     docker("network", "connect", HOST, mary)
-    await_a_round(deployment, 2)
+    await_recovery("HOME[^:]*: missing")
 
     # The job goes too, as in a reboot, so the server must take the run up by itself.
-    docker("kill", deployment.superlink, deployment.job)
-    docker("start", deployment.superlink)
-    await_log(deployment.superlink, "Resuming after round")
-    docker("start", deployment.job)
-    await_a_round(deployment)
+    docker("kill", superlink, job)
+    docker("start", superlink)
+    until(lambda: docker("logs", superlink).count("Created run") == 2, "the server to resume")
+    docker("start", job)
+    await_log("Resuming after round")
 
     # This time the job lives through it.
-    docker("kill", deployment.superlink)
-    docker("start", deployment.superlink)
+    docker("kill", superlink)
+    docker("start", superlink)
     status, output = deployment.wait()
-    assert status == 0, output
-    assert docker("logs", deployment.superlink).count("Resuming after round") == 2
+    print(output)
+    assert status == 0
+    assert output.count("Resuming after round") == 2
 
     fedboost("run", "--data", data, "--out", tmp_path, *SETTINGS)
     summary, unbroken = Run.load(deployment.run).summary, Run.load(tmp_path).summary

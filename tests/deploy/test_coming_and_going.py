@@ -1,5 +1,6 @@
 """Sites that arrive late, die and return, on a grid that behaves as a SuperLink's does."""
 
+import time
 import uuid
 
 import pytest
@@ -95,6 +96,18 @@ def test_a_site_that_restarts_in_the_roll_call_is_not_its_own_twin():
     assert 99 in {each.message.metadata.dst_node_id for each in grid.rounds()}
 
 
+def test_a_site_that_comes_while_others_are_asked_is_not_absent():
+    def script(grid, stage):
+        if stage == "set-up 1":
+            time.sleep(0.3)
+            grid.join(BERN, "bern")
+
+    grid = Live(script)
+    del grid.contexts[BERN]
+    weights_on(grid, strategy(wait=0.2), 1)
+    assert {each.client for each in grid.rounds()} == set(SITES)
+
+
 def with_twin(grid):
     grid.clients["twin"] = ClientData("bern", *sites()["zug"])
     grid.join(99, "twin")
@@ -122,8 +135,15 @@ def test_a_later_twin_displaces_nobody():
 def test_a_site_cannot_take_another_name_than_its_keys():
     grid = Live(keyed=True)
     grid.keys |= {11: "bern", BERN: "basel"}
-    with pytest.raises(FedBoostError, match="the key of 'bern' is named 'basel'"):
+    with pytest.raises(FedBoostError, match="the key of 'bern' is 'basel'"):
         weights_on(grid, strategy(), 1)
+
+
+def test_a_later_key_cannot_take_the_name_of_a_site_that_is_down():
+    grid = Live(restart_bern("round 2", 99), keyed=True)
+    grid.keys[99] = "sion"
+    weights_on(grid, strategy("adaptive"), 5)
+    assert 99 not in {each.message.metadata.dst_node_id for each in grid.rounds()}
 
 
 def test_a_site_that_returns_with_another_version_stays_out():

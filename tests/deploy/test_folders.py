@@ -153,6 +153,16 @@ def test_each_site_gets_its_own_file_and_the_server_the_pool(tmp_path, monkeypat
     assert strategy_for(experiment).pool.names == Pool.load("gone").names
 
 
+def test_a_flag_still_wins_over_the_run_that_is_started_from(tmp_path):
+    (tmp_path / "before").mkdir()
+    (tmp_path / "before/experiment.toml").write_text('method = "exact"\nbudget = 9')
+    flags = ["--start-from", tmp_path / "before", "--method", "adaptive", "--sites", "a"]
+    write(tmp_path / "out", *flags)
+    experiment = resolve(tmp_path / "out/server/experiment.toml", {})
+    assert (experiment.method, experiment.budget) == ("adaptive", 9)
+    assert experiment.start_from == tmp_path / "out/server/earlier"
+
+
 def test_the_image_has_this_code_and_these_versions(remote):
     image = remote / "server/image"
     assert (image / "Dockerfile").read_text() == (ROOT / "Dockerfile").read_text()

@@ -17,6 +17,8 @@ from fedboost.server.experiment import resolve
 from fedboost.sims.simulation import run_experiment
 from tests import support
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pathspec")
+
 DOWN = httpx.ConnectError("refused")
 
 
@@ -76,12 +78,22 @@ def completes(finished, experiment):
 def test_a_failed_run_is_one_message_with_no_traceback(experiment, capsys):
     def fails(link, run):
         yield "Waiting for a.\nERROR: ServerApp raised an exception\nTraceback (most recent"
-        yield "  File x"
+        yield "  File x\nfedboost.errors.FedBoostError: sites absent: a"
         link.end(run, "failed", "ServerApp failed with exception: sites absent: a")
 
     with pytest.raises(FedBoostError, match=r"^sites absent: a$"):
         submit(Scripted(fails), experiment)
     assert capsys.readouterr().out == "Waiting for a.\n"
+
+
+def test_a_bug_keeps_its_traceback(experiment, capsys):
+    def fails(link, run):
+        yield "ERROR: ServerApp raised an exception\n  File x\nKeyError: 1\n"
+        link.end(run, "failed", "ServerApp failed with exception: 1")
+
+    with pytest.raises(FedBoostError):
+        submit(Scripted(fails), experiment)
+    assert "File x\nKeyError" in capsys.readouterr().out
 
 
 def test_a_stopped_run_is_no_success(experiment):

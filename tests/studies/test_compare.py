@@ -10,7 +10,7 @@ from fedboost.cli.compare import compare
 from fedboost.errors import FedBoostError
 from fedboost.server.experiment import resolve
 from fedboost.sims.simulation import run_experiment
-from fedboost.studies.compare import averaging, contest, mixtures, outcome
+from fedboost.studies.compare import averaging, contest, mixtures, outcome, pooled
 from fedboost.studies.compare.bench import Bench, NotApplicable
 
 MODELS = f"{__name__}:linear_and_tree"
@@ -92,6 +92,16 @@ def test_fedavg_reaches_least_squares_and_counts_its_model_both_ways(table):
     assert attempt.marks[1].bytes == 3 * (2 * array + len("num-examples") + 8)
     with pytest.raises(NotApplicable, match="log loss"):
         mixtures.expectation_maximisation(bench)
+
+
+def test_a_model_of_all_sites_uses_a_column_that_is_constant_at_each(table, tmp_path):
+    rows = pd.read_csv(table).assign(age=lambda rows: rows["site"].map(SIZES))
+    rows.assign(y=rows["y"] + rows["age"] / 10).to_csv(tmp_path / "aged.csv", index=False)
+    bench = Bench(settings(tmp_path / "aged.csv", "y", rounds=15), {})
+    # The noise has variance 1, and age adds over 30 to a model that cannot see it.
+    assert mixtures.uniform(bench).marks[-1].test_loss > 20
+    assert averaging.federated_averaging(bench).marks[-1].test_loss < 2
+    assert pooled.pooled_model(bench).marks[-1].test_loss < 2
 
 
 def test_later_seeds_keep_the_first_choice(bench):

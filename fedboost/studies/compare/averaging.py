@@ -62,10 +62,10 @@ class _Setting:
 
 
 class _Linear:
-    """Softmax or least-squares regression, on the features of the sites' own linear models."""
+    """Softmax or least-squares regression, with the preprocessing of the sites' linear models."""
 
     def __init__(self, bench: Bench) -> None:
-        self._schema = schema = bench.plan.data
+        self._schema = schema = bench.across_sites
         if schema.task not in ("classification", "regression"):
             raise NotApplicable("the linear model is for classification and regression")
         batches = [conform(site.training, schema) for site in bench.sites if len(site.training)]

@@ -10,6 +10,7 @@ from flwr.app import ArrayRecord
 from fedboost.config import Experiment
 from fedboost.core.arrays import Floats
 from fedboost.data.inputs import Batch
+from fedboost.data.schema import Schema
 from fedboost.errors import FedBoostError
 from fedboost.predictors.outputs import observed, outputs
 from fedboost.predictors.packed import Packed
@@ -71,6 +72,17 @@ class Bench:
         self.fitting = self.pooled(store.scores, Batch.joined([s.weighing for s in self.sites]))
         scores = np.array([self._on_test_rows(*named) for named in self.pool.items()])
         self.test = self.pooled(scores, self.test_rows)
+
+    @property
+    def across_sites(self) -> Schema:
+        """The schema for a model of all sites' rows, with the columns that vary only by site."""
+        columns = tuple(
+            column.model_copy(update={"set_aside": None})
+            if column.set_aside == "constant within each client"
+            else column
+            for column in self.plan.data.columns
+        )
+        return self.plan.data.model_copy(update={"columns": columns})
 
     def session(self, **changes: Any) -> Session:
         """A strategy that has been set up, and has run no round."""

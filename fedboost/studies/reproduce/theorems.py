@@ -86,11 +86,14 @@ class _Trial:
         horizons = sorted(self._design.horizons)
         excess = [self._excess(rounds, sampling="none") for rounds in horizons]
         bounds = [self._bound(rounds) for rounds in horizons]
+        uniform = np.full(self._design.predictors, 1 / self._design.predictors)
+        idle = self._pooled.objective(uniform) - self._best
+        loose = ". The bound is loose: uniform weights meet it too" if idle <= bounds[-1] else ""
         claim = Claim(
             f"Theorem {self._theorem}: with no sampling, excess loss is under the 1/√T bound",
             bool(np.less_equal(excess, bounds).all()),
             f"It is at most {np.divide(excess, bounds).max():.1%} of the bound; at T = "
-            f"{horizons[-1]:,}, {number(excess[-1])} against {number(bounds[-1])}",
+            f"{horizons[-1]:,}, {number(excess[-1])} against {number(bounds[-1])}{loose}",
         )
         curves = [
             Curve("measured", horizons, excess),

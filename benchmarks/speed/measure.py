@@ -18,7 +18,13 @@ import psutil
 from benchmarks.speed.work import Work
 
 ROOT = Path(__file__).parents[2]
-SAMPLE_SECONDS = 0.5
+SAMPLE_SECONDS = 2  # a sample of Ray's processes takes 40 ms of a core that a worker needs
+# Engines local and ray see to these themselves. The others are given the same advantages.
+LEVELLING = {
+    "bare": {"OMP_NUM_THREADS": "1"},
+    "pfl": {"OMP_NUM_THREADS": "1"},
+    "flower": {"RAY_worker_niceness": "0"},
+}
 
 
 @dataclass(frozen=True)
@@ -82,9 +88,7 @@ class Trial:
 def run_trial(engine, work, folder, python=sys.executable):
     if not (folder / work.pool_name).exists():
         measured(_command(sys.executable, "fit", work, folder))
-    # The product limits threads by itself. The others are given the same advantage.
-    threads = {"OMP_NUM_THREADS": "1"} if engine in ("bare", "pfl") else {}
-    usage = measured(_command(python, engine, work, folder), os.environ | threads)
+    usage = measured(_command(python, engine, work, folder), os.environ | LEVELLING.get(engine, {}))
     ends, resident = np.load(folder / "marks.npy").T
     result = json.loads((folder / "result.json").read_text())
     if result.get("replies", wanted := work.rounds * work.cohort) != wanted:

@@ -99,7 +99,7 @@ class Lines:
         for name, level in self.levels.items():
             hidden = self.top is not None and level > self.top
             labels.append(f"{name}: {level:.4g}, off the chart" if hidden else name)
-        columns = int(max(1, min(4, WIDTH // (0.7 + 0.068 * max(map(len, labels))))))
+        columns = int(max(1, min(4, WIDTH // (0.62 + 0.068 * max(map(len, labels))))))
         legend_height = 0.2 * -(-len(labels) // columns)
         figure = Figure((WIDTH, HEIGHT + legend_height), layout="constrained")
         axes = figure.subplots()

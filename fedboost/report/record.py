@@ -59,7 +59,9 @@ class Record:
         """A column's finite values, with `round` and `bytes`; a long one as means of stretches."""
         known = self.history.reindex(columns=["round", "bytes", column])
         known = known[np.isfinite(known[column])]
-        return known.groupby(np.arange(len(known)) // (len(known) // MOST_POINTS + 1)).mean()
+        return pd.DataFrame(
+            known.groupby(np.arange(len(known)) // (len(known) // MOST_POINTS + 1)).mean()
+        )
 
 
 def _expect(found: int, expected: int, what: str) -> None:

@@ -57,7 +57,7 @@ class Trial:
 
     def exact(self):
         delivery = -(-len(self.task.pool) // 32)
-        run, gap = self.run(delivery + 100, method="exact")
+        run, gap = self.run(delivery + 100, {"evaluation_clients": 0}, method="exact")
         gaps = self.gap(run.history["best_loss"].to_numpy()[delivery - 1 :])
         aim = 0.01 if self.worst else 0.001
         reached = np.flatnonzero(gaps <= aim)

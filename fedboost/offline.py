@@ -16,7 +16,8 @@ SETTINGS = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:0/",
 }
 # Binds a local Ray to loopback. Otherwise it finds its address by a route to a public name server.
-LOCAL_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# And starts a new one, where Ray would join whichever cluster was last started on this machine.
+LOCAL_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_ADDRESS": "local"}
 
 
 def stay_offline() -> None:

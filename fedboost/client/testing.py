@@ -58,7 +58,7 @@ def _own_mixtures(shelf: Shelf, predictors: Sequence[Packed], shared: Floats) ->
     own = np.array([maker == shelf.site().name for maker in makers])
     mixtures = {"personal": refit(examples, scores, personal_prior(shared, own))}
     at_hand = own | np.array([maker is None for maker in makers])  # given models need no partner
-    if at_hand.any():
+    if at_hand.any() and len(shelf.site().test):
         mixtures["alone"] = refit(examples, scores, at_hand / at_hand.sum())
     return mixtures
 

@@ -44,7 +44,9 @@ def observed(values: Floats, y: NDArray[Any] | None) -> Floats:
     """Reduce `outputs` to one score a row: for labels, the probability of the true one."""
     if y is None or values.ndim == 1:
         return values
-    return np.where(y < 0, LABEL_FLOOR / values.shape[1], values[np.arange(len(y)), y])
+    scores: Floats = values[np.arange(len(y)), y]
+    scores[y < 0] = LABEL_FLOOR / values.shape[1]  # a label that no training row had
+    return scores
 
 
 def raw_features(model: Any, inputs: Inputs) -> Any:

@@ -138,7 +138,6 @@ def _write_app(scratch: Path, port: int) -> dict[str, str]:
         **local_ray_environment(scratch),
         JOB_VARIABLE: str(scratch / "job"),
         "FLWR_HOME": str(scratch / "flwr"),
-        "RAY_ADDRESS": "local",
         "OMP_NUM_THREADS": "1",
         "NO_PROXY": "127.0.0.1",
         "no_proxy": "127.0.0.1",

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.linalg import cholesky, solve_triangular
+from scipy.optimize import minimize, nnls
 
 from fedboost.core.arrays import Floats, Ints
 
 ADDED_A_PASS = 20
 MOST_PASSES = 60
+MOST_FOR_NEWTON = 2_000  # predictors
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def optimum(pooled: Pooled, tolerance: float = 1e-6) -> Optimum:
     emphasis = sizes / sizes.sum() if pooled.cap is None else np.full(len(sizes), 1 / len(sizes))
     best, active = Optimum(uniform, start, -np.inf), np.zeros(count, bool)
     if pooled.targets is None and pooled.cap is None:
-        weights = _expectation_maximisation(pooled, uniform)
+        weights = _newton(pooled, _expectation_maximisation(pooled, uniform))
     for _ in range(MOST_PASSES):
         losses, slopes = pooled.pointwise(weights @ pooled.scores)
         gradient = pooled.scores @ (slopes * pooled.counts * (emphasis / sizes)[pooled.domains])
@@ -99,6 +101,28 @@ def _expectation_maximisation(pooled: Pooled, weights: Floats, steps: int = 30) 
     for _ in range(steps):
         weights = weights * (pooled.scores @ (shares / np.maximum(weights @ pooled.scores, 1e-100)))
         weights /= weights.sum()
+    return weights
+
+
+def _newton(pooled: Pooled, weights: Floats, steps: int = 15) -> Floats:
+    """For a mean log loss whose optimum uses hundreds of predictors, too many to add by passes.
+
+    Adding the weights' sum to the loss frees them of all but their sign, so that each Newton step
+    is a non-negative least-squares problem.
+    """
+    shares = pooled.counts / pooled.counts.sum()
+    for _ in range(steps if len(weights) <= MOST_FOR_NEWTON else 0):
+        ratios = pooled.scores / np.maximum(weights @ pooled.scores, 1e-100)
+        pull = ratios @ shares
+        if pull.max() < 1 + 1e-10:
+            break
+        ratios *= np.sqrt(shares)
+        curvature = ratios @ ratios.T
+        ridge = 1e-9 * (curvature.diagonal() + 1)
+        root = cholesky(curvature + np.diag(ridge))
+        aim = nnls(root, solve_triangular(root, 2 * pull - 1 + ridge * weights, trans="T"))[0]
+        trials = [weights + step * (aim - weights) for step in (1, 0.5, 0.1, 0)]
+        weights = min((trial / trial.sum() for trial in trials), key=pooled.objective)
     return weights
 
 

@@ -4,6 +4,7 @@ The pipe closes however the launcher dies, even by SIGKILL, so nothing is ever l
 With `--until-exit` first, standard input is ignored and the command's own end is awaited.
 """
 
+import signal
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ import psutil
 
 
 def main(command: list[str]) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     until_exit = command[0] == "--until-exit"
     child = subprocess.Popen(command[until_exit:], stdin=subprocess.DEVNULL)
     listener = threading.Thread(target=child.wait if until_exit else sys.stdin.read, daemon=True)

@@ -46,7 +46,7 @@ def refusal(path, kinds=None, **reading):
         ('{"a": 1}\n{"a": }\n', "t.jsonl", "line 2, character 7"),
         ('{"a": 1}\n3\n', "t.jsonl", "line 2: not an object"),
         ('{"a": ' * 100_000, "t.jsonl", "not JSON"),
-        (gzip.compress(b"a,b\n1,2\n" * 99)[:-9], "t.csv.gz", "damaged"),
+        (gzip.compress(b"a,b\n1,2\n" * 99, mtime=0)[:-9], "t.csv.gz", "damaged"),
         ("a,b\n1,2\n", "t.xlsx", "not an Excel workbook"),
         ("a,b\n1,2\n", "t.parquet", "not a Parquet file"),
         ("a,b\n1,2\n", "t.npz", "not an NPZ file"),

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -200,7 +201,9 @@ def test_a_killed_process_resumes_to_the_same_files(fedboost, how):
     fedboost("", *words, "--out", "whole")
     environment = {"PYTHONPATH": str(Path(__file__).parents[2])}
     line = [sys.executable, "-m", "fedboost", *words]
-    with subprocess.Popen(line, env=environment, stderr=subprocess.PIPE, text=True) as process:
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs ignore it
+    options = {"env": environment, "stderr": subprocess.PIPE, "text": True, "preexec_fn": listen}
+    with subprocess.Popen(line, **options) as process:
         checkpoint = Path("run/checkpoint.npz")
         while not (checkpoint.exists() and np.load(checkpoint)["history"].size):
             assert process.poll() is None

@@ -74,6 +74,12 @@ def test_flower_gives_locals_weights_contacts_nobody_and_leaves_nothing(tmp_path
     assert not [path for path in (tmp_path / "home").iterdir() if not path.name.startswith(".c")]
 
 
+def test_engine_ray_contacts_nobody_either(tmp_path):
+    line = [sys.executable, "-m", "fedboost", "demo", "--engine", "ray", "--workers", 1]
+    done = launch([*line, "--rounds", 2, "--contributors", 1], tmp_path, tmp_path / "home")
+    assert done.returncode == 0, done.stderr
+
+
 def test_flwr_run_in_the_checkout_runs_the_demo(tmp_path):
     settings = [
         f"{name}={value}" for name, value in offline.local_ray_environment(tmp_path).items()

@@ -42,6 +42,7 @@ services:
     pull_policy: build
     build:
       context: .
+      dockerfile: fedboost/deploy/image/Dockerfile  # ./Dockerfile links to it
       args: [PYTHON_IMAGE]
     command: [serve, --insecure]
     restart: unless-stopped

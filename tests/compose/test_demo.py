@@ -10,7 +10,7 @@ from fedboost import Run, load
 from tests.compose.harness import Project, docker, fedboost, inspect, until, users
 
 ROOT = Path(__file__).parents[2]
-FILES = ["docker-compose.yml", "Dockerfile", ".dockerignore", "pyproject.toml", "constraints.txt"]
+FILES = ["docker-compose.yml", ".dockerignore", "pyproject.toml", "constraints.txt"]
 COMMAND = ["up", "--build", "--exit-code-from", "job"]
 SITES = ["north", "south", "west"]
 USER = os.getuid() or 4321

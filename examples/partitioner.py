@@ -7,7 +7,7 @@ from datasets import Dataset
 from flwr_datasets.partitioner import DirichletPartitioner
 from sklearn.datasets import load_wine
 
-from fedboost.data.sources import from_partitioner
+from fedboost import from_partitioner
 
 
 def wineries():

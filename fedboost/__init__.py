@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fedboost.client.handlers import client_app
     from fedboost.data.client_data import ClientData
-    from fedboost.data.loaders import from_partitioner
+    from fedboost.data.flower_datasets import from_partitioner
     from fedboost.errors import FedBoostError
     from fedboost.predictors.categorical import Categorical
     from fedboost.predictors.custom import Predictor, register
@@ -44,7 +44,7 @@ _HOMES = {
     "Predictor": "predictors.custom",
     "Run": "server.result",
     "client_app": "client.handlers",
-    "from_partitioner": "data.loaders",
+    "from_partitioner": "data.flower_datasets",
     "load": "predictors.ensemble",
     "register": "predictors.custom",
     "simulate": "sims.simulation",

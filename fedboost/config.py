@@ -1,7 +1,7 @@
 """The settings of an experiment. Each field is a TOML key and a command-line flag."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -212,6 +212,14 @@ def checked(kind: type[SomeSettings], values: Mapping[str, Any]) -> SomeSettings
         return kind.model_validate(values)
     except ValidationError as error:
         raise FedBoostError("; ".join(dict.fromkeys(map(_explain, error.errors())))) from None
+
+
+def first_change(before: Mapping[str, Any], now: Mapping[str, Any], free: Set[str]) -> str | None:
+    """Name a setting that differs, other than those that are `free` to."""
+    for key in sorted({*before, *now} - free):
+        if before.get(key) != now.get(key):
+            return f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
+    return None
 
 
 def _explain(problem: Any) -> str:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tempfile
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -53,6 +54,14 @@ def check_format(content: bytes | str, newest: int) -> dict[str, Any]:
             f"it has format {document['format']}, and this release reads up to {newest}; "
             "upgrade fedboost"
         )
+    return document
+
+
+def read_toml(path: Path, newest: int) -> dict[str, Any]:
+    """Parse a file that users may edit. Its `format`, if it has one, is checked and taken out."""
+    document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    if document.pop("format", newest) not in range(1, newest + 1):
+        raise FedBoostError("its format is not one that this release reads")
     return document
 
 

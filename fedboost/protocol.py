@@ -26,6 +26,7 @@ AnyRecord = TypeVar("AnyRecord", bound=Record)
 RECORD = "fedboost"
 FRAMING = 1024  # bytes of a byte budget that are left for Flower's envelope around a message
 FRAMING_A_PREDICTOR = 8
+FIELD_NAMES = 64  # bytes left for the names of the fields that carry predictors
 FEWEST_ROWS_TO_FIT = 5
 TEST_SET = "(test)"  # the client that holds test rows which belong to no client
 AUC_BINS = 1024

@@ -1,10 +1,14 @@
 """What a finished run found: the contents of `summary.json`."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
 from fedboost.config import Method, Task
+from fedboost.errors import FedBoostError
+from fedboost.files import check_format, reading
+from fedboost.run_files import FORMAT, SUMMARY
 
 FaultKind = Literal[
     "missing", "late", "failed", "malformed", "non-finite", "lost its store", "left"
@@ -108,3 +112,10 @@ class Summary(BaseModel):
     sites: list[Site]
     faults: list[Fault]
     notes: list[str]
+
+
+def read_summary(folder: Path) -> Summary:
+    if not (path := folder / SUMMARY).is_file():
+        raise FedBoostError(f"{folder} is not the folder of a finished run")
+    with reading(path, "run's summary"):
+        return Summary.model_validate(check_format(path.read_bytes(), FORMAT))

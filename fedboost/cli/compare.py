@@ -5,10 +5,9 @@ from typing import Any
 
 import click
 
-from fedboost.cli.options import flags, given
+from fedboost.cli.options import PATH, flags, given
 from fedboost.config import Experiment, Running, Simulating
 
-PATH = click.Path(path_type=Path)
 # The comparison sets these itself, or has no use for them.
 _FIXED = {
     *("strategy", "method", "sampling", "step_size", "divergence", "sites", "wait"),
@@ -26,7 +25,7 @@ _FIXED = {
 @flags(Experiment, without=_FIXED)
 def compare(experiment: Path | None, seeds: int, out: Path, overwrite: bool, **values: Any) -> None:
     """Set the methods against baselines, on one split and with one count of bytes."""
-    from fedboost.cli.run import progress_bar
+    from fedboost.cli.progress import progress_bar
     from fedboost.report.console import show
     from fedboost.server.experiment import resolve
     from fedboost.studies.compare import outcome

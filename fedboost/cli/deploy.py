@@ -7,10 +7,9 @@ from typing import Any
 
 import click
 
-from fedboost.cli.options import flags, given
+from fedboost.cli.options import PATH, flags, given
 from fedboost.config import Experiment, Simulating
 
-PATH = click.Path(path_type=Path)
 _SIMULATED = {"loader", "test", "client", "partition", "clients", "concentration"}
 _OWN = {"data", "out", "overwrite", "resume"}
 

@@ -10,7 +10,7 @@ import click
 
 from fedboost.cli.compare import compare
 from fedboost.cli.deploy import deploy
-from fedboost.cli.options import flags, given
+from fedboost.cli.options import PATH, flags, given
 from fedboost.cli.report import report
 from fedboost.cli.reproduce import reproduce
 from fedboost.cli.sweep import sweep
@@ -18,7 +18,6 @@ from fedboost.config import Data, Experiment, Reading, checked
 from fedboost.errors import FedBoostError
 from fedboost.offline import stay_offline
 
-PATH = click.Path(path_type=Path)
 INTERRUPTED = 130
 
 

@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 from fedboost.config import Settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path)
 
 
 def flags(kind: type[Settings], without: Collection[str] = ()) -> Callable[[Command], Command]:

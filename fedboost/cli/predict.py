@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from fedboost.config import Reading, checked
-from fedboost.data.loaders import import_named
 from fedboost.data.rows import PLAIN_TEXT
 from fedboost.data.tables import read_lines, read_table
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
 from fedboost.files import as_cell, write_atomically
+from fedboost.plugins import import_named
 from fedboost.predictors.ensemble import (
     Ensemble,
     EnsembleClassifier,

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
+from fedboost.cli.options import PATH
 from fedboost.errors import FedBoostError
-
-PATH = click.Path(path_type=Path)
 
 
 @click.command()
@@ -23,14 +22,15 @@ def report(runs: tuple[Path, ...], out: Path | None, figures: Path | None, overw
     from fedboost.files import write_atomically
     from fedboost.report import plots
     from fedboost.report.page import page_of
-    from fedboost.report.record import PAGE, Record
+    from fedboost.report.record import Record
+    from fedboost.run_files import REPORT
 
     records = [Record.load(folder) for folder in {run.resolve(): run for run in runs}.values()]
     page, drawings = page_of(records)
-    own = runs[0] / PAGE if len(records) == 1 else None  # the run's own page is always renewed
-    out = out or own or Path(PAGE)
+    own = runs[0] / REPORT if len(records) == 1 else None  # the run's own page is always renewed
+    out = out or own or Path(REPORT)
     if out.is_dir():
-        raise FedBoostError(f"--out: {out} is a folder; name a file, such as {out / PAGE}")
+        raise FedBoostError(f"--out: {out} is a folder; name a file, such as {out / REPORT}")
     for path in [out, *(plots.files_of(drawings, figures) if figures else ())]:
         if path != own and path.exists() and not overwrite:
             raise FedBoostError(f"{path} exists; choose another or give --overwrite")

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from fedboost.cli.options import flags, given
+from fedboost.cli.options import PATH, flags, given
 from fedboost.config import Experiment, Reading
 
 _NAMES_THE_TEXT = {"data", "text", "client", "pool", *Reading.model_fields}
@@ -14,12 +14,7 @@ _NAMES_THE_TEXT -= {"decimal", "dates", "categorical"}
 
 @click.command()
 @click.argument("experiments", nargs=-1)
-@click.option(
-    "--out",
-    type=click.Path(path_type=Path),
-    default="reproduction",
-    help="Folder. Default: reproduction.",
-)
+@click.option("--out", type=PATH, default="reproduction", help="Folder. Default: reproduction.")
 @click.option("--overwrite", is_flag=True, help="Replace results that are in the folder.")
 @flags(Experiment, without=Experiment.model_fields.keys() - _NAMES_THE_TEXT)
 def reproduce(experiments: tuple[str, ...], out: Path, overwrite: bool, **values: Any) -> None:
@@ -28,7 +23,7 @@ def reproduce(experiments: tuple[str, ...], out: Path, overwrite: bool, **values
     EXPERIMENTS are appendix-d, theorems, lemmas and language, or edited copies of their TOML
     files. The default is all; language runs only if --data and --text name a text table.
     """
-    from fedboost.cli.run import progress_bar
+    from fedboost.cli.progress import progress_bar
     from fedboost.report.console import show
     from fedboost.studies.output import quiet_log, refuse_if_taken
     from fedboost.studies.reproduce import programme

@@ -6,11 +6,10 @@ from typing import Any
 
 import click
 
-from fedboost.cli.options import Command, flags, given
+from fedboost.cli.options import PATH, Command, flags, given
 from fedboost.config import Experiment
 from fedboost.errors import FedBoostError
 
-PATH = click.Path(path_type=Path)
 _AXES = {
     "strategy": "fedboost,aflboost",
     "method": "adaptive,exact",
@@ -35,7 +34,7 @@ def _axis(name: str) -> Callable[[Command], Command]:
 @flags(Experiment, without={*_AXES, "engine", "sites", "out", "overwrite", "resume"})
 def sweep(experiment: Path | None, out: Path, overwrite: bool, **values: Any) -> None:
     """Run every combination, in parallel on Ray. The same command carries on where it stopped."""
-    from fedboost.cli.run import progress_bar
+    from fedboost.cli.progress import progress_bar
     from fedboost.report.console import show
     from fedboost.report.overlay import results
     from fedboost.report.record import Record

@@ -15,13 +15,14 @@ from fedboost.client.handlers import client_app
 from fedboost.config import Columns, Reading, Settings, checked
 from fedboost.data.client_data import ClientData, as_client
 from fedboost.errors import FedBoostError
+from fedboost.plugins import import_named
 
 FORMAT = 1  # of a node's config
 
 
 def load_site(context: Context) -> ClientData:
     from fedboost.data.holdout import hold_out
-    from fedboost.data.sources import import_named, open_site
+    from fedboost.data.sources import open_site
 
     config = context.node_config
     if config.get("format", FORMAT) != FORMAT:

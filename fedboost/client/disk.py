@@ -28,6 +28,7 @@ from fedboost.core.losses import Examples
 from fedboost.files import write_atomically
 from fedboost.predictors.packed import Packed
 from fedboost.protocol import Fields, Plan, key_name
+from fedboost.run_files import MODEL
 
 if TYPE_CHECKING:
     from fedboost.client.block import Block, Blocks
@@ -151,7 +152,6 @@ class _Shelf:
 
     def keep_own(self, weights: Floats) -> bool:
         from fedboost.predictors.ensemble import mixture
-        from fedboost.predictors.model_file import MODEL
         from fedboost.predictors.pool import Pool
 
         if self._private:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from flwr.app import Context, Error, Message
@@ -18,6 +18,7 @@ from fedboost.core.pruning import losses_by_count
 from fedboost.data.client_data import ClientData
 from fedboost.errors import FedBoostError
 from fedboost.offline import stay_offline
+from fedboost.plugins import import_named
 from fedboost.protocol import Fields, Plan, reply_fields
 
 if TYPE_CHECKING:
@@ -77,12 +78,12 @@ class Handlers:
         from fedboost.client.site import Site
 
         if "plugin" in context.node_config:
-            _import(context.node_config["plugin"])
+            import_named(str(context.node_config["plugin"]))
         return Site(self._data(context), plan, self.models_for(context))
 
     def models_for(self, context: Context) -> "Chooser | None":
         named = context.node_config.get("models")
-        return _import(named) if named else self._models
+        return import_named(str(named)) if named else self._models
 
     def _data(self, context: Context) -> ClientData:
         client = self._load(context)
@@ -149,12 +150,6 @@ class Handlers:
         shelf, weights = self.store.open(context, fields), np.frombuffer(fields["weights"])
         report = report_on_test_rows(shelf, weights, fields["kept"], fields["best"])
         return {"report": protocol.squeezed(report)}
-
-
-def _import(reference: object) -> Any:
-    from fedboost.data.loaders import import_named
-
-    return import_named(str(reference))
 
 
 def _answering(handler: Handler) -> Callable[[Message, Context], Message]:

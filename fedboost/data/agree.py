@@ -13,7 +13,7 @@ from fedboost.data.describe import (
     Description,
     commonest,
 )
-from fedboost.data.schema import Column, Kind, Label, Schema
+from fedboost.data.schema import SITE_CONSTANT, Column, Kind, Label, Schema
 from fedboost.data.values import column_key, value_key
 from fedboost.errors import FedBoostError, listing
 
@@ -180,7 +180,7 @@ def _useless(name: str, kind: Kind, filled: list[ColumnSummary], gaps: bool) -> 
     if not filled:
         return "empty"
     if all(summary.distinct == 1 for summary in filled) and not gaps:
-        return "constant within each client"
+        return SITE_CONSTANT
     telling = [summary for summary in filled if summary.present >= TELLING_ROWS]
     present = sum(summary.present for summary in telling)
     if kind == "category" and telling:

@@ -11,7 +11,7 @@ import pandas as pd
 from fedboost.config import Data
 from fedboost.data.agree import agree, remarks
 from fedboost.data.client_data import ClientData
-from fedboost.data.describe import Description, describe
+from fedboost.data.describe import MOST_ASKED, SAMPLE, Description, describe
 from fedboost.data.folders import FolderClients
 from fedboost.data.leaks import telling_columns
 from fedboost.data.part import Part
@@ -20,8 +20,6 @@ from fedboost.data.sources import open_clients, shortened
 from fedboost.data.values import column_key, value_key
 from fedboost.errors import listing
 
-MOST_CLIENTS = 10_000  # of a larger population, a sample is read
-SAMPLED_CLIENTS = 1_000
 _ROWS_FOR_LEAKS = 200_000
 _ROWS_FOR_CONSTANT = 10  # with fewer, a column may be constant by chance
 
@@ -47,9 +45,9 @@ def examine(settings: Data) -> Findings:
     task = "text" if settings.text is not None else settings.task
     source = open_clients(settings)
     names, notes = sorted(source.clients), list(source.notes)
-    if len(names) > MOST_CLIENTS:
-        notes.append(f"Read a random {SAMPLED_CLIENTS:,} of the {len(names):,} clients.")
-        names = sorted(random.Random(settings.seed).sample(names, SAMPLED_CLIENTS))
+    if len(names) > MOST_ASKED:
+        notes.append(f"Read a random {SAMPLE:,} of the {len(names):,} clients.")
+        names = sorted(random.Random(settings.seed).sample(names, SAMPLE))
     sites, parts = [], []
     for name in names:
         client, remarks_on_reading = _read(source.clients, name)

@@ -1,5 +1,6 @@
-"""What one client holds."""
+"""What one client holds, and Mappings of clients that build each only when asked for it."""
 
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,3 +41,37 @@ def as_client(name: str, value: object) -> ClientData:
     raise FedBoostError(
         f"client {name!r} must be (X, y), (X, y, domain) or ClientData, not {type(value).__name__}"
     )
+
+
+class LazyClients(Mapping[str, ClientData]):
+    """Answers all else from the names, where `Mapping` would build a client to see if it exists."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+class GivenClients(LazyClients):
+    """A user's Mapping, with names as text. They are listed only if some are not text already."""
+
+    def __init__(self, clients: Mapping[Any, Any]) -> None:
+        self._clients = clients
+        self._keys = {}
+        if any(type(key) is not str for key in clients):
+            self._keys = {str(key): key for key in clients}
+            if len(self._keys) < len(clients):
+                raise FedBoostError(
+                    "two clients have names that are the same as text, such as 7 and '7'"
+                )
+        super().__init__(self._keys or clients)
+
+    def __getitem__(self, name: str) -> ClientData:
+        return as_client(name, self._clients[self._keys[name] if self._keys else name])

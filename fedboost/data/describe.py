@@ -15,6 +15,8 @@ from fedboost.data.text import words
 from fedboost.data.values import column_key, value_key
 from fedboost.errors import FedBoostError
 
+MOST_ASKED = 10_000  # clients: of a larger population, only a sample is described
+SAMPLE = 1_000
 MOST_LABELS = 1_000
 MOST_LABELS_GUESSED = 20  # a target with more distinct whole numbers is taken for regression
 MOST_SYMBOLS = 1_000_000

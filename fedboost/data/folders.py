@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from fedboost.config import Columns
-from fedboost.data.client_data import ClientData
+from fedboost.data.client_data import ClientData, LazyClients
 from fedboost.data.populations import one_client
 from fedboost.data.rows import PLAIN_TEXT, Rows, join_names, read_rows, stack, wants_text
 from fedboost.data.tables.formats import READERS, REFUSED, NoRowsError
@@ -25,14 +25,16 @@ _CLUTTER = re.compile(
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-class FolderClients(Mapping[str, ClientData]):
+class FolderClients(LazyClients):
     """Clients that are read from their own file or subfolder each time they are asked for."""
+
+    _names: list[str]  # sorted, which takes far less memory than a dict
 
     def __init__(self, root: Path, entries: Sequence[tuple[str, str]], settings: Columns) -> None:
         """`entries` are each client's name, and its path from `root`."""
         self._root, self._settings = root, settings
         ordered = sorted(entries)
-        self._names = [name for name, _ in ordered]
+        super().__init__([name for name, _ in ordered])
         self._paths = [path for _, path in ordered]
         for place, name in enumerate(self._names[1:]):
             if name == self._names[place]:
@@ -59,12 +61,6 @@ class FolderClients(Mapping[str, ClientData]):
     def __contains__(self, name: object) -> bool:
         place = bisect_left(self._names, str(name))
         return self._names[place : place + 1] == [name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
 
 
 def client_files(folder: Path, settings: Columns) -> tuple[list[tuple[str, str]], list[str]]:

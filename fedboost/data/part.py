@@ -14,6 +14,7 @@ from fedboost.data.values import fingerprint, row_hashes, tickets, value_key
 from fedboost.errors import FedBoostError
 
 FOLDS = 3
+NO_DOMAIN = "(missing)"
 
 
 @dataclass(frozen=True)
@@ -119,4 +120,4 @@ def _has_text(table: NDArray[Any]) -> bool:
 def _domain_name(value: Any) -> str:
     if isinstance(value, str):
         return value
-    return "(missing)" if pd.isna(value) else value_key(value)
+    return NO_DOMAIN if pd.isna(value) else value_key(value)

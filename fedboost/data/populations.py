@@ -1,6 +1,6 @@
-"""Mappings of clients. Each can be pickled, and builds a client only when asked for it."""
+"""The clients of tables. Each Mapping can be pickled."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from fedboost.config import Columns
-from fedboost.data.client_data import ClientData
+from fedboost.data.client_data import ClientData, LazyClients
 from fedboost.data.holdout import choose_test_rows
 from fedboost.data.rows import Rows
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
 
 
-class TableClients(Mapping[str, ClientData]):
+class TableClients(LazyClients):
     """The clients of one table, sorted so that each one's training and test rows are two slices."""
 
     def __init__(self, rows: Rows, settings: Columns) -> None:
@@ -25,6 +25,7 @@ class TableClients(Mapping[str, ClientData]):
         self._rows = Rows(rows.X, rows.y, rows.domain).take(order)
         self._edges = np.searchsorted(parts[order], np.arange(2 * len(names) + 1))
         self._places = {name: 2 * place for place, name in enumerate(names)}
+        super().__init__(self._places)
         self._tested = settings.test_fraction > 0
         self.test_rows = int((parts % 2).sum())
 
@@ -34,37 +35,19 @@ class TableClients(Mapping[str, ClientData]):
         test = _fields(self._rows.take(slice(middle, end))) if self._tested else None
         return ClientData(name, *_fields(self._rows.take(slice(start, middle))), test=test)
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._places
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
-
-    def __len__(self) -> int:
-        return len(self._places)
-
-
-class TestedClients(Mapping[str, ClientData]):
+class TestedClients(LazyClients):
     """Clients whose test rows come from files of their own. A client may be in only one of them."""
 
     def __init__(self, train: Mapping[str, ClientData], test: Mapping[str, ClientData]) -> None:
         self._train, self._test = train, test
-        self._names = sorted({*train, *test})
+        super().__init__(dict.fromkeys(sorted({*train, *test})))
 
     def __getitem__(self, name: str) -> ClientData:
         train = self._train[name] if name in self._train else _emptied(self._test[name])
         test = self._test[name] if name in self._test else _emptied(train)
         X = _like(train.X, test.X, name) if isinstance(train.X, pd.DataFrame) else test.X
         return replace(train, test=(X, test.y, test.domain))
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._train or name in self._test
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
 
 
 def one_client(name: str, rows: Rows, settings: Columns) -> ClientData:

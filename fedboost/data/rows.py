@@ -12,7 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fedboost.config import Columns
+from fedboost.data.part import NO_DOMAIN
 from fedboost.data.tables import read_lines
+from fedboost.data.tables.cells import LEFT_OUT
 from fedboost.data.tables.columns import Typist
 from fedboost.data.tables.formats import read_cells
 from fedboost.data.tables.unpack import suffix_of
@@ -21,7 +23,6 @@ from fedboost.data.values import column_key, value_key
 from fedboost.errors import FedBoostError, listing
 
 PLAIN_TEXT = (".txt", ".text", ".md", "")
-NO_DOMAIN = "(missing)"
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def read_rows(
         count = f"{absent:,} {'row' if absent == 1 else 'rows'}"
         first = f"{cells.unit} {cells.lines[present.argmin()]}"
         what = "text" if wants_text(settings) else "a target"
-        cells.note(f"left out {count} without {what}, from {first}")
+        cells.note(f"{LEFT_OUT} {count} without {what}, from {first}")
         rows = rows.take(present)
     return rows, cells.notes
 

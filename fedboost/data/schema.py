@@ -10,6 +10,7 @@ Kind = Literal["number", "category", "date"]
 Label = bool | int | float | str
 
 LABEL_FLOOR = 0.001  # share of uniform mixed into each classifier, so no label is impossible
+SITE_CONSTANT = "constant within each client"  # one reason to set a column aside
 
 
 class Record(BaseModel):
@@ -46,6 +47,14 @@ class Schema(Record):
     def for_clients(self) -> "Schema":
         """Leave out the symbols of a density: they grow with the pool, and no client needs them."""
         return self.model_copy(update={"vocabulary": ()}) if self.task == "density" else self
+
+    def across_sites(self) -> "Schema":
+        """For a model of all sites' rows, which can use the columns that vary only by site."""
+        columns = tuple(
+            each.model_copy(update={"set_aside": None}) if each.set_aside == SITE_CONSTANT else each
+            for each in self.columns
+        )
+        return self.model_copy(update={"columns": columns})
 
     def sentence(self) -> str:
         if self.task == "classification":

@@ -7,15 +7,14 @@ from pathlib import Path
 from fedboost.config import Columns, Data
 from fedboost.data import folders
 from fedboost.data.client_data import ClientData
-from fedboost.data.loaders import LoadedClients, from_partitioner, import_named
+from fedboost.data.loaders import LoadedClients
 from fedboost.data.partition import partition
 from fedboost.data.populations import TableClients, TestedClients, one_client
 from fedboost.data.rows import Rows, lacks, read_rows, wants_text
+from fedboost.data.tables.cells import LEFT_OUT
 from fedboost.data.tables.unpack import opening
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError
-
-__all__ = ["Source", "from_partitioner", "import_named", "open_clients", "open_site"]
 
 # A folder up to this size is read at once, so that a bad file is named before the run starts.
 _MOST_FILES_AT_ONCE = 1_000
@@ -134,7 +133,7 @@ def _split(path: Path, rows: Rows, notes: list[str], settings: Data) -> Source:
 
 def shortened(notes: list[str]) -> tuple[str, ...]:
     """Many files give many notes. Those on rows that were left out are all kept."""
-    minor = [note for note in notes if "left out" not in note][_MOST_NOTES:]
+    minor = [note for note in notes if LEFT_OUT not in note][_MOST_NOTES:]
     hidden = set(minor)
     more = [f"And {len(minor):,} more notes like these."] if minor else []
     return (*(note for note in notes if note not in hidden), *more)

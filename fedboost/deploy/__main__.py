@@ -11,8 +11,8 @@ from fedboost.deploy.job import submit
 from fedboost.deploy.link import Link
 from fedboost.deploy.server import serve
 from fedboost.errors import FedBoostError
+from fedboost.run_files import EXPERIMENT
 from fedboost.server.experiment import resolve
-from fedboost.server.folder import EXPERIMENT
 
 SECRETS = Path("/tmp/keys")  # where as-owner.sh puts them
 

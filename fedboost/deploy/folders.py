@@ -19,8 +19,8 @@ from fedboost.deploy.context import build_context, image_name
 from fedboost.deploy.parties import Address, Site, sites_of
 from fedboost.errors import FedBoostError
 from fedboost.offline import SETTINGS
+from fedboost.run_files import EXPERIMENT, FORMAT
 from fedboost.server.experiment import as_toml, strategy_for
-from fedboost.server.folder import EXPERIMENT, FORMAT
 
 Files = dict[str, bytes | str | Path]  # by path in the folder: the content, or a file to copy
 

@@ -12,9 +12,10 @@ from fedboost.config import Experiment
 from fedboost.deploy.link import Link, patiently
 from fedboost.errors import FedBoostError
 from fedboost.report.terminal import print_summary
+from fedboost.run_files import EXPERIMENT
 from fedboost.server.experiment import as_toml, resolve
-from fedboost.server.folder import EXPERIMENT, RunFolder
-from fedboost.server.result import Run
+from fedboost.server.folder import RunFolder
+from fedboost.summary import read_summary
 
 _TRACEBACK = "ServerApp raised an exception"  # Flower's heading
 _FAILURE = "ServerApp failed with exception: "
@@ -26,7 +27,7 @@ def submit(link: Link, experiment: Experiment) -> None:
         print(f"{experiment.out} already holds this run. For another, change `out` or remove it.")
     else:
         _follow(link, experiment)
-    print_summary(Run.load(experiment.out)._summary, experiment.out)
+    print_summary(read_summary(experiment.out), experiment.out)
 
 
 def is_done(experiment: Experiment) -> bool:

@@ -1,7 +1,6 @@
 """A deployment's certificates and node keys, and the register of the keys that may join."""
 
 import ipaddress
-import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -21,7 +20,7 @@ from cryptography.hazmat.primitives.serialization import (
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedboost.errors import FedBoostError
-from fedboost.files import reading
+from fedboost.files import read_toml, reading
 
 AUTHORITY = "ca.crt"
 CERTIFICATE = "server.crt"
@@ -88,9 +87,7 @@ def register_text(public_keys: Mapping[str, str]) -> str:
 def read_register(path: Path) -> dict[str, bytes]:
     """Each site's public key, in the form that a SuperLink registers."""
     with reading(path, "register of sites"):
-        register = tomllib.loads(path.read_text(encoding="utf-8"))
-        if register["format"] != FORMAT:
-            raise FedBoostError("its format is not one that this release reads")
+        register = read_toml(path, FORMAT)
         owners: dict[bytes, str] = {}
         for name, line in register["keys"].items():
             key = load_ssh_public_key(line.encode())

@@ -11,8 +11,8 @@ from fedboost.errors import FedBoostError
 from fedboost.files import check_format, reading, write_atomically
 from fedboost.predictors.packed import MOST_BYTES, Packed, open_archive, zipped
 from fedboost.predictors.pool import Pool
+from fedboost.run_files import MODEL
 
-MODEL = "model.fedboost"
 FORMAT = 1
 
 

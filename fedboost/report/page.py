@@ -7,14 +7,15 @@ from fedboost.files import write_atomically
 from fedboost.report.layout import counted, render
 from fedboost.report.overlay import overlay
 from fedboost.report.plots import Plot
-from fedboost.report.record import PAGE, Record
+from fedboost.report.record import Record
 from fedboost.report.sections import bar_charts, sections, subtitle
+from fedboost.run_files import REPORT
 from fedboost.summary import Summary
 
 
 def write_report(folder: Path, summary: Summary) -> None:
     """Write the page of a run whose history, weights and settings are in its folder."""
-    write_atomically(folder / PAGE, page_of([Record.beside(folder, summary)])[0])
+    write_atomically(folder / REPORT, page_of([Record.beside(folder, summary)])[0])
 
 
 def page_of(runs: Sequence[Record]) -> tuple[str, list[Plot]]:

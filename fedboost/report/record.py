@@ -1,6 +1,5 @@
 """What a report reads from a run folder: its summary, history, weights and settings."""
 
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from fedboost.errors import FedBoostError
-from fedboost.files import check_format, from_cell, reading
-from fedboost.summary import Summary
+from fedboost.files import from_cell, read_toml, reading
+from fedboost.run_files import EXPERIMENT, FORMAT, HISTORY, WEIGHTS
+from fedboost.summary import Summary, read_summary
 
-PAGE = "report.html"
 MOST_POINTS = 250
 
 
@@ -26,28 +25,23 @@ class Record:
 
     @classmethod
     def load(cls, folder: Path) -> "Record":
-        if not (path := folder / "summary.json").is_file():
-            raise FedBoostError(f"{folder} is not the folder of a finished run")
-        with reading(path, "run's summary"):
-            summary = Summary.model_validate(check_format(path.read_bytes(), 1))
-        return cls.beside(folder, summary)
+        return cls.beside(folder, read_summary(folder))
 
     @classmethod
     def beside(cls, folder: Path, summary: Summary) -> "Record":
         """For a run whose summary is yet to be written."""
-        with reading(path := folder / "history.csv", "run's history"):
+        with reading(path := folder / HISTORY, "run's history"):
             history = pd.read_csv(path, dtype=float)
             history["bytes"] = (history["bytes_down"] + history["bytes_up"]).cumsum()
             if history["round"].tolist() != list(range(1, len(history["loss"]) + 1)):
                 raise FedBoostError("its rounds are not 1, 2, 3 and so on")
             _expect(len(history), summary.rounds, "rounds")
-        with reading(path := folder / "weights.csv", "run's weights"):
+        with reading(path := folder / WEIGHTS, "run's weights"):
             table = pd.read_csv(path, dtype=str, keep_default_na=False)
             weights = table["weight"].astype(float).set_axis(table["predictor"].map(from_cell))
             _expect(len(weights), summary.predictors, "predictors")
-        with reading(path := folder / "experiment.toml", "run's settings"):
-            settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-            settings.pop("format", None)
+        with reading(path := folder / EXPERIMENT, "run's settings"):
+            settings = read_toml(path, FORMAT)
         heaviest_first = weights.sort_values(ascending=False, kind="stable")
         return cls(folder, summary, history, heaviest_first, settings)
 

@@ -12,15 +12,16 @@ from flwr.app import ArrayRecord
 from flwr.serverapp import Grid
 
 from fedboost import protocol
-from fedboost.config import Running
+from fedboost.config import Running, first_change
 from fedboost.errors import FedBoostError, listing
 from fedboost.predictors.pool import Pool
+from fedboost.run_files import CHECKPOINT, FORMAT, POOL
 from fedboost.server.checkpoint import restore_checkpoint, write_checkpoint
 from fedboost.server.evaluation import check_budget, evaluate
-from fedboost.server.folder import CHECKPOINT, FORMAT, POOL, Beginning, RunFolder
+from fedboost.server.folder import Beginning, RunFolder
 from fedboost.server.result import Outcome, Run, as_earlier, write_results
 from fedboost.server.summarise import summarise
-from fedboost.strategies.boost import FedBoost
+from fedboost.strategies.boost import FedBoost, given_pool, hosted, session_of
 from fedboost.strategies.faults import log
 from fedboost.strategies.host import Host
 from fedboost.strategies.roster import Roster
@@ -58,13 +59,10 @@ def conduct(
     started = time.monotonic()
     folder = None if orders.out is None else RunFolder(orders.out)
     with folder.claimed(orders.overwrite, orders.resume) if folder else nullcontext():
-        keeper = _Keeper(strategy, orders, folder, progress)
-        strategy._host = keeper
-        try:
+        keeper = _Keeper(given_pool(strategy), orders, folder, progress)
+        with hosted(strategy, keeper):
             strategy.start(grid, ArrayRecord(), orders.running.rounds, orders.running.timeout)
-        finally:
-            strategy._host = Host()
-        session = strategy._running()
+        session = session_of(strategy)
         keeper.checkpoint(session)
 
         evaluation = evaluate(session, orders.running)
@@ -92,13 +90,12 @@ class _Keeper(Host):
 
     def __init__(
         self,
-        strategy: FedBoost,
+        given: Pool,
         orders: Orders,
         folder: RunFolder | None,
         progress: Progress | None,
     ) -> None:
         self._orders, self._folder, self._progress = orders, folder, progress
-        given = strategy._given
         keys = protocol.key_bytes(packed.key for packed in given.packed)
         self._given = protocol.digest(keys, repr(given.names).encode())
         self._due = 0.0
@@ -107,9 +104,7 @@ class _Keeper(Host):
         if self._former:
             _refuse_changes(self._former, orders.settings, self._given)
         elif orders.start_from:
-            earlier = Run.load(orders.start_from)
-            _refuse_other_split(earlier._beginning, orders.settings)
-            self.earlier = as_earlier(earlier)
+            self.earlier = as_earlier(Run.load(orders.start_from), orders.settings)
 
     def former_clients(self) -> Sequence[str]:
         former = self._former
@@ -170,18 +165,7 @@ class _Keeper(Host):
 
 
 def _refuse_changes(former: Beginning, settings: dict[str, Any], given: str) -> None:
-    for key in sorted({*former.settings, *settings} - _FREE):
-        if (before := former.settings.get(key)) != (now := settings.get(key)):
-            raise FedBoostError(f"cannot resume: {key} was {before!r} and is now {now!r}")
+    if change := first_change(former.settings, settings, _FREE):
+        raise FedBoostError(f"cannot resume: {change}")
     if given != former.given:
         raise FedBoostError("cannot resume: the pool is not the one that the run began with")
-
-
-def _refuse_other_split(earlier: Beginning, settings: dict[str, Any]) -> None:
-    """Under another split, rows that fitted the earlier run's models would weigh or test them."""
-    for key in ("seed", "test-fraction", "test-latest", "test-group"):
-        before, now = earlier.settings.get(key), settings.get(key)
-        if earlier.setup.plan.contributing and before != now:
-            raise FedBoostError(
-                f"{key} must stay {before!r}: the earlier run's models were fitted on that split"
-            )

@@ -148,9 +148,7 @@ class _Panel:
 def _panel(session: Session, running: Running) -> tuple[list[str], list[str]]:
     """Who is asked about fitting rows, and who about test rows: a seeded sample, or all."""
     members, most = session.setup.members, running.evaluation_clients
-    if most and isinstance(
-        session.rounds, RememberedRounds
-    ):  # each is asked for its own weights, too
+    if most and isinstance(session.rounds, RememberedRounds):  # each gets its own weights, too
         present = sorted(members.keys() - session.departed)
         return [name for name in present if members[name].sizes], present
     names = list(members)

@@ -1,16 +1,15 @@
 """From an experiment's settings to a strategy and its orders."""
 
-import tomllib
 from pathlib import Path
 from typing import Any
 
 from fedboost.config import Experiment, Learning, Running, Settings, checked
-from fedboost.data.loaders import import_named
 from fedboost.errors import FedBoostError
-from fedboost.files import reading
+from fedboost.files import read_toml, reading
+from fedboost.plugins import import_named
 from fedboost.predictors.pool import Pool
+from fedboost.run_files import EXPERIMENT, FORMAT
 from fedboost.server.conduct import Orders
-from fedboost.server.folder import EXPERIMENT, FORMAT
 from fedboost.strategies.boost import AFLBoost, FedBoost
 from fedboost.strategies.setup import CONTRIBUTORS
 
@@ -69,9 +68,7 @@ def as_toml(settings: Settings) -> dict[str, Any]:
 def _read(file: Path) -> dict[str, Any]:
     """A file's paths are relative to the file."""
     with reading(file, "TOML file"):
-        values = _hyphenated(tomllib.loads(file.read_text(encoding="utf-8-sig")))
-        if values.pop("format", FORMAT) != FORMAT:
-            raise FedBoostError("its format is not one that this release reads")
+        values = _hyphenated(read_toml(file, FORMAT))
         checked(Experiment, values)
     for key in set(_PATHS) & set(values):
         several = isinstance(values[key], list)

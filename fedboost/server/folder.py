@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,21 +12,24 @@ from filelock import FileLock, Timeout
 from fedboost.data.schema import Record
 from fedboost.errors import FedBoostError
 from fedboost.files import check_format, reading, replacing, write_atomically
-from fedboost.predictors.model_file import MODEL
 from fedboost.predictors.pool import Pool
+from fedboost.run_files import (
+    CHECKPOINT,
+    EXPERIMENT,
+    FORMAT,
+    HISTORY,
+    MODEL,
+    OUTCOME,
+    POOL,
+    REPORT,
+    SETUP,
+    SITES,
+    SUMMARY,
+    WEIGHTS,
+)
 from fedboost.strategies.setup import Setup
 
-FORMAT = 1
-SETUP = "setup.json"  # written first and removed last, so it marks the folder as a run's
-POOL = "pool"
-EXPERIMENT = "experiment.toml"
-CHECKPOINT = "checkpoint.npz"
-HISTORY = "history.csv"
-WEIGHTS = "weights.csv"
-SITES = "sites.csv"
-OUTCOME = "outcome.json"
-REPORT = "report.html"
-SUMMARY = "summary.json"  # written last, so it marks a finished run
+_LOCK = ".lock"
 _RESULTS = (SUMMARY, REPORT, MODEL, OUTCOME, SITES, WEIGHTS, HISTORY)
 _ALL = (*_RESULTS, CHECKPOINT, EXPERIMENT, POOL, SETUP)
 
@@ -38,6 +41,15 @@ class Beginning(Record):
     settings: dict[str, Any]
     given: str  # a digest of the pool that was given
     setup: Setup
+
+
+def lock_folder(path: Path, rival: str) -> AbstractContextManager[object]:
+    """Make the folder and lock it, until the result's block ends or this process dies."""
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        return FileLock(path / _LOCK).acquire(timeout=0)
+    except Timeout:
+        raise FedBoostError(f"{path} is in use by {rival}") from None
 
 
 class RunFolder:
@@ -54,23 +66,19 @@ class RunFolder:
 
     @contextmanager
     def claimed(self, overwrite: bool, resume: bool) -> Iterator[None]:
-        """Hold the folder against other runs. The lock dies with this process."""
+        """Hold the folder against other runs."""
         path, made = self.path, not self.path.exists()
         if overwrite and resume:
             raise FedBoostError("--overwrite and --resume cannot be used together")
         if not made and not path.is_dir():
             raise FedBoostError(f"{path} is a file; a run needs a folder")
-        path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(path / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise FedBoostError(f"{path} is in use by another run") from None
+        lock = lock_folder(path, "another run")
         try:
             with lock:
                 self._check(overwrite, resume)
                 yield
         finally:
-            if made and not (path / SETUP).exists() and {*path.iterdir()} <= {path / ".lock"}:
+            if made and not (path / SETUP).exists() and {*path.iterdir()} <= {path / _LOCK}:
                 shutil.rmtree(path)
 
     def begin(self, beginning: Beginning, pool: Pool) -> None:

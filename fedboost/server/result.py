@@ -9,18 +9,17 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from fedboost import run_files as files
 from fedboost.core.arrays import Floats
 from fedboost.core.pruning import heaviest
 from fedboost.data.schema import Record, Schema
 from fedboost.errors import FedBoostError, listing
 from fedboost.files import as_cell, check_format, reading, write_atomically
 from fedboost.predictors.ensemble import Ensemble, mixture
-from fedboost.predictors.model_file import MODEL
 from fedboost.predictors.pool import Pool
-from fedboost.server import folder as files
 from fedboost.server.folder import Beginning, RunFolder
 from fedboost.strategies.setup import Earlier
-from fedboost.summary import Site, Summary
+from fedboost.summary import Site, Summary, read_summary
 
 
 class Outcome(Record):
@@ -90,18 +89,15 @@ class Run:
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> "Run":
         """Open a finished run's folder. Nothing is unpickled."""
-        source = RunFolder(path := Path(folder))
-        if not source.finished:
-            raise FedBoostError(f"{path} is not the folder of a finished run")
-        with reading(path / files.SUMMARY, "run's summary"):
-            summary = Summary.model_validate(check_format((path / files.SUMMARY).read_bytes(), 1))
+        summary = read_summary(path := Path(folder))
         with reading(path / files.OUTCOME, "run's outcome"):
-            outcome = Outcome.model_validate(check_format((path / files.OUTCOME).read_bytes(), 1))
+            content = (path / files.OUTCOME).read_bytes()
+            outcome = Outcome.model_validate(check_format(content, files.FORMAT))
         with reading(path / files.HISTORY, "run's history"):
             history = pd.read_csv(path / files.HISTORY)
         if len(pool := Pool.load(path / files.POOL)) != len(outcome.weights):
             raise FedBoostError(f"{path / files.POOL} has been changed since the run")
-        return cls(pool, history, summary, outcome, source.beginning())
+        return cls(pool, history, summary, outcome, RunFolder(path).beginning())
 
     @property
     def _schema(self) -> Schema:
@@ -111,7 +107,22 @@ class Run:
         return self._beginning.setup.data.model_copy(update=origin)
 
 
-def as_earlier(run: Run) -> Earlier:
+# `Run` is public, so what the rest of the package needs of one goes through these functions.
+
+
+def summary_of(run: Run) -> Summary:
+    return run._summary
+
+
+def as_earlier(run: Run, settings: dict[str, Any]) -> Earlier:
+    """The run as the start of one with these settings."""
+    # Under another split, rows that fitted its models would weigh or test them.
+    for key in ("seed", "test-fraction", "test-latest", "test-group"):
+        before = run._beginning.settings.get(key)
+        if run._beginning.setup.plan.contributing and before != settings.get(key):
+            raise FedBoostError(
+                f"{key} must stay {before!r}: the earlier run's models were fitted on that split"
+            )
     weights = dict(zip(run.pool.names, run._outcome.weights, strict=True))
     return Earlier(run.pool, weights, run._beginning.setup.plan, run._outcome.holders)
 
@@ -127,7 +138,7 @@ def write_results(run: Run, path: Path) -> None:
         table = pd.DataFrame(map(_site_row, summary.sites))
         write_atomically(path / files.SITES, table.to_csv(index=False))
     write_atomically(path / files.OUTCOME, run._outcome.model_dump_json())
-    run.ensemble.save(path / MODEL)
+    run.ensemble.save(path / files.MODEL)
     write_report(path, summary)
     write_atomically(path / files.SUMMARY, summary.model_dump_json(indent=1, exclude_none=True))
 

@@ -26,6 +26,7 @@ from fedboost.errors import FedBoostError
 from fedboost.report.terminal import print_summary
 from fedboost.server.conduct import conduct
 from fedboost.server.experiment import orders_for, resolve, strategy_for
+from fedboost.server.result import summary_of
 from fedboost.sims import demo
 from fedboost.sims.flower_engine import JOB_VARIABLE, STORES, Job
 from fedboost.sims.population import Cast
@@ -47,7 +48,7 @@ def main(grid: Grid, context: Context) -> None:
     experiment = _experiment(context)
     run = conduct(strategy_for(experiment), grid, orders_for(experiment))
     shutil.rmtree(experiment.out / STORES, ignore_errors=True)
-    print_summary(run._summary, experiment.out.absolute())
+    print_summary(summary_of(run), experiment.out.absolute())
 
 
 def _play_job(job: Job, grid: Grid) -> None:
@@ -127,10 +128,8 @@ class _Nodes(Handlers):
         return stores / str(context.node_config["partition-id"])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (
-            _nodes,
-            (),
-        )  # Ray sends the app with every message; a worker keeps one, with its scores
+        """Ray sends the app with every message; a worker keeps one, with its scores."""
+        return _nodes, ()
 
 
 @cache

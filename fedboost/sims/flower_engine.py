@@ -1,6 +1,5 @@
 """Engine `flower`: Flower's own simulation runtime, on a SuperLink that lives for one run."""
 
-import copy
 import json
 import os
 import shutil
@@ -25,7 +24,7 @@ from fedboost.server.conduct import Orders, Progress
 from fedboost.server.folder import RunFolder
 from fedboost.server.result import Run
 from fedboost.sims.population import Cast
-from fedboost.strategies.boost import FedBoost
+from fedboost.strategies.boost import FedBoost, unstarted
 from fedboost.strategies.faults import log
 
 JOB_VARIABLE = "FEDBOOST_FLOWER_JOB"
@@ -53,9 +52,8 @@ def run_on_flower(
         with RunFolder(out).claimed(orders.overwrite, orders.resume):
             if not orders.resume:
                 shutil.rmtree(out / STORES, ignore_errors=True)
-        strategy = copy.copy(strategy)
-        strategy._session = None
-        job = Job(strategy, cast, replace(orders, out=out), out / STORES, scratch / "events")
+        orders = replace(orders, out=out)
+        job = Job(unstarted(strategy), cast, orders, out / STORES, scratch / "events")
         job.events.touch()
         (scratch / "job").write_bytes(cloudpickle.dumps(job))  # type: ignore[no-untyped-call]
         _launch(scratch, job, workers, progress)

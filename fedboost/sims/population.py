@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedboost.data.client_data import ClientData, as_client
+from fedboost.data.client_data import ClientData, GivenClients
 from fedboost.data.part import Part
 from fedboost.errors import FedBoostError
 from fedboost.predictors.custom import PREDICTOR_CLASSES, TRUSTED_NAMES
@@ -25,10 +25,10 @@ class Population(Mapping[str, ClientData]):
             raise FedBoostError(
                 "give the clients as a Mapping from names to (X, y), with some in it"
             )
-        self._clients = _ByText(clients)
+        self._clients = GivenClients(clients)
         if test is not None and not isinstance(test, Mapping):
             test = {TEST_SET: test}
-        self._test = _ByText(test or {})
+        self._test = GivenClients(test or {})
         self._tested = set(self._test)
         self._test_only = self._tested.difference(self._clients) if self._tested else set()
 
@@ -48,27 +48,6 @@ class Population(Mapping[str, ClientData]):
 
     def __len__(self) -> int:
         return len(self._clients) + len(self._test_only)
-
-
-class _ByText(Mapping[str, ClientData]):
-    """Only keys that are not text already are held, since every worker gets a copy."""
-
-    def __init__(self, clients: Mapping[Any, Any]) -> None:
-        self._clients = clients
-        self._keys = {str(key): key for key in clients if type(key) is not str}
-        if self._keys and len(set(self)) < len(clients):
-            raise FedBoostError(
-                "two clients have names that are the same as text, such as 7 and '7'"
-            )
-
-    def __getitem__(self, name: str) -> ClientData:
-        return as_client(name, self._clients[self._keys.get(name, name)])
-
-    def __iter__(self) -> Iterator[str]:
-        return map(str, self._clients)
-
-    def __len__(self) -> int:
-        return len(self._clients)
 
 
 @dataclass(frozen=True)

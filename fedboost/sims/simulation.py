@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedboost.config import Engine, Experiment, Running, Simulating, checked, size_in_bytes
-from fedboost.data.sources import import_named, open_clients
+from fedboost.data.describe import MOST_ASKED
+from fedboost.data.sources import open_clients
 from fedboost.errors import FedBoostError
+from fedboost.plugins import import_named
 from fedboost.server.conduct import Orders, Progress, conduct
 from fedboost.server.experiment import as_toml, orders_for, strategy_for
 from fedboost.server.folder import RunFolder
@@ -18,7 +20,6 @@ from fedboost.sims.population import Cast, Population
 from fedboost.sims.worker import one_thread
 from fedboost.strategies.boost import AFLBoost, FedBoost
 from fedboost.strategies.faults import log
-from fedboost.strategies.roster import MOST_ASKED
 
 if TYPE_CHECKING:
     from fedboost.client.recipes import Chooser

@@ -4,7 +4,9 @@ Hamer, Mohri and Suresh, "FedBoost: Communication-Efficient Algorithms for Feder
 ICML 2020.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -86,7 +88,7 @@ class FedBoost(Strategy):
         """The estimator for the weights in `Result.arrays`, or in those given to `evaluate_fn`."""
         from fedboost.predictors.ensemble import mixture
 
-        session, weights = self._running(), _weights(arrays)
+        session, weights = session_of(self), _weights(arrays)
         if weights is None or len(weights) != len(session.pool):
             raise FedBoostError(f"the arrays must hold {len(session.pool)} 'weights'")
         return mixture(session.pool, weights, session.setup.data)
@@ -140,7 +142,7 @@ class FedBoost(Strategy):
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """Take a step. Returns the output weights so far, and the round's loss and bytes."""
-        session = self._running()
+        session = session_of(self)
         row = session.close_round(server_round, replies)
         metrics = {name.replace("_", "-"): value for name, value in row.items() if name != "round"}
         return _record(session.rounds.weights()), MetricRecord(dict(metrics))
@@ -182,11 +184,6 @@ class FedBoost(Strategy):
         host.ready(session)
         return session
 
-    def _running(self) -> Session:
-        if self._session is None:
-            raise FedBoostError("the strategy has not been started")
-        return self._session
-
 
 class AFLBoost(FedBoost):
     """Learn the mixture that has the least loss on its worst-served domain.
@@ -196,6 +193,35 @@ class AFLBoost(FedBoost):
     """
 
     _by_domain = True
+
+
+# A strategy's attributes are public, so the rest of the package goes through these functions.
+
+
+def session_of(strategy: FedBoost) -> Session:
+    if strategy._session is None:
+        raise FedBoostError("the strategy has not been started")
+    return strategy._session
+
+
+def given_pool(strategy: FedBoost) -> Pool:
+    return strategy._given
+
+
+def unstarted(strategy: FedBoost) -> FedBoost:
+    """A copy without any earlier run, whose grid could not go to another process."""
+    fresh = copy.copy(strategy)
+    fresh._session = None
+    return fresh
+
+
+@contextmanager
+def hosted(strategy: FedBoost, host: Host) -> Iterator[None]:
+    strategy._host = host
+    try:
+        yield
+    finally:
+        strategy._host = Host()
 
 
 def _record(weights: Floats) -> ArrayRecord:

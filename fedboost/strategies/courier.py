@@ -11,8 +11,6 @@ from fedboost.predictors.pool import Pool
 from fedboost.protocol import Fields
 from fedboost.strategies.gathering import too_large
 
-_KEY_NAMES = 64  # bytes of a message's field names that are not counted with its fields
-
 
 @dataclass
 class Holdings:
@@ -86,4 +84,4 @@ class Courier:
         return "kept" if "kept" in fields else "answered"
 
     def _room(self, fields: Fields) -> float:
-        return self._limit - protocol.framed_size(fields) - _KEY_NAMES
+        return self._limit - protocol.framed_size(fields) - protocol.FIELD_NAMES

@@ -7,9 +7,9 @@ import numpy as np
 from fedboost.config import Learning
 from fedboost.core.arrays import Floats
 from fedboost.core.problem import Census, Problem
+from fedboost.data.describe import MOST_ASKED
 from fedboost.errors import FedBoostError
 from fedboost.strategies.faults import log
-from fedboost.strategies.roster import MOST_ASKED
 from fedboost.strategies.setup import Setup
 
 MOST_DOMAINS_ADVISED = 1_000

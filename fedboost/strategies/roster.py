@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from fedboost import protocol
 from fedboost.config import Learning, Task
 from fedboost.core.sampling import generator
-from fedboost.data.describe import Description
+from fedboost.data.describe import MOST_ASKED, SAMPLE, Description
 from fedboost.errors import FedBoostError, listing
 from fedboost.protocol import Fields
 from fedboost.strategies.exchange import Exchange, Outcome, all_failed, stranger
 from fedboost.strategies.faults import log
 from fedboost.strategies.transport import is_flowers
 
-MOST_ASKED = 10_000  # a larger population is never asked as a whole
-SAMPLE = 1_000
 SETTLE_SECONDS = 2
 
 

@@ -22,7 +22,6 @@ from fedboost.strategies.gathering import too_large
 
 FEWEST_ADVISED = 8
 _BESIDE_EACH = 3 * 8 + protocol.FRAMING_A_PREDICTOR  # a predictor's key, weight and chance
-_KEY_NAMES = 64
 
 
 class SampledRounds:
@@ -105,7 +104,7 @@ def _within_budget(problem: Problem, settings: Learning, plan: bytes, pool: Pool
             log.warning("A budget below %d predictors learns slowly.", FEWEST_ADVISED)
         return problem
     sizes = np.array(pool.sizes, float) + _BESIDE_EACH
-    overhead = protocol.FRAMING + len(plan) + _KEY_NAMES
+    overhead = protocol.FRAMING + len(plan) + protocol.FIELD_NAMES
     if (needed := min(sizes.sum(), 2 * sizes.max()) + overhead) > problem.budget:
         largest = int(sizes.argmax())
         raise too_large(pool.names[largest], pool.sizes[largest], settings.byte_budget, int(needed))

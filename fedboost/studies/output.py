@@ -11,7 +11,7 @@ from fedboost.errors import FedBoostError
 from fedboost.files import as_cell, write_atomically
 from fedboost.report import plots
 from fedboost.report.layout import Section, render
-from fedboost.report.record import PAGE
+from fedboost.run_files import REPORT, SETUP
 
 FIGURES = "figures"
 
@@ -22,9 +22,9 @@ def refuse_if_taken(folder: Path, tables: Iterable[str], overwrite: bool) -> Non
         nearest := next(p for p in (folder, *folder.absolute().parents) if p.exists())
     ).is_dir():
         raise FedBoostError(f"{nearest} is a file; --out needs a folder")
-    if (folder / "setup.json").exists():
+    if (folder / SETUP).exists():
         raise FedBoostError(f"{folder} is a run's folder; choose another")
-    taken = [name for name in (*tables, PAGE, FIGURES) if (folder / name).exists()]
+    taken = [name for name in (*tables, REPORT, FIGURES) if (folder / name).exists()]
     if taken and not overwrite:
         raise FedBoostError(f"{folder} has {taken[0]} already; choose another or give --overwrite")
 
@@ -44,7 +44,7 @@ def write_study(
     for name, table in tables.items():
         write_table(folder / name, table)
     plots.save([plot for section in sections for plot in section.plots], folder / FIGURES)
-    write_atomically(folder / PAGE, render(*heading, sections))
+    write_atomically(folder / REPORT, render(*heading, sections))
 
 
 @contextmanager

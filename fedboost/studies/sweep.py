@@ -1,6 +1,8 @@
 """A grid of runs, side by side on Ray. Each has a run folder, so a sweep can be carried on."""
 
+import hashlib
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,17 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock, Timeout
 
-from fedboost.config import Experiment
+from fedboost.config import Experiment, first_change
 from fedboost.errors import FedBoostError
 from fedboost.files import check_format, reading, write_atomically
-from fedboost.report.record import Record
 from fedboost.report.terminal import METRICS
+from fedboost.run_files import SETUP
 from fedboost.server.experiment import as_toml, resolve
-from fedboost.server.folder import RunFolder
+from fedboost.server.folder import RunFolder, lock_folder
 from fedboost.sims.simulation import run_experiment
 from fedboost.studies.output import write_table
+from fedboost.summary import read_summary
 
 AXES = ("strategy", "method", "budget", "seed")
 FORMAT = 1
@@ -60,12 +62,7 @@ class Sweep:
         """Run what is not finished. The table is rewritten as each run ends."""
         if self.folder.is_file():
             raise FedBoostError(f"{self.folder} is a file; --out needs a folder")
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.folder / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise FedBoostError(f"{self.folder} is in use by another sweep or run") from None
-        with lock:
+        with lock_folder(self.folder, "another sweep or run"):
             self._begin(overwrite)
             rows = {n: _row(run) for n, run in self.runs.items() if RunFolder(run.out).finished}
             progress(len(rows))
@@ -76,8 +73,8 @@ class Sweep:
             return self._write(rows)
 
     def _begin(self, overwrite: bool) -> None:
-        """Refuse to mix runs that have other settings into one table."""
-        settings = {key: value for key, value in as_toml(self.base).items() if key not in _FREE}
+        """Refuse to mix runs that have other settings or other inputs into one table."""
+        settings, inputs = as_toml(self.base), self._inputs_digest()
         marker, runs = self.folder / MARKER, self.folder / RUNS
         if not marker.exists():
             if taken := [name for name in (TABLE, RUNS) if (self.folder / name).exists()]:
@@ -86,16 +83,30 @@ class Sweep:
             (self.folder / TABLE).unlink(missing_ok=True)
             if runs.exists():
                 shutil.rmtree(runs)
-        elif any(runs.glob("*/setup.json")):
+        elif any(runs.glob(f"*/{SETUP}")):
             with reading(marker, "sweep's settings"):
-                former = dict(check_format(marker.read_bytes(), FORMAT)["settings"])
-            for key in sorted({*former, *settings}):
-                if (before := former.get(key)) != (now := settings.get(key)):
-                    raise FedBoostError(
-                        f"{self.folder} holds a sweep in which {key} was {before!r}, not {now!r}; "
-                        "choose another or give --overwrite"
-                    )
-        write_atomically(marker, json.dumps({"format": FORMAT, "settings": settings}, indent=1))
+                former = check_format(marker.read_bytes(), FORMAT)
+                change = first_change(former["settings"], settings, _FREE)
+            if not change and former.get("inputs", inputs) != inputs:
+                change = "the data or the pool had other contents"
+            if change:
+                raise FedBoostError(
+                    f"{self.folder} holds a sweep in which {change}; "
+                    "choose another or give --overwrite"
+                )
+        record = {"format": FORMAT, "settings": settings, "inputs": inputs}
+        write_atomically(marker, json.dumps(record, indent=1))
+
+    def _inputs_digest(self) -> str:
+        """Of the files that the runs read. The sweep's own folder may lie among them."""
+        base, own, digest = self.base, self.folder.resolve(), hashlib.sha256()
+        for source in filter(None, (base.data, base.test, *base.pool)):
+            for path in (source, *sorted(source.rglob("[!.]*"))):
+                if path.is_file() and not path.resolve().is_relative_to(own):
+                    with path.open("rb") as file:
+                        digest.update(hashlib.file_digest(file, "sha256").digest())
+                    digest.update(os.fsencode(path.relative_to(source)))
+        return digest.hexdigest()
 
     def _on_ray(self, names: list[str]) -> Iterator[tuple[str, str]]:
         """Each run's name and error, if any, as it ends."""
@@ -140,7 +151,7 @@ def _row(experiment: Experiment, error: str = "") -> dict[str, Any]:
     row = {axis: getattr(experiment, axis) for axis in AXES} | {"error": error}
     if error:
         return row
-    summary = Record.load(experiment.out).summary
+    summary = read_summary(experiment.out)
     row |= summary.model_dump(include={*_COUNTS, "seconds"})
     if score := summary.test.get("ensemble"):
         row |= {column: getattr(score, key) for column, key in zip(_LOSSES, METRICS, strict=True)}

@@ -60,8 +60,8 @@ def test_other_tasks(hospitals, write, capsys, settings, task):
 
 
 def test_samples_a_large_data_set_and_counts_its_rows_without_a_target(tmp_path, monkeypatch):
-    monkeypatch.setattr(check, "MOST_CLIENTS", 3)
-    monkeypatch.setattr(check, "SAMPLED_CLIENTS", 2)
+    monkeypatch.setattr(check, "MOST_ASKED", 3)
+    monkeypatch.setattr(check, "SAMPLE", 2)
     frame = pd.DataFrame({"c": np.repeat(range(4), 3), "a": range(12), "y": [0, 1, None] * 4})
     frame.to_parquet(tmp_path / "set", partition_cols=["c"])
     findings = check.examine(Data(data=tmp_path / "set", target="y", test_fraction=0))

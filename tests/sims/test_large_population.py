@@ -9,8 +9,8 @@ import pytest
 from fedboost import FedBoost, FedBoostError, simulate
 from fedboost.core.adaptive import Adaptive
 from fedboost.core.problem import Problem
+from fedboost.data.describe import SAMPLE
 from fedboost.sims.population import Population
-from fedboost.strategies.roster import SAMPLE
 from tests import support
 
 

@@ -63,9 +63,21 @@ def test_it_carries_on_without_redoing_finished_runs(experiment, swept, tmp_path
 
 
 def test_other_settings_are_not_mixed_in(experiment, swept):
-    with pytest.raises(FedBoostError, match="rounds was 12, not 13"):
+    with pytest.raises(FedBoostError, match="rounds was 12 and is now 13"):
         invoke(experiment, *GRID, "--rounds", 13, "--out", swept)
     assert len(table_in(swept)) == 4
+
+
+def test_runs_on_other_rows_are_not_mixed_in(experiment, swept):
+    data = experiment.with_name("rows.csv")
+    original = data.read_text()
+    try:
+        data.write_text(f"{original}d,0\n")
+        with pytest.raises(FedBoostError, match="other contents"):
+            invoke(experiment, *GRID, "--out", swept)
+    finally:
+        data.write_text(original)
+    assert invoke(experiment, *GRID, "--out", swept).exit_code == 0
 
 
 def test_a_failed_run_is_a_row_and_stops_no_other(experiment, tmp_path):

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
 
+LEFT_OUT = "left out"  # begins each note on cells that are not used
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from fedboost.data.tables.cells import Cells
+from fedboost.data.tables.cells import LEFT_OUT, Cells
 from fedboost.data.tables.header import find_header, joined_header
 from fedboost.data.tables.numbers import readings
 from fedboost.data.tables.unpack import check_shape
@@ -54,9 +54,9 @@ def tabulate(
     if above:
         cells.note(f"the column names are on {unit} {header_line}; what is above is not read")
     if echoes:
-        cells.note(f"left out {len(echoes):,} repeats of the header, from {unit} {echoes[0]}")
+        cells.note(f"{LEFT_OUT} {len(echoes):,} repeats of the header, from {unit} {echoes[0]}")
     if _ends_in_totals(arrays):
-        cells.note(f"left out the totals on {unit} {lines[-1]}")
+        cells.note(f"{LEFT_OUT} the totals on {unit} {lines[-1]}")
         cells.lines, arrays = cells.lines[:-1], [array[:-1] for array in arrays]
     return cells.add(_named(cells, names, arrays)) if arrays else cells
 
@@ -119,7 +119,7 @@ def _named(
             continue
         texts = [text.strip() for text in column.to_pylist()]
         if place == 1 and all(map(str.isdigit, texts)) and len(set(texts)) == len(texts):
-            cells.note("left out the first column, which has no name and numbers the rows")
+            cells.note(f"{LEFT_OUT} the first column, which has no name and numbers the rows")
         elif any(texts):
             cells.note(f"column {place} has no name, and is read as 'column {place}'")
             yield f"column {place}", column

@@ -65,7 +65,7 @@ class _Linear:
     """Softmax or least-squares regression, with the preprocessing of the sites' linear models."""
 
     def __init__(self, bench: Bench) -> None:
-        self._schema = schema = bench.across_sites
+        self._schema = schema = bench.plan.data.across_sites()
         if schema.task not in ("classification", "regression"):
             raise NotApplicable("the linear model is for classification and regression")
         batches = [conform(site.training, schema) for site in bench.sites if len(site.training)]

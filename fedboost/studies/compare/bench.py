@@ -10,13 +10,13 @@ from flwr.app import ArrayRecord
 from fedboost.config import Experiment
 from fedboost.core.arrays import Floats
 from fedboost.data.inputs import Batch
-from fedboost.data.schema import Schema
 from fedboost.errors import FedBoostError
 from fedboost.predictors.outputs import observed, outputs
 from fedboost.predictors.packed import Packed
 from fedboost.predictors.pool import blaming
 from fedboost.server.experiment import strategy_for
 from fedboost.sims.simulation import cast_for
+from fedboost.strategies.boost import session_of
 from fedboost.strategies.session import Session
 from fedboost.studies.central import Pooled
 from fedboost.studies.replay import ReplayGrid
@@ -73,22 +73,11 @@ class Bench:
         scores = np.array([self._on_test_rows(*named) for named in self.pool.items()])
         self.test = self.pooled(scores, self.test_rows)
 
-    @property
-    def across_sites(self) -> Schema:
-        """The schema for a model of all sites' rows, with the columns that vary only by site."""
-        columns = tuple(
-            column.model_copy(update={"set_aside": None})
-            if column.set_aside == "constant within each client"
-            else column
-            for column in self.plan.data.columns
-        )
-        return self.plan.data.model_copy(update={"columns": columns})
-
     def session(self, **changes: Any) -> Session:
         """A strategy that has been set up, and has run no round."""
         strategy = strategy_for(self.experiment.model_copy(update=changes))
         strategy.start(self.grid, ArrayRecord(), num_rounds=0)
-        return strategy._running()
+        return session_of(strategy)
 
     def mark(self, test_scores: Floats, rounds: int | None, sent: int | None) -> Mark:
         """Judge a model by its score for each test example."""

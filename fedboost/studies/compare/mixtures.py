@@ -10,6 +10,7 @@ from fedboost.core.arrays import Floats
 from fedboost.core.personal import personal_prior, refit
 from fedboost.core.problem import Reply
 from fedboost.server.experiment import strategy_for
+from fedboost.strategies.boost import session_of
 from fedboost.strategies.exchange import Traffic
 from fedboost.studies.central import optimum
 from fedboost.studies.compare.bench import Attempt, Bench, Mark, NotApplicable
@@ -24,7 +25,7 @@ def boosted(bench: Bench, setting: str = "", **changes: Any) -> Attempt:
     """A run of the real strategy."""
     strategy = strategy_for(bench.experiment.model_copy(update=changes))
     weights = track(strategy, bench.grid, bench.experiment.rounds)
-    history = strategy._running().history
+    history = session_of(strategy).history
     final = weights[len(history)]
     sent = np.cumsum([0, *(row["bytes_down"] + row["bytes_up"] for row in history)])
     marks = [_mark(bench, each, number, sent[number]) for number, each in weights.items()]

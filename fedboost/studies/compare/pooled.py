@@ -67,7 +67,7 @@ def _rows(bench: Bench, folds: range) -> Batch:
         site.training.shuffled(np.isin(site.training.folds(bench.plan.seed), folds))
         for site in bench.sites
     )
-    return Batch.joined([conform(part, bench.across_sites) for part in parts])
+    return Batch.joined([conform(part, bench.plan.data.across_sites()) for part in parts])
 
 
 def _scores(fitted: Fitted, rows: Batch) -> Floats:

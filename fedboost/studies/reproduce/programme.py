@@ -1,6 +1,5 @@
 """Reading the experiments' files, running them, and writing up what held."""
 
-import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from fedboost.config import Settings, checked
 from fedboost.errors import FedBoostError, listing
-from fedboost.files import reading, write_atomically
+from fedboost.files import read_toml, reading, write_atomically
 from fedboost.report.layout import Section, Table
 from fedboost.studies.output import write_study
 from fedboost.studies.reproduce.appendix_d import AppendixD, appendix_d
@@ -20,6 +19,7 @@ from fedboost.studies.reproduce.language import Language, language
 from fedboost.studies.reproduce.lemmas import Lemmas, lemmas
 from fedboost.studies.reproduce.theorems import Theorems, theorems
 
+FORMAT = 1
 CLAIMS = "claims.csv"
 ON_TEXT = "language"
 # Text comes first, so that a table that cannot be read is named at once.
@@ -32,7 +32,6 @@ EXPERIMENTS: dict[str, tuple[type[Settings], Callable[..., Findings]]] = {
 
 
 class _File(Settings):
-    format: Literal[1]
     experiment: Literal["language", "appendix-d", "theorems", "lemmas"]
     paper: dict[str, Any] | None = None
     ours: dict[str, Any] | None = None
@@ -46,7 +45,7 @@ class Plan:
     design: Settings
     paper: dict[str, Any]
     ours: dict[str, Any]
-    text: str
+    source: bytes  # the file, as it was read
 
     @classmethod
     def read(cls, name: str) -> "Plan":
@@ -55,13 +54,13 @@ class Plan:
         if not path.is_file():
             raise FedBoostError(f"{name} is neither a file nor one of {listing(EXPERIMENTS)}")
         with reading(path, "TOML file"):
-            file = checked(_File, tomllib.loads(text := path.read_text(encoding="utf-8-sig")))
+            file = checked(_File, read_toml(path, FORMAT))
             paper, ours = file.paper or {}, file.ours or {}
             kind = EXPERIMENTS[file.experiment][0]
             given = {key.replace("-", "_") for key in paper | ours}
             if lacking := [key.replace("_", "-") for key in kind.model_fields if key not in given]:
                 raise FedBoostError(f"it lacks {listing(lacking)}")
-            return cls(file.experiment, checked(kind, paper | ours), paper, ours, text)
+            return cls(file.experiment, checked(kind, paper | ours), paper, ours, path.read_bytes())
 
     @property
     def files(self) -> tuple[str, str]:
@@ -117,6 +116,6 @@ def write_up(done: Sequence[Done], folder: Path) -> None:
         sections.append(Section(findings.title, sentences, findings.plots, [findings.table]))
         measurements, settings = plan.files
         tables[measurements] = findings.measurements
-        write_atomically(folder / settings, plan.text)
+        write_atomically(folder / settings, plan.source)
     heading = "The FedBoost paper, reproduced", "Hamer, Mohri and Suresh, ICML 2020: the appendix."
     write_study(folder, tables, heading, sections)

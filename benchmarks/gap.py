@@ -20,6 +20,7 @@ from fedboost.studies.central import optimum
 
 PARTS = ("adaptive", "paper", "exact", "bytes", "dropout", "pruning", "cost")
 SAME_GAP = 0.02
+PAPER_STEPS = (0.001, 0.01, 0.1, 1.0, 10.0)
 
 
 class Trial:
@@ -48,7 +49,7 @@ class Trial:
     def paper(self):
         """Steps are per unit of loss, so that one grid serves every task."""
         unit = 1 if self.pooled.targets is None else 1 / self.start
-        for sampling, step in product(("uniform", "weighted"), (1e-5, 1e-4, 1e-3, 1e-2)):
+        for sampling, step in product(("uniform", "weighted"), PAPER_STEPS):
             steps = {"step_size": step * unit, "domain_step_size": 0.01 * unit}
             yield (
                 f"paper|{sampling} {step}",

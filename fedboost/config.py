@@ -226,6 +226,8 @@ def _explain(problem: Any) -> str:
     key = str(problem["loc"][0]).replace("_", "-") if problem["loc"] else ""
     if problem["type"] == "extra_forbidden":
         return f"unknown key {problem['loc'][0]!r}"
+    if problem["type"] == "missing":
+        return f"{key} is missing"
     if problem["type"] == "value_error":
         return f"{key}: {problem['ctx']['error']}".removeprefix(": ")
     return f"{key}: {problem['msg'].removeprefix('Input ')}, not {problem['input']!r}"

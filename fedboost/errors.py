@@ -1,4 +1,4 @@
-"""The one exception that the product raises on purpose."""
+"""The one exception that the product raises on purpose, and help with its messages."""
 
 from collections.abc import Iterable
 
@@ -12,3 +12,13 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
+
+
+def gist(error: BaseException) -> str:
+    """Another library's error, on one line."""
+    return f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+
+
+def last_line(error: BaseException) -> str:
+    """The reason in an error that quotes a traceback, as Ray's do."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[-1]

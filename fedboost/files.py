@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fedboost.errors import FedBoostError
+from fedboost.errors import FedBoostError, gist
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -33,7 +33,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 
 @contextmanager
-def reading(path: Path, what: str) -> Iterator[None]:
+def reading(path: Path | str, what: str) -> Iterator[None]:
     """Turn whatever goes wrong in reading a stored file into an error that names it."""
     try:
         yield
@@ -42,26 +42,30 @@ def reading(path: Path, what: str) -> Iterator[None]:
     except OSError as error:
         raise FedBoostError(f"{path}: {error.strerror or error}") from error
     except Exception as error:  # each library fails on damaged bytes in ways of its own
-        detail = str(error).partition("\n")[0]
-        raise FedBoostError(f"{path} is damaged, or is not a {what} ({detail})") from error
+        raise FedBoostError(f"{path} is damaged, or is not a {what} ({gist(error)})") from error
 
 
 def check_format(content: bytes | str, newest: int) -> dict[str, Any]:
     """Parse a JSON document, refusing one whose `format` is of a later release."""
     document: dict[str, Any] = json.loads(content)
-    if document["format"] > newest:
-        raise FedBoostError(
-            f"it has format {document['format']}, and this release reads up to {newest}; "
-            "upgrade fedboost"
-        )
+    check_number(document["format"], newest)
     return document
+
+
+def check_number(number: object, newest: int) -> None:
+    """Refuse a format's number unless this release reads it."""
+    if not isinstance(number, int) or number < 1:
+        raise FedBoostError(f"format must be a number such as {newest}, not {number!r}")
+    if number > newest:
+        raise FedBoostError(
+            f"it has format {number}, and this release reads up to {newest}; upgrade fedboost"
+        )
 
 
 def read_toml(path: Path, newest: int) -> dict[str, Any]:
     """Parse a file that users may edit. Its `format`, if it has one, is checked and taken out."""
     document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    if document.pop("format", newest) not in range(1, newest + 1):
-        raise FedBoostError("its format is not one that this release reads")
+    check_number(document.pop("format", newest), newest)
     return document
 
 

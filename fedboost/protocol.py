@@ -106,7 +106,7 @@ def versions() -> str:
 
 
 # Flower's constructors check every argument and value, which takes longer than a client's own
-# arithmetic. The next four functions fill and read its objects directly; tests hold them equal to
+# arithmetic. The next five functions fill and read its objects directly; tests hold them equal to
 # what the constructors make. Flower still checks whatever it decodes from the network.
 
 
@@ -127,6 +127,12 @@ def message_of(metadata: Metadata, fields: Fields) -> Message:
     metadata.__dict__["_delivered_at"] = ""
     message.__dict__.update(_metadata=metadata, _content=content(fields), _error=None)
     return message
+
+
+def readdressed(template: Metadata, node: int) -> Metadata:
+    metadata = object.__new__(Metadata)
+    metadata.__dict__.update(template.__dict__, _dst_node_id=node, _created_at=time.time())
+    return metadata
 
 
 def reply_to(request: Message, fields: Fields) -> Message:

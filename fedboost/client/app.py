@@ -15,6 +15,7 @@ from fedboost.client.handlers import client_app
 from fedboost.config import Columns, Reading, Settings, checked
 from fedboost.data.client_data import ClientData, as_client
 from fedboost.errors import FedBoostError
+from fedboost.files import check_number, reading
 from fedboost.plugins import import_named
 
 FORMAT = 1  # of a node's config
@@ -25,8 +26,8 @@ def load_site(context: Context) -> ClientData:
     from fedboost.data.sources import open_site
 
     config = context.node_config
-    if config.get("format", FORMAT) != FORMAT:
-        raise FedBoostError("the node's config has a format that this release does not read")
+    with reading("the node's config", "config"):
+        check_number(config.get("format", FORMAT), FORMAT)
     if "name" not in config or ("data" in config) == ("loader" in config):
         raise FedBoostError("the node's config must give its name, and either data or loader")
     name = str(config["name"])

@@ -90,7 +90,8 @@ def read_register(path: Path) -> dict[str, bytes]:
         register = read_toml(path, FORMAT)
         owners: dict[bytes, str] = {}
         for name, line in register["keys"].items():
-            key = load_ssh_public_key(line.encode())
+            with reading(f"the key of {name!r}", "line of a .pub file"):
+                key = load_ssh_public_key(line.strip().encode())
             if not isinstance(key, ec.EllipticCurvePublicKey):
                 raise FedBoostError(f"the key of {name!r} is not ECDSA, as Flower needs")
             encoded = key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedboost.report.plots import Plot, as_svg
@@ -34,7 +33,6 @@ class Section:
     sentences: Sequence[str] = field(default_factory=tuple)
     plots: Sequence[Plot] = field(default_factory=tuple)
     tables: Sequence[Table] = field(default_factory=tuple)
-    folded: bool = False
 
 
 def render(title: str, subtitle: str, sections: Iterable[Section | None]) -> str:
@@ -53,23 +51,3 @@ def render(title: str, subtitle: str, sections: Iterable[Section | None]) -> str
         svg=as_svg,
         version=version("fedboost"),
     )
-
-
-def number(value: float | None) -> str:
-    """Four significant digits, or nothing."""
-    return "" if value is None or np.isnan(value) else f"{value:#.4g}".rstrip(".")
-
-
-def mean_and_spread(values: Iterable[float]) -> str:
-    """The mean, and with several values their standard deviation."""
-    array = np.array(list(values), float)
-    if len(array) < 2:
-        return number(array[0]) if len(array) else ""
-    mean = number(array.mean())
-    decimals = len(mean.partition(".")[2])
-    spread = array.std(ddof=1)
-    return f"{mean} ± {spread:.2g}" if "e" in mean else f"{mean} ± {spread:.{decimals}f}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

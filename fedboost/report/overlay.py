@@ -9,7 +9,8 @@ from typing import Any
 from rich.filesize import decimal
 
 from fedboost.errors import FedBoostError, listing
-from fedboost.report.layout import Section, Table, mean_and_spread, number
+from fedboost.report.layout import Section, Table
+from fedboost.report.numbers import mean_and_spread, number
 from fedboost.report.plots import Curve, Lines
 from fedboost.report.record import Record
 from fedboost.report.sections import (

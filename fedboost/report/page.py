@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedboost.files import write_atomically
-from fedboost.report.layout import counted, render
+from fedboost.report.layout import render
+from fedboost.report.numbers import counted
 from fedboost.report.overlay import overlay
 from fedboost.report.plots import Plot
 from fedboost.report.record import Record

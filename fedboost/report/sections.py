@@ -8,7 +8,8 @@ import pandas as pd
 from rich.filesize import decimal
 
 from fedboost.config import Experiment
-from fedboost.report.layout import Cell, Section, Table, counted, number
+from fedboost.report.layout import Cell, Section, Table
+from fedboost.report.numbers import counted, number
 from fedboost.report.plots import Bars, Curve, Lines, Plot
 from fedboost.report.record import Record
 from fedboost.report.terminal import METRICS, MIXTURES

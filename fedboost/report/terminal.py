@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fedboost.errors import listing
+from fedboost.report.numbers import number
 from fedboost.summary import Summary
 
 MIXTURES = {
@@ -83,8 +84,5 @@ def _table(summary: Summary) -> Table:
         table.add_column(METRICS[key], justify="right")
     for name, label in MIXTURES.items():
         if score := summary.test.get(name):
-            values = (getattr(score, key) for key in shown)
-            table.add_row(
-                Text(label), *("" if v is None else f"{v:#.4g}".rstrip(".") for v in values)
-            )
+            table.add_row(Text(label), *(number(getattr(score, key)) for key in shown))
     return table

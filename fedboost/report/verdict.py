@@ -1,7 +1,7 @@
 """What a run found, in plain words."""
 
 from fedboost.errors import listing
-from fedboost.report.layout import number
+from fedboost.report.numbers import number
 from fedboost.report.terminal import MIXTURES, findings
 from fedboost.summary import Summary
 

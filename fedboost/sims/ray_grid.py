@@ -9,7 +9,7 @@ import ray
 from flwr.app import Message
 from ray.exceptions import GetTimeoutError, RayActorError, RayError
 
-from fedboost.errors import FedBoostError
+from fedboost.errors import FedBoostError, last_line
 from fedboost.predictors.pool import Pool
 from fedboost.sims.grid import SimulatedGrid
 from fedboost.sims.population import Cast
@@ -42,7 +42,7 @@ class RayGrid(SimulatedGrid):
         try:
             self._cast: Any = ray.put(cast)
         except Exception as error:  # whatever the user's objects raise on being pickled
-            reason = _last_line(error.__cause__ or error)
+            reason = last_line(error.__cause__ or error)
             raise FedBoostError(f"the clients cannot be sent to Ray's workers: {reason}") from None
         self._actor_class = ray.remote(Shard)
         self._free = _processors(ray.available_resources)
@@ -94,7 +94,7 @@ class RayGrid(SimulatedGrid):
             except GetTimeoutError:
                 raise FedBoostError(f"Ray started no worker within {START_SECONDS} s") from None
             except RayError as error:
-                raise FedBoostError(f"a Ray worker failed: {_last_line(error)}") from None
+                raise FedBoostError(f"a Ray worker failed: {last_line(error)}") from None
         raise FedBoostError(
             f"a Ray worker died {TRIES} times over the same clients. It may be short of memory "
             "(lower store-memory or workers), or a loader or a model may crash it"
@@ -111,7 +111,3 @@ class RayGrid(SimulatedGrid):
 
 def _processors(resources: Callable[[], dict[str, float]]) -> int:
     return int(resources().get("CPU", 0))
-
-
-def _last_line(error: BaseException) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[-1]

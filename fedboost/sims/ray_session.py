@@ -20,7 +20,7 @@ import ray
 from ray._private import ray_constants
 from ray._private.grpc_utils import init_grpc_channel
 
-from fedboost.errors import FedBoostError
+from fedboost.errors import FedBoostError, last_line
 from fedboost.offline import SETTINGS, environment, local_ray_environment
 from fedboost.strategies.faults import log
 
@@ -100,8 +100,7 @@ def _connect(address: str, **options: Any) -> None:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
     except Exception as error:
         doing = "start Ray" if address == "local" else f"join the Ray cluster at {address}"
-        reason = str(error.__cause__ or error).strip().splitlines() or [type(error).__name__]
-        raise FedBoostError(f"cannot {doing}: {reason[-1]}") from None
+        raise FedBoostError(f"cannot {doing}: {last_line(error.__cause__ or error)}") from None
 
 
 def _reach(address: str) -> str:

@@ -13,7 +13,7 @@ from flwr.serverapp import Grid
 
 from fedboost import protocol
 from fedboost.core.sampling import generator
-from fedboost.errors import FedBoostError
+from fedboost.errors import FedBoostError, gist
 from fedboost.protocol import Fields
 from fedboost.strategies.faults import Faults
 from fedboost.strategies.transport import Envelopes, is_flowers, send_and_receive
@@ -218,8 +218,7 @@ def _explain(error: Exception) -> tuple[FaultKind, str]:
         return "failed", str(error)
     if isinstance(error, FloatingPointError):
         return "non-finite", str(error)
-    detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-    return "malformed", f"its reply is malformed: {detail.partition(chr(10))[0]}"
+    return "malformed", f"its reply is malformed: {gist(error)}"
 
 
 def all_failed(errors: Mapping[str, str], doing: str) -> FedBoostError:

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 
 from flwr.app import Message, Metadata
 from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.serverapp import Grid
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedboost.protocol import Fields, message_of
+from fedboost.protocol import Fields, message_of, readdressed
 
 POLL_SECONDS = 0.1
 SLOWEST_POLL_SECONDS = 0.4  # each poll costs the SuperLink, which may share its cores with sites
@@ -30,13 +31,17 @@ class Envelopes:
             self._run, self._task = TaskIdentity.run_id, TaskIdentity.task_id
         except RuntimeError:
             self._run, self._task = 0, None
+        self._template = lru_cache(maxsize=4)(self._metadata)
 
     def wrap(self, kind: str, node: int, stage: str, fields: Fields) -> Message:
-        metadata = Metadata(
+        return message_of(readdressed(self._template(kind, stage), node), fields)
+
+    def _metadata(self, kind: str, stage: str) -> Metadata:
+        return Metadata(
             run_id=self._run,
             message_id="",
             src_node_id=SUPERLINK_NODE_ID,
-            dst_node_id=node,
+            dst_node_id=0,
             reply_to_message_id="",
             group_id=stage,
             created_at=time.time(),
@@ -44,7 +49,6 @@ class Envelopes:
             message_type=kind,
             src_task_id=self._task,
         )
-        return message_of(metadata, fields)
 
 
 def send_and_receive(grid: Grid, messages: Sequence[Message], timeout: float) -> list[Message]:

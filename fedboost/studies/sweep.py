@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from fedboost.config import Experiment, first_change
-from fedboost.errors import FedBoostError
+from fedboost.errors import FedBoostError, last_line
 from fedboost.files import check_format, reading, write_atomically
 from fedboost.report.terminal import METRICS
 from fedboost.run_files import SETUP
@@ -128,7 +128,7 @@ class Sweep:
                 try:
                     error = ray.get(ended)
                 except ray.exceptions.RayError as failure:  # the other runs may still succeed
-                    error = str(failure).strip().splitlines()[-1]
+                    error = last_line(failure)
                 yield running.pop(ended), error
 
     def _write(self, rows: dict[str, dict[str, Any]]) -> pd.DataFrame:

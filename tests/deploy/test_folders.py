@@ -228,7 +228,20 @@ def test_bad_addresses(text):
 
 def test_a_damaged_register_is_named(tmp_path):
     path, key = tmp_path / "sites.toml", keys.site_key()[1]
-    for register, message in [({"a": key, "b": key}, "the same key"), ({"a": "?"}, "damaged")]:
+    for register, message in [({"a": key, "b": key}, "the same key"), ({"a": "?"}, "'a' is dam")]:
         path.write_text(keys.register_text(register))
         with pytest.raises(FedBoostError, match=f"sites.toml.*{message}"):
+            keys.read_register(path)
+
+
+def test_a_register_is_read_as_an_editor_saves_it(tmp_path):
+    path, key = tmp_path / "sites.toml", keys.site_key()[1]
+    path.write_text(keys.register_text({"Zürich": key}), encoding="utf-8")
+    clean = keys.read_register(path)
+    pasted = keys.register_text({"Zürich": f" {key} root@zurich\n"})
+    path.write_text(pasted, encoding="utf-8-sig", newline="\r\n")
+    assert keys.read_register(path) == clean
+    for text, message in [("", "it lacks 'keys'"), ('format = "1"', "a number such as 1, not '1'")]:
+        path.write_text(text)
+        with pytest.raises(FedBoostError, match=message):
             keys.read_register(path)

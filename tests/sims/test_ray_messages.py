@@ -36,6 +36,14 @@ def test_a_message_is_as_flower_would_build_it():
     assert protocol.size_of(FIELDS) == theirs.content[protocol.RECORD].count_bytes()
 
 
+def test_an_address_is_as_flower_would_write_it():
+    template, before = metadata(), time.time()
+    ours = protocol.readdressed(template, 4)
+    assert ours == Metadata(5, "id", 1, 4, "", "round 2", ours.created_at, 60, protocol.JUDGE, 7, 8)
+    assert ours.created_at >= before
+    assert template.dst_node_id == 9
+
+
 def test_a_reply_is_as_flower_would_build_it():
     request = Message(content=flowers_content(), metadata=metadata())
     ours, theirs = protocol.reply_to(request, FIELDS), Message(flowers_content(), reply_to=request)

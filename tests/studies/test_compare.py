@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -104,15 +105,20 @@ def test_a_model_of_all_sites_uses_a_column_that_is_constant_at_each(table, tmp_
     assert pooled.pooled_model(bench).marks[-1].test_loss < 2
 
 
-def test_later_seeds_keep_the_first_choice(bench):
+@pytest.mark.parametrize(
+    ("ideal", "added", "chosen"),
+    [(2, [], 2), (8, [8, 16], 8), (0.5, [0.5, 0.25], 0.5), (1000, [8, 16, 32, 64], 64)],
+)
+def test_a_grid_grows_past_its_best_and_later_seeds_keep_that(bench, ideal, added, chosen):
     tried, some = [], mixtures.uniform(bench)
 
-    def attempt(setting):
-        tried.append(setting)
-        return replace(some, objective=abs(setting - 2))
+    def attempt(step, handicap):
+        tried.append((step, handicap))
+        return replace(some, setting=(step, handicap), objective=abs(step - ideal) + handicap)
 
-    assert [bench.tuned("example", (1, 2, 3), attempt).objective for _ in range(2)] == [0, 0]
-    assert tried == [1, 2, 3, 2]
+    for _ in range(2):
+        assert bench.tuned(f"to {ideal}", (1, 2, 4), (1, 0), attempt).setting == (chosen, 0)
+    assert tried == [*product([1, 2, 4, *added], (1, 0)), (chosen, 0)]
 
 
 def test_the_command_writes_every_method_and_names_each_winner(table, tmp_path):

@@ -7,7 +7,7 @@ of settings, and its best round, both chosen on training rows.
 
 import gc
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
@@ -30,24 +30,29 @@ from fedboost.studies.compare.bench import Attempt, Bench, NotApplicable
 from fedboost.studies.output import quiet_log
 from fedboost.studies.tracking import marked_rounds
 
-RATES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)  # in round 1; they fall in a line to nothing
-FAIR_RATES = (0.1, 1.0, 3.0)  # q-FedAvg shortens its own steps
-LOCAL_STEPS = (1, 10)
-FAIRNESS = (1.0, 5.0)  # q-FedAvg's q
+RATES = (0.03, 0.1, 0.3, 1.0, 3.0)  # in round 1; they fall in a line to nothing
+FAIR_RATES = (0.1, 0.3, 1.0)  # q-FedAvg shortens its own steps
+LOCAL_STEPS = (1, 10, 50)
+FAIRNESS = (0.2, 1.0, 5.0)  # q-FedAvg's q
 BATCH = 128
 
 
 def federated_averaging(bench: Bench) -> Attempt:
-    model = _Linear(bench)
-    settings = (_Setting(*each) for each in product(RATES, LOCAL_STEPS))
-    return bench.tuned("FedAvg", settings, lambda setting: _train(bench, model, setting))
+    return _tuned(bench, "FedAvg", RATES, (None,))
 
 
 def fair_averaging(bench: Bench) -> Attempt:
     """Tuned for the worst domain, which is what it is meant to help."""
-    model = _Linear(bench)
-    settings = (_Setting(*each) for each in product(FAIR_RATES, LOCAL_STEPS, FAIRNESS))
-    return bench.tuned("QFedAvg", settings, lambda setting: _train(bench, model, setting))
+    return _tuned(bench, "QFedAvg", FAIR_RATES, FAIRNESS)
+
+
+def _tuned(
+    bench: Bench, name: str, rates: Sequence[float], fairness: Sequence[float | None]
+) -> Attempt:
+    model, variants = _Linear(bench), list(product(LOCAL_STEPS, fairness))
+    return bench.tuned(
+        name, rates, variants, lambda rate, variant: _train(bench, model, _Setting(rate, *variant))
+    )
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class _Setting:
 
     def __str__(self) -> str:
         fairness = f", q {self.fairness:g}" if self.fairness else ""
-        return f"rate {self.rate:g}, local steps {self.steps}{fairness}"
+        return f"rate {self.rate:.2g}, local steps {self.steps}{fairness}"
 
 
 class _Linear:

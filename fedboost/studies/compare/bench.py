@@ -1,7 +1,9 @@
 """One split of the data and one pool, on which every contender is trained and judged."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import product
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,7 +23,9 @@ from fedboost.strategies.session import Session
 from fedboost.studies.central import Pooled
 from fedboost.studies.replay import ReplayGrid
 
-Setting = TypeVar("Setting")
+Variant = TypeVar("Variant")
+
+MOST_ADDED_STEPS = 4
 
 
 class NotApplicable(Exception):
@@ -86,13 +90,27 @@ class Bench:
         return Mark(rounds, sent, float(mean), float(self.test.means(losses).max()))
 
     def tuned(
-        self, name: str, settings: Iterable[Setting], attempt: Callable[[Setting], Attempt]
+        self,
+        name: str,
+        steps: Sequence[float],
+        variants: Sequence[Variant],
+        attempt: Callable[[float, Variant], Attempt],
     ) -> Attempt:
-        """The attempt with the best objective. Later seeds keep the first seed's choice."""
-        settings = [self._chosen[name]] if name in self._chosen else settings
-        attempts = {setting: attempt(setting) for setting in settings}
-        self._chosen[name] = best = min(attempts, key=lambda each: attempts[each].objective)
-        return attempts[best]
+        """The attempt with the best objective. Later seeds keep the first seed's choice.
+
+        Every variant is tried with every step size. While the best step is the smallest or the
+        largest, the grid gains another beyond it.
+        """
+        tried, grid = cache(attempt), sorted(set(steps))
+        if name not in self._chosen:
+            for _ in range(1 + MOST_ADDED_STEPS):
+                best = min(product(grid, variants), key=lambda each: tried(*each).objective)
+                if len(grid) == 1 or grid[0] < best[0] < grid[-1]:
+                    break
+                neighbour = grid[1] if best[0] == grid[0] else grid[-2]
+                grid = sorted([*grid, best[0] ** 2 / neighbour])
+            self._chosen[name] = best
+        return tried(*self._chosen[name])
 
     def pooled(self, scores: Floats, rows: Batch) -> Pooled:
         targets = rows.y if self.plan.data.task == "regression" else None

@@ -1,6 +1,5 @@
 """Contenders that mix the pool: the product's methods, and simpler ways to choose weights."""
 
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -38,12 +37,12 @@ def as_published(bench: Bench) -> Attempt:
     squared = bench.fitting.targets is not None
     unit = bench.fitting.objective(_uniform(bench)) if squared else 1
 
-    def attempt(setting: tuple[str, float]) -> Attempt:
-        sampling, step = setting[0], setting[1] / (unit or 1)
+    def attempt(step: float, sampling: str) -> Attempt:
+        step /= unit or 1
         described = f"{sampling} sampling, step {step:.2g}"
         return boosted(bench, described, method="paper", sampling=sampling, step_size=step)
 
-    return bench.tuned("paper", product(("weighted", "uniform"), PAPER_STEPS), attempt)
+    return bench.tuned("paper", PAPER_STEPS, ("weighted", "uniform"), attempt)
 
 
 def personal(bench: Bench, shared: Attempt) -> Attempt:

@@ -4,7 +4,8 @@ import pandas as pd
 from rich.filesize import decimal
 
 from fedboost.config import Experiment
-from fedboost.report.layout import Section, Table, counted, mean_and_spread, number
+from fedboost.report.layout import Section, Table
+from fedboost.report.numbers import counted, mean_and_spread, number
 from fedboost.report.plots import Curve, Lines
 from fedboost.report.sections import settings_section
 from fedboost.report.verdict import LEVEL

@@ -10,6 +10,7 @@ from fedboost.client.recipes import Fitted, recipes
 from fedboost.core.arrays import Floats
 from fedboost.data.inputs import Batch, conform
 from fedboost.data.part import FOLDS
+from fedboost.errors import gist
 from fedboost.predictors.outputs import observed, outputs
 from fedboost.studies.compare.bench import Attempt, Bench, NotApplicable
 
@@ -44,7 +45,7 @@ def stacking(bench: Bench) -> Attempt:
     try:
         fitted = fit(_rows(bench, range(FOLDS)))
     except ValueError as error:  # such as a fold with one label
-        raise NotApplicable(str(error).partition("\n")[0]) from error
+        raise NotApplicable(gist(error)) from error
     return _judged(bench, fitted, ", ".join(members))
 
 

@@ -11,7 +11,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from fedboost.config import Settings
 from fedboost.core.sampling import generator
 from fedboost.errors import listing
-from fedboost.report.layout import Table, mean_and_spread, number
+from fedboost.report.layout import Table
+from fedboost.report.numbers import mean_and_spread, number
 from fedboost.report.plots import Curve, Lines
 from fedboost.strategies.boost import FedBoost
 from fedboost.studies.reproduce.densities import Densities, divergence

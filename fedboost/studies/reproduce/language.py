@@ -1,6 +1,5 @@
 """Language modelling: a mixture of n-gram models, on a text table that the user names."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from rich.filesize import decimal
 
 from fedboost.config import Settings
-from fedboost.report.layout import Table, counted, number
+from fedboost.report.layout import Table
+from fedboost.report.numbers import counted, number
 from fedboost.report.plots import Curve, Lines
 from fedboost.server.experiment import resolve
 from fedboost.studies.compare.bench import Attempt, Bench
@@ -35,18 +35,15 @@ def language(design: Language, source: dict[str, Any]) -> Findings:
     shared = design.model_dump(include=_SHARED) | {"cross_fit": False}
     bench = Bench(resolve(None, source | shared), {})
 
-    def published(step: float, **settings: Any) -> Attempt:
-        return boosted(bench, f"{step:g}", method="paper", step_size=step, **settings)
+    def published(step: float, name: str) -> Attempt:
+        return boosted(bench, f"{step:g}", method="paper", step_size=step, **samplings[name])
 
     samplings: dict[str, dict[str, Any]] = {
         UNIFORM: {"sampling": "uniform"},
         WEIGHTED: {"sampling": "weighted", "l1": design.l1},
         UNSAMPLED: {"sampling": "none"},
     }
-    attempts = {
-        name: bench.tuned(name, design.step_sizes, partial(published, **settings))
-        for name, settings in samplings.items()
-    }
+    attempts = {name: bench.tuned(name, design.step_sizes, [name], published) for name in samplings}
     attempts[ADAPTIVE] = boosted(bench, method="adaptive")
     attempts["method exact"] = boosted(bench, method="exact")
     table = pd.DataFrame(

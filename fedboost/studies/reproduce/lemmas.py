@@ -9,7 +9,8 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from fedboost.config import Settings
 from fedboost.core.arrays import Floats
 from fedboost.core.sampling import generator
-from fedboost.report.layout import Table, number
+from fedboost.report.layout import Table
+from fedboost.report.numbers import number
 from fedboost.report.plots import Bars
 from fedboost.strategies.boost import AFLBoost, FedBoost
 from fedboost.studies.reproduce.densities import Densities, divergence

@@ -10,7 +10,8 @@ from pydantic import Field, PositiveInt
 from fedboost.config import Settings
 from fedboost.core.sampling import generator
 from fedboost.errors import listing
-from fedboost.report.layout import Table, number
+from fedboost.report.layout import Table
+from fedboost.report.numbers import number
 from fedboost.report.plots import Curve, Lines
 from fedboost.strategies.boost import AFLBoost, FedBoost
 from fedboost.studies.central import optimum

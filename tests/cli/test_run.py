@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -199,7 +200,9 @@ def test_a_density_over_a_columns_symbols(fedboost):
 def test_a_killed_process_resumes_to_the_same_files(fedboost, how):
     words = [*RUN.split(), "--budget", "2", "--rounds", "2500", "--resume"]
     fedboost("", *words, "--out", "whole")
-    environment = {"PYTHONPATH": str(Path(__file__).parents[2])}
+    # The rest of the environment may choose BLAS's kernels, and so the last bits.
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    environment.pop("OMP_NUM_THREADS")  # the product must see to that itself
     line = [sys.executable, "-m", "fedboost", *words]
     listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs ignore it
     options = {"env": environment, "stderr": subprocess.PIPE, "text": True, "preexec_fn": listen}

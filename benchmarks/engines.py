@@ -34,6 +34,8 @@ class Case:
     what: str
     work: Work
     fewer_rounds: dict  # for engines that would take too long
+    repeats: int = 3
+    repeats_on_flower: int = 1  # it takes minutes to meet 2,500 nodes
 
 
 CASES = {
@@ -41,6 +43,8 @@ CASES = {
         "warm: clients return, and their scores are kept",
         Work(clients=100, rows=50, models="small", predictors=100, rounds=420, untimed=20),
         {"flower": 30},
+        repeats=7,  # a trial lasts seconds, so a busy spell can spoil one
+        repeats_on_flower=3,
     ),
     "cold": Case(
         "every update loads its client and scores its predictors; only the models are loaded",
@@ -127,7 +131,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, help="default: each case's own")
     parser.add_argument("--install", action="store_true", help="only install pfl-research")
     options = parser.parse_args()
     if "pfl" in options.engines:
@@ -139,9 +143,9 @@ def main():
         for name in options.cases:
             case = CASES[name]
             print(f"\n{name} ({case.what})\n{case.work}\nfewer rounds: {case.fewer_rounds}")
-            repeats = dict.fromkeys(options.engines, options.repeats)
-            if "flower" in repeats and name != "light":  # it takes minutes to meet 2,500 nodes
-                repeats["flower"] = 1
+            repeats = dict.fromkeys(options.engines, options.repeats or case.repeats)
+            if "flower" in repeats:
+                repeats["flower"] = min(repeats["flower"], case.repeats_on_flower)
             report(*run_case(case, repeats, Path(folder)))
             if name == "heavy":
                 both = two_at_once(case.work, Path(folder))

@@ -14,7 +14,7 @@ from fedboost.predictors.pool import Pool
 from fedboost.protocol import Fields
 from fedboost.sims.population import Cast
 from fedboost.sims.store import Group
-from fedboost.sims.worker import Worker, one_thread
+from fedboost.sims.worker import Worker, one_thread, rare_collections
 
 Letter = tuple[Metadata, Fields | Error]  # a message, without Flower's slow wrappers
 Bundle = tuple[Group, list[Letter]]
@@ -36,9 +36,10 @@ class Shard:
 
     def handle(self, bundles: Sequence[Bundle]) -> list[Letter]:
         replies: list[Letter] = []
-        for group, letters in bundles:
-            messages = [as_message(self._restored(letter)) for letter in letters]
-            replies += map(as_letter, self._worker.handle(replace(group, messages=messages)))
+        with rare_collections():
+            for group, letters in bundles:
+                messages = [as_message(self._restored(letter)) for letter in letters]
+                replies += map(as_letter, self._worker.handle(replace(group, messages=messages)))
         return replies
 
     def _restored(self, letter: Letter) -> Letter:

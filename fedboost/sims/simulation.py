@@ -17,7 +17,7 @@ from fedboost.server.folder import RunFolder
 from fedboost.server.result import Run
 from fedboost.sims.grid import LocalGrid, SimulatedGrid
 from fedboost.sims.population import Cast, Population
-from fedboost.sims.worker import one_thread
+from fedboost.sims.worker import one_thread, rare_collections
 from fedboost.strategies.boost import AFLBoost, FedBoost
 from fedboost.strategies.faults import log
 
@@ -120,7 +120,7 @@ def _run(
         from fedboost.sims.flower_engine import run_on_flower
 
         return run_on_flower(strategy, cast, orders, options.workers, progress)
-    with one_thread(), _grid(cast, options) as grid:
+    with one_thread(), rare_collections(), _grid(cast, options) as grid:
         return conduct(strategy, grid, orders, progress)
 
 

@@ -1,5 +1,8 @@
 """Playing simulated clients: the real ClientApp, with the simulators' store behind it."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -14,6 +17,8 @@ from fedboost.protocol import Plan
 from fedboost.sims.population import Cast
 from fedboost.sims.store import Group, SimulatedStore
 
+OBJECTS_A_COLLECTION = 10_000
+
 
 def one_thread() -> Any:
     """Limit numerical libraries to a thread each: for good, or as a context manager.
@@ -22,6 +27,21 @@ def one_thread() -> Any:
     """
     import_module("sklearn")  # a limit holds only for the libraries that are loaded by then
     return threadpool_limits(1)
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Let a round's messages come and go without waking the garbage collector.
+
+    They hold no cycles. But they live long enough to set off passes over every object of the
+    process, which took a seventh of a light round's time.
+    """
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], OBJECTS_A_COLLECTION), *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 class Worker:

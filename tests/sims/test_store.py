@@ -1,5 +1,7 @@
 """The simulators' store: scoring in blocks, within a memory limit, never changes a result."""
 
+import gc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -114,3 +116,14 @@ def test_one_client_s_bad_rows_do_not_fail_its_block(cohort_blocks, by_cohort):
     run = simulate(strategy, clients, 3)
     assert run.history["replies"].eq(3).all()
     assert [(fault.client, fault.kind) for fault in strategy.faults] == [("bern", "failed")]
+
+
+@pytest.mark.parametrize("threshold", [0, 700])
+def test_a_run_leaves_the_garbage_collector_as_it_was(threshold):
+    usual = gc.get_threshold()
+    gc.set_threshold(threshold)
+    try:
+        simulate(FedBoost(support.pool()), support.sites(), 1)
+        assert gc.get_threshold() == (threshold, *usual[1:])
+    finally:
+        gc.set_threshold(*usual)

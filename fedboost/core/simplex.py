@@ -32,7 +32,10 @@ def scale_capped(
 
 
 def capped_softmax(logits: Floats, cap: float) -> Floats:
-    return scale_capped(np.exp(np.maximum(logits - logits.max(), -600)), 1.0, cap)
+    """No weight is 0, even where those at the cap leave none: steps that multiply would keep it."""
+    values = np.exp(np.maximum(logits - logits.max(), -600))
+    weights = scale_capped(values, 1.0, cap)
+    return np.where(weights > 0, weights, values / values.sum())
 
 
 def project(point: Floats, cap: float = 1.0) -> Floats:

@@ -44,3 +44,12 @@ def test_worst_loss_solves_its_linear_programme(case):
 def test_huge_values_do_not_overflow():
     assert softmax(np.array([1e6, 1e6, -1e6])).tolist() == [0.5, 0.5, 0]
     assert project(np.array([1e18, 0.0])).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(("lead", "cap"), [([40, 0], 1), ([80, 40, 0], 0.5)])
+def test_a_weight_that_falls_far_behind_can_come_back(lead, cap):
+    behind = capped_softmax(np.array(lead, float), cap)
+    assert behind[-1] > 0
+    push = np.zeros(len(lead))
+    push[-1] = 200
+    assert capped_softmax(np.log(behind) + push, cap)[-1] == pytest.approx(cap)

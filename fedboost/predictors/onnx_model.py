@@ -1,6 +1,7 @@
 """An ONNX file behind scikit-learn's prediction methods."""
 
 import json
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,9 @@ class OnnxModel:
             self.feature_names_in_ = json.loads(metadata["features"])
         elif width and all(isinstance(length, int) for length in width):
             self.n_features_in_ = int(np.prod(width))
+        text = [each.type == "tensor(string)" for each in self._inputs]
+        names = getattr(self, "feature_names_in_", ())
+        self.text_columns = [name for name, kept in zip(names, cycle(text)) if kept]
 
         attributes = [each for node in parsed.graph.node for each in node.attribute]
         listed = [each for each in attributes if each.name.startswith("classlabels_")]

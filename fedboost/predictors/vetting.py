@@ -1,5 +1,6 @@
 """Finding out, before round 1, what a pool is for and whether it fits the data."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from fedboost.predictors.categorical import Categorical
 from fedboost.predictors.ngram import NGram
 from fedboost.predictors.outputs import outputs
 from fedboost.predictors.packed import Packed
+from fedboost.predictors.parts import parts
 from fedboost.predictors.pool import Pool, blaming
 from fedboost.predictors.pool_folder import check_library
 
@@ -55,9 +57,42 @@ def pool_labels(pool: Pool, known: tuple[Label, ...]) -> tuple[list[Label], list
     return list(dict.fromkeys(labels)), [remark] if knowing else []
 
 
-def vet(pool: Pool, schema: Schema) -> None:
-    """Raise an error that names the first predictor that cannot score this schema's rows."""
+def text_columns(pool: Pool) -> set[str]:
+    """The named columns that some model takes as text, so that `01` must not be read as 1."""
+    found: set[str] = set()
     for name, packed in pool.items():
+        with blaming(name):
+            if packed.header.format == "onnx":
+                found.update(packed.model.text_columns)
+            elif packed.header.format == "skops" and packed.header.features is None:
+                check_library(packed)
+                found.update(_encoded_text(packed.model))
+    return found
+
+
+def _encoded_text(model: Any) -> Iterator[str]:
+    for part, owners in parts(model):
+        if (categories := getattr(part, "categories_", None)) is None:
+            continue
+        # An encoder behind an imputer knows no names, but its pipeline does.
+        named = (getattr(each, "feature_names_in_", None) for each in (part, *owners[::-1]))
+        names = next((each for each in named if each is not None), ())
+        if len(names) == len(categories):
+            for name, values in zip(names, categories, strict=True):
+                if any(isinstance(value, str) for value in values):
+                    yield name
+
+
+def vet(pool: Pool, schema: Schema, fresh: bool = False) -> list[str]:
+    """Raise an error that names the first predictor that cannot score this schema's rows.
+
+    Returns remarks for the run's output. `fresh` models were just contributed: those that were
+    fitted on the schema's own features are not loaded.
+    """
+    notes: list[str] = []
+    for name, packed in pool.items():
+        if packed.header.features and packed.header.origin and fresh:
+            continue
         with blaming(name):
             task = _task(packed)
             if task not in (None, schema.task):
@@ -68,6 +103,7 @@ def vet(pool: Pool, schema: Schema) -> None:
                 raise FedBoostError(f"it scores {takes}, which the clients do not hold")
             if not on_symbols:
                 _try_out(packed, schema, _columns_taken(packed, schema))
+    return notes
 
 
 def _task(packed: Packed) -> Task | None:

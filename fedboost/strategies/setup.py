@@ -79,7 +79,7 @@ def set_up(
     if settings.point_masses:
         masses = {f"point/{symbol}": Categorical({symbol: 1}) for symbol in schema.vocabulary}
         pool += Pool({name: mass for name, mass in masses.items() if name not in pool.names})
-    vet(pool, schema)
+    notes += vet(pool, schema)
 
     exact = settings.method == "exact"
     plan = Plan(
@@ -101,7 +101,7 @@ def set_up(
     makers = {packed.header.origin.site for packed in pool.packed if packed.header.origin}
     offering = set(roster.offering) - makers
     gifts, failures = gather(exchange, protocol.squeezed(plan), fitting - makers, offering)
-    vet(Pool({name: each for name, each in gifts.items() if not each.header.features}), schema)
+    notes += vet(gifts, schema, fresh=True)
     pool += gifts
     if not len(pool):
         why = failures[0] if failures else "No client has ten rows to fit one on; give a pool."

@@ -28,6 +28,7 @@ from sklearn.tree import DecisionTreeClassifier
 from fedboost import Categorical, FedBoost, FedBoostError, Pool, load, register, simulate
 from fedboost.predictors import custom, packed, scikit
 from fedboost.predictors.packed import Packed
+from fedboost.predictors.vetting import text_columns
 from tests.support import models, rows, sites, table
 
 Logistic = linear_model.LogisticRegression
@@ -115,6 +116,16 @@ def test_pipelines_get_the_columns_they_were_fitted_on(new_process):
     run = simulate(FedBoost(given), {"a": (shouting[:99], y[:99]), "b": (features[99:], y[99:])}, 3)
     mixed = 0.999 * np.tensordot(run.weights, expected, 1) + 0.0005
     assert run.ensemble.predict_proba(features) == pytest.approx(mixed)
+
+
+def test_the_columns_that_a_pool_takes_as_text():
+    frame = pd.DataFrame({"ward": ["01", "02"], "bed": ["1", "2"], "floor": [1, 2], "age": [3, 4]})
+    filled = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder())
+    prepare = make_column_transformer(
+        (OneHotEncoder(), ["ward", "floor"]), (filled, ["bed"]), remainder="passthrough"
+    )
+    model = make_pipeline(prepare, Logistic()).fit(frame, [0, 1])
+    assert text_columns(Pool([model, models()[0]])) == {"ward", "bed"}
 
 
 def given_models(pool):

@@ -1,10 +1,21 @@
 """The one exception that the product raises on purpose, and help with its messages."""
 
+import re
 from collections.abc import Iterable
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class FedBoostError(ValueError):
     """A problem that the user can mend. The message names the cause."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which a terminal would take for instructions."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -16,10 +16,11 @@ from fedboost.errors import FedBoostError
     help="Page to write. Default: report.html, in the run's folder or, for several runs, here.",
 )
 @click.option("--figures", type=PATH, help="Folder to save the figures in, as SVG, PDF and PNG.")
-@click.option("--overwrite", is_flag=True, help="Replace those files if they exist.")
+@click.option("--overwrite", is_flag=True, help="Replace those files, if fedboost wrote them.")
 def report(runs: tuple[Path, ...], out: Path | None, figures: Path | None, overwrite: bool) -> None:
     """Make the page of a run, or overlay several RUNS, with bands over seeds."""
     from fedboost.files import write_atomically
+    from fedboost.ownership import refuse_foreign
     from fedboost.report import plots
     from fedboost.report.page import page_of
     from fedboost.report.record import Record
@@ -31,6 +32,7 @@ def report(runs: tuple[Path, ...], out: Path | None, figures: Path | None, overw
     out = out or own or Path(REPORT)
     if out.is_dir():
         raise FedBoostError(f"--out: {out} is a folder; name a file, such as {out / REPORT}")
+    refuse_foreign([out], REPORT)
     for path in [out, *(plots.files_of(drawings, figures) if figures else ())]:
         if path != own and path.exists() and not overwrite:
             raise FedBoostError(f"{path} exists; choose another or give --overwrite")

@@ -26,6 +26,7 @@ from fedboost.client.store import Lacking
 from fedboost.core.arrays import Floats
 from fedboost.core.losses import Examples
 from fedboost.files import write_atomically
+from fedboost.ownership import refuse_foreign
 from fedboost.predictors.packed import Packed
 from fedboost.protocol import Fields, Plan, key_name
 from fedboost.run_files import MODEL
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from fedboost.client.site import Site
 
 MEMORY = 250e6  # for processes that outlive a message, as Flower's simulation workers do
+_HEX = "[0-9a-f]"
 SCRATCH_SECONDS = 7 * 24 * 3600
 
 
@@ -48,6 +50,7 @@ class DiskStore:
     ) -> None:
         self._open_site = open_site
         self._scratch = scratch
+        self.simulated = scratch is not None
 
     def keep(self, context: Context, fields: Fields) -> None:
         folder = self._folder(context)
@@ -112,7 +115,7 @@ class _Shelf:
     ) -> None:
         self._block = partial(store.block, context, folder, plan)
         self._folder, self._keys, self._pool, self._persistent = folder, keys, sent, persistent
-        self._private = "store" in context.node_config
+        self._private, self._simulated = "store" in context.node_config, store.simulated
         self._scores = f"scores/{protocol.digest(plan)}-{context.run_id}"
 
     def scored(self) -> tuple[Examples, Floats]:
@@ -125,7 +128,8 @@ class _Shelf:
             self.predictors()
             rows |= dict(zip(absent, self._block().scores(0, absent, self._pool), strict=True))
         if examples is None:
-            shutil.rmtree(self._folder / "scores", ignore_errors=True)  # those of earlier runs
+            for earlier in self._folder.glob(f"scores/{_HEX * 16}-*/examples.npz"):
+                shutil.rmtree(earlier.parent, ignore_errors=True)
             examples, absent = dict(vars(self.site().examples)), list(rows)
             _write(self._folder, f"{self._scores}/examples.npz", _npz(examples))
         for key in absent:
@@ -155,9 +159,10 @@ class _Shelf:
         from fedboost.predictors.pool import Pool
 
         if self._private:
+            refuse_foreign([self._folder / MODEL])
             pool = Pool(dict(enumerate(self.predictors())))
             mixture(pool, weights, self.site().plan.data).save(self._folder / MODEL)
-        return self._private
+        return not self._simulated
 
 
 def _catalogue(fields: Fields) -> str:
@@ -186,6 +191,6 @@ def _read(path: Path) -> Any:
 
 def _sweep(parent: Path) -> None:
     """Remove the scratch stores of runs long past."""
-    for folder in parent.glob("?" * 32):
+    for folder in parent.glob(_HEX * 32):
         if time.time() - folder.stat().st_mtime > SCRATCH_SECONDS:
             shutil.rmtree(folder, ignore_errors=True)

@@ -27,7 +27,7 @@ class Shelf(Protocol):
     def test_outputs(self, packed: Packed) -> Floats: ...
 
     def keep_own(self, weights: Floats) -> bool:
-        """Save the site's own ensemble, if it has a place for one."""
+        """Save the site's own ensemble, if it has a place for one. False if it is simulated."""
 
 
 class Store(Protocol):

@@ -18,6 +18,7 @@ from fedboost.deploy import keys
 from fedboost.deploy.context import build_context, image_name
 from fedboost.deploy.parties import Address, Site, sites_of
 from fedboost.errors import FedBoostError
+from fedboost.files import SCRATCH
 from fedboost.offline import SETTINGS
 from fedboost.run_files import EXPERIMENT, FORMAT
 from fedboost.server.experiment import as_toml, strategy_for
@@ -42,7 +43,7 @@ def write_deployment(experiment: Experiment, address: Address, out: Path) -> lis
     sites = sites_of(experiment)
     deployment = _Deployment(experiment, address, sites)
     out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".partial-") as scratch:
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=SCRATCH) as scratch:
         whole = Path(scratch, "deployment")
         _write(whole / "server", deployment.server_files())
         for place, site in enumerate(sites):

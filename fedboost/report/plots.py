@@ -16,6 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedboost.files import write_atomically
+from fedboost.ownership import FIGURE, refuse_foreign
 
 Scale = Literal["linear", "log", "bytes"]
 
@@ -43,9 +44,11 @@ _STYLE: dict[str, Any] = {
     "axes.formatter.useoffset": False,
     "grid.color": "#e8e8e8",
 }
-_NO_METADATA: dict[str, Any] = {
-    "svg": dict.fromkeys(("Creator", "Date", "Format", "Type")),
-    "pdf": {"CreationDate": None},
+_UNSIGNED = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+_SIGNED: dict[str, Any] = {  # by which a later command knows the file as its own
+    "svg": _UNSIGNED | {"Creator": "Made by fedboost"},
+    "pdf": {"CreationDate": None, "Creator": "Made by fedboost"},
+    "png": {"Software": "Made by fedboost"},
 }
 
 
@@ -155,7 +158,7 @@ Plot = Lines | Bars
 
 def as_svg(plot: Plot) -> str:
     """An `<svg>` element to put in a page."""
-    document = _rendered(plot, "svg").decode()
+    document = _rendered(plot, "svg", _UNSIGNED).decode()
     return document[document.index("<svg") :]
 
 
@@ -164,16 +167,17 @@ def files_of(plots: Sequence[Plot], folder: Path) -> list[Path]:
 
 
 def save(plots: Sequence[Plot], folder: Path) -> None:
+    refuse_foreign(files_of(plots, folder), FIGURE)
     folder.mkdir(parents=True, exist_ok=True)
     for plot in plots:
         for path in files_of([plot], folder):
-            write_atomically(path, _rendered(plot, path.suffix[1:]))
+            write_atomically(path, _rendered(plot, kind := path.suffix[1:], _SIGNED[kind]))
 
 
-def _rendered(plot: Plot, kind: str) -> bytes:
+def _rendered(plot: Plot, kind: str, metadata: Any) -> bytes:
     with _style():
         content = io.BytesIO()
-        plot.figure().savefig(content, format=kind, dpi=130, metadata=_NO_METADATA.get(kind))
+        plot.figure().savefig(content, format=kind, dpi=130, metadata=metadata)
     return content.getvalue()
 
 

@@ -9,7 +9,7 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from fedboost.errors import listing
+from fedboost.errors import listing, printable
 from fedboost.report.numbers import number
 from fedboost.summary import Summary
 
@@ -40,7 +40,7 @@ def print_summary(summary: Summary, folder: Path) -> None:
     if summary.test:
         console.print(_table(summary), soft_wrap=False)
     for line in [*findings(summary), f"Run folder: {folder}"]:
-        console.print(line)
+        console.print(printable(line))
 
 
 def findings(summary: Summary) -> list[str]:

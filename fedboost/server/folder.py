@@ -1,7 +1,9 @@
 """The run folder: its files, who may write to it, and what it says of how the run began."""
 
+import json
 import shutil
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -11,8 +13,10 @@ from filelock import FileLock, Timeout
 
 from fedboost.data.schema import Record
 from fedboost.errors import FedBoostError
-from fedboost.files import check_format, reading, replacing, write_atomically
+from fedboost.files import SCRATCH, check_format, reading, replacing, write_atomically
+from fedboost.ownership import is_ours, not_ours, refuse_foreign, remove_if_empty
 from fedboost.predictors.pool import Pool
+from fedboost.predictors.pool_folder import MANIFEST
 from fedboost.run_files import (
     CHECKPOINT,
     EXPERIMENT,
@@ -29,9 +33,9 @@ from fedboost.run_files import (
 )
 from fedboost.strategies.setup import Setup
 
-_LOCK = ".lock"
+_LOCK = ".fedboost-lock"
 _RESULTS = (SUMMARY, REPORT, MODEL, OUTCOME, SITES, WEIGHTS, HISTORY)
-_ALL = (*_RESULTS, CHECKPOINT, EXPERIMENT, POOL, SETUP)
+_FILES = (*_RESULTS, CHECKPOINT, EXPERIMENT, SETUP)
 
 
 class Beginning(Record):
@@ -76,6 +80,8 @@ class RunFolder:
         try:
             with lock:
                 self._check(overwrite, resume)
+                for left_by_a_kill in path.glob(f"{SCRATCH}*"):
+                    shutil.rmtree(left_by_a_kill)
                 yield
         finally:
             if made and not (path / SETUP).exists() and {*path.iterdir()} <= {path / _LOCK}:
@@ -83,10 +89,27 @@ class RunFolder:
 
     def begin(self, beginning: Beginning, pool: Pool) -> None:
         """Replace whatever run was here. Only a run's own files are touched."""
-        self._remove(_ALL[:-1])
-        write_atomically(self.path / SETUP, beginning.model_dump_json(exclude_defaults=True))
-        self.write_settings(beginning.settings)
-        pool.save(self.path / POOL)
+        with tempfile.TemporaryDirectory(dir=self.path, prefix=SCRATCH) as scratch:
+            pool.save(scratch)
+            # The list comes first, so that whatever a kill leaves behind is on it.
+            saved = sorted(Path(scratch).iterdir(), key=lambda file: file.name != MANIFEST)
+            folder, former = self.path / POOL, self._pool_files()
+            for place in (folder / file.name for file in saved):
+                if place.exists() and place not in former:
+                    raise not_ours(place)
+            self._remove(_FILES[:-1], former)
+            write_atomically(self.path / SETUP, beginning.model_dump_json(exclude_defaults=True))
+            self.write_settings(beginning.settings)
+            folder.mkdir(exist_ok=True)
+            for file in saved:
+                shutil.move(file, folder / file.name)
+
+    def clear(self) -> None:
+        """Remove the run, and the folder too if nothing else is in it."""
+        if is_ours(self.path / SETUP):
+            self._remove(_FILES, self._pool_files())
+            (self.path / _LOCK).unlink(missing_ok=True)
+            remove_if_empty(self.path / POOL, self.path)
 
     def reopen(self, settings: dict[str, Any]) -> None:
         """Carry on: the results of an earlier end no longer hold."""
@@ -103,8 +126,8 @@ class RunFolder:
 
     def _check(self, overwrite: bool, resume: bool) -> None:
         path = self.path
-        if not (path / SETUP).exists():
-            if taken := [name for name in _ALL if (path / name).exists()]:
+        if not is_ours(path / SETUP):
+            if taken := [name for name in (*_FILES, POOL) if (path / name).exists()]:
                 raise FedBoostError(
                     f"{path} is no run's folder, but has {taken[0]}; choose another"
                 )
@@ -112,10 +135,17 @@ class RunFolder:
             raise FedBoostError(f"{path} holds a finished run; choose another or give --overwrite")
         elif self.resumable and not (overwrite or resume):
             raise FedBoostError(f"{path} holds an unfinished run; give --resume or --overwrite")
+        refuse_foreign(path / name for name in _FILES)
 
-    def _remove(self, names: tuple[str, ...]) -> None:
-        for path in [*(self.path / name for name in names), *self.path.glob(".partial-*")]:
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
+    def _pool_files(self) -> list[Path]:
+        """The files that the run put in its pool's folder, with their list last."""
+        if not (manifest := self.path / POOL / MANIFEST).exists():
+            return []
+        with reading(manifest, "list of a pool"):
+            entries = json.loads(manifest.read_bytes())["predictors"]
+            return [*(manifest.with_name(entry["file"]) for entry in entries), manifest]
+
+    def _remove(self, names: tuple[str, ...], others: Iterable[Path] = ()) -> None:
+        refuse_foreign(paths := [self.path / name for name in names])
+        for path in (*paths, *others):
+            path.unlink(missing_ok=True)

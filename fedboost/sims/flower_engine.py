@@ -29,7 +29,7 @@ from fedboost.strategies.faults import log
 
 JOB_VARIABLE = "FEDBOOST_FLOWER_JOB"
 START_SECONDS = 240
-STORES = "checkpoint-sites"  # the clients' stores: kept for a resume, removed at the end
+STORES = ".fedboost-sites"  # the clients' stores: kept for a resume, removed at the end
 
 
 @dataclass(frozen=True)

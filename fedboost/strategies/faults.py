@@ -2,11 +2,20 @@
 
 import logging
 
+from fedboost.errors import printable
 from fedboost.summary import Fault, FaultKind
 
 MOST_LISTED = 1_000
 MOST_LOGGED = 20
 log = logging.getLogger("fedboost")
+
+
+def _as_text(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
+
+log.addFilter(_as_text)
 
 
 class Faults:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from fedboost.errors import FedBoostError
 from fedboost.files import as_cell, write_atomically
+from fedboost.ownership import not_ours, refuse_foreign
 from fedboost.report import plots
 from fedboost.report.layout import Section, render
 from fedboost.run_files import REPORT, SETUP
@@ -24,6 +25,11 @@ def refuse_if_taken(folder: Path, tables: Iterable[str], overwrite: bool) -> Non
         raise FedBoostError(f"{nearest} is a file; --out needs a folder")
     if (folder / SETUP).exists():
         raise FedBoostError(f"{folder} is a run's folder; choose another")
+    for path in (folder / name for name in (*tables, REPORT)):
+        if path.suffix != ".toml":
+            refuse_foreign([path])
+        elif path.exists() and not path.with_suffix(".csv").exists():  # not an experiment's copy
+            raise not_ours(path)
     taken = [name for name in (*tables, REPORT, FIGURES) if (folder / name).exists()]
     if taken and not overwrite:
         raise FedBoostError(f"{folder} has {taken[0]} already; choose another or give --overwrite")
@@ -43,8 +49,8 @@ def write_study(
     folder.mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():
         write_table(folder / name, table)
-    plots.save([plot for section in sections for plot in section.plots], folder / FIGURES)
     write_atomically(folder / REPORT, render(*heading, sections))
+    plots.save([plot for section in sections for plot in section.plots], folder / FIGURES)
 
 
 @contextmanager

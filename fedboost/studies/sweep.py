@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -15,6 +14,7 @@ import pandas as pd
 from fedboost.config import Experiment, first_change
 from fedboost.errors import FedBoostError, last_line
 from fedboost.files import check_format, reading, write_atomically
+from fedboost.ownership import refuse_foreign
 from fedboost.report.terminal import METRICS
 from fedboost.run_files import SETUP
 from fedboost.server.experiment import as_toml, resolve
@@ -76,13 +76,15 @@ class Sweep:
         """Refuse to mix runs that have other settings or other inputs into one table."""
         settings, inputs = as_toml(self.base), self._inputs_digest()
         marker, runs = self.folder / MARKER, self.folder / RUNS
+        refuse_foreign([marker, self.folder / TABLE])
         if not marker.exists():
             if taken := [name for name in (TABLE, RUNS) if (self.folder / name).exists()]:
                 raise FedBoostError(f"{self.folder} is no sweep's folder, but has {taken[0]}")
         elif overwrite:
             (self.folder / TABLE).unlink(missing_ok=True)
-            if runs.exists():
-                shutil.rmtree(runs)
+            for run in list(runs.glob("*")):
+                if run.name.startswith(("fedboost-", "aflboost-")) and not run.is_symlink():
+                    RunFolder(run).clear()
         elif any(runs.glob(f"*/{SETUP}")):
             with reading(marker, "sweep's settings"):
                 former = check_format(marker.read_bytes(), FORMAT)

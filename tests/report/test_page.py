@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from fedboost.cli.report import report
 from fedboost.errors import FedBoostError
+from fedboost.ownership import FIGURE, is_ours
 from fedboost.report.overlay import overlay
 from fedboost.report.plots import Curve, Lines, as_svg
 from fedboost.report.record import Record
@@ -93,14 +94,15 @@ def test_figures_are_saved_with_names_as_text(exact_run, tmp_path):
         assert {"$x$", "=1+1", "東京病院", "NA"} <= texts((tmp_path / f"{name}.svg").read_bytes())
     with pytest.raises(FedBoostError, match="exists; choose another or give --overwrite"):
         invoke(exact_run, "--figures", tmp_path)
+    assert all(is_ours(path, FIGURE) for path in tmp_path.iterdir())
 
 
 def test_an_overlay_replaces_no_file_unasked(seeded_runs, exact_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (page := tmp_path / "report.html").write_text("mine")
+    page = shutil.copy(exact_run / "report.html", tmp_path / "report.html")
     with pytest.raises(FedBoostError, match="give --overwrite"):
         invoke(*seeded_runs)
-    assert page.read_text() == "mine"
+    assert page.read_bytes() == (exact_run / "report.html").read_bytes()
     invoke(*seeded_runs, exact_run, "--overwrite")
     assert "Learning: AFLBoost" in page.read_text(encoding="utf-8")
 

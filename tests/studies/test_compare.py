@@ -9,6 +9,7 @@ from sklearn import linear_model, tree
 
 from fedboost.cli.compare import compare
 from fedboost.errors import FedBoostError
+from fedboost.ownership import is_ours
 from fedboost.server.experiment import resolve
 from fedboost.sims.simulation import run_experiment
 from fedboost.studies.compare import averaging, contest, mixtures, outcome, pooled
@@ -135,6 +136,7 @@ def test_the_command_writes_every_method_and_names_each_winner(table, tmp_path):
     named = {name for name in rivals.index if name in line.partition("Beaten by")[2]}
     assert named == set(rivals.index[rivals < 0.999 * ours])
     assert (tmp_path / "figures/test-loss-against-bytes.pdf").exists()
+    assert all(is_ours(path) for path in tmp_path.glob("c*.csv"))
     with pytest.raises(FedBoostError, match="give --overwrite"):
         CliRunner().invoke(compare, list(map(str, flags)), catch_exceptions=False)
 

@@ -1,0 +1,109 @@
+"""No command removes or replaces a file that it did not write."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from fedboost import FedBoost, FedBoostError, Run, simulate
+from fedboost.cli.main import cli
+from fedboost.ownership import is_ours
+from fedboost.server.folder import RunFolder
+from tests.support import Wire, models, pool, sites, weights_on
+
+FIRST = Path(__file__).parents[1] / "fixtures/format-1"
+NAMES = [path.name for path in (FIRST / "finished").iterdir() if path.is_file()] + ["report.html"]
+
+
+def invoke(*words):
+    CliRunner().invoke(cli, list(map(str, words)), catch_exceptions=False)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    out = tmp_path_factory.mktemp("finished")
+    simulate(FedBoost(pool(), method="exact"), sites(), 3, test=sites(), out=out)
+    return out
+
+
+def test_the_files_of_this_release_and_the_first_are_known_as_its_own(finished):
+    assert all(is_ours(path) for path in contents(finished) if path.parent == finished)
+    assert all(is_ours(path) for path in FIRST.glob("*/*") if path.name in NAMES)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("flag", ["overwrite", "resume", None])
+@pytest.mark.parametrize("beside_a_run", [False, True])
+def test_a_users_file_with_the_name_of_a_runs_is_kept(finished, tmp_path, name, flag, beside_a_run):
+    if beside_a_run:
+        shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
+    (tmp_path / name).write_text('{"mine": 1}')
+    before = contents(tmp_path)
+    with pytest.raises(FedBoostError, match=r"no run's folder|never replaced|give --"):
+        simulate(FedBoost(pool()), sites(), 1, out=tmp_path, **({flag: True} if flag else {}))
+    assert contents(tmp_path) == before
+
+
+def test_overwriting_a_run_keeps_what_was_added_to_its_pool(finished, tmp_path):
+    out = shutil.copytree(finished, tmp_path / "run")
+    (out / "pool/more").mkdir()
+    mine = [out / "pool/notes.txt", out / "pool/more/0000-x.skops", out / ".lock"]
+    for path in mine:
+        path.write_text("mine")
+    simulate(FedBoost({"only": models()[0]}), sites(), 1, out=out, overwrite=True)
+    assert Run.load(out).pool.names == ("only",)
+    assert len(list(out.glob("pool/*.skops"))) == 1
+    RunFolder(out).clear()
+    assert {path for path in out.rglob("*") if path.is_file()} == set(mine)
+    assert [path.read_text() for path in mine] == ["mine"] * 3
+
+
+def test_a_file_in_the_way_of_a_new_predictor_stops_the_run_with_the_old_one_whole(
+    finished, tmp_path
+):
+    out = shutil.copytree(finished, tmp_path / "run")
+    (out / "pool/0000-only.skops").write_text("mine")
+    before = contents(out)
+    with pytest.raises(FedBoostError, match=r"0000-only\.skops is not a file that fedboost wrote"):
+        simulate(FedBoost({"only": models()[0]}), sites(), 1, out=out, overwrite=True)
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize("name", ["page.html", "weights.png", "weights.svg", "weights.pdf"])
+def test_a_report_replaces_only_its_own_page_and_figures(finished, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    flags = ["--out", tmp_path / "page.html", "--figures", tmp_path, "--overwrite"]
+    with pytest.raises(FedBoostError, match=f"{name} is not a file that fedboost wrote"):
+        invoke("report", finished, *flags)
+    assert contents(tmp_path) == {tmp_path / name: b"mine"}
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("compare", "curves.csv"),
+        ("compare", "report.html"),
+        ("reproduce", "lemmas.toml"),
+        ("reproduce", "claims.csv"),
+        ("sweep", "sweep.json"),
+    ],
+)
+def test_a_study_refuses_at_once(tmp_path, command, name):
+    (tmp_path / name).write_text("mine")
+    data = [] if command == "reproduce" else ["--data", FIRST / "table.csv"]
+    with pytest.raises(FedBoostError, match=f"{name} is not a file that fedboost wrote"):
+        invoke(command, *data, "--out", tmp_path, "--overwrite")
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_site_whose_store_is_a_folder_in_use_loses_nothing(tmp_path):
+    (tmp_path / "scores").mkdir()
+    (tmp_path / "scores/exam.csv").write_text("mine")
+    grid = Wire({"bern": sites()["bern"]}, config=lambda name: {"store": str(tmp_path)})
+    weights_on(grid, FedBoost(pool(), method="exact"), 2)
+    assert (tmp_path / "scores/exam.csv").read_text() == "mine"

@@ -5,23 +5,27 @@ as an `ArrayRecord`. A deployed client imports this for every message, so it imp
 """
 
 import hashlib
+import math
 import time
 import zlib
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from importlib.metadata import version
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, Literal, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 from flwr.app import ConfigRecord, Message, Metadata, RecordDict
+from pydantic import ValidationError, model_validator
 
 from fedboost.core.arrays import Floats
 from fedboost.core.problem import Reply
 from fedboost.data.schema import Record, Schema
+from fedboost.errors import gist
 from fedboost.predictors.pool import Pool
 
 Fields = dict[str, Any]
 AnyRecord = TypeVar("AnyRecord", bound=Record)
+Value = TypeVar("Value")
 
 RECORD = "fedboost"
 FRAMING = 1024  # bytes of a byte budget that are left for Flower's envelope around a message
@@ -35,6 +39,7 @@ _BLANK_RECORD, _BLANK_RECORDS = vars(ConfigRecord()), vars(RecordDict())
 # Message types, with what is asked -> what is answered. Under a byte budget, each has `limit` too.
 NAME = "query.fedboost_name"  # version -> name
 DESCRIBE = "query.fedboost_describe"  # task, seed, vocabulary -> description, version, offers
+HOLDS = "query.fedboost_holds"  # digest, alone -> holds
 CONTRIBUTE = "train.fedboost_contribute"  # plan, fit, first -> names, predictors, failures, next
 # These two carry a draw: plan, keys, predictors. They are answered with a `Reply`.
 JUDGE = "train.fedboost_judge"  # weights, chances
@@ -79,6 +84,39 @@ class TestReport(Record):
     tallies: dict[str, Tally]
     gains: dict[str, tuple[float, float, float]] = {}  # over staying alone: mean, low, high
     personal: dict[int, float] | None = None  # a simulated site's own weights, by place
+
+    @model_validator(mode="after")
+    def _adds_up(self) -> Self:
+        rows, domains = sum(self.sizes), len(self.domains)
+        numbers = [*self.sizes, *(self.personal or {}).values()]
+        sound = len(self.sizes) == domains and min(self.sizes, default=1) > 0 <= min([0, *numbers])
+        for tally in self.tallies.values():
+            numbers += tally.losses
+            sound &= len(tally.losses) == domains and 0 <= (tally.correct or 0) <= rows
+            for counts in tally.ranks or ():
+                sound &= len(counts) == AUC_BINS and min(counts) >= 0 and sum(counts) <= rows
+        for mean, low, high in self.gains.values():
+            numbers.append(mean)
+            sound &= low <= mean <= high and math.isfinite(low) == math.isfinite(high)
+        sound &= self.tallies.keys() >= {"ensemble", "uniform", "best_single"} or not domains
+        sound &= bool(domains or not self.tallies) and (not self.gains or "personal" in self.gains)
+        if not (sound and all(abs(number) < 1e150 for number in numbers)):
+            raise ValueError("its test figures do not add up")
+        return self
+
+
+class BadReply(Exception):
+    """Only this, in reading a reply, is the client's fault. Any other error is the server's."""
+
+    def __init__(self, detail: str, kind: Literal["malformed", "non-finite"] = "malformed") -> None:
+        super().__init__(f"its reply is malformed: {detail}" if kind == "malformed" else detail)
+        self.kind = kind
+
+
+def field(fields: Fields, name: str, kind: type[Value]) -> Value:
+    if not isinstance(value := fields.get(name), kind):
+        raise BadReply(f"it lacks {name!r} as {kind.__name__}")
+    return value
 
 
 @runtime_checkable
@@ -172,7 +210,10 @@ def squeezed(record: Record) -> bytes:
 
 
 def unsqueezed(kind: type[AnyRecord], data: bytes) -> AnyRecord:
-    return kind.model_validate_json(zlib.decompress(data))
+    try:
+        return kind.model_validate_json(zlib.decompress(data))
+    except (zlib.error, ValidationError) as error:
+        raise BadReply(gist(error)) from None
 
 
 @lru_cache(maxsize=8)
@@ -200,14 +241,16 @@ def reply_fields(values: Floats, losses: Floats, sizes: Floats) -> Fields:
 
 def read_reply(fields: Fields, width: int, sizes: Floats | None) -> Reply:
     """Check a reply of `width` values a domain against the client's `sizes`, if they are known."""
-    values, losses, counts = fields["values"], fields["loss"], fields["num-examples"]
+    values, losses, counts = (
+        field(fields, key, bytes) for key in ("values", "loss", "num-examples")
+    )
     domains = 1 if sizes is None else len(sizes)
     if (len(values), len(losses), len(counts)) != (8 * domains * width, 8 * domains, 8 * domains):
-        raise ValueError(f"expected {width} values, a loss and a size for each of its domains")
+        raise BadReply(f"expected {width} values, a loss and a size for each of its domains")
     numbers = np.frombuffer(values + losses + counts)
     if not np.abs(numbers).max() < 1e150:  # so that squares are finite too; NaN fails as well
-        raise FloatingPointError("a number in it is not finite")
+        raise BadReply("a number in it is not finite", "non-finite")
     if numbers[-1] < 0 if sizes is None else counts != sizes.tobytes():
-        raise ValueError("its number of rows is not what it was at the start")
+        raise BadReply("its number of rows is not what it was at the start")
     split = domains * width
     return Reply(numbers[:split].reshape(domains, -1), numbers[split:-domains], numbers[-domains:])

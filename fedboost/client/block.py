@@ -12,9 +12,10 @@ from fedboost.client.site import Site
 from fedboost.core.arrays import Floats, Ints
 from fedboost.data.inputs import Batch, Features, Inputs
 from fedboost.errors import FedBoostError
-from fedboost.predictors.outputs import observed, outputs
+from fedboost.predictors.outputs import outputs
 from fedboost.predictors.packed import Packed
 from fedboost.predictors.pool import blaming
+from fedboost.predictors.scoring import MOST_OUTPUTS, score
 from fedboost.protocol import key_name
 
 
@@ -103,9 +104,12 @@ class Block:
                     except FedBoostError as error:
                         self._failures[member, packed.key] = error
 
-    def test_outputs(self, member: int, packed: Packed) -> Floats:
+    def test_outputs(self, member: int, packed: Packed, rows: Ints) -> Floats:
+        """`rows` is one of the `pieces` of the site's test rows."""
         with blaming(key_name(packed.key)):
             features = packed.header.features
+            if len(self._test.inputs) * max(len(self._test.inputs.schema.labels), 1) > MOST_OUTPUTS:
+                return outputs(packed.model, features, self.sites[member].test.inputs.take(rows))
             if (values := self._tests.get(packed.key)) is None:
                 try:
                     values = outputs(packed.model, features, self._test.inputs)
@@ -131,14 +135,13 @@ class Block:
             if origin is not None and site.trained_on_weighing_rows(origin):
                 scores[stack.spans[members[0]]] = site.out_of_fold(origin)
             elif len(members) == len(self.sites):
-                values = outputs(packed.model, packed.header.features, stack.inputs)
-                scores[:] = observed(values, stack.y)
+                scores[:] = score(packed.model, packed.header.features, stack.inputs, stack.y)
             else:
                 rows = np.concatenate([stack.rows[member] for member in members])
                 if packed.header.features is not None:
                     stack.encode(packed.header.features)
-                values = outputs(packed.model, packed.header.features, stack.inputs.take(rows))
-                scores[rows] = observed(values, None if stack.y is None else stack.y[rows])
+                inputs, y = stack.inputs.take(rows), None if stack.y is None else stack.y[rows]
+                scores[rows] = score(packed.model, packed.header.features, inputs, y)
 
 
 class Blocks:

@@ -23,7 +23,7 @@ from flwr.app import ConfigRecord, Context
 
 from fedboost import protocol
 from fedboost.client.store import Lacking
-from fedboost.core.arrays import Floats
+from fedboost.core.arrays import Floats, Ints
 from fedboost.core.losses import Examples
 from fedboost.files import write_atomically
 from fedboost.ownership import refuse_foreign
@@ -151,8 +151,8 @@ class _Shelf:
             raise Lacking({"lacks": np.packbits(lacks).tobytes()})
         return [self._pool[key] for key in self._keys]
 
-    def test_outputs(self, packed: Packed) -> Floats:
-        return self._block().test_outputs(0, packed)
+    def test_outputs(self, packed: Packed, rows: Ints) -> Floats:
+        return self._block().test_outputs(0, packed, rows)
 
     def keep_own(self, weights: Floats) -> bool:
         from fedboost.predictors.ensemble import mixture

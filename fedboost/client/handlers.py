@@ -17,6 +17,7 @@ from fedboost.core.paper import FLOOR
 from fedboost.core.pruning import losses_by_count
 from fedboost.data.client_data import ClientData
 from fedboost.errors import FedBoostError
+from fedboost.mods import refuse_privacy_tools
 from fedboost.offline import stay_offline
 from fedboost.plugins import import_named
 from fedboost.protocol import Fields, Plan, reply_fields
@@ -47,7 +48,7 @@ def client_app(
     The node's own config may give `store`, a folder for its scores and its own ensemble; `model`,
     a file or folder of models that it already has; `models` as `module:function`; and `plugin`.
     """
-    return Handlers(load, models).attach(app or ClientApp())
+    return Handlers(load, models).attach(app or ClientApp(), modded=app is not None)
 
 
 class Handlers:
@@ -57,10 +58,11 @@ class Handlers:
         self._models = models
         self.store: Store = store or DiskStore(self.open_site)
 
-    def attach(self, app: ClientApp) -> ClientApp:
+    def attach(self, app: ClientApp, modded: bool = False) -> ClientApp:
         for kind, handler in {
             protocol.NAME: self._name,
             protocol.DESCRIBE: self._describe,
+            protocol.HOLDS: self._holds,
             protocol.CONTRIBUTE: self._contribute,
             protocol.JUDGE: self._judge,
             protocol.GRADIENT: self._gradient,
@@ -71,7 +73,7 @@ class Handlers:
             protocol.TEST: self._test,
         }.items():
             category, action = kind.split(".")
-            getattr(app, category)(action)(_answering(handler))
+            getattr(app, category)(action)(_answering(handler, modded))
         return app
 
     def open_site(self, context: Context, plan: Plan) -> "Site":
@@ -105,6 +107,18 @@ class Handlers:
             "description": protocol.squeezed(description),
             "offers": int("model" in context.node_config),
         }
+
+    def _holds(self, context: Context, fields: Fields) -> Fields:
+        """Whether the training rows had this digest, perhaps before more were added at one end."""
+        from fedboost.data.part import Part
+        from fedboost.data.values import fingerprint
+
+        hashes = Part.training(self._data(context)).hashes
+        ends = [
+            np.cumsum(rows)[protocol.FEWEST_ROWS_TO_FIT - 1 :] for rows in (hashes, hashes[::-1])
+        ]
+        sums = ends[0][-1:] if fields["alone"] else np.concatenate(ends)
+        return {"holds": int(int(fields["digest"], 16) in map(fingerprint, sums.tolist()))}
 
     def _contribute(self, context: Context, fields: Fields) -> Fields:
         from fedboost.client.contribute import contribute
@@ -152,11 +166,13 @@ class Handlers:
         return {"report": protocol.squeezed(report)}
 
 
-def _answering(handler: Handler) -> Callable[[Message, Context], Message]:
+def _answering(handler: Handler, modded: bool) -> Callable[[Message, Context], Message]:
     """Wrap a handler so that the server gets one plain sentence, not a traceback, if it fails."""
 
     def answer(message: Message, context: Context) -> Message:
         try:
+            if modded:
+                refuse_privacy_tools()
             fields = protocol.fields_of(message)
             reply = handler(context, fields)
             if "limit" in fields and (size := protocol.framed_size(reply)) > fields["limit"]:

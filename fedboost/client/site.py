@@ -11,8 +11,8 @@ from fedboost.data.client_data import ClientData
 from fedboost.data.inputs import Batch, conform
 from fedboost.data.part import FOLDS, Part
 from fedboost.errors import FedBoostError
-from fedboost.predictors.outputs import observed, outputs
 from fedboost.predictors.packed import Origin
+from fedboost.predictors.scoring import score
 from fedboost.protocol import Plan
 
 if TYPE_CHECKING:
@@ -84,5 +84,5 @@ class Site:
             if len(held):
                 others = conform(self.training.shuffled(folds != fold), self.plan.data)
                 fitted = self.recipes[origin.recipe](others)
-                scores.append(observed(outputs(fitted.model, fitted.features, held.inputs), held.y))
+                scores.append(score(fitted.model, fitted.features, held.inputs, held.y))
         return np.concatenate(scores)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from flwr.app import Context
 
-from fedboost.core.arrays import Floats
+from fedboost.core.arrays import Floats, Ints
 from fedboost.core.losses import Examples
 from fedboost.predictors.packed import Packed
 from fedboost.protocol import Fields
@@ -24,7 +24,7 @@ class Shelf(Protocol):
 
     def predictors(self) -> Sequence[Packed]: ...
 
-    def test_outputs(self, packed: Packed) -> Floats: ...
+    def test_outputs(self, packed: Packed, rows: Ints) -> Floats: ...
 
     def keep_own(self, weights: Floats) -> bool:
         """Save the site's own ensemble, if it has a place for one. False if it is simulated."""

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple
+from typing import Any
 
 import numpy as np
 
 from fedboost.client.store import Shelf
 from fedboost.core.arrays import Floats
-from fedboost.core.personal import Gain, personal_prior, refit
+from fedboost.core.personal import ROUNDING, Gain, personal_prior, refit
 from fedboost.core.pruning import heaviest
 from fedboost.predictors.outputs import observed
 from fedboost.predictors.packed import Packed
+from fedboost.predictors.scoring import pieces
 from fedboost.protocol import AUC_BINS, Tally, TestReport
 
 
@@ -30,16 +32,34 @@ def report_on_test_rows(shelf: Shelf, weights: Floats, kept: int, best: int) -> 
     if not len(test := site.test):
         return TestReport(domains=[], sizes=[], tallies={}, personal=personal)
 
-    table = np.array(list(mixtures.values()))
-    mixed = sum(
-        np.multiply.outer(table[:, place], shelf.test_outputs(packed))
-        for place, packed in enumerate(predictors)
+    table, scores = np.array(list(mixtures.values())), np.empty((len(mixtures), len(test)))
+    right = np.zeros(scores.shape, bool)
+    for rows in pieces(test.inputs):
+        y, mixed = None if test.y is None else test.y[rows], [0.0] * len(table)
+        for weights, packed in zip(table.T, predictors, strict=True):
+            values = shelf.test_outputs(packed, rows)
+            for place in np.flatnonzero(weights).tolist():
+                mixed[place] += weights[place] * values
+        for place, values in enumerate(map(np.asarray, mixed)):
+            scores[place, rows] = observed(values, y)
+            right[place, rows] = values.ndim == 2 and values.argmax(axis=1) == y
+    examples = site.examples_of(test, by_domain=True)
+    if examples.targets is not None:  # or mixtures that are all exact would differ by rounding
+        scores = np.where(
+            np.isclose(scores, examples.targets, ROUNDING, 0), examples.targets, scores
+        )
+    losses, labels = (
+        dict(zip(mixtures, examples.pointwise(scores), strict=True)),
+        site.plan.data.labels,
     )
-    examples, tallies, losses = site.examples_of(test, by_domain=True), {}, {}
-    for name, values in zip(mixtures, np.asarray(mixed), strict=True):
-        scores = observed(values, test.y)
-        losses[name] = examples.pointwise(scores)
-        tallies[name] = Tally(losses=examples.losses(scores).tolist(), **_hits(values, test.y))
+    tallies = {
+        name: Tally(
+            losses=examples.losses(own).tolist(),
+            correct=float(hits.sum()) if labels else None,
+            ranks=_ranks(own, test.y) if len(labels) == 2 else None,
+        )
+        for name, own, hits in zip(mixtures, scores, right, strict=True)
+    }
     gains = {
         name: astuple(Gain.of(losses["alone"], losses[name], test.counts))
         for name in ("ensemble", "personal")
@@ -63,13 +83,10 @@ def _own_mixtures(shelf: Shelf, predictors: Sequence[Packed], shared: Floats) ->
     return mixtures
 
 
-def _hits(values: Floats, y: np.ndarray | None) -> dict[str, object]:
-    if y is None or values.ndim == 1:
-        return {}
-    hits: dict[str, object] = {"correct": float(np.count_nonzero(values.argmax(axis=1) == y))}
-    if values.shape[1] == 2:
-        odds = np.log(values[:, 1] / values[:, 0])  # the floor keeps them within ±8
-        hits["ranks"] = [
-            np.histogram(odds[y == label], AUC_BINS, (-8, 8))[0].tolist() for label in (0, 1)
-        ]
-    return hits
+def _ranks(scores: Floats, y: Any) -> list[list[int]]:
+    """For each of two labels, a histogram of the log-odds that its rows gave the second."""
+    odds = np.log(scores / (1 - scores))  # of the true label; the floor keeps them within ±8
+    return [
+        np.histogram(sign * odds[y == label], AUC_BINS, (-8, 8))[0].tolist()
+        for label, sign in enumerate((-1, 1))
+    ]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedboost.core.arrays import TINY, Floats, Ints
+from fedboost.core.problem import totals
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,8 @@ class Examples:
     ----------
     counts : array of shape (examples,)
         How often each example occurs.
-    shares : array of shape (domains, examples)
-        Each example's share of each of the client's domains; `shares @ x` gives domain means.
+    domains, shares : arrays of shape (examples,)
+        Each example's place among the client's domains, and its share of that domain.
     sizes : array of shape (domains,)
         Rows in each of the client's domains.
     offsets : array of shape (domains,)
@@ -30,6 +31,7 @@ class Examples:
     """
 
     counts: Floats
+    domains: Ints
     shares: Floats
     sizes: Floats
     offsets: Floats
@@ -47,16 +49,23 @@ class Examples:
 
         If `symbols` numbers each example's symbol, each domain's entropy becomes its offset.
         """
-        members = counts[None, :]
-        if domains is not None:
-            members = members * (domains == np.arange(domains.max(initial=-1) + 1)[:, None])
-        sizes = members.sum(axis=1)
-        shares = members / np.maximum(sizes, TINY)[:, None]
-        offsets = np.zeros(len(sizes))
-        for domain, share in enumerate(() if symbols is None else shares):
-            frequencies = np.bincount(np.asarray(symbols), share)
-            offsets[domain] = -frequencies @ np.log(frequencies + TINY)
-        return cls(counts, shares, sizes, offsets, targets)
+        count = 1 if domains is None else int(domains.max(initial=-1)) + 1
+        domains = np.zeros(len(counts), np.int64) if domains is None else domains
+        sizes = totals(domains, counts, count)
+        shares, offsets = counts / np.maximum(sizes, TINY)[domains], np.zeros(count)
+        if symbols is not None:
+            pairs, places = np.unique(symbols * count + domains, return_inverse=True)
+            frequencies = np.bincount(places, shares)
+            offsets = totals(pairs % count, -frequencies * np.log(frequencies + TINY), count)
+        return cls(counts, domains, shares, sizes, offsets, targets)
+
+    def means(self, values: Floats, factors: Floats | None = None) -> Floats:
+        """Each domain's mean of `values` × `factors`, from (..., examples) to (..., domains)."""
+        shares, count = self.shares if factors is None else self.shares * factors, len(self.sizes)
+        if count == 1:
+            return values @ shares[:, None]
+        rows = [totals(self.domains, shares * row, count) for row in np.atleast_2d(values)]
+        return np.reshape(rows, (*values.shape[:-1], count))
 
     def pointwise(self, mixed: Floats, floor: float = TINY) -> Floats:
         """The loss on each example of a mixture's scores f, shape (..., examples)."""
@@ -66,7 +75,7 @@ class Examples:
 
     def losses(self, mixed: Floats, floor: float = TINY) -> Floats:
         """The mean loss of each domain, shape (..., domains)."""
-        return self.pointwise(mixed, floor) @ self.shares.T - self.offsets
+        return self.means(self.pointwise(mixed, floor)) - self.offsets
 
 
 def gradient(
@@ -75,7 +84,7 @@ def gradient(
     """Each domain's gradient, shape (domains, predictors), and its loss, at `weights`."""
     mixed = weights @ scores
     slopes = -1 / (mixed + floor) if examples.targets is None else 2 * (mixed - examples.targets)
-    return (examples.shares * slopes) @ scores.T, examples.losses(mixed, floor)
+    return examples.means(scores, slopes).T, examples.losses(mixed, floor)
 
 
 def judge(
@@ -105,6 +114,6 @@ def judge(
         slopes = (ensembles - scores) / (np.abs(ensembles) + TINY)
     else:
         slopes = 2 * (ensembles - examples.targets) * (scores - ensembles)
-    derivatives = examples.shares @ slopes.T
+    derivatives = examples.means(slopes).T
     boosted /= boosted.sum()
     return derivatives - (derivatives @ boosted)[:, None], examples.losses(boosted @ scores)

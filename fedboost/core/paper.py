@@ -1,4 +1,4 @@
-"""FedBoost and AFLBoost as published.
+"""FedBoost and AFLBoost as reconstructed from the paper's appendix.
 
 Hamer, Mohri and Suresh, "FedBoost: Communication-Efficient Algorithms for Federated Learning",
 ICML 2020: stochastic mirror descent on α, and for AFLBoost mirror ascent on λ.

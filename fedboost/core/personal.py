@@ -11,6 +11,7 @@ from fedboost.core.losses import Examples
 from fedboost.core.simplex import softmax
 
 PRIOR_ROWS = 5
+ROUNDING = 1e-12  # numbers that differ by a smaller share are equal
 FEWEST_ROWS = 10  # below this, losses are too skewed for a t interval to mean anything
 
 
@@ -62,7 +63,10 @@ class Gain:
 
     @classmethod
     def of(cls, baseline: Floats, losses: Floats, counts: Floats) -> "Gain":
-        rows, differences = counts.sum(), baseline - losses
+        rows, differences = (
+            counts.sum(),
+            (baseline - losses) * ~np.isclose(baseline, losses, 1e3 * ROUNDING, 0),
+        )
         mean = float(counts @ differences / rows)
         if rows < FEWEST_ROWS:
             return cls(mean, -np.inf, np.inf)

@@ -61,8 +61,14 @@ def conduct(
     with folder.claimed(orders.overwrite, orders.resume) if folder else nullcontext():
         keeper = _Keeper(given_pool(strategy), orders, folder, progress)
         with hosted(strategy, keeper):
-            strategy.start(grid, ArrayRecord(), orders.running.rounds, orders.running.timeout)
+            running = orders.running
+            result = strategy.start(grid, ArrayRecord(), running.rounds, running.timeout)
         session = session_of(strategy)
+        if result.arrays["weights"].numpy().tolist() != session.rounds.weights().tolist():
+            raise FedBoostError(
+                f"{type(strategy).__name__} changes the weights that aggregate_train returns, "
+                "but a run saves and tests the method's own; call the strategy's start instead"
+            )
         keeper.checkpoint(session)
 
         evaluation = evaluate(session, orders.running)

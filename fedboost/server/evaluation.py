@@ -174,8 +174,4 @@ def _most_kept(session: Session, weights: Floats, keep: int | str | None) -> int
 
 
 def _read_report(name: str, fields: Fields) -> TestReport:
-    report = protocol.unsqueezed(TestReport, fields["report"])
-    table = [report.sizes, *(tally.losses for tally in report.tallies.values())]
-    if not np.isfinite(np.array(table).reshape(len(table), len(report.domains))).all():
-        raise FloatingPointError("a test loss is not finite")
-    return report
+    return protocol.unsqueezed(TestReport, protocol.field(fields, "report", bytes))

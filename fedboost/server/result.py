@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fedboost import run_files as files
+from fedboost.config import Data
 from fedboost.core.arrays import Floats
 from fedboost.core.pruning import heaviest
 from fedboost.data.schema import Record, Schema
@@ -18,7 +19,7 @@ from fedboost.files import as_cell, check_format, reading, write_atomically
 from fedboost.predictors.ensemble import Ensemble, mixture
 from fedboost.predictors.pool import Pool
 from fedboost.server.folder import Beginning, RunFolder
-from fedboost.strategies.setup import Earlier
+from fedboost.strategies.inheritance import Earlier
 from fedboost.summary import Site, Summary, read_summary
 
 
@@ -124,7 +125,15 @@ def as_earlier(run: Run, settings: dict[str, Any]) -> Earlier:
                 f"{key} must stay {before!r}: the earlier run's models were fitted on that split"
             )
     weights = dict(zip(run.pool.names, run._outcome.weights, strict=True))
-    return Earlier(run.pool, weights, run._beginning.setup.plan, run._outcome.holders)
+    setup, former = run._beginning.setup, run._beginning.settings
+    digests = {name: member.digest for name, member in setup.members.items()}
+    defaults = Data().model_dump(mode="json", by_alias=True, exclude={"data", "loader", "test"})
+    same_split = (
+        all(former.get(key, usual) == settings.get(key, usual) for key, usual in defaults.items())
+        and ("test" in former) == ("test" in settings)
+        and "test-latest" not in settings
+    )
+    return Earlier(run.pool, weights, setup.plan, run._outcome.holders, digests, same_split)
 
 
 def write_results(run: Run, path: Path) -> None:

@@ -7,7 +7,13 @@ from typing import Any
 
 import ray
 from flwr.app import Message
-from ray.exceptions import GetTimeoutError, RayActorError, RayError
+from ray.exceptions import (
+    GetTimeoutError,
+    OutOfMemoryError,
+    RayActorError,
+    RayError,
+    WorkerCrashedError,
+)
 
 from fedboost.errors import FedBoostError, last_line
 from fedboost.predictors.pool import Pool
@@ -89,7 +95,7 @@ class RayGrid(SimulatedGrid):
                     ray.get(loading, timeout=START_SECONDS)
                 letters: list[Letter] = ray.get(call)
                 return letters
-            except RayActorError:
+            except (RayActorError, OutOfMemoryError, WorkerCrashedError):
                 continue
             except GetTimeoutError:
                 raise FedBoostError(f"Ray started no worker within {START_SECONDS} s") from None

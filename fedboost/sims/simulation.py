@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -116,12 +117,28 @@ def _run(
 ) -> Run:
     if options.ray_address and options.engine != "ray":
         raise FedBoostError(f"ray-address is for engine ray, not {options.engine}")
+    if options.engine != "local":
+        need_ray(f"engine {options.engine}", "use engine local")
+    if options.engine != "flower" and orders.running.timeout != Running().timeout:
+        log.warning(
+            "timeout does not apply to engine %s, which awaits every client.", options.engine
+        )
     if options.engine == "flower":
         from fedboost.sims.flower_engine import run_on_flower
 
         return run_on_flower(strategy, cast, orders, options.workers, progress)
     with one_thread(), rare_collections(), _grid(cast, options) as grid:
         return conduct(strategy, grid, orders, progress)
+
+
+def need_ray(user: str, otherwise: str) -> None:
+    try:
+        import_module("ray")
+    except ImportError:
+        raise FedBoostError(
+            f"{user} needs Ray, which is not installed; `pip install ray`, with another Python "
+            f"if Ray has no build for this one, or {otherwise}"
+        ) from None
 
 
 def _grid(cast: Cast, options: Simulating) -> AbstractContextManager[SimulatedGrid]:

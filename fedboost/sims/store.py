@@ -13,7 +13,7 @@ from flwr.app import Context, Message
 from fedboost import protocol
 from fedboost.client.block import Block, Blocks
 from fedboost.client.site import Site
-from fedboost.core.arrays import Floats
+from fedboost.core.arrays import Floats, Ints
 from fedboost.core.losses import Examples
 from fedboost.predictors.packed import Packed
 from fedboost.predictors.pool import Pool
@@ -103,8 +103,8 @@ class _Shelf:
     def predictors(self) -> Sequence[Packed]:
         return [self.pool[key] for key in self.keys]
 
-    def test_outputs(self, packed: Packed) -> Floats:
-        return self.block.test_outputs(self.member, packed)
+    def test_outputs(self, packed: Packed, rows: Ints) -> Floats:
+        return self.block.test_outputs(self.member, packed, rows)
 
     def keep_own(self, weights: Floats) -> bool:
         return False

@@ -17,6 +17,7 @@ from flwr.serverapp.strategy import Result, Strategy
 from fedboost.config import Learning, Method, checked
 from fedboost.core.arrays import Floats
 from fedboost.errors import FedBoostError
+from fedboost.mods import refuse_privacy_tools
 from fedboost.offline import stay_offline
 from fedboost.predictors.pool import Pool
 from fedboost.predictors.vetting import pool_task
@@ -91,6 +92,8 @@ class FedBoost(Strategy):
         session, weights = session_of(self), _weights(arrays)
         if weights is None or len(weights) != len(session.pool):
             raise FedBoostError(f"the arrays must hold {len(session.pool)} 'weights'")
+        if not (weights.min() >= 0 and abs(weights.sum() - 1) < 1e-4):
+            raise FedBoostError("the weights must sum to 1, with none negative")
         return mixture(session.pool, weights, session.setup.data)
 
     def start(
@@ -135,6 +138,7 @@ class FedBoost(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """Address this round's messages. The method's own state, not `arrays`, decides them."""
+        refuse_privacy_tools()
         session = self._session or self._set_up(grid, arrays, TIMEOUT)
         return session.open_round(server_round)
 

@@ -77,7 +77,8 @@ class Courier:
             return "lost"
         holdings.briefed[place] = True
         if "lacks" in fields:
-            bits = np.unpackbits(np.frombuffer(fields["lacks"], np.uint8), count=len(self._pool))
+            lacks = np.frombuffer(protocol.field(fields, "lacks", bytes), np.uint8)
+            bits = np.unpackbits(lacks, count=len(self._pool))
             holdings.lacks[place] = bits
             return "lost"
         holdings.lacks[place, self._in_transit[name]] = False

@@ -13,7 +13,7 @@ from flwr.serverapp import Grid
 
 from fedboost import protocol
 from fedboost.core.sampling import generator
-from fedboost.errors import FedBoostError, gist
+from fedboost.errors import FedBoostError
 from fedboost.protocol import Fields
 from fedboost.strategies.faults import Faults
 from fedboost.strategies.transport import Envelopes, is_flowers, send_and_receive
@@ -23,7 +23,11 @@ Requests = Mapping[str, tuple[str, Fields]]  # by client: a message type, and it
 
 TRIES = 8
 GREETINGS = 3
-_CLIENTS_OWN = (ErrorCode.CLIENT_APP_RAISED_EXCEPTION, ErrorCode.LOAD_CLIENT_APP_EXCEPTION)
+_SILENCE = (  # with these the SuperLink answers for a node; any other error is the client's own
+    ErrorCode.MESSAGE_UNAVAILABLE,
+    ErrorCode.REPLY_MESSAGE_UNAVAILABLE,
+    ErrorCode.NODE_UNAVAILABLE,
+)
 
 
 @dataclass
@@ -107,9 +111,9 @@ class Exchange:
             except _Silence as silence:
                 self.look_out_for(name)
                 self.blame(name, "missing", str(silence))
-            except Exception as error:  # whatever a reply holds, it must not end the run
-                kind, outcome.errors[name] = _explain(error)
-                self.blame(name, kind, outcome.errors[name])
+            except (_Failure, protocol.BadReply) as error:
+                outcome.errors[name] = str(error)
+                self.blame(name, error.kind, str(error))
         if self._silent:
             self._silent.difference_update(outcome.answers, outcome.errors)
         return outcome
@@ -154,13 +158,16 @@ class Exchange:
             raise _Silence("")
         if reply.has_error():
             lines = (reply.error.reason or "").strip().splitlines() or ["no reason given"]
-            if reply.error.code not in (*_CLIENTS_OWN, ErrorCode.UNKNOWN):
+            if reply.error.code in _SILENCE:
                 raise _Silence(lines[-1])
             text = "\n".join(lines[-4:])
             names = self.predictor_names
             raise _Failure(re.sub(r"[0-9a-f]{16}", lambda key: names.get(key[0], key[0]), text))
-        fields = protocol.fields_of(reply)
-        self.traffic.up += protocol.size_of(fields)
+        try:
+            fields = protocol.fields_of(reply)
+            self.traffic.up += protocol.size_of(fields)
+        except (KeyError, TypeError):
+            raise protocol.BadReply("it holds no record of fedboost's") from None
         return fields
 
     def _find(self, names: list[str]) -> set[str]:
@@ -210,15 +217,7 @@ class _Silence(Exception):
 
 
 class _Failure(Exception):
-    pass
-
-
-def _explain(error: Exception) -> tuple[FaultKind, str]:
-    if isinstance(error, _Failure):
-        return "failed", str(error)
-    if isinstance(error, FloatingPointError):
-        return "non-finite", str(error)
-    return "malformed", f"its reply is malformed: {gist(error)}"
+    kind: FaultKind = "failed"
 
 
 def all_failed(errors: Mapping[str, str], doing: str) -> FedBoostError:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from fedboost import protocol
 from fedboost.data.describe import Description
-from fedboost.errors import FedBoostError
+from fedboost.errors import FedBoostError, gist
 from fedboost.predictors.packed import Packed
 from fedboost.predictors.pool import Pool
 from fedboost.protocol import Fields, Plan
@@ -64,9 +64,16 @@ def too_large(name: str, size: int, budget: int | None, needed: int | None = Non
 
 def _read(site: str, fields: Fields) -> Fields:
     if "too-large" in fields:
-        return fields
-    sent = map(Packed, fields.get("predictors", ()))
-    models = dict(zip(fields.get("names", ()), sent, strict=True))
-    if any(not each.header.origin or each.header.origin.site != site for each in models.values()):
-        raise ValueError("a predictor is not marked as its own")
-    return fields | {"models": models, "next": int(fields["next"])}
+        return fields | {"size": protocol.field(fields, "size", int)}
+    fields = {"names": [], "predictors": [], "failures": []} | fields
+    names, sent, _ = (
+        protocol.field(fields, key, list) for key in ("names", "predictors", "failures")
+    )
+    try:
+        models = dict(zip(names, map(Packed, sent), strict=True))
+        origins = [packed.header.origin for packed in models.values()]
+    except (ValueError, TypeError) as error:
+        raise protocol.BadReply(gist(error)) from None
+    if any(not origin or origin.site != site for origin in origins):
+        raise protocol.BadReply("a predictor is not marked as its own")
+    return fields | {"models": models, "next": protocol.field(fields, "next", int)}

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from fedboost.predictors.pool import Pool
+from fedboost.strategies.inheritance import Earlier
 from fedboost.strategies.roster import Roster
 from fedboost.strategies.session import Session
-from fedboost.strategies.setup import Earlier, Setup
+from fedboost.strategies.setup import Setup
 
 
 class Host:

@@ -163,7 +163,8 @@ def _roster(names: list[str], greetings: list[_Greeting]) -> Roster:
 
 
 def _read(label: str, fields: Fields) -> _Greeting:
+    name, version = (protocol.field(fields, key, str) for key in ("name", "version"))
     description = None
-    if fields["version"] == protocol.versions() and "offers" in fields:
-        description = protocol.unsqueezed(Description, fields["description"])
-    return _Greeting(fields["name"], fields["version"], description, bool(fields.get("offers")))
+    if version == protocol.versions() and "offers" in fields:
+        description = protocol.unsqueezed(Description, protocol.field(fields, "description", bytes))
+    return _Greeting(name, version, description, bool(fields.get("offers")))

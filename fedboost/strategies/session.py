@@ -15,9 +15,10 @@ from fedboost.predictors.pool import Pool
 from fedboost.strategies.courier import Courier
 from fedboost.strategies.exchange import Exchange, Outcome, Traffic, all_failed
 from fedboost.strategies.formulation import formulate
+from fedboost.strategies.inheritance import Earlier
 from fedboost.strategies.remembered import RememberedRounds
 from fedboost.strategies.sampled import SampledRounds
-from fedboost.strategies.setup import Earlier, Setup
+from fedboost.strategies.setup import Setup
 
 REVIVAL = 0.02  # uniform weight mixed into a warm start, since data that drifts wants other models
 SNAPSHOT_SPACING = 1.25

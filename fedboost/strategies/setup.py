@@ -1,20 +1,18 @@
 """Before round 1: agree the schema, settle the pool, and check that they fit each other."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 from fedboost import protocol
 from fedboost.config import Learning, Task
 from fedboost.data.agree import agree, remarks
 from fedboost.data.describe import Description
 from fedboost.data.schema import Record, Schema
-from fedboost.errors import FedBoostError, listing
+from fedboost.errors import FedBoostError
 from fedboost.predictors.categorical import Categorical
 from fedboost.predictors.pool import Pool
 from fedboost.predictors.vetting import pool_labels, vet
 from fedboost.protocol import Plan
 from fedboost.strategies.exchange import Exchange
 from fedboost.strategies.gathering import contributors, gather, highest_ticket
+from fedboost.strategies.inheritance import Earlier, inherit
 from fedboost.strategies.roster import Roster
 
 CONTRIBUTORS = 70
@@ -43,16 +41,6 @@ class Setup(Record):
         return len(self.members) == self.population
 
 
-@dataclass(frozen=True)
-class Earlier:
-    """A finished run to start from."""
-
-    pool: Pool
-    weights: dict[str, float]
-    plan: Plan
-    holders: Sequence[str]  # the clients that were sent its whole pool
-
-
 def set_up(
     exchange: Exchange,
     roster: Roster,
@@ -63,13 +51,12 @@ def set_up(
     earlier: Earlier | None,
 ) -> tuple[Setup, Pool]:
     described = roster.descriptions
-    _refuse_models_fitted_here(given, roster, earlier)
     most = settings.contributors
     if most is None:
         most = 0 if len(given) or settings.point_masses or earlier else CONTRIBUTORS
-    pool, notes = (given, []) if earlier is None else _carry_over(earlier, given, described)
 
     schema = agree(described, task, settings.vocabulary)
+    pool, notes = inherit(exchange, roster, schema, given, earlier)
     labels, unseen = pool_labels(pool, schema.labels) if _same_task(pool, schema) else ([], [])
     schema = agree(described, schema.task, settings.vocabulary, labels) if labels else schema
     notes += remarks(schema, described) + unseen
@@ -132,43 +119,3 @@ def _member(description: Description, contributes: bool, plan: Plan) -> Member:
 def _same_task(pool: Pool, schema: Schema) -> bool:
     """Whether the pool's labels mean anything here. If not, vetting names the predictor."""
     return len(pool) > 0 and schema.task in ("classification", "density")
-
-
-def _refuse_models_fitted_here(given: Pool, roster: Roster, earlier: Earlier | None) -> None:
-    carried = {packed.key for packed in earlier.pool.packed} if earlier else set()
-    digests = {(each.name, each.digest) for each in roster.descriptions}
-    names = {name for name, _ in digests}
-    for name, packed in given.items():
-        origin = packed.header.origin
-        if origin and origin.recipe and origin.site in names and packed.key not in carried:
-            raise FedBoostError(
-                f"predictor {name!r} was fitted at client {origin.site!r}, which would score it on "
-                "the rows that trained it; to reuse a run's pool, start from that run"
-            )
-
-
-def _carry_over(
-    earlier: Earlier, given: Pool, described: Sequence[Description]
-) -> tuple[Pool, list[str]]:
-    """The earlier pool and the given one. A given predictor replaces one of the same name.
-
-    A cross-fitted site whose rows have changed cannot rebuild its old models' out-of-fold scores,
-    so those models go, and it fits new ones.
-    """
-    digests = {description.name: description.digest for description in described}
-    stale = {
-        origin.site
-        for packed in earlier.pool.packed
-        if (origin := packed.header.origin)
-        and origin.cross_fitted
-        and digests.get(origin.site, origin.digest) != origin.digest
-    }
-    kept = {
-        name: packed
-        for name, packed in [*earlier.pool.items(), *given.items()]
-        if not (packed.header.origin and packed.header.origin.site in stale)
-    }
-    note = (
-        f"These sites' rows have changed, so they fit their models again: {listing(sorted(stale))}."
-    )
-    return Pool(kept), [note] if stale else []

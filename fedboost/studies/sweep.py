@@ -19,7 +19,7 @@ from fedboost.report.terminal import METRICS
 from fedboost.run_files import SETUP
 from fedboost.server.experiment import as_toml, resolve
 from fedboost.server.folder import RunFolder, lock_folder
-from fedboost.sims.simulation import run_experiment
+from fedboost.sims.simulation import need_ray, run_experiment
 from fedboost.studies.output import write_table
 from fedboost.summary import read_summary
 
@@ -114,6 +114,7 @@ class Sweep:
         """Each run's name and error, if any, as it ends."""
         if not names:
             return
+        need_ray("a sweep", "start each run with `fedboost run`")
         import ray
 
         from fedboost.sims.ray_session import ray_session

@@ -1,9 +1,17 @@
+from typing import ClassVar
+
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from fedboost import FedBoost, FedBoostError, Pool, Run, load, simulate
 from fedboost.config import Running
 from fedboost.server.conduct import Orders, conduct
+from fedboost.server.experiment import resolve
+from fedboost.sims.simulation import run_experiment
 from fedboost.studies.central import optimum
 from tests.support import SITES, Wire, linear_only, models, pool, pooled, rows, sites
 
@@ -76,3 +84,62 @@ def test_pruning_keeps_within_its_tolerance(tolerance):
     run = simulate(FedBoost(pool(), method="exact"), sites(), prune_tolerance=tolerance)
     assert run.summary["model"]["cost"] <= (tolerance or 1e-4)
     assert len(run.ensemble.pool) <= np.count_nonzero(optimum(pooled(sites())).weights > 1e-9) + 1
+
+
+def coin_flips(count=240):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(count, 2)).round(4), columns=["mark", "x"])
+    frame["site"], frame["region"] = np.resize(["a", "b"], count), np.resize([*"pqr"], count)
+    return frame.assign(day=np.arange(count), y=rng.integers(0, 2, count))
+
+
+class Spy(ClassifierMixin, BaseEstimator):
+    """Notes whether each row that it is asked about trained it."""
+
+    leaks: ClassVar[list] = []
+
+    def fit(self, X, y):
+        self.seen_, self.classes_ = X["mark"].to_numpy(), np.unique(y)
+        return self
+
+    def predict_proba(self, X):
+        self.leaks.append(np.isin(X["mark"], self.seen_).any())
+        return np.full((len(X), 2), 0.5)
+
+
+def spies(task):
+    return {"spy": make_pipeline(FunctionTransformer(), Spy())}
+
+
+@pytest.mark.parametrize(
+    ("change", "first", "second"),
+    [
+        (lambda rows: rows.assign(batch=1), {}, {}),
+        (lambda rows: rows.assign(x=rows["x"] * 2), {}, {}),
+        (lambda rows: rows.assign(y=1 - rows["y"]), {}, {}),
+        (
+            lambda rows: pd.concat(
+                [rows.assign(x=rows["x"].round(1)), rows[:40].assign(mark=rows.day + 9)]
+            ),
+            {},
+            {},
+        ),
+        (lambda rows: rows[:150], {"test_latest": "day"}, {}),
+        (lambda rows: rows, {}, {"client": "region"}),
+        (lambda rows: rows.replace({"site": {"a": "z"}}), {}, {}),
+        (lambda rows: rows.assign(batch=1, site=rows["site"] + "2"), {}, {}),
+    ],
+)
+def test_no_inherited_model_meets_a_row_that_trained_it(
+    change, first, second, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fedboost.client.recipes.default_estimators", spies)
+    coin_flips().to_csv(tmp_path / "old.csv", index=False)
+    change(coin_flips()).to_csv(tmp_path / "new.csv", index=False)
+    flags = {"target": "y", "client": "site", "rounds": 2, "out": tmp_path / "first"}
+    monkeypatch.setattr("fedboost.report.page.write_report", lambda *_: None)
+    run_experiment(resolve(None, flags | first | {"data": tmp_path / "old.csv"}))
+    Spy.leaks.clear()
+    flags = {"start_from": tmp_path / "first", "data": tmp_path / "new.csv", "out": tmp_path / "b"}
+    assert run_experiment(resolve(None, flags | second)).summary["test"]
+    assert Spy.leaks and not any(Spy.leaks)

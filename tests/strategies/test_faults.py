@@ -1,10 +1,14 @@
+import json
 import shutil
+import zlib
 
 import numpy as np
 import pytest
 from flwr.app import Error, Message, RecordDict
 
 from fedboost import AFLBoost, ClientData, FedBoost, FedBoostError, simulate
+from fedboost.config import Running
+from fedboost.server.conduct import Orders, conduct
 from fedboost.studies.central import optimum
 from tests.support import SITES, Wire, linear_only, pool, pooled, sites, weights_on
 
@@ -161,3 +165,43 @@ def test_dropouts_follow_the_seed():
     assert first.history.equals(again.history)
     assert not first.history["replies"].equals(other.history["replies"])
     assert first.history["replies"].sum() / 400 == pytest.approx(0.7, abs=0.08)
+
+
+@pytest.mark.parametrize("code", [6, 7, 8])
+def test_a_mods_or_a_crashed_apps_own_reason_ends_the_run_at_once(code):
+    grid = Wire(sites(), meddle=lambda _, message, __: Message(Error(code, "no"), reply_to=message))
+    with pytest.raises(FedBoostError, match=r"every client failed.*: no$"):
+        weights_on(grid, FedBoost(pool()), 1)
+    assert len(grid.log) == len(SITES)
+
+
+def test_a_bug_in_the_server_is_blamed_on_no_client(monkeypatch):
+    monkeypatch.setattr("fedboost.protocol.Reply", lambda *_: {}["the server's own"])
+    strategy = FedBoost(pool())
+    with pytest.raises(KeyError, match="the server's own"):
+        weights_on(Wire(sites()), strategy, 1)
+    assert not strategy.faults
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda report: report["tallies"]["ensemble"].update(correct=1e6),
+        lambda report: report["tallies"]["ensemble"].update(correct=float("nan")),
+        lambda report: report["tallies"]["ensemble"].update(ranks=[[1], [2]]),
+        lambda report: report["tallies"].pop("best_single"),
+        lambda report: report["gains"].update(personal=[float("nan"), 0, 1]),
+        lambda report: report.update(sizes=[-4]),
+    ],
+)
+def test_test_figures_that_do_not_add_up_are_left_out(spoil):
+    def meddle(name, message, reply):
+        if name == "bern" and "report" in (fields := reply.content["fedboost"]):
+            spoil(report := json.loads(zlib.decompress(fields["report"])))
+            fields["report"] = zlib.compress(json.dumps(report).encode())
+        return reply
+
+    clients = {name: ClientData(name, *rows, test=rows) for name, rows in sites().items()}
+    grid, strategy = Wire(clients, meddle=meddle), FedBoost(pool(), method="exact")
+    assert conduct(strategy, grid, Orders(Running(rounds=2), {})).summary["evaluated_clients"] == 3
+    assert named(strategy) == {("bern", "malformed")}

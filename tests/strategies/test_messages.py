@@ -1,7 +1,13 @@
 """What travels, and what it costs, seen from a grid that is not the product's."""
 
+import io
 import random
+import re
+import zipfile
+import zlib
 from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -76,12 +82,41 @@ def test_a_client_gets_its_own_draw_and_returns_only_numbers_about_it():
     assert len({each.fields["keys"] for each in grid.rounds()[:4]}) > 1
 
 
-def test_no_value_of_a_row_leaves_a_client():
-    clients, grid = sites("regression"), Wire(sites("regression"), models=linear_only)
-    weights_on(grid, FedBoost(method="exact"), 5)
-    replies = b"".join(message_to_proto(each.reply).SerializeToString() for each in grid.log)
-    values = np.concatenate([np.append(X, y) for X, y in clients.values()])
-    assert not any(value.tobytes() in replies for value in values)
+def numbers_in(thing):
+    """Every number in a reply, through compression, JSON, archives and arrays."""
+    if isinstance(thing, Mapping | list):
+        for part in thing.values() if isinstance(thing, Mapping) else thing:
+            yield from numbers_in(part)
+    elif isinstance(thing, str):
+        yield from map(float, re.findall(r"-?\d+\.\d+(?:e[+-]?\d+)?", thing))
+    elif not isinstance(thing, bytes):
+        yield thing
+    elif zipfile.is_zipfile(io.BytesIO(thing)):
+        with zipfile.ZipFile(io.BytesIO(thing)) as archive:
+            yield from numbers_in([archive.read(name) for name in archive.namelist()])
+    else:
+        with suppress(zlib.error):
+            thing = zlib.decompress(thing)
+        yield from numbers_in(thing.decode("latin-1"))
+        yield from np.frombuffer(thing[len(thing) % 8 :]).tolist()
+
+
+@pytest.mark.parametrize("method", ["adaptive", "exact"])
+def test_the_only_values_of_rows_that_leave_are_the_least_and_greatest_target(method):
+    clients = sites("regression")
+    tested = {name: ClientData(name, X, y, test=(X + 1, y + 1)) for name, (X, y) in clients.items()}
+    grid = Wire(tested, models=linear_only)
+    conduct(FedBoost(method=method), grid, Orders(Running(rounds=3), {}))
+    for name, (X, y) in clients.items():
+        replies = [each.reply.content["fedboost"] for each in grid.log if each.client == name]
+        values = np.append(X, y)
+        assert {*numbers_in(replies)} & {*values, *(values + 1)} == {y.min(), y.max()}
+
+
+def test_a_real_site_keeps_its_own_weights_even_without_a_store():
+    run = conduct(FedBoost(pool(), method="exact"), Wire(sites()), Orders(Running(rounds=2), {}))
+    with pytest.raises(FedBoostError, match="a real site keeps its own"):
+        run.ensemble_for("bern")
 
 
 def test_a_pool_twenty_times_as_large_costs_the_same_a_round():

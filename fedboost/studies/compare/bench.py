@@ -13,9 +13,9 @@ from fedboost.config import Experiment
 from fedboost.core.arrays import Floats
 from fedboost.data.inputs import Batch
 from fedboost.errors import FedBoostError
-from fedboost.predictors.outputs import observed, outputs
 from fedboost.predictors.packed import Packed
 from fedboost.predictors.pool import blaming
+from fedboost.predictors.scoring import score
 from fedboost.server.experiment import strategy_for
 from fedboost.sims.simulation import cast_for
 from fedboost.strategies.boost import session_of
@@ -119,4 +119,4 @@ class Bench:
     def _on_test_rows(self, name: str, packed: Packed) -> Floats:
         rows = self.test_rows
         with blaming(name):
-            return observed(outputs(packed.model, packed.header.features, rows.inputs), rows.y)
+            return score(packed.model, packed.header.features, rows.inputs, rows.y)

@@ -11,7 +11,7 @@ from fedboost.core.arrays import Floats
 from fedboost.data.inputs import Batch, conform
 from fedboost.data.part import FOLDS
 from fedboost.errors import gist
-from fedboost.predictors.outputs import observed, outputs
+from fedboost.predictors.scoring import score
 from fedboost.studies.compare.bench import Attempt, Bench, NotApplicable
 
 TREES = 60
@@ -72,7 +72,7 @@ def _rows(bench: Bench, folds: range) -> Batch:
 
 
 def _scores(fitted: Fitted, rows: Batch) -> Floats:
-    return observed(outputs(fitted.model, fitted.features, rows.inputs), rows.y)
+    return score(fitted.model, fitted.features, rows.inputs, rows.y)
 
 
 def _judged(bench: Bench, fitted: Fitted, setting: str) -> Attempt:

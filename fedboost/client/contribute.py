@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from fedboost.client.recipes import refuse_if_revealing
 from fedboost.client.site import Site
 from fedboost.errors import FedBoostError
 from fedboost.predictors.formats import pack
+from fedboost.predictors.guards import drop_thin_trees, refuse_if_revealing
 from fedboost.predictors.packed import Origin, Packed
 from fedboost.predictors.pool import Pool
 from fedboost.protocol import Fields, framed_size
@@ -42,11 +42,12 @@ def contribute(site: Site, fit: bool, first: int, own_models: Path | None, limit
 def _fit(site: Site, recipe: str) -> Packed:
     batch = site.fitting_batch()
     fitted = site.recipes[recipe](batch)
-    refuse_if_revealing(fitted.model)
+    drop_thin_trees(fitted.model)
+    refuse_if_revealing(fitted.model, fitted.rows)
     origin = Origin(
         site=site.name,
         recipe=recipe,
-        rows=int(batch.counts.sum()),
+        rows=fitted.rows or int(batch.counts.sum()),
         digest=site.training.digest,
         cross_fitted=site.plan.cross_fit,
     )
@@ -56,6 +57,7 @@ def _fit(site: Site, recipe: str) -> Packed:
 
 
 def _adopt(site: Site, packed: Packed) -> Packed:
-    refuse_if_revealing(packed.model)
+    if packed.header.format != "onnx":  # which cannot be inspected
+        refuse_if_revealing(packed.model)
     header = packed.header.model_copy(update={"origin": Origin(site=site.name)})
     return Packed.of(header, packed.body)

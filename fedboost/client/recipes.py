@@ -1,7 +1,7 @@
 """The models that a client fits on its own rows."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,19 +27,21 @@ from fedboost.data.schema import Schema
 from fedboost.data.text import MOST_ORDER, vocabulary_of
 from fedboost.errors import FedBoostError
 from fedboost.predictors.categorical import Categorical
+from fedboost.predictors.guards import FEWEST_ROWS, restrain, without_rare_values
 from fedboost.predictors.ngram import NGram
 
 Chooser = Callable[[str], Mapping[str, Any]]  # from the task to unfitted estimators, by name
 
-LEAF_ROWS = 5  # no leaf and no category stands for fewer rows than this
 MOST_CATEGORIES = 50
-_KEEP_ROWS = ("_fit_X", "support_vectors_", "X_train_", "X_fit_", "X_")
+MANY_LABELS = 100  # with more, the default models are limited
+MOST_CELLS = 20_000_000  # rows × labels that a default model is then fitted on
 
 
 @dataclass(frozen=True)
 class Fitted:
     model: Any
     features: Features | None = None  # the columns that it takes as numbers
+    rows: int | None = None  # that it was fitted on, of a table
 
 
 Recipe = Callable[[Batch], Fitted]
@@ -53,13 +55,13 @@ def recipes(schema: Schema, seed: int, choose: Chooser | None) -> dict[str, Reci
     estimators = (choose or default_estimators)(schema.task)
     if not isinstance(estimators, Mapping):
         raise FedBoostError("the function that chooses models must return a dict of estimators")
-    return {str(name): _estimator(estimator, seed) for name, estimator in estimators.items()}
+    return {str(name): _estimator(each, seed, choose is None) for name, each in estimators.items()}
 
 
 def default_estimators(task: str) -> dict[str, Any]:
     """Small, quick and unlike each other."""
-    forest = {"n_estimators": 20, "max_leaf_nodes": 64, "min_samples_leaf": LEAF_ROWS}
-    boosting = {"max_iter": 40, "max_leaf_nodes": 8, "min_samples_leaf": 2 * LEAF_ROWS}
+    forest = {"n_estimators": 20, "max_leaf_nodes": 64, "min_samples_leaf": FEWEST_ROWS}
+    boosting = {"max_iter": 40, "max_leaf_nodes": 8, "min_samples_leaf": 2 * FEWEST_ROWS}
     boosting |= {"max_bins": 32, "l2_regularization": 1, "early_stopping": False}
     if task == "classification":
         return {
@@ -76,22 +78,6 @@ def default_estimators(task: str) -> dict[str, Any]:
     raise FedBoostError("a density over features needs a pool, or --models to choose what to fit")
 
 
-def refuse_if_revealing(model: Any) -> None:
-    """Raise unless the model is fit to leave the client: some models are their rows."""
-    for part in _parts(model):
-        if any(name in vars(part) for name in _KEEP_ROWS) or type(part).__name__ == "KernelDensity":
-            raise FedBoostError(f"a {type(part).__name__} holds its rows, so it may not leave")
-
-
-def _parts(thing: Any) -> Iterator[Any]:
-    if hasattr(thing, "get_params") and not isinstance(thing, type):
-        yield thing
-        thing = list(vars(thing).values())
-    if isinstance(thing, list | tuple):
-        for item in thing:
-            yield from _parts(item)
-
-
 def _ngram(order: int) -> Recipe:
     def fit(batch: Batch) -> Fitted:
         vocabulary = vocabulary_of(batch.inputs.schema.vocabulary)
@@ -105,37 +91,42 @@ def _frequencies(batch: Batch) -> Fitted:
     return Fitted(Categorical.estimate(batch.inputs.X, batch.counts, alphabet))
 
 
-def _estimator(unfitted: Any, seed: int) -> Recipe:
+def _estimator(unfitted: Any, seed: int, is_default: bool) -> Recipe:
     """A pipeline gets the columns as they are. Any other estimator is given our preprocessing."""
 
     def fit(batch: Batch) -> Fitted:
-        schema, y = batch.inputs.schema, batch.y
-        if schema.labels:
-            y = np.array(schema.labels)[batch.y]
-        model = _restrained(clone(unfitted), seed)
+        inputs, schema, y = batch.inputs, batch.inputs.schema, batch.y
+        if schema.labels and y is not None:
+            if is_default and (labels := len(np.unique(y))) > MANY_LABELS:
+                if isinstance(unfitted, HistGradientBoostingClassifier):
+                    raise FedBoostError(
+                        f"it grows trees for each of {labels:,} labels; the limit is {MANY_LABELS}"
+                    )
+                y = y[: MOST_CELLS // labels]  # the rows come shuffled
+                inputs = inputs.take(np.arange(len(y)))
+            y = np.array(schema.labels)[y]
+        model = clone(unfitted)
+        restrain(model, len(inputs))
+        _seed(model, seed)
         features = None if isinstance(model, Pipeline) else schema.features
         if y is not None and (len(np.unique(y)) == 1 or features == ()):
             constant = DummyClassifier() if schema.labels else DummyRegressor()
             return Fitted(constant.fit(np.empty((len(y), 0)), y), ())
-        X = batch.inputs.X if features is None else batch.inputs.encoded(features)
+        X = without_rare_values(inputs.X if features is None else inputs.encoded(features))
         if features is not None:
             model = make_pipeline(_preprocessing(X, features), model)
         with warnings.catch_warnings(), threadpool_limits(1):  # one thread: the same bytes anywhere
             warnings.simplefilter("ignore")  # a model that is short of convergence just weighs less
-            return Fitted(model.fit(X, y), features)
+            return Fitted(model.fit(X, y), features, len(X))
 
     return fit
 
 
-def _restrained(model: Any, seed: int) -> Any:
-    """Seed the model, so that its folds can be fitted again, and keep its leaves from one row."""
-    changes = {}
+def _seed(model: Any, seed: int) -> None:
+    """So that its folds can be fitted again."""
     for name, value in model.get_params().items():
         if name.endswith("random_state") and not isinstance(value, int):
-            changes[name] = seed
-        elif name.endswith("min_samples_leaf") and isinstance(value, int):
-            changes[name] = max(value, LEAF_ROWS)
-    return model.set_params(**changes)
+            model.set_params(**{name: seed})
 
 
 def _preprocessing(X: Floats, features: Features) -> Any:
@@ -155,4 +146,4 @@ def _common(column: Floats) -> Floats:
     """The commonest categories, and the code of a missing one. Rare ones are never listed."""
     values, counts = np.unique(column, return_counts=True)
     top = np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]
-    return np.union1d(values[top][counts[top] >= LEAF_ROWS], [-1.0])
+    return np.union1d(values[top][counts[top] >= FEWEST_ROWS], [-1.0])

@@ -1,16 +1,10 @@
-"""Turning a model into bytes and back, by the format that suits it."""
+"""Turning a model into bytes, by the format that suits it."""
 
 from typing import Any
 
 from fedboost.errors import FedBoostError
 from fedboost.predictors.categorical import Categorical
-from fedboost.predictors.custom import (
-    PREDICTOR_CLASSES,
-    Predictor,
-    full_name,
-    register,
-    unregistered,
-)
+from fedboost.predictors.custom import Predictor, full_name, register
 from fedboost.predictors.ngram import NGram
 from fedboost.predictors.packed import Header, Packed
 
@@ -44,28 +38,3 @@ def pack(model: Any, **header: Any) -> Packed:
         raise FedBoostError("it has not been fitted, and a pool never fits its models") from None
     body, library = scikit.dumps(model)
     return Packed.of(Header(format="skops", library=library, **header), body)
-
-
-def unpack(packed: Packed) -> Any:
-    try:
-        return _read(packed.header, packed.body)
-    except FedBoostError:
-        raise
-    except Exception as error:  # each library fails on damaged bytes in ways of its own
-        raise FedBoostError(f"it cannot be loaded ({type(error).__name__}: {error})") from error
-
-
-def _read(header: Header, body: bytes) -> Any:
-    if header.format == "skops":
-        from fedboost.predictors import scikit
-
-        return scikit.loads(body)
-    if header.format == "onnx":
-        from fedboost.predictors.onnx_model import OnnxModel
-
-        return OnnxModel(body)
-    if header.format == "custom":
-        if header.type not in PREDICTOR_CLASSES:
-            raise FedBoostError(unregistered(str(header.type)))
-        return PREDICTOR_CLASSES[header.type].from_bytes(body)
-    return (NGram if header.format == "ngram" else Categorical).from_bytes(body)

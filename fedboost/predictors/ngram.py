@@ -9,8 +9,8 @@ import numpy as np
 from fedboost.core.arrays import Floats, Ints
 from fedboost.data.text import MOST_ORDER, START, Vocabulary, words
 from fedboost.errors import FedBoostError
+from fedboost.predictors.archive import open_archive, zipped
 from fedboost.predictors.categorical import SMOOTHING
-from fedboost.predictors.packed import open_archive, zipped
 
 DISCOUNT = 0.75
 RARE = -1  # stands for the words that followed a context only once

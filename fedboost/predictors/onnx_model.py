@@ -1,6 +1,7 @@
 """An ONNX file behind scikit-learn's prediction methods."""
 
 import json
+from collections.abc import Iterator
 from itertools import cycle
 from typing import Any
 
@@ -8,16 +9,19 @@ import numpy as np
 import pandas as pd
 
 from fedboost.core.arrays import Floats
-from fedboost.errors import FedBoostError
+from fedboost.data.values import value_key
+from fedboost.errors import FedBoostError, listing
 
 _TYPES = {
     "tensor(float)": np.float32,
     "tensor(double)": np.float64,
+    "tensor(float16)": np.float16,
     "tensor(int64)": np.int64,
     "tensor(int32)": np.int32,
     "tensor(bool)": np.bool_,
     "tensor(string)": object,
 }
+_SCORES = ("tensor(float", "tensor(double", "seq(map")  # types of output that are not labels
 
 
 class OnnxModel:
@@ -56,43 +60,125 @@ class OnnxModel:
         elif width and all(isinstance(length, int) for length in width):
             self.n_features_in_ = int(np.prod(width))
         text = [each.type == "tensor(string)" for each in self._inputs]
-        names = getattr(self, "feature_names_in_", ())
+        names = getattr(self, "feature_names_in_", [self._inputs[0].name])
         self.text_columns = [name for name, kept in zip(names, cycle(text)) if kept]
+        self.takes_only_text = all(text)
 
         attributes = [each for node in parsed.graph.node for each in node.attribute]
-        listed = [each for each in attributes if each.name.startswith("classlabels_")]
-        labels = [[*each.ints, *(text.decode() for text in each.strings)] for each in listed]
-        self.is_classifier = bool(labels) or "classes" in metadata
-        self.classes_ = labels[0] if labels else None
+        listed = [each for each in attributes if each.name in ("cats_strings", "keys_strings")]
+        words = {word.decode() for each in listed for word in each.strings}
+        # A number is written as the model spells it, the shortest way if it has several.
+        longest_first = sorted(words, key=lambda word: (-len(word), word))
+        self._spellings: dict[str, str] = {value_key(word): word for word in longest_first}
+
+        first, *_ = outputs = self._session.get_outputs()
+        self._label = None if first.type.startswith(_SCORES) else first.name
+        scores = [each.name for each in outputs if each.type.startswith(_SCORES)]
+        self._scores = [name for name in scores if not name.endswith("std")] or [outputs[-1].name]
+        self._labels = _labels(parsed.graph, self._label is not None)
+        self.is_classifier = bool(self._labels) or "classes" in metadata
+        numbered = self._labels == list(range(len(self._labels)))  # in sorted order, by most
+        self.classes_ = None if numbered else self._labels
         if "classes" in metadata:
             self.classes_ = json.loads(metadata["classes"])
-        elif labels and labels[0] == list(range(len(labels[0]))):
-            self.classes_ = None  # most libraries number the labels in sorted order
+
+        strict = [each for each in attributes if each.name == "zeros" and not each.i]
+        for each in strict:
+            each.i = 1
+        # For made-up rows: the same model, but its encoders let unknown categories pass.
+        self.lenient: OnnxModel = OnnxModel(parsed.SerializeToString()) if strict else self
+        self._chances: list[str] = self.lenient._chances if strict else self._find_chances()
+        self._sure = not self._chances and bool(self._labels and self._label)
 
     def predict(self, X: Any) -> Floats:
         if self.is_classifier:
             raise FedBoostError("it is a classifier")
-        return self._run(X)
+        return np.asarray(self._run(X, self._scores[-1:])[0], float)
 
     def predict_proba(self, X: Any) -> Floats:
-        probabilities = self._run(X)
-        if probabilities.shape[1] == 1:
-            return np.hstack([1 - probabilities, probabilities])
-        return probabilities
+        if self._sure:
+            return np.asarray(self._run(X, [self._label])[0] == self._labels, float)
+        found = np.hstack(self._run(X, self._chances or self._scores[-1:]), dtype=float)
+        return np.hstack([1 - found, found]) if found.shape[1] == 1 else found
 
-    def _run(self, X: Any) -> Floats:
-        """The last output, shape (rows, values); a classifier's first one is its label."""
-        if self._inputs[0].shape[:1] == [1] and len(X) > 1:  # exported for one row at a time
-            return np.vstack([self._run(X[row : row + 1]) for row in range(len(X))])
+    def remarks(self, classifying: bool, gaps: list[str]) -> Iterator[str]:
+        """What a user should know before a run. `gaps` are its columns with missing values."""
+        if classifying and self._sure:
+            yield "An ONNX model that gives margins, not probabilities, counts as sure of its label"
+        elif classifying and not self._chances:
+            raise FedBoostError("its outputs are not probabilities; does it lack a softmax?")
+        elif len(self._scores) > len(used := self._chances if classifying else self._scores[-1:]):
+            yield f"Of an ONNX model's outputs {listing(self._scores)}, {used[0]} is used"
+        if gaps:
+            yield (
+                f"Missing values in {listing(gaps)} go into an ONNX model, which may not treat "
+                "them as its original did: exports of scikit-learn's trees do not"
+            )
+
+    def _find_chances(self) -> list[str]:
+        """The outputs that hold probabilities, judged once, on made-up rows near and far."""
+        sizes = np.repeat([0.0, 1, 1, 30, 1000], 4)[:, None]
+        names = getattr(self, "feature_names_in_", range(getattr(self, "n_features_in_", 1)))
+        X = (np.random.default_rng(0).normal(size=(len(sizes), len(names))) * sizes).round()
+        try:
+            found = self._run(pd.DataFrame(X, columns=names), self._scores)
+            outside = [((each < -1e-4) | (each > 1 + 1e-4)).any() for each in found]
+        except Exception:  # it takes only some values; real rows are checked as they come
+            outside = [False] * len(self._scores)
+        flat = [each.name for each in self._session.get_outputs() if each.shape[1:] in ([], [1])]
+        if len(self._scores) == len(self._labels) > 1 and set(self._scores) <= set(flat):
+            return [] if any(outside) else self._scores  # an output for each label
+        return [name for name, out in zip(self._scores, outside, strict=True) if not out][-1:]
+
+    def _run(self, X: Any, names: list[Any]) -> list[Any]:
+        """Those outputs, each of shape (rows, values)."""
         parts = [X] if len(self._inputs) == 1 else [X[each.name] for each in self._inputs]
-        feed: dict[str, Any] = {}
-        for each, part in zip(self._inputs, parts, strict=True):
-            if each.type == "tensor(string)":
-                part = pd.DataFrame(part).fillna("").astype(str)
-            shape = [length if isinstance(length, int) else -1 for length in each.shape[1:]]
-            feed[each.name] = np.asarray(part, _TYPES[each.type]).reshape(len(X), *shape)
-        output = self._session.run(None, feed)[-1]
-        if isinstance(output, list):  # a dictionary a row
-            order = self.classes_ if set(self.classes_ or ()) == set(output[0]) else None
-            output = [[row[label] for label in order or sorted(row)] for row in output]
-        return np.asarray(output, float).reshape(len(X), -1)
+        feed = {
+            each.name: self._fed(each, part) for each, part in zip(self._inputs, parts, strict=True)
+        }
+        size = next(iter(self._inputs[0].shape), None)
+        size = size if isinstance(size, int) and size > 0 else len(X)
+        batches = []
+        for start in range(0, len(X), size):  # a batch of fixed size is filled up with the last row
+            rows = np.arange(start, start + size).clip(max=len(X) - 1)
+            found = self._session.run(names, {name: part[rows] for name, part in feed.items()})
+            batches.append([self._table(output).reshape(size, -1) for output in found])
+        return [np.vstack(output)[: len(X)] for output in zip(*batches, strict=True)]
+
+    def _fed(self, wanted: Any, part: Any) -> Any:
+        values = np.asarray(part)
+        if wanted.type == "tensor(string)":
+            codes, distinct = pd.factorize(np.asarray(part, object).ravel())
+            values = np.array([*map(self._spelled, distinct), ""], object)[codes]
+        elif "int" in wanted.type and values.dtype.kind not in "biu":
+            values = np.asarray(part, float)
+            if (values != values.round()).any():
+                raise FedBoostError(f"its input {wanted.name!r} takes only whole numbers")
+        shape = [length if isinstance(length, int) else -1 for length in wanted.shape[1:]]
+        return np.asarray(values, _TYPES[wanted.type]).reshape(len(part), *shape)
+
+    def _spelled(self, value: object) -> str:
+        if isinstance(value, str):
+            return value
+        return self._spellings.get(key := value_key(value), key)
+
+    def _table(self, output: Any) -> Any:
+        if not isinstance(output, list):
+            return output
+        own = self.classes_ or ()
+        labels = own if set(own) == set(output[0]) else self._labels or sorted(output[0])
+        return np.array([[row[label] for label in labels] for row in output])  # a dictionary a row
+
+
+def _labels(graph: Any, gives_label: bool) -> list[Any]:
+    """The last list of labels in the graph: earlier ones belong to an ensemble's members."""
+    from onnx.numpy_helper import to_array
+
+    stored = {each.name: each for each in graph.initializer if gives_label}
+    for node in reversed(graph.node):
+        if node.op_type == "ArrayFeatureExtractor" and node.input[0] in stored:
+            return list(to_array(stored[node.input[0]]).ravel().tolist())
+        for each in node.attribute:
+            if each.name.startswith("classlabels_") and (each.ints or each.strings):
+                return [*each.ints, *(text.decode() for text in each.strings)]
+    return []

@@ -1,5 +1,7 @@
 """What a predictor says about some inputs, on the schema's terms. Training and serving share it."""
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,12 @@ from fedboost.core.arrays import Floats
 from fedboost.data.inputs import Features, Inputs, label_places
 from fedboost.data.schema import LABEL_FLOOR, Schema
 from fedboost.data.text import vocabulary_of
-from fedboost.data.values import value_key
+from fedboost.data.values import column_key, value_key
 from fedboost.errors import FedBoostError, listing
 from fedboost.predictors.categorical import Categorical
 from fedboost.predictors.ngram import NGram
+
+_PUNCTUATION = re.compile(r"[^\w+]")  # what skl2onnx turns into underscores
 
 
 def outputs(model: Any, features: Features | None, inputs: Inputs) -> Floats:
@@ -49,14 +53,37 @@ def observed(values: Floats, y: NDArray[Any] | None) -> Floats:
     return scores
 
 
+def column_places(names: Iterable[str], schema: Schema) -> list[int]:
+    """Where the columns that a model names are in the schema.
+
+    Exporters to ONNX turn punctuation into underscores, so a name with one may match without it.
+    """
+    exact = {column_key(column.name): place for place, column in enumerate(schema.columns)}
+    loose: dict[str, int | None] = {}
+    for key, place in exact.items():
+        letters = _PUNCTUATION.sub("", key)
+        loose[letters] = None if letters in loose else place
+    places, lacking = [], []
+    for name in names:
+        found = exact.get(key := column_key(name), loose.get(key) if "_" in str(name) else None)
+        if found is None:
+            lacking.append(name)
+        else:
+            places.append(found)
+    if lacking:
+        raise FedBoostError(f"it takes columns that the data lacks: {listing(lacking)}")
+    return places
+
+
 def raw_features(model: Any, inputs: Inputs) -> Any:
     """The columns that a model was fitted on: by name if it knows names, else by position."""
     X, names = inputs.X, getattr(model, "feature_names_in_", None)
     if names is not None:
-        if isinstance(X, pd.DataFrame):
-            same = list(X.columns) == list(names)
-            return X if same else pd.DataFrame({name: inputs.column(name) for name in names})
-        return pd.DataFrame(X, columns=names)
+        if not isinstance(X, pd.DataFrame):
+            return pd.DataFrame(X, columns=names)
+        if list(X.columns) == list(names):
+            return X
+        return X.iloc[:, column_places(names, inputs.schema)].set_axis(list(names), axis=1)
     X = np.asarray(X)
     takes_lines = X.shape[1] == 1 and X.dtype.kind in "OU" and not hasattr(model, "n_features_in_")
     return X[:, 0] if takes_lines else X
@@ -67,12 +94,17 @@ def _probabilities(model: Any, X: Any, schema: Schema) -> Floats:
     if hasattr(model, "predict_proba"):
         own = np.asarray(model.predict_proba(X), float)
     else:  # such as a linear SVM: it is sure of its answer, down to the floor
-        own = (np.asarray(model.predict(X))[:, None] == np.asarray(model.classes_)).astype(float)
+        own = np.asarray(model.predict(X))[:, None] == np.asarray(model.classes_)
     totals = own.sum(axis=1, keepdims=True)
     if not (own.min() > -1e-6 and np.abs(totals - 1).max() < 1e-3):
         raise FedBoostError("its outputs are not probabilities; does it lack a softmax?")
+    places = _places(model, own.shape[1], schema)
+    own = np.multiply(own, (1 - LABEL_FLOOR) / totals, order="C")  # the model may keep its array
+    own += LABEL_FLOOR / count
+    if np.array_equal(places, np.arange(count)):
+        return np.asarray(own)
     aligned = np.full((len(own), count), LABEL_FLOOR / count)
-    aligned[:, _places(model, own.shape[1], schema)] += own * ((1 - LABEL_FLOOR) / totals)
+    aligned[:, places] = own
     return aligned
 
 

@@ -1,17 +1,17 @@
 """A predictor as it travels and is stored: a line of JSON, then the model in a safe format."""
 
 import hashlib
-import io
-import zipfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 from fedboost.data.schema import Kind, Record
 from fedboost.errors import FedBoostError
+from fedboost.predictors.archive import MOST_BYTES, open_archive, zipped
+from fedboost.predictors.custom import PREDICTOR_CLASSES, unregistered
 
-MOST_BYTES = 1_000_000_000  # of one model, unpacked
+__all__ = ["MOST_BYTES", "Header", "Origin", "Packed", "open_archive", "zipped"]
+
 Format = Literal["skops", "onnx", "categorical", "ngram", "custom"]
 
 
@@ -57,9 +57,12 @@ class Packed:
 
     @cached_property
     def model(self) -> Any:
-        from fedboost.predictors.formats import unpack
-
-        return unpack(self)
+        try:
+            return _read(self.header, self.body)
+        except FedBoostError:
+            raise
+        except Exception as error:  # each library fails on damaged bytes in ways of its own
+            raise FedBoostError(f"it cannot be loaded ({type(error).__name__}: {error})") from error
 
     def __repr__(self) -> str:
         return f"Packed({self.header.format}, {len(self.payload):,} bytes)"
@@ -68,17 +71,20 @@ class Packed:
         return Packed, (self.payload,)  # a worker process gets the bytes, never the live model
 
 
-def zipped(entries: Mapping[str, bytes]) -> bytes:
-    """A deflated archive without dates, so that equal entries give equal bytes."""
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in entries.items():
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
-    return buffer.getvalue()
+def _read(header: Header, body: bytes) -> Any:
+    if header.format == "skops":
+        from fedboost.predictors.scikit import loads
 
+        return loads(body)
+    if header.format == "onnx":
+        from fedboost.predictors.onnx_model import OnnxModel
 
-def open_archive(content: bytes, most: int = MOST_BYTES) -> zipfile.ZipFile:
-    archive = zipfile.ZipFile(io.BytesIO(content))
-    if (size := sum(entry.file_size for entry in archive.infolist())) > most:
-        raise FedBoostError(f"it unpacks to {size / 1e6:,.0f} MB; the limit is {most / 1e6:,.0f}")
-    return archive
+        return OnnxModel(body)
+    if header.format == "custom":
+        if header.type not in PREDICTOR_CLASSES:
+            raise FedBoostError(unregistered(str(header.type)))
+        return PREDICTOR_CLASSES[header.type].from_bytes(body)
+    from fedboost.predictors.categorical import Categorical
+    from fedboost.predictors.ngram import NGram
+
+    return (NGram if header.format == "ngram" else Categorical).from_bytes(body)

@@ -1,16 +1,20 @@
 """A pool on disk: a file for each model, and `pool.json` for their names, order and origins."""
 
+import hashlib
+import logging
 import re
 from pathlib import Path
 from typing import Literal
 
 from fedboost.data.schema import Record
-from fedboost.errors import FedBoostError
+from fedboost.errors import FedBoostError, listing
 from fedboost.files import check_format, reading, write_atomically
-from fedboost.predictors.packed import MOST_BYTES, Header, Packed
+from fedboost.predictors.archive import MOST_BYTES
+from fedboost.predictors.packed import Header, Packed
 
 MANIFEST = "pool.json"
 FORMAT = 1
+_SAFE = {".skops", ".onnx"}
 _PICKLES = {".pkl", ".pickle", ".joblib", ".sav", ".dill", ".p"}
 _NATIVE = {".pt", ".pth", ".ubj", ".bst", ".cbm", ".h5", ".keras", ".safetensors", ".model"}
 
@@ -19,6 +23,7 @@ class _Entry(Record):
     name: str
     file: str
     header: Header
+    sha256: str | None = None  # of the file; the first pools were saved without
 
 
 class _Manifest(Record):
@@ -35,31 +40,52 @@ def write_folder(folder: Path, predictors: dict[str, Packed]) -> None:
         stem = re.sub(r"[^A-Za-z0-9]+", "-", name)[:60].strip("-")
         file = f"{place:04}-{stem}.{packed.header.format}"
         (folder / file).write_bytes(packed.body)
-        entries.append(_Entry(name=name, file=file, header=packed.header))
+        digest = hashlib.sha256(packed.body).hexdigest()
+        entries.append(_Entry(name=name, file=file, header=packed.header, sha256=digest))
     manifest = _Manifest(format=FORMAT, predictors=entries)
     write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=1, exclude_defaults=True))
 
 
 def read_folder(folder: Path) -> dict[str, Packed]:
+    """The models that were saved in a folder, and any that were put there. The rest is named."""
     if not folder.exists():
         raise FedBoostError(f"{folder}: no such pool")
     if not folder.is_dir():
         return {folder.stem: _read_model(folder)}
     entries = _read_manifest(folder / MANIFEST) if (folder / MANIFEST).exists() else []
-    predictors = {}
-    for entry in entries:
-        with reading(path := folder / Path(entry.file).name, "model file"):
-            predictors[entry.name] = Packed.of(entry.header, _contents(path))
-    listed = {entry.file for entry in entries}
-    for path in sorted(folder.iterdir()):
-        is_model = path.suffix.lower() in {".skops", ".onnx", *_PICKLES, *_NATIVE}
-        if is_model and path.name not in listed and not path.name.startswith("."):
-            converted = any(path.with_suffix(safe).exists() for safe in (".skops", ".onnx"))
-            if path.suffix.lower() in (".skops", ".onnx") or not converted:
-                predictors[path.name if path.stem in predictors else path.stem] = _read_model(path)
+    predictors = {entry.name: _read_entry(folder, entry) for entry in entries}
+    listed, unread = {MANIFEST, *(entry.file for entry in entries)}, []
+    for path in sorted(path for path in folder.iterdir() if path.name not in listed):
+        converted = any(path.with_suffix(safe).exists() for safe in _SAFE)
+        models = _SAFE if converted else _SAFE | _PICKLES | _NATIVE
+        if path.suffix.lower() in models and not path.name.startswith("."):
+            predictors[path.name if path.stem in predictors else path.stem] = _read_model(path)
+        else:
+            unread.append(repr(path.name))
+    if unread:
+        logging.getLogger("fedboost").warning(
+            f"Not read in {folder}: {listing(unread, len(unread))}. A pool takes the .skops and "
+            ".onnx files of one folder; export other libraries' models to ONNX."
+        )
     if not predictors:
         raise FedBoostError(f"{folder} holds no .skops or .onnx file, and no {MANIFEST}")
     return predictors
+
+
+def read_saved(folder: Path) -> dict[str, Packed]:
+    """Only the models that were saved in a folder: a run's pool, whatever was put beside it."""
+    return {entry.name: _read_entry(folder, entry) for entry in _read_manifest(folder / MANIFEST)}
+
+
+def _read_entry(folder: Path, entry: _Entry) -> Packed:
+    with reading(path := folder / Path(entry.file).name, "model file"):
+        content = _contents(path)
+        if entry.sha256 not in (None, hashlib.sha256(content).hexdigest()):
+            raise FedBoostError(
+                f"it is damaged, or is not the file that was saved as {entry.name!r}; put that "
+                "one back. A new model goes in a file of another name"
+            )
+        return Packed.of(entry.header, content)
 
 
 def _read_manifest(path: Path) -> list[_Entry]:
@@ -70,7 +96,7 @@ def _read_manifest(path: Path) -> list[_Entry]:
 def _read_model(path: Path) -> Packed:
     with reading(path, "model file"):
         content, suffix = _contents(path), path.suffix.lower()
-        if suffix in _NATIVE:
+        if suffix in _NATIVE or content.startswith((b'{"learner"', b"tree\n")):  # XGBoost, LightGBM
             raise FedBoostError("this is another library's own format; export the model to ONNX")
         if suffix in _PICKLES or content.startswith(b"\x80"):
             source, target = str(path), str(path.with_suffix(".skops"))

@@ -1,6 +1,8 @@
 """Finding out, before round 1, what a pool is for and whether it fits the data."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,14 +11,14 @@ import pandas as pd
 from fedboost.config import Task
 from fedboost.data.describe import plain_label
 from fedboost.data.inputs import Inputs
-from fedboost.data.schema import Label, Schema
-from fedboost.data.values import column_key, value_key
+from fedboost.data.schema import Column, Label, Schema
+from fedboost.data.values import value_key
 from fedboost.errors import FedBoostError, listing
 from fedboost.predictors.categorical import Categorical
 from fedboost.predictors.ngram import NGram
-from fedboost.predictors.outputs import outputs
+from fedboost.predictors.outputs import column_places, outputs
 from fedboost.predictors.packed import Packed
-from fedboost.predictors.parts import parts
+from fedboost.predictors.parts import Owners, library_of, parts
 from fedboost.predictors.pool import Pool, blaming
 from fedboost.predictors.pool_folder import check_library
 
@@ -62,38 +64,27 @@ def text_columns(pool: Pool) -> set[str]:
     found: set[str] = set()
     for name, packed in pool.items():
         with blaming(name):
-            if packed.header.format == "onnx":
-                found.update(packed.model.text_columns)
-            elif packed.header.format == "skops" and packed.header.features is None:
-                check_library(packed)
-                found.update(_encoded_text(packed.model))
+            check_library(packed)
+            found.update(_taken_as_text(packed))
     return found
-
-
-def _encoded_text(model: Any) -> Iterator[str]:
-    for part, owners in parts(model):
-        if (categories := getattr(part, "categories_", None)) is None:
-            continue
-        # An encoder behind an imputer knows no names, but its pipeline does.
-        named = (getattr(each, "feature_names_in_", None) for each in (part, *owners[::-1]))
-        names = next((each for each in named if each is not None), ())
-        if len(names) == len(categories):
-            for name, values in zip(names, categories, strict=True):
-                if any(isinstance(value, str) for value in values):
-                    yield name
 
 
 def vet(pool: Pool, schema: Schema, fresh: bool = False) -> list[str]:
     """Raise an error that names the first predictor that cannot score this schema's rows.
 
     Returns remarks for the run's output. `fresh` models were just contributed: those that were
-    fitted on the schema's own features are not loaded.
+    fitted on the schema's own features, and load anywhere, are not loaded.
     """
-    notes: list[str] = []
+    remarked = defaultdict(list)
     for name, packed in pool.items():
-        if packed.header.features and packed.header.origin and fresh:
-            continue
         with blaming(name):
+            if foreign := _foreign_types(packed):
+                remarked[
+                    "A new process can load the saved model only after fedboost.register on "
+                    f"{listing(sorted(foreign))}, in its program or in a module given to --plugin"
+                ].append(name)
+            elif fresh and packed.header.features:
+                continue
             task = _task(packed)
             if task not in (None, schema.task):
                 raise FedBoostError(f"it is for {task}, but the task is {schema.task}")
@@ -101,9 +92,50 @@ def vet(pool: Pool, schema: Schema, fresh: bool = False) -> list[str]:
             if on_symbols == bool(schema.columns):
                 takes = "symbols" if on_symbols else "features"
                 raise FedBoostError(f"it scores {takes}, which the clients do not hold")
-            if not on_symbols:
-                _try_out(packed, schema, _columns_taken(packed, schema))
-    return notes
+            if packed.header.features is not None:
+                column_places([name for name, _ in packed.header.features], schema)
+            elif not on_symbols:
+                for remark in _try_out(packed, schema):
+                    remarked[remark].append(name)
+    return [f"{remark}. This concerns {listing(names)}." for remark, names in remarked.items()]
+
+
+def _foreign_types(packed: Packed) -> set[str]:
+    if packed.header.format != "skops":
+        return {packed.header.type} if packed.header.type else set()
+    from fedboost.predictors.scikit import foreign_types
+
+    return foreign_types(packed.body)
+
+
+def _taken_as_text(packed: Packed) -> Iterator[str]:
+    if packed.header.format == "onnx":
+        yield from packed.model.text_columns
+    if packed.header.format != "skops" or packed.header.features is not None:
+        return
+    for part, owners in parts(packed.model):
+        categories = getattr(part, "__dict__", {}).get("categories_", ())
+        # An encoder behind an imputer knows no names, but its pipeline does.
+        named = (getattr(each, "feature_names_in_", None) for each in (part, *owners[::-1]))
+        names = next((each for each in named if each is not None), ()) if categories else ()
+        if len(names) == len(categories) > 0:
+            reworded = _follows_own_code((*owners, part))
+            for name, values in zip(names, categories, strict=True):
+                words = [value for value in values if isinstance(value, str)]
+                if words and (not reworded or all(map(str.isdigit, words))):
+                    yield name
+
+
+def _follows_own_code(path: Owners) -> bool:
+    """Whether an earlier step may have made the text, as by naming ranges of a number."""
+    for owner, held in pairwise(path):
+        for _, step in getattr(owner, "steps", ()):
+            if step is held:
+                break
+            inside = [each for each, _ in parts(step) if hasattr(each, "transform")]
+            if any(getattr(each, "func", None) or library_of(each) != "sklearn" for each in inside):
+                return True
+    return False
 
 
 def _task(packed: Packed) -> Task | None:
@@ -121,44 +153,50 @@ def _task(packed: Packed) -> Task | None:
     raise FedBoostError("it has no method that predicts")
 
 
-def _columns_taken(packed: Packed, schema: Schema) -> list[int]:
-    model, width = packed.model, len(schema.columns)
-    names: Any = getattr(model, "feature_names_in_", None)
-    if packed.header.features is not None:
-        names = [name for name, _ in packed.header.features]
-    elif names is None or not schema.named:
-        takes = getattr(model, "n_features_in_", width if names is None else len(names))
-        if takes != width:
-            columns = listing(column.name for column in schema.columns)
-            raise FedBoostError(f"it takes {takes} features, but the data has {width}: {columns}")
-        return list(range(width))
-    places = {column_key(column.name): place for place, column in enumerate(schema.columns)}
-    if lacking := [name for name in names if column_key(name) not in places]:
-        raise FedBoostError(f"it takes columns that the data lacks: {listing(lacking)}")
-    return [places[column_key(name)] for name in names]
+def _columns_taken(model: Any, schema: Schema) -> list[Column]:
+    names, width = getattr(model, "feature_names_in_", None), len(schema.columns)
+    if names is not None and schema.named:
+        return [schema.columns[place] for place in column_places(names, schema)]
+    takes = getattr(model, "n_features_in_", width if names is None else len(names))
+    if takes != width:
+        columns = listing(column.name for column in schema.columns)
+        raise FedBoostError(f"it takes {takes} features, but the data has {width}: {columns}")
+    return list(schema.columns)
 
 
-def _try_out(packed: Packed, schema: Schema, taken: list[int]) -> None:
-    """Score a made-up row. The server knows no category, so this suits only numeric columns."""
-    columns = [schema.columns[place] for place in taken]
-    if packed.header.features is not None:
-        return
-    if text := [column.name for column in columns if column.kind != "number"]:
-        if packed.header.format == "skops" and _needs_numbers(packed.model):
-            raise FedBoostError(f"it takes numbers only, but these hold text: {listing(text)}")
-        return
+def _try_out(packed: Packed, schema: Schema) -> Iterator[str]:
+    """Score a made-up row, and remark on what may go wrong with real ones."""
+    model, is_onnx = packed.model, packed.header.format == "onnx"
+    columns = _columns_taken(model, schema)
+    as_text = set(_taken_as_text(packed))
+    names = getattr(model, "feature_names_in_", [column.name for column in columns])
+    takes_text = [name in as_text or (is_onnx and model.takes_only_text) for name in names]
+    kinds = list(zip(columns, takes_text, strict=True))
+    text = [each.name for each, wanted in kinds if each.kind != "number" and not wanted]
+    if text and (is_onnx or (packed.header.format == "skops" and _needs_numbers(model))):
+        raise FedBoostError(f"it takes numbers only, but these hold text: {listing(text)}")
+    if coded := [each.name for each, wanted in kinds if each.kind == "number" and wanted]:
+        yield f"These columns hold numbers, but a model was fitted on text: {listing(coded)}"
+    gaps = [column.name for column in columns if column.gaps]
+    if is_onnx:
+        yield from model.remarks(schema.task == "classification", gaps)
+        model = model.lenient
+    elif any(column.kind != "number" for column in columns):
+        return  # the server knows no category to try
 
     def score(row: list[float]) -> None:
         table = pd.DataFrame([row], columns=[column.name for column in schema.columns])
-        outputs(packed.model, None, Inputs(schema, table if schema.named else table.to_numpy()))
+        outputs(model, None, Inputs(schema, table if schema.named else table.to_numpy()))
 
     try:
         score([1.0] * len(schema.columns))
     except FedBoostError:
         raise
     except ValueError:  # such as an encoder that has never met a 1
+        if is_onnx:
+            raise
         return
-    if gaps := [column.name for column in columns if column.gaps]:
+    if gaps:
         try:
             score([np.nan if column.gaps else 1.0 for column in schema.columns])
         except ValueError:

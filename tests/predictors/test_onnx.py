@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 import skops.io
 from lightgbm import LGBMClassifier, LGBMRegressor
@@ -11,11 +12,16 @@ from onnxmltools.convert.common.data_types import FloatTensorType
 from scipy.special import softmax
 from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LogisticRegression
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import BayesianRidge, LogisticRegression, RidgeClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import SVC
 
 from fedboost import FedBoost, FedBoostError, Pool, load, simulate
+from fedboost.predictors.vetting import text_columns
 from tests.support import models, rows, sites, table
 
 X, Y = rows(0, 200)
@@ -69,7 +75,7 @@ def test_an_input_a_column_with_text_labels(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("batch", "classes"), [(None, None), (1, None), (None, ["yes", "no"])])
+@pytest.mark.parametrize(("batch", "classes"), [(1, None), (32, None), (None, ["yes", "no"])])
 def test_a_networks_columns_are_the_sorted_labels_unless_it_says(tmp_path, batch, classes):
     pool = network(tmp_path / "a.onnx", batch, **({"classes": classes} if classes else {}))
     run = simulate(FedBoost(pool), {"a": (X, np.where(Y, "yes", "no"))}, 1)
@@ -85,3 +91,69 @@ def test_what_is_wrong_with_a_network_is_said_before_round_1(tmp_path):
     (tmp_path / "a.onnx").write_bytes((tmp_path / "a.onnx").read_bytes()[:40])
     with pytest.raises(FedBoostError, match=r"a\.onnx: it cannot be loaded"):
         Pool.load(tmp_path)
+
+
+def mixed_alone(folder, model, features, y, given=None, **options):
+    """A run whose pool is the model's export."""
+    onnx.save(
+        to_onnx(model.fit(features, y), features[:1], options=options or None), folder / "a.onnx"
+    )
+    return simulate(
+        FedBoost(Pool.load(folder)), {"a": (features if given is None else given, y)}, 1
+    )
+
+
+NARROW = X.astype(np.float32)
+THREE = np.array([5, 9, 10])[np.digitize(X[:, 0], [-0.5, 0.5])]
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (LogisticRegression(), {"zipmap": "columns"}),
+        (KNeighborsClassifier(), {"zipmap": "columns"}),
+        (GaussianNB(), {"zipmap": False, "output_class_labels": True}),
+        (RandomForestClassifier(2), {"zipmap": False, "decision_leaf": True}),
+    ],
+)
+def test_the_probabilities_are_found_among_the_outputs(tmp_path, model, options):
+    run = mixed_alone(tmp_path, model, NARROW, THREE, **options)
+    assert run.ensemble.predict_proba(X) == pytest.approx(model.predict_proba(NARROW), abs=1e-3)
+
+
+@pytest.mark.parametrize(("model", "y"), [(SVC(), THREE), (RidgeClassifier(), Y)])
+@pytest.mark.filterwarnings("ignore:Attribute `prob")  # read by the exporter
+def test_a_model_that_gives_margins_is_sure_of_its_label(tmp_path, model, y):
+    run = mixed_alone(tmp_path, model, NARROW, y)
+    expected = model.predict(NARROW)[:, None] == model.classes_
+    assert run.ensemble.predict_proba(X) == pytest.approx(1.0 * expected, abs=1e-3)
+    assert "gives margins" in str(run.summary["notes"])
+
+
+def test_a_regressors_spread_is_not_its_prediction(tmp_path):
+    run = mixed_alone(tmp_path, model := BayesianRidge(), NARROW, X[:, 1], return_std=True)
+    assert run.ensemble.predict(X) == pytest.approx(model.predict(NARROW), abs=1e-4)
+
+
+def test_rewritten_names_match_and_numbers_are_spelled_as_the_models_codes(tmp_path):
+    wards = np.array(["01", "2"], object)[Y]
+    frame = pd.DataFrame({"age (years)": NARROW[:, 0], "ward": pd.Series(wards, dtype=object)})
+    prepare = make_column_transformer((OneHotEncoder(), ["ward"]), remainder="passthrough")
+    model, numbers = make_pipeline(prepare, LogisticRegression()), frame.astype(float)
+    run = mixed_alone(tmp_path, model, frame, Y, numbers)
+    assert run.ensemble.predict_proba(numbers) == pytest.approx(
+        model.predict_proba(frame), abs=1e-3
+    )
+    assert "hold numbers, but a model was fitted on text: ward" in str(run.summary["notes"])
+    assert text_columns(run.pool) == {"ward"}
+    with pytest.raises(FedBoostError, match=r"numbers only, but these hold text: age \(years\)"):
+        simulate(FedBoost(run.pool), {"a": (frame.assign(**{"age (years)": "old"}), Y)}, 1)
+
+
+def test_missing_values_get_a_note_or_a_refusal(tmp_path):
+    gaps = np.where(NARROW > 1, np.nan, NARROW)
+    run = mixed_alone(tmp_path, RandomForestClassifier(2), NARROW, Y, gaps)
+    assert "go into an ONNX model" in str(run.summary["notes"])
+    for features in (NARROW, NARROW.astype(np.int64)):
+        with pytest.raises(FedBoostError, match="cannot take missing values"):
+            mixed_alone(tmp_path, LogisticRegression(), features, Y, gaps)

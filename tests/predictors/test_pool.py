@@ -1,6 +1,8 @@
 import io
 import json
 import pickle
+import subprocess
+import sys
 import zipfile
 
 import joblib
@@ -8,48 +10,34 @@ import numpy as np
 import pandas as pd
 import pytest
 import skops.io
+from lightgbm import LGBMClassifier
 from sklearn import ensemble, linear_model, svm
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.feature_selection import SelectKBest
-from sklearn.gaussian_process import GaussianProcessClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.mixture import GaussianMixture
-from sklearn.model_selection import GridSearchCV
-from sklearn.naive_bayes import GaussianNB
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 from fedboost import Categorical, FedBoost, FedBoostError, Pool, load, register, simulate
-from fedboost.predictors import custom, packed, scikit
-from fedboost.predictors.packed import Packed
+from fedboost.predictors import archive, custom, scikit
+from fedboost.predictors.pool_folder import read_saved
 from fedboost.predictors.vetting import text_columns
+from tests.predictors import ordinary
 from tests.support import models, rows, sites, table
 
 Logistic = linear_model.LogisticRegression
 X, Y = rows(0, 80)
-KINDS = [
-    ensemble.RandomForestClassifier(3),
-    ensemble.GradientBoostingClassifier(n_estimators=3),
-    ensemble.HistGradientBoostingClassifier(max_iter=3),
-    ensemble.AdaBoostClassifier(n_estimators=3),
-    ensemble.BaggingClassifier(n_estimators=3, max_features=2),
-    ensemble.VotingClassifier([("a", Logistic()), ("b", GaussianNB())], voting="soft"),
-    ensemble.StackingClassifier([("a", DecisionTreeClassifier())]),
-    CalibratedClassifierCV(svm.SVC(), cv=2),
-    GaussianProcessClassifier(),
-    GridSearchCV(Logistic(), {"C": [1, 2]}, cv=2),
-    KNeighborsClassifier(),
-    LinearDiscriminantAnalysis(),
-    linear_model.SGDClassifier(loss="log_loss"),
-    MLPClassifier((3,), max_iter=3),
-    make_pipeline(SimpleImputer(), StandardScaler(), SelectKBest(k=2), Logistic()),
-]
+NEW_PROCESS = """
+import sys, numpy, pandas, fedboost
+for name, packed in fedboost.Pool.load(sys.argv[1] + "/pool").items():
+    at, method = name.split()
+    rows = pandas.read_parquet(sys.argv[1] + "/rows.parquet")[packed.model.feature_names_in_]
+    numpy.save(f"{sys.argv[1]}/{at}.npy", getattr(packed.model, method)(rows))
+"""
 
 
 @pytest.fixture
@@ -69,12 +57,44 @@ def refusal(given, clients=None):
     return str(caught.value)
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("model", KINDS, ids=lambda model: type(model).__name__)
-def test_ordinary_models_load_anywhere_and_predict_as_before(model, new_process):
-    (sent,) = Pool([model.fit(X, Y)]).packed
+@pytest.mark.filterwarnings("ignore")
+def test_ordinary_models_load_in_a_new_process_and_predict_as_before(tmp_path):
+    fitted = list(ordinary.fitted())
+    Pool({f"{at} {method}": model for at, (model, _, method) in enumerate(fitted)}).save(
+        tmp_path / "pool"
+    )
+    ordinary.MIXED.to_parquet(tmp_path / "rows.parquet")
+    subprocess.run([sys.executable, "-c", NEW_PROCESS, tmp_path], check=True)
+    assert len(fitted) >= 60
+    for at, (model, features, method) in enumerate(fitted):
+        assert np.load(tmp_path / f"{at}.npy") == pytest.approx(getattr(model, method)(features)), (
+            model
+        )
+
+
+def own_score(model, features, y):
+    return model.score(features, y)
+
+
+def test_what_only_fitting_needs_is_no_reason_to_refuse_a_file(tmp_path, new_process):
+    search = GridSearchCV(Logistic(), {"C": [1, 2]}, cv=ShuffleSplit(2), scoring=own_score)
+    skops.io.dump(search.fit(X, Y), tmp_path / "tuned.skops")
     new_process()
-    assert Packed(sent.payload).model.predict_proba(X).tolist() == model.predict_proba(X).tolist()
+    run = simulate(FedBoost(Pool.load(tmp_path)), sites(), 1)
+    assert run.ensemble.predict(X).tolist() == search.predict(X).tolist()
+    assert "new process" not in str(run.summary["notes"])
+
+
+def test_the_run_says_what_a_new_process_must_register():
+    boosted = LGBMClassifier(n_estimators=2, verbose=-1)
+    given = {"boosted": boosted.fit(X, Y), "rule": Threshold(0), "plain": models()[0]}
+    strategy = FedBoost(given, contributors=1)
+    run = simulate(strategy, sites(), 1, models=lambda task: {"own": boosted, "linear": Logistic()})
+    notes = [note for note in run.summary["notes"] if "new process" in note]
+    assert [note.split()[-1].split("/")[-1] for note in notes] == ["boosted.", "rule.", "own."]
+    assert "on lightgbm.basic.Booster, lightgbm.sklearn.LGBMClassifier," in notes[0]
+    nameless = make_pipeline(FunctionTransformer(lambda values: values), Logistic())
+    assert "must be defined by name" in refusal([nameless.fit(X, Y)])
 
 
 def test_equal_models_give_equal_bytes():
@@ -126,6 +146,12 @@ def test_the_columns_that_a_pool_takes_as_text():
     )
     model = make_pipeline(prepare, Logistic()).fit(frame, [0, 1])
     assert text_columns(Pool([model, models()[0]])) == {"ward", "bed"}
+    banded = make_pipeline(FunctionTransformer(bands), OneHotEncoder(), Logistic())
+    assert text_columns(Pool([banded.fit(frame[["age"]], [0, 1])])) == set()
+
+
+def bands(ages):
+    return np.where(ages > 3, "old", "young")
 
 
 def given_models(pool):
@@ -186,6 +212,23 @@ def test_a_saved_pool_comes_back_the_same_with_files_added_to_it(tmp_path):
         pool.save(tmp_path / "pool")
 
 
+def test_files_that_are_not_read_are_named_and_replaced_ones_refused(tmp_path, caplog):
+    (pool := Pool(models()[:2])).save(tmp_path)
+    first, second = sorted(tmp_path.glob("*.skops"))
+    (tmp_path / "xgb.json").write_text('{"learner": {}}')
+    (tmp_path / "more").mkdir()
+    assert Pool.load(tmp_path).packed == pool.packed
+    assert [record.levelname for record in caplog.records] == ["WARNING"]
+    assert "'more', 'xgb.json'." in caplog.text
+    with pytest.raises(FedBoostError, match="export the model to ONNX"):
+        Pool.load(tmp_path / "xgb.json")
+    (tmp_path / "mine.pkl").write_bytes(b"")
+    assert Pool(read_saved(tmp_path)).packed == pool.packed
+    first.write_bytes(second.read_bytes())
+    with pytest.raises(FedBoostError, match=rf"{first.name}: .* not the file that was saved"):
+        read_saved(tmp_path)
+
+
 @pytest.mark.parametrize("name", ["model.pkl", "model.joblib", "disguised.skops"])
 def test_a_pickle_is_refused_with_lines_that_convert_it(tmp_path, name, monkeypatch):
     joblib.dump(models()[0], tmp_path / name)
@@ -216,7 +259,7 @@ def test_damaged_and_foreign_model_files_are_named(tmp_path, monkeypatch):
         with pytest.raises(FedBoostError, match=rf"m\.skops.* {message}"):
             Pool.load(tmp_path)
     (tmp_path / "m.skops").write_bytes(content)
-    monkeypatch.setattr(packed.open_archive, "__defaults__", (100,))
+    monkeypatch.setattr(archive.open_archive, "__defaults__", (100,))
     with pytest.raises(FedBoostError, match=r"m\.skops: it unpacks to"):
         Pool.load(tmp_path)
 
@@ -228,6 +271,7 @@ def test_damaged_and_foreign_model_files_are_named(tmp_path, monkeypatch):
         (DecisionTreeClassifier(), "right_child", 0),
         (ensemble.RandomForestClassifier(2), "feature", 3),
         (ensemble.HistGradientBoostingClassifier(max_iter=1), "feature_idx", 3),
+        (KNeighborsClassifier(), "idx_end", 10**6),
     ],
 )
 def test_a_tree_that_points_outside_itself_is_never_walked(model, field, value, tmp_path):

@@ -42,7 +42,8 @@ def restrain(model: Any, rows: int) -> None:
         for name in _LEAF_SIZE:
             if (size := settings.get(name)) is not None:
                 changes[name] = max(math.ceil(size * rows if size < 1 else size), FEWEST_ROWS)
-        if library_of(each) == "xgboost" and each.booster != "gblinear":
+        if "min_child_weight" in settings and settings.get("booster") != "gblinear":
+            # XGBoost and LightGBM go by curvature, of which a row adds at most this.
             most = (0.5 if hasattr(each, "predict_proba") else 1.0) * _heaviest(each)
             changes["min_child_weight"] = max(each.min_child_weight or 0, FEWEST_ROWS * most)
         if settings.get("oob_score"):
@@ -77,18 +78,19 @@ def refuse_if_revealing(model: Any, rows: int | None = None) -> None:
     """Raise unless a fitted model may leave the client. `rows` fitted it, if that is known."""
     for part, owners in parts(model):
         held = getattr(part, "__dict__", {})
-        kind = type(part).__name__
-        if _KEEP_ROWS.intersection(held) or kind == "KernelDensity":
+        if _KEEP_ROWS.intersection(held) or type(part).__name__ == "KernelDensity":
             problem = "holds its rows"
         elif (leaf := _smallest_leaf(part, owners)) is None:
             problem = "cannot show how many rows its leaves have"
         elif leaf < FEWEST_ROWS:
-            kind, problem = type(owners[-1]).__name__, f"has a leaf of under {FEWEST_ROWS} rows"
+            problem = f"has a leaf of under {FEWEST_ROWS} rows"
         elif _smallest_group(held, rows) < FEWEST_ROWS:
             problem = f"holds a statistic of under {FEWEST_ROWS} rows"
         else:
             continue
-        raise FedBoostError(f"a {kind} {problem}, so it may not leave")
+        kind = type(part if hasattr(part, "get_params") or not owners else owners[-1]).__name__
+        article = "an" if kind[0] in "AEIOUX" else "a"
+        raise FedBoostError(f"{article} {kind} {problem}, so it may not leave")
 
 
 def _estimators(model: Any) -> list[Any]:
@@ -108,7 +110,7 @@ def _repeats_rows(part: Any) -> bool:
 
 
 def _heaviest(boosted: Any) -> float:
-    return max(1.0, float(boosted.scale_pos_weight or 1))
+    return max(1.0, float(getattr(boosted, "scale_pos_weight", None) or 1))
 
 
 def _smallest_leaf(part: Any, owners: Owners) -> float | None:

@@ -104,7 +104,7 @@ class OnnxModel:
     def remarks(self, classifying: bool, gaps: list[str]) -> Iterator[str]:
         """What a user should know before a run. `gaps` are its columns with missing values."""
         if classifying and self._sure:
-            yield "An ONNX model that gives margins, not probabilities, counts as sure of its label"
+            yield "An ONNX model that gives no probabilities counts as sure of its label"
         elif classifying and not self._chances:
             raise FedBoostError("its outputs are not probabilities; does it lack a softmax?")
         elif len(self._scores) > len(used := self._chances if classifying else self._scores[-1:]):
@@ -117,6 +117,8 @@ class OnnxModel:
 
     def _find_chances(self) -> list[str]:
         """The outputs that hold probabilities, judged once, on made-up rows near and far."""
+        if self._labels and self._scores == [self._label]:
+            return []
         sizes = np.repeat([0.0, 1, 1, 30, 1000], 4)[:, None]
         names = getattr(self, "feature_names_in_", range(getattr(self, "n_features_in_", 1)))
         X = (np.random.default_rng(0).normal(size=(len(sizes), len(names))) * sizes).round()

@@ -1,8 +1,10 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 import skops.io
-from lightgbm import LGBMRegressor
+from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn import ensemble, preprocessing
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.cluster import KMeans
@@ -59,13 +61,29 @@ def test_every_leaf_has_five_different_rows():
             assert np.unique(tree.apply(X[:, columns]), return_counts=True)[1].min() >= 5
 
 
-def test_lightgbm_is_held_to_five_rows():
-    loose = LGBMRegressor(n_estimators=2, min_child_samples=1, min_data_in_bin=1, verbose=-1)
-    found, _ = contributed({"boosted": make_pipeline(loose)}, AMOUNT)
+@pytest.mark.parametrize(("kind", "y"), [(LGBMRegressor, AMOUNT), (LGBMClassifier, LABEL)])
+def test_lightgbm_is_held_to_five_rows(kind, y):
+    loose = kind(n_estimators=2, min_child_samples=1, min_data_in_bin=1, verbose=-1)
+    found, _ = contributed({"boosted": make_pipeline(loose)}, y)
     leaves = found["boosted"].predict(X, pred_leaf=True)
-    assert min(np.bincount(tree).min() for tree in leaves.T) == 5
-    with pytest.raises(FedBoostError, match="LGBMRegressor has a leaf of under 5 rows"):
-        refuse_if_revealing(loose.fit(X, AMOUNT))
+    assert leaves.max() > 0
+    assert min(np.bincount(tree).min() for tree in leaves.T) >= 5
+    with pytest.raises(FedBoostError, match=f"{kind.__name__} has a leaf of under 5 rows"):
+        refuse_if_revealing(loose.fit(X, y))
+
+
+def test_xgboosts_leaves_are_judged_by_their_curvature():
+    def boosted(objective, cover):
+        dump = ["0:leaf=0,cover=0.1\n", f"0:[f0<1] yes=1,no=2\n\t1:leaf=2,cover={cover}\n"]
+        methods = {"__module__": "xgboost.core", "get_dump": lambda self, with_stats: dump}
+        return SimpleNamespace(objective=objective, booster=type("Booster", (), methods)())
+
+    for objective, of_one_row in [("reg:squarederror", 1), ("binary:logistic", 0.25)]:
+        refuse_if_revealing(boosted(objective, 5 * of_one_row))
+        with pytest.raises(FedBoostError, match="has a leaf of under 5 rows"):
+            refuse_if_revealing(boosted(objective, 4 * of_one_row))
+    with pytest.raises(FedBoostError, match="cannot show"):
+        refuse_if_revealing(boosted("count:poisson", 100))
 
 
 def test_a_small_sites_forest_loses_the_trees_that_drew_too_few_rows():

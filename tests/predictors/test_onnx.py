@@ -127,7 +127,7 @@ def test_a_model_that_gives_margins_is_sure_of_its_label(tmp_path, model, y):
     run = mixed_alone(tmp_path, model, NARROW, y)
     expected = model.predict(NARROW)[:, None] == model.classes_
     assert run.ensemble.predict_proba(X) == pytest.approx(1.0 * expected, abs=1e-3)
-    assert "gives margins" in str(run.summary["notes"])
+    assert "gives no probabilities" in str(run.summary["notes"])
 
 
 def test_a_regressors_spread_is_not_its_prediction(tmp_path):

@@ -43,7 +43,7 @@ def _fit(site: Site, recipe: str) -> Packed:
     batch = site.fitting_batch()
     fitted = site.recipes[recipe](batch)
     drop_thin_trees(fitted.model)
-    refuse_if_revealing(fitted.model, fitted.rows)
+    refuse_if_revealing(fitted.model, fitted.rows, batch.y)
     origin = Origin(
         site=site.name,
         recipe=recipe,

@@ -74,8 +74,8 @@ def drop_thin_trees(model: Any) -> None:
             forest.estimators_, forest.n_estimators = kept, len(kept)
 
 
-def refuse_if_revealing(model: Any, rows: int | None = None) -> None:
-    """Raise unless a fitted model may leave the client. `rows` fitted it, if that is known."""
+def refuse_if_revealing(model: Any, rows: int | None = None, y: Any = None) -> None:
+    """Raise unless a fitted model may leave the client. `rows` and `y` fitted it, if known."""
     for part, owners in parts(model):
         held = getattr(part, "__dict__", {})
         if _KEEP_ROWS.intersection(held) or type(part).__name__ == "KernelDensity":
@@ -84,7 +84,7 @@ def refuse_if_revealing(model: Any, rows: int | None = None) -> None:
             problem = "cannot show how many rows its leaves have"
         elif leaf < FEWEST_ROWS:
             problem = f"has a leaf of under {FEWEST_ROWS} rows"
-        elif _smallest_group(held, rows) < FEWEST_ROWS:
+        elif _smallest_group(held, rows, y) < FEWEST_ROWS:
             problem = f"holds a statistic of under {FEWEST_ROWS} rows"
         else:
             continue
@@ -133,14 +133,15 @@ def _smallest_leaf(part: Any, owners: Owners) -> float | None:
     return math.inf
 
 
-def _smallest_group(held: dict[str, Any], rows: int | None) -> float:
+def _smallest_group(held: dict[str, Any], rows: int | None, y: Any) -> float:
     """The fewest rows behind a mean or a quantile: of a column, a label or a cluster."""
     sizes = [held[name] for name in ("n_samples_seen_", "class_count_") if name in held]
     if "cluster_centers_" in held and "labels_" in held:
         sizes.append(np.unique(held["labels_"], return_counts=True)[1])
     if "quantiles_" in held:
         sizes.append((rows or 1) / len(held["quantiles_"]))
-    if rows and ("means_" in held or "centroids_" in held):
-        shares = (held[name] for name in ("priors_", "class_prior_", "weights_") if name in held)
-        sizes += [np.round(rows * each, 3) for each in shares]
+    if y is not None and "classes_" in held and held.keys() & {"means_", "centroids_"}:
+        sizes.append(np.unique(y, return_counts=True)[1])
+    if rows and held.keys() >= {"means_", "weights_"}:
+        sizes.append(np.round(rows * held["weights_"], 3))
     return min((size for each in sizes for size in np.ravel(each) if size > 0), default=math.inf)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 Owners = tuple[Any, ...]  # the objects that hold a part, outermost first
+_PLAIN = (str, int, float, type, ModuleType, type(None))
 
 
 def parts(model: Any) -> Iterator[tuple[Any, Owners]]:
@@ -15,7 +16,7 @@ def parts(model: Any) -> Iterator[tuple[Any, Owners]]:
     seen: dict[int, Any] = {}
     while waiting:
         thing, owners = waiting.pop()
-        if isinstance(thing, str | int | float | type | ModuleType | None) or id(thing) in seen:
+        if isinstance(thing, _PLAIN) or id(thing) in seen:
             continue
         seen[id(thing)] = thing
         if isinstance(thing, np.ndarray):

@@ -14,6 +14,7 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import NearestCentroid
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -118,6 +119,7 @@ def test_a_small_sites_forest_loses_the_trees_that_drew_too_few_rows():
             "a statistic",
         ),
         (make_pipeline(KMeans(20), Ridge()), AMOUNT, "KMeans holds a statistic"),
+        (NearestCentroid(), ONE_RARE_LABEL, "NearestCentroid holds a statistic"),
         (GaussianNB(), ONE_RARE_LABEL, "GaussianNB holds a statistic"),
         (LinearDiscriminantAnalysis(), ONE_RARE_LABEL, "holds a statistic"),
     ],
@@ -125,7 +127,7 @@ def test_a_small_sites_forest_loses_the_trees_that_drew_too_few_rows():
 @pytest.mark.filterwarnings("ignore:Only one sample")
 def test_what_stands_for_fewer_rows_is_refused(model, y, reason):
     with pytest.raises(FedBoostError, match=reason):
-        refuse_if_revealing(model.fit(X, y), len(X))
+        refuse_if_revealing(model.fit(X, y), len(X), y)
 
 
 def test_a_sites_own_model_is_held_to_the_guard(tmp_path):

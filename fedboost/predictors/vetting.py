@@ -192,6 +192,10 @@ def _try_out(packed: Packed, schema: Schema) -> Iterator[str]:
         score([1.0] * len(schema.columns))
     except FedBoostError:
         raise
+    except TypeError:
+        if not coded:
+            raise
+        raise FedBoostError(f"it takes text, but these hold numbers: {listing(coded)}") from None
     except ValueError:  # such as an encoder that has never met a 1
         if is_onnx:
             raise

@@ -146,6 +146,9 @@ def test_the_columns_that_a_pool_takes_as_text():
     )
     model = make_pipeline(prepare, Logistic()).fit(frame, [0, 1])
     assert text_columns(Pool([model, models()[0]])) == {"ward", "bed"}
+    numbers = {"a": (frame.astype({"ward": float}), [0, 1])}
+    only_wards = make_pipeline(OneHotEncoder(), Logistic()).fit(frame[["ward"]], [0, 1])
+    assert "it takes text, but these hold numbers: ward" in refusal([only_wards], numbers)
     banded = make_pipeline(FunctionTransformer(bands), OneHotEncoder(), Logistic())
     assert text_columns(Pool([banded.fit(frame[["age"]], [0, 1])])) == set()
 

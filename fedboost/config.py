@@ -12,6 +12,7 @@ from pydantic import (
     ByteSize,
     ConfigDict,
     Field,
+    PrivateAttr,
     TypeAdapter,
     ValidationError,
     model_validator,
@@ -25,6 +26,20 @@ Method = Literal["adaptive", "exact", "paper"]
 Sampling = Literal["weighted", "uniform", "none"]
 Mirror = Literal["entropy", "euclidean"]
 Engine = Literal["local", "ray", "flower"]
+# How a column is written, where one cell cannot show it.
+Notation = Literal[
+    "plain",  # numbers with a decimal point and no commas; dates that show no order
+    ".",  # the decimal mark, with the other between thousands
+    ",",
+    "day-first",
+    "month-first",
+    "mixed",  # one way at some clients, and another at others
+    "text",  # categories, among which a number counts by its value
+    "by value",  # the same, of --categorical: a model is given `1.0` as `1`
+    "verbatim",  # categories, among which `1.1` and `1.10` differ
+]
+# In `ill:<=5=low`, a sign of comparison keeps its `=`.
+RESPELLING = re.compile(r"(.+?)(?<![<>!])=(.*)")
 
 
 def size_in_bytes(size: str) -> int:
@@ -52,6 +67,15 @@ def _count_or_size(value: object) -> int | str:
 
 def _many(value: object) -> object:
     return [value] if isinstance(value, str | Path) else value
+
+
+def _respellings(entries: tuple[str, ...]) -> tuple[str, ...]:
+    """An entry may hold several, a line each, since a node's config has no lists."""
+    lines = tuple(line for entry in entries for line in entry.splitlines() if line.strip())
+    for line in lines:
+        if not RESPELLING.fullmatch(line):
+            raise ValueError(f"{line!r} is not OLD=NEW or COLUMN:OLD=NEW")
+    return lines
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_many)]
@@ -88,10 +112,25 @@ class Reading(Settings):
     separator: str | None = setting(None, "Character between cells, or 'tab'.")
     decimal: Literal[".", ","] | None = setting(None, "Decimal mark.")
     dates: Literal["day-first", "month-first"] | None = setting(None, "How to read 01/02/2024.")
+    header: bool = setting(True, "Whether a line names the columns. If not, they are x0, x1, ...")
     header_row: int | None = setting(None, "Line of the column names, from 1.", ge=1)
     sheet: str | None = setting(None, "Sheet of a workbook. Default: the first.")
     missing: Names = setting(("?", "NA", "N/A", "NaN"), "Marks a missing value, as '' does.")
     categorical: Names = setting((), "Column to read as categories, even if it holds numbers.")
+    map: Annotated[Names, AfterValidator(_respellings)] = setting(
+        (), "Read one value as another: OLD=NEW, or COLUMN:OLD=NEW."
+    )
+    _expected: dict[str, Notation] = PrivateAttr({})
+
+    def expecting(self, notations: Mapping[str, Notation]) -> Self:
+        """A copy that knows, by `column_key`, how a pool or the training rows have some columns."""
+        copy = self.model_copy()
+        copy._expected = {**notations, **self._expected}
+        return copy
+
+    @property
+    def expected(self) -> Mapping[str, Notation]:
+        return self._expected
 
 
 class Columns(Reading):
@@ -113,7 +152,7 @@ class Data(Columns):
 
     data: Path | None = setting(None, "A table, or a folder with a file per client.")
     loader: str | None = setting(None, "module:function that returns a Mapping of clients.")
-    test: Path | None = setting(None, "Test rows, laid out as --data is.")
+    test: Path | None = setting(None, "Test rows, laid out as --data is, or one file for all.")
     client: Names = setting((), "Column that names each row's client.")
     partition: Literal["iid", "dirichlet"] | None = setting(
         None, "Split a table that has no client column."
@@ -215,7 +254,12 @@ def checked(kind: type[SomeSettings], values: Mapping[str, Any]) -> SomeSettings
 
 
 def first_change(before: Mapping[str, Any], now: Mapping[str, Any], free: Set[str]) -> str | None:
-    """Name a setting that differs, other than those that are `free` to."""
+    """Name a setting that differs, other than those that are `free` to.
+
+    A key that is absent, as a new one is from an earlier release's run, counts as its default.
+    """
+    defaults = Experiment().model_dump(mode="json", by_alias=True)
+    before, now = defaults | dict(before), defaults | dict(now)
     for key in sorted({*before, *now} - free):
         if before.get(key) != now.get(key):
             return f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from fedboost.config import Data
 from fedboost.data.check import Findings, Site, examine
-from fedboost.data.schema import Schema
-from fedboost.data.values import value_key
+from fedboost.data.client_data import TEST_SET
+from fedboost.data.schema import Label, Schema
 from fedboost.errors import listing
 
 _MOST_CLIENTS_SHOWN = 200
@@ -35,7 +35,8 @@ def _overview(findings: Findings, settings: Data) -> Iterable[str]:
     schema, sites = findings.schema, findings.sites
     train = sum(site.description.rows for site in sites)
     test = sum(site.description.test_rows for site in sites)
-    clients = f"{len(sites):,} {'client' if len(sites) == 1 else 'clients'}"
+    count = sum(site.description.name != TEST_SET for site in sites)
+    clients = f"{count:,} {'client' if count == 1 else 'clients'}"
     yield f"{clients}, {train + test:,} rows: {train:,} for training and {test:,} for testing."
     guessed = "" if settings.task or settings.text else " (guessed; --task overrides it)"
     yield f"Task: {schema.sentence()}{guessed}."
@@ -75,8 +76,8 @@ def _target(schema: Schema, site: Site) -> list[str]:
     return [f"{sum(facts.sizes.values()):,.0f}"] if schema.task == "text" else []
 
 
-def _balance(schema: Schema, counts: Counter[str]) -> str:
-    held = [(label, count) for label in schema.labels if (count := counts[value_key(label)])]
+def _balance(schema: Schema, counts: Counter[Label]) -> str:
+    held = [(label, count) for label in schema.labels if (count := counts[label])]
     if len(held) > _MOST_LABELS_SHOWN:
         held.sort(key=lambda pair: -pair[1])
     shares = (f"{label}: {count / counts.total():.1%}" for label, count in held)

@@ -65,6 +65,7 @@ def check(experiment: Path | None, **values: Any) -> None:
 @click.option("--overwrite", is_flag=True, help="Replace that file if it exists.")
 @click.option("--client", help="Use this simulated site's own weights.")
 @click.option("--plugin", multiple=True, help="Module to import first. Repeatable.")
+@click.option("--carry", multiple=True, help="Column to copy to the output. Repeatable.")
 @flags(Reading, without={"categorical"})
 def predict(
     model: Path,
@@ -73,12 +74,13 @@ def predict(
     overwrite: bool,
     client: str | None,
     plugin: tuple[str, ...],
+    carry: tuple[str, ...],
     **values: Any,
 ) -> None:
     """Score the rows of FILE, in order, with a run folder or a MODEL file."""
     from fedboost.cli.predict import predict_file
 
-    predict_file(model, file, out, overwrite, client, plugin, given(values))
+    predict_file(model, file, out, overwrite, client, plugin, carry, given(values))
 
 
 @cli.command()

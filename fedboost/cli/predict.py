@@ -1,28 +1,37 @@
 """`fedboost predict`: a row of output for each row of a file."""
 
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 import pandas as pd
+from sklearn.utils import get_tags
 
-from fedboost.config import Reading, checked
+from fedboost.config import Reading
+from fedboost.data.new_rows import read_features, read_new_cells, reading_for
 from fedboost.data.rows import PLAIN_TEXT
-from fedboost.data.tables import read_lines, read_table
+from fedboost.data.schema import Schema
+from fedboost.data.tables import read_lines
+from fedboost.data.tables.cells import Cells
+from fedboost.data.tables.columns import Typist
 from fedboost.data.tables.unpack import suffix_of
-from fedboost.data.values import column_key
-from fedboost.errors import FedBoostError, listing
-from fedboost.files import as_cell, write_atomically
+from fedboost.data.values import one_spelling
+from fedboost.errors import FedBoostError
+from fedboost.files import as_cell, read_toml, reading, write_atomically
 from fedboost.plugins import import_named
 from fedboost.predictors.ensemble import (
     Ensemble,
     EnsembleClassifier,
     EnsembleDensity,
     LanguageModel,
+    UnknownCategoryWarning,
     load,
 )
+from fedboost.run_files import EXPERIMENT, FORMAT
 
 
 def predict_file(
@@ -32,6 +41,7 @@ def predict_file(
     overwrite: bool,
     client: str | None,
     plugins: Sequence[str],
+    carry: Sequence[str],
     flags: dict[str, Any],
 ) -> None:
     if out and out.exists() and (not overwrite or out.samefile(file)):
@@ -44,8 +54,10 @@ def predict_file(
         from fedboost.server.result import Run
 
         model = Run.load(source).ensemble_for(client)
-    trained_with = {} if model.schema.missing is None else {"missing": model.schema.missing}
-    table = _predictions(model, file, checked(Reading, trained_with | flags))
+    if model.schema.reading is None and (source / EXPERIMENT).exists():
+        with reading(source / EXPERIMENT, "TOML file"):  # a model of format 1 lacks these settings
+            model.schema = model.schema.read_with(read_toml(source / EXPERIMENT, FORMAT))
+    table = score_file(model, file, flags, carry)
     if out is None:
         click.echo(table.to_csv(index=False), nl=False)
     else:
@@ -54,18 +66,46 @@ def predict_file(
         click.echo(f"Wrote {len(table):,} rows to {out}.")
 
 
-def _predictions(model: Ensemble, file: Path, reading: Reading) -> pd.DataFrame:
+def score_file(
+    model: Ensemble, file: Path, flags: dict[str, Any], carry: Sequence[str] = ()
+) -> pd.DataFrame:
+    """The `carry` columns as they are written, and then the answers."""
+    schema = model.schema
+    settings = reading_for(schema, file, flags)
+    if not schema.columns and suffix_of(file) in PLAIN_TEXT and not carry:
+        return _answers(model, read_lines(file, settings, every_line=True))
+    required = model.required_columns if schema.columns else list(filter(None, [schema.target]))
+    cells = read_new_cells(schema, file, settings, [*required, *carry])
+    written = Typist(replace(cells, columns=dict(cells.columns)), Reading())
+    keys = {
+        as_cell(name): list(map(as_cell, written.read(name, "text")))
+        for name in (cells.find(name, "--carry") for name in carry)
+    }
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UnknownCategoryWarning)
+        if schema.columns:
+            table = _score_rows(model, read_features(schema, cells, settings, set(required)))
+        else:
+            table = _answers(model, _text(schema, cells, settings))
+    for sentence in [*cells.notes, *(f"Warning: {warning.message}" for warning in caught)]:
+        click.echo(sentence, err=True)
+    return pd.concat([pd.DataFrame(keys), table], axis=1) if keys else table
+
+
+def _score_rows(model: Ensemble, frame: pd.DataFrame) -> pd.DataFrame:
+    """A row of empty cells gets an empty answer, if the model cannot take missing values."""
+    usable = frame if get_tags(model).input_tags.allow_nan else frame.dropna(how="all")
+    table = _answers(model, usable if model.schema.named else usable.to_numpy())
+    return table.set_axis(usable.index).reindex(frame.index)
+
+
+def _answers(model: Ensemble, X: Any) -> pd.DataFrame:
     if isinstance(model, LanguageModel):
-        return _language(model, _text(file, reading, model.schema.target))
+        return _language(model, X)
     if isinstance(model, EnsembleDensity):
-        symbols = not model.schema.columns
-        X = (
-            _text(file, reading, model.schema.target)
-            if symbols
-            else _features(model, file, reading)
-        )
+        if known := set(model.schema.vocabulary):
+            X = [one if (one := one_spelling(s)) in known and s not in known else s for s in X]
         return pd.DataFrame({"log_likelihood": model.score_samples(X)})
-    X = _features(model, file, reading)
     if not isinstance(model, EnsembleClassifier):
         return pd.DataFrame({"prediction": model.predict(X)})
     probabilities, labels = model.predict_proba(X), list(map(str, model.schema.labels))
@@ -76,42 +116,12 @@ def _predictions(model: Ensemble, file: Path, reading: Reading) -> pd.DataFrame:
     return table
 
 
-def _features(model: Ensemble, file: Path, reading: Reading) -> Any:
-    schema, required = model.schema, model.required_columns
-    if schema.named:
-        kinds = {column.name: column.kind for column in schema.columns if column.name in required}
-        frame = _read(file, reading, kinds=kinds)
-        return frame[[name for name in frame if column_key(name) in set(map(column_key, kinds))]]
-    frame = _read(file, reading)
-    names = [column.name for column in schema.columns]
-    if set(names) <= set(frame):
-        return frame[names].to_numpy()
-    if frame.shape[1] != len(names):
-        raise FedBoostError(
-            f"{file} has {frame.shape[1]} columns, but the model takes {len(names)}, by position"
-        )
-    return frame.to_numpy()
-
-
-def _text(file: Path, reading: Reading, column: str | None) -> list[str]:
-    """A plain file's lines, or a table's column: the one that was trained on, or its only one."""
-    if suffix_of(file) in PLAIN_TEXT:
-        return read_lines(file, reading)
-    frame = _read(file, reading, kinds={})
-    names = [name for name in frame if column and column_key(name) == column_key(column)]
-    if not names and frame.shape[1] > 1:
-        raise FedBoostError(f"{file} has no column {column!r}, only {listing(frame)}")
-    return [str(cell) for cell in frame[(names or list(frame))[0]].fillna("")]
-
-
-def _read(file: Path, reading: Reading, **typing: Any) -> pd.DataFrame:
-    table = read_table(file, reading, **typing)
-    held = set(map(column_key, table.frame))
-    if lacking := [name for name in typing.get("kinds", ()) if column_key(name) not in held]:
-        raise FedBoostError(f"{file} lacks these columns: {listing(lacking)}")
-    for note in table.notes:
-        click.echo(note, err=True)
-    return table.frame
+def _text(schema: Schema, cells: Cells, settings: Reading) -> list[str]:
+    """The column that was trained on, or a table's only one."""
+    name = cells.match(schema.target) if schema.target else None
+    if name is None and len(cells.columns) > 1:
+        raise FedBoostError(f"{cells.path} has no column {schema.target!r}. {cells.contents()}")
+    return list(Typist(cells, settings).read(name or next(iter(cells.columns)), "text"))
 
 
 def _language(model: LanguageModel, lines: list[str]) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from fedboost.cli.options import PATH, flags, given
 from fedboost.config import Experiment, Reading
 
 _NAMES_THE_TEXT = {"data", "text", "client", "pool", *Reading.model_fields}
-_NAMES_THE_TEXT -= {"decimal", "dates", "categorical"}
+_NAMES_THE_TEXT -= {"decimal", "dates", "categorical", "map"}
 
 
 @click.command()

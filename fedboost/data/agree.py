@@ -13,8 +13,9 @@ from fedboost.data.describe import (
     Description,
     commonest,
 )
+from fedboost.data.provenance import TEXTUAL, common_notation
 from fedboost.data.schema import SITE_CONSTANT, Column, Kind, Label, Schema
-from fedboost.data.values import column_key, value_key
+from fedboost.data.values import code_key, column_key, twin_codes, value_key
 from fedboost.errors import FedBoostError, listing
 
 TELLING_ROWS = 20  # with fewer, all of a client's values may differ by chance
@@ -32,8 +33,12 @@ def agree(
     task: Task | None = None,
     vocabulary: int = 10_000,
     pool_labels: Iterable[Label] = (),
+    pool_text: Iterable[str] = (),
 ) -> Schema:
-    """`pool_labels` are the labels or symbols that given predictors know; they are added."""
+    """`pool_labels` are the labels or symbols that given predictors know; they are added.
+
+    `pool_text` are the columns that they take as text.
+    """
     described = [description for description in descriptions if description.rows]
     if not described:
         raise FedBoostError("no client has a row to train on")
@@ -51,7 +56,8 @@ def agree(
     counts: Counter[str] = Counter()
     for description in described:
         counts.update(description.counts)
-    facts: dict[str, Any] = {"columns": _columns(described), "named": first.named}
+    facts: dict[str, Any] = {"named": first.named}
+    facts["columns"] = _columns(described, set(map(column_key, pool_text)))
     if task == "classification":
         facts["labels"] = _labels(described, pool_labels)
     elif task == "regression":
@@ -66,25 +72,6 @@ def agree(
         facts["vocabulary"] = sorted({*counts, *map(str, pool_labels)})
         facts["symbol_count"] = len(facts["vocabulary"])
     return Schema(task=task, **facts)
-
-
-def remarks(schema: Schema, descriptions: Sequence[Description]) -> list[str]:
-    """Sentences on the columns that are not used as they stand."""
-    groups: dict[str, list[str]] = defaultdict(list)
-    for column in schema.columns:
-        if column.set_aside:
-            groups[f"Set aside as {column.set_aside}"].append(column.name)
-        elif column.kind == "date":
-            groups["Dates, used as a count of days"].append(column.name)
-    held = _by_column([description for description in descriptions if description.rows])
-    for summaries in held.values():
-        if {"number", "category"} <= {summary.kind for summary in summaries}:
-            groups["Numbers at some clients and text at others, so read as categories"].append(
-                summaries[0].name
-            )
-        if len(summaries) < sum(description.rows > 0 for description in descriptions):
-            groups["Absent at some clients, so missing there"].append(summaries[0].name)
-    return [f"{remark}: {listing(names)}." for remark, names in groups.items()]
 
 
 def _form(description: Description) -> str:
@@ -110,6 +97,7 @@ def _guess(described: Sequence[Description]) -> Task:
 
 def _labels(described: Sequence[Description], pool_labels: Iterable[Label]) -> list[Label]:
     found: dict[str, Label] = {}
+    key = code_key if any(twin_codes(each.labels or ()) for each in described) else value_key
     for description in described:
         if description.labels is None and description.range is not None:
             raise FedBoostError(
@@ -117,11 +105,13 @@ def _labels(described: Sequence[Description], pool_labels: Iterable[Label]) -> l
                 "cannot be labels; look for a word among the targets, or give --task regression"
             )
         for label in description.labels or ():
-            found.setdefault(value_key(label), label)
+            found.setdefault(key(label), label)
         if description.labels is None or len(found) > MOST_LABELS:
             raise FedBoostError(f"the target has over {MOST_LABELS:,} labels, which is the limit")
+    values = set(map(value_key, found))
     for label in pool_labels:
-        found.setdefault(value_key(label), label)
+        if value_key(label) not in values:
+            found.setdefault(key(label), label)
     labels = list(found.values())
     if len(labels) < 2:
         raise FedBoostError(f"every training row has the label {labels[0]!r}: nothing to learn")
@@ -143,7 +133,7 @@ def _clipping_range(described: Sequence[Description]) -> tuple[float, float]:
     return min(ends) - span, max(ends) + span
 
 
-def _by_column(described: Sequence[Description]) -> dict[str, list[ColumnSummary]]:
+def by_column(described: Sequence[Description]) -> dict[str, list[ColumnSummary]]:
     by_name: dict[str, list[ColumnSummary]] = defaultdict(list)
     for description in described:
         for summary in description.columns:
@@ -154,26 +144,35 @@ def _by_column(described: Sequence[Description]) -> dict[str, list[ColumnSummary
     return held
 
 
-def _columns(described: Sequence[Description]) -> list[Column]:
-    first, held = described[0], _by_column(described)
+def _columns(described: Sequence[Description], text: set[str]) -> list[Column]:
+    first, held = described[0], by_column(described)
     for other in described:
         if not first.named and len(other.columns) != len(first.columns):
             raise FedBoostError(
                 f"client {first.name!r} has {len(first.columns)} columns and "
                 f"client {other.name!r} has {len(other.columns)}"
             )
-    if held and all(len(summaries) < len(described) for summaries in held.values()):
+    sparse = all(description.sparse for description in described)
+    if held and not sparse and all(len(each) < len(described) for each in held.values()):
         raise FedBoostError(f"no column is common to all clients; they have {listing(held)}")
     rows = sum(description.rows for description in described)
-    return [_column(summaries, rows) for summaries in held.values()]
+    return [_column(summaries, rows, sparse, key in text) for key, summaries in held.items()]
 
 
-def _column(summaries: list[ColumnSummary], rows: int) -> Column:
+def _column(summaries: list[ColumnSummary], rows: int, sparse: bool, is_text: bool) -> Column:
     name, filled = summaries[0].name, [summary for summary in summaries if summary.kind]
     kinds = {summary.kind for summary in filled if summary.kind} or {"number"}
-    kind: Kind = kinds.pop() if len(kinds) == 1 else "category"
-    gaps = sum(summary.present for summary in filled) < rows
-    return Column(name=name, kind=kind, gaps=gaps, set_aside=_useless(name, kind, filled, gaps))
+    kind: Kind = kinds.pop() if len(kinds) == 1 and not is_text else "category"
+    present = sum(summary.present for summary in filled)
+    gaps = present < rows and not sparse
+    notation = "verbatim" if is_text else common_notation(each.notation for each in filled)
+    facts: dict[str, Any] = {"set_aside": _useless(name, kind, filled, present < rows)}
+    if kind == "category":
+        notation = notation if notation in TEXTUAL else "text"
+        key = 0 if notation == "verbatim" else 1
+        facts["known"] = sorted({hashes[key] for each in filled for hashes in each.categories})
+        facts["unlisted"] = (present - sum(each.listed for each in filled)) / rows
+    return Column(name=name, kind=kind, gaps=gaps, notation=notation, **facts)
 
 
 def _useless(name: str, kind: Kind, filled: list[ColumnSummary], gaps: bool) -> str | None:

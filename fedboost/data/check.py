@@ -9,15 +9,17 @@ import numpy as np
 import pandas as pd
 
 from fedboost.config import Data
-from fedboost.data.agree import agree, remarks
-from fedboost.data.client_data import ClientData
+from fedboost.data.agree import agree
+from fedboost.data.client_data import TEST_SET, ClientData
 from fedboost.data.describe import MOST_ASKED, SAMPLE, Description, describe
 from fedboost.data.folders import FolderClients
+from fedboost.data.inputs import label_places
 from fedboost.data.leaks import telling_columns
 from fedboost.data.part import Part
-from fedboost.data.schema import Schema
+from fedboost.data.remarks import column_remarks, hazards
+from fedboost.data.schema import Label, Schema
 from fedboost.data.sources import open_clients, shortened
-from fedboost.data.values import column_key, value_key
+from fedboost.data.values import column_key
 from fedboost.errors import listing
 
 _ROWS_FOR_LEAKS = 200_000
@@ -29,7 +31,7 @@ class Site:
     """One client, by its training rows."""
 
     description: Description
-    labels: Counter[str]  # rows by `value_key`; empty if the target is many different numbers
+    labels: Counter[Label]  # rows by label
 
 
 @dataclass(frozen=True)
@@ -48,17 +50,22 @@ def examine(settings: Data) -> Findings:
     if len(names) > MOST_ASKED:
         notes.append(f"Read a random {SAMPLE:,} of the {len(names):,} clients.")
         names = sorted(random.Random(settings.seed).sample(names, SAMPLE))
-    sites, parts = [], []
+    descriptions, counts, parts = [], [], []
     for name in names:
         client, remarks_on_reading = _read(source.clients, name)
         notes += remarks_on_reading
         description, part = describe(client, task, settings.seed), Part.training(client)
-        sites.append(Site(description, _label_counts(part) if description.labels else Counter()))
+        descriptions.append(description)
+        counts.append(pd.Series(part.y if description.labels else []).value_counts())
         if len(part):
             parts.append(part.take(np.argsort(part.hashes)[: _ROWS_FOR_LEAKS // len(names)]))
-    descriptions = [site.description for site in sites]
     schema = agree(descriptions, task)
+    sites = [
+        Site(description, _label_counts(schema, count))
+        for description, count in zip(descriptions, counts, strict=True)
+    ]
     warnings = [
+        *hazards(schema, descriptions),
         *(
             f"Column {name!r} gives the target away: alone, it explains {share:.0%} of it. "
             f"Unless it is known when you predict, use --drop {name!r}."
@@ -68,7 +75,7 @@ def examine(settings: Data) -> Findings:
         *_idle_columns(schema, descriptions),
         *_missing_rows(descriptions),
     ]
-    notes = [*shortened(notes), *remarks(schema, descriptions)]
+    notes = [*shortened(notes), *column_remarks(schema, descriptions)]
     return Findings(schema, tuple(sites), tuple(notes), tuple(warnings))
 
 
@@ -77,17 +84,16 @@ def _read(clients: Mapping[str, ClientData], name: str) -> tuple[ClientData, lis
     return clients.open(name) if isinstance(clients, FolderClients) else (clients[name], [])
 
 
-def _label_counts(part: Part) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for label, count in pd.Series(part.y).value_counts().items():
-        counts[value_key(label)] += count
+def _label_counts(schema: Schema, by_value: "pd.Series[int]") -> Counter[Label]:
+    counts: Counter[Label] = Counter()
+    for place, count in zip(label_places(by_value.index, schema.labels), by_value, strict=True):
+        counts.update({schema.labels[place]: count} if place >= 0 else {})
     return counts
 
 
 def _missing_labels(schema: Schema, sites: Sequence[Site]) -> Iterator[str]:
     for label in schema.labels:
-        key = value_key(label)
-        names = [s.description.name for s in sites if s.description.rows and not s.labels[key]]
+        names = [s.description.name for s in sites if s.description.rows and not s.labels[label]]
         if names:
             yield f"Label {label!r} is missing at {listing(names)}."
 
@@ -102,7 +108,7 @@ def _idle_columns(schema: Schema, descriptions: Sequence[Description]) -> Iterat
             elif column.distinct == 1 and column.present >= _ROWS_FOR_CONSTANT:
                 idle[column_key(column.name)]["constant"].append(description.name)
         held = {column_key(column.name) for column in description.columns}
-        for key in keys - held:
+        for key in keys - held if description.rows and not description.sparse else ():
             idle[key]["absent"].append(description.name)
     for agreed in schema.columns:
         for state, names in idle[column_key(agreed.name)].items():
@@ -110,8 +116,9 @@ def _idle_columns(schema: Schema, descriptions: Sequence[Description]) -> Iterat
 
 
 def _missing_rows(descriptions: Sequence[Description]) -> Iterator[str]:
-    if untrained := [each.name for each in descriptions if not each.rows]:
+    if untrained := [each.name for each in descriptions if not each.rows and each.name != TEST_SET]:
         yield f"No training rows at {listing(untrained)}."
-    if untested := [each.name for each in descriptions if not each.test_rows]:
+    untested = [each.name for each in descriptions if not each.test_rows]
+    if untested and all(each.name != TEST_SET for each in descriptions):
         where = "any client" if len(untested) == len(descriptions) else listing(untested)
         yield f"No test rows at {where}."

@@ -6,6 +6,8 @@ from typing import Any
 
 from fedboost.errors import FedBoostError
 
+TEST_SET = "(test)"  # the client that holds test rows which belong to no client
+
 
 @dataclass(frozen=True)
 class ClientData:

@@ -7,12 +7,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedboost.config import Task
+from fedboost.config import Notation, Task
 from fedboost.data.client_data import ClientData
 from fedboost.data.part import Part
+from fedboost.data.provenance import Provenance
 from fedboost.data.schema import Kind, Label, Record
 from fedboost.data.text import words
-from fedboost.data.values import column_key, value_key
+from fedboost.data.values import (
+    as_category,
+    category_hash,
+    code_key,
+    column_key,
+    look_key,
+    twin_codes,
+    value_key,
+)
 from fedboost.errors import FedBoostError
 
 MOST_ASKED = 10_000  # clients: of a larger population, only a sample is described
@@ -20,6 +29,10 @@ SAMPLE = 1_000
 MOST_LABELS = 1_000
 MOST_LABELS_GUESSED = 20  # a target with more distinct whole numbers is taken for regression
 MOST_SYMBOLS = 1_000_000
+CATEGORY_ROWS = 5  # a category that fewer rows hold is never listed
+MOST_CATEGORIES_LISTED = 200
+
+Spelling = tuple[int, int, int]  # hashes of a category's `code_key`, `value_key` and `look_key`
 
 
 class ColumnSummary(Record):
@@ -29,10 +42,14 @@ class ColumnSummary(Record):
     distinct: int = 0
     prose: bool = False  # several words a value
     counter: bool = False  # whole numbers that never repeat
+    notation: Notation | None = None
+    categories: tuple[Spelling, ...] = ()  # the common ones
+    listed: int = 0  # rows that hold one of those
+    test_categories: tuple[Spelling, ...] = ()  # those that are common only in the test rows
 
 
 class Description(Record):
-    """No feature's value is in it. Sizes count rows, or words for text."""
+    """No feature's value is in it but as a hash. Sizes count rows, or words for text."""
 
     name: str
     digest: str
@@ -47,12 +64,16 @@ class Description(Record):
     labels: tuple[Label, ...] | None = None  # None: too many, or not whole numbers
     range: tuple[float, float] | None = None  # None: the target is not numeric
     counts: dict[str, int] = {}  # of its commonest words, or of its symbols
+    sparse: bool = False  # whether a column that it lacks is 0, rather than missing
+    test_labels: dict[str, int] = {}  # test rows, by each label that its training rows lack
+    copies: int = 0  # test rows that equal one of its training rows
 
 
 def describe(
     client: ClientData, task: Task | None = None, seed: int = 0, vocabulary: int = 10_000
 ) -> Description:
     part = Part.training(client)
+    test = None if client.test is None else Part.test(client)
     per_row = np.ones(len(part))
     facts: dict[str, Any]
     if part.is_text:
@@ -67,7 +88,11 @@ def describe(
         facts = {"form": "symbols", "counts": symbols}
     else:
         facts = {"form": "unlabelled"} if part.y is None else _target_facts(part.y, task)
-        facts |= {"named": has_names(part.X), "columns": _summaries(client.name, part.X)}
+        facts |= {"named": has_names(part.X), "sparse": Provenance.of(part.X).sparse}
+        facts["columns"] = _summaries(client.name, part.X, test.X if test else None)
+        if test:
+            facts["copies"] = int(np.isin(test.hashes, part.hashes).sum())
+            facts["test_labels"] = _test_labels(test, facts.get("labels"), task)
     fitting_half = part.fitting_half(seed)
     domains, places = np.unique(part.domains, return_inverse=True)
     sizes, fitting = (
@@ -78,7 +103,7 @@ def describe(
         name=client.name,
         digest=part.digest,
         rows=len(part),
-        test_rows=0 if client.test is None else len(Part.test(client)),
+        test_rows=len(test or ()),
         fitting_rows=int(fitting_half.sum()),
         sizes=sizes,
         fitting_sizes=fitting,
@@ -93,7 +118,7 @@ def commonest(counts: Counter[str], most: int) -> dict[str, int]:
 def symbol_names(symbols: NDArray[Any]) -> NDArray[Any]:
     """Symbols as text; numbers are written by value."""
     codes, distinct = pd.factorize(symbols)
-    names = [name if isinstance(name, str) else value_key(name) for name in distinct.tolist()]
+    names = list(map(as_category, distinct.tolist()))
     return np.asarray(np.array(names, object)[codes])
 
 
@@ -124,29 +149,65 @@ def _target_facts(y: NDArray[Any], task: Task | None) -> dict[str, Any]:
     }
 
 
-def _summaries(client: str, X: Any) -> list[ColumnSummary]:
+def _test_labels(test: Part, labels: list[Label] | None, task: Task | None) -> dict[str, int]:
+    """They are listed only where a training target of the same values would be."""
+    if labels is None or test.y is None or _target_facts(test.y, task)["labels"] is None:
+        return {}
+    own = set(map(code_key, labels))
+    counts = pd.Series(test.y).value_counts().items()
+    return {str(plain_label(label)): count for label, count in counts if code_key(label) not in own}
+
+
+def _summaries(client: str, X: Any, test: Any) -> list[ColumnSummary]:
     if not has_names(X):
         columns = (column for _, column in X.items()) if isinstance(X, pd.DataFrame) else X.T
         return [_summary(f"x{place}", column) for place, column in enumerate(columns)]
     repeated = [key for key, count in Counter(map(column_key, X.columns)).items() if count > 1]
     if repeated:
         raise FedBoostError(f"client {client!r} has two columns named {repeated[0]!r}")
-    order = [name for name in X.attrs.get("file_order", ()) if name in X.columns]
-    return [_summary(str(name), X[name]) for name in dict.fromkeys([*order, *X.columns])]
+    origin = Provenance.of(X)
+    tested = {column_key(name): name for name in test.columns} if has_names(test) else {}
+    summaries = []
+    for name in dict.fromkeys([*(name for name in origin.order if name in X.columns), *X.columns]):
+        key = column_key(name)
+        summary = _summary(str(name), X[name], origin.notations.get(key))
+        if key in tested and (summary.kind == "category" or not len(X)):
+            others = set(_common(test[tested[key]])[0]).difference(summary.categories)
+            summary = summary.model_copy(update={"test_categories": tuple(sorted(others))})
+        summaries.append(summary)
+    return summaries
 
 
-def _summary(name: str, column: Any) -> ColumnSummary:
+def _summary(name: str, column: Any, notation: Notation | None = None) -> ColumnSummary:
     if column.dtype == object:
         column = pd.Series(column).infer_objects()
     present = column[~pd.isna(column)]
     if not len(present):
         return ColumnSummary(name=name)
     distinct = pd.unique(present)
-    counts: dict[str, Any] = {"name": name, "present": len(present), "distinct": len(distinct)}
+    facts: dict[str, Any] = {"name": name, "present": len(present), "distinct": len(distinct)}
+    facts["notation"] = notation
     if column.dtype.kind == "M":
-        return ColumnSummary(kind="date", **counts)
+        return ColumnSummary(kind="date", **facts)
     if column.dtype.kind in "biuf":
         counter = len(distinct) == len(present) and bool((np.round(distinct) == distinct).all())
-        return ColumnSummary(kind="number", counter=counter, **counts)
+        return ColumnSummary(kind="number", counter=counter, **facts)
     spaces = np.mean([str(value).count(" ") for value in distinct])
-    return ColumnSummary(kind="category", prose=bool(spaces >= 2), **counts)
+    facts["categories"], facts["listed"] = _common(present)
+    if notation is None and twin_codes(distinct):
+        facts["notation"] = "verbatim"
+    return ColumnSummary(kind="category", prose=bool(spaces >= 2), **facts)
+
+
+def _common(column: Any) -> tuple[list[Spelling], int]:
+    """The categories that enough rows share, and how many rows hold them."""
+    if len(column) < CATEGORY_ROWS or column.dtype.kind not in "OU":
+        return [], 0
+    counts = Counter(column.tolist())
+    shared = Counter(
+        {str(v): n for v, n in counts.items() if n >= CATEGORY_ROWS and not pd.isna(v)}
+    )
+    common = commonest(shared, MOST_CATEGORIES_LISTED)
+    keys = [map(key, common) for key in (code_key, value_key, look_key)]
+    hashes = zip(*(map(category_hash, each) for each in keys), strict=True)
+    return sorted(hashes), sum(common.values())

@@ -1,8 +1,8 @@
 """Rows brought into line with a schema, ready for predictors to score."""
 
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,20 @@ from numpy.typing import NDArray
 from fedboost.core.arrays import Floats, Ints
 from fedboost.data.describe import has_names, symbol_names
 from fedboost.data.part import Part
-from fedboost.data.schema import Kind, Label, Schema
+from fedboost.data.provenance import Provenance
+from fedboost.data.schema import Column, Kind, Label, Schema
 from fedboost.data.text import vocabulary_of
-from fedboost.data.values import column_key, value_key
-from fedboost.errors import FedBoostError
+from fedboost.data.values import (
+    as_category,
+    category_hash,
+    code_key,
+    column_key,
+    one_spelling,
+    respelled,
+    twin_codes,
+    value_key,
+)
+from fedboost.errors import FedBoostError, listing
 
 Features = tuple[tuple[str, Kind], ...]
 
@@ -48,19 +58,50 @@ class Inputs:
         X = self.X.iloc[rows] if isinstance(self.X, pd.DataFrame) else self.X[rows]
         return Inputs(self.schema, X, {key: table[rows] for key, table in self._encoded.items()})
 
-    def column(self, name: str) -> Any:
-        keys = [column_key(column.name) for column in self.schema.columns]
-        if column_key(name) not in keys:
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {column_key(column.name): at for at, column in enumerate(self.schema.columns)}
+
+    def _place(self, name: str) -> int:
+        if column_key(name) not in self._places:
             raise FedBoostError(f"the data has no column {name!r}")
-        place = keys.index(column_key(name))
+        return self._places[column_key(name)]
+
+    def column(self, name: str) -> Any:
+        place = self._place(name)
         return self.X.iloc[:, place] if isinstance(self.X, pd.DataFrame) else self.X[:, place]
+
+    def unknown_categories(self, columns: Iterable[Column]) -> Iterator[str]:
+        """A sentence on each of these columns that holds categories which no client listed."""
+        for column in columns:
+            values = pd.Series(self.column(column.name))
+            unknown = values[~np.isin(_hashes(values, column), [*column.known, -1])]
+            if len(unknown):
+                examples = listing((repr(str(each)[:40]) for each in unknown.unique()), 3)
+                rare = f" In training, {column.unlisted:.1%} held one too rare to be listed."
+                yield (
+                    f"Column {column.name!r}: {len(unknown) / len(values):.1%} of the rows "
+                    f"({len(unknown):,} of {len(values):,}) hold a category that the model "
+                    f"{'does not know' if column.unlisted else 'never saw'}: {examples}."
+                    f"{rare if column.unlisted else ''}"
+                )
 
     def encoded(self, features: Features) -> Floats:
         """The features as numbers: dates in days, and categories hashed so sites need not agree."""
         if features not in self._encoded:
             table = np.empty((len(self), len(features)))
-            for place, (name, kind) in enumerate(features):
-                table[:, place] = _as_numbers(name, kind, self.column(name))
+            sources = np.array([self._place(name) for name, _ in features], int)
+            frame = pd.DataFrame(self.X, copy=False)
+            ready = np.array([dtype == np.float64 for dtype in frame.dtypes], bool)[sources]
+            ready &= np.array([kind == "number" for _, kind in features], bool)
+            table[:, ready] = frame.iloc[:, sources[ready]]
+            for place in np.flatnonzero(~ready):
+                name, kind = features[place]
+                if kind == "category":
+                    column = self.schema.columns[sources[place]]
+                    table[:, place] = _hashes(self.column(name), column)
+                else:
+                    table[:, place] = _as_numbers(name, kind, self.column(name))
             table[np.isinf(table)] = np.nan
             self._encoded[features] = table
         return self._encoded[features]
@@ -117,21 +158,36 @@ def arrange(X: Any, schema: Schema) -> Any:
     """Put a table's columns in the schema's order and spelling. An absent one is all missing."""
     names = [column.name for column in schema.columns]
     if schema.named and has_names(X):
-        if list(X.columns) == names:
-            return X
-        spelling = {column_key(name): name for name in names}
-        return X.rename(columns=lambda name: spelling.get(column_key(name), name)).reindex(
-            columns=names
-        )
+        origin = Provenance.of(X)
+        if list(X.columns) != names:
+            spelling = {column_key(name): name for name in names}
+            X = X.rename(columns=lambda name: spelling.get(column_key(name), name))
+            X = X.reindex(columns=names, fill_value=origin.absent)
+        changed = dict(_retyped(X, schema, origin))
+        return pd.DataFrame(dict(X.items()) | changed, index=X.index) if changed else X
     if X.shape[1] != len(names):
         raise FedBoostError(f"X has {X.shape[1]} features, but {len(names)} are expected")
     return pd.DataFrame(np.asarray(X), columns=names) if schema.named else np.asarray(X)
 
 
+def _retyped(X: pd.DataFrame, schema: Schema, origin: Provenance) -> Iterator[tuple[str, Any]]:
+    """The columns that the clients together read otherwise than this one's file alone."""
+    for column in schema.columns:
+        name, key = column.name, column_key(column.name)
+        if column.notation == "verbatim":
+            if X[name].dtype.kind != "O":
+                yield name, respelled(X[name], as_category)
+        elif column.kind == "number" and key in origin.digits:
+            yield name, X[name].astype(float)
+        elif origin.notations.get(key) == "by value":
+            yield name, respelled(X[name], lambda value: one_spelling(as_category(value)))
+
+
 def label_places(values: Any, labels: Sequence[Label]) -> Ints:
-    places = {value_key(label): place for place, label in enumerate(labels)}
+    key = code_key if twin_codes(labels) else value_key
+    places = {key(label): place for place, label in enumerate(labels)}
     codes, distinct = pd.factorize(np.asarray(values))
-    found = [places.get(value_key(value), -1) for value in distinct.tolist()]
+    found = [places.get(key(value), -1) for value in distinct.tolist()]
     return np.asarray(np.array(found, np.int64)[codes])
 
 
@@ -146,11 +202,15 @@ def _folded(inputs: Inputs, identities: Ints, domain_of: NDArray[np.str_]) -> Ba
     )
 
 
+def _hashes(values: Any, column: Column) -> Floats:
+    """Each category's hash, and -1 for a missing one."""
+    key = code_key if column.notation == "verbatim" else value_key
+    codes, distinct = pd.factorize(values)
+    hashes = [category_hash(key(value)) for value in distinct.tolist()]
+    return np.asarray(np.array([*hashes, -1], float)[codes])
+
+
 def _as_numbers(name: str, kind: Kind, values: Any) -> Floats:
-    if kind == "category":
-        codes, distinct = pd.factorize(values)
-        hashes = [zlib.crc32(value_key(value).encode()) for value in distinct.tolist()]
-        return np.asarray(np.array([*hashes, -1], float)[codes])
     try:
         if kind == "date":
             moments = pd.to_datetime(pd.Series(values), utc=True)

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from fedboost.config import Columns
-from fedboost.data.client_data import ClientData, LazyClients
+from fedboost.data.client_data import TEST_SET, ClientData, LazyClients
 from fedboost.data.holdout import choose_test_rows
+from fedboost.data.provenance import Provenance
 from fedboost.data.rows import Rows
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
@@ -44,7 +45,12 @@ class TestedClients(LazyClients):
         super().__init__(dict.fromkeys(sorted({*train, *test})))
 
     def __getitem__(self, name: str) -> ClientData:
-        train = self._train[name] if name in self._train else _emptied(self._test[name])
+        if name in self._train:
+            train = self._train[name]
+        elif name == TEST_SET:  # it must have a client's columns
+            train = replace(_emptied(next(iter(self._train.values()))), name=name)
+        else:
+            train = _emptied(self._test[name])
         test = self._test[name] if name in self._test else _emptied(train)
         X = _like(train.X, test.X, name) if isinstance(train.X, pd.DataFrame) else test.X
         return replace(train, test=(X, test.y, test.domain))
@@ -67,9 +73,11 @@ def _emptied(client: ClientData) -> ClientData:
 
 def _like(train: pd.DataFrame, test: pd.DataFrame, client: str) -> pd.DataFrame:
     """The test rows, under the training rows' column names."""
+    if Provenance.of(test).sparse:
+        return test
     names = {column_key(name): name for name in test}
     if lacking := [name for name in train if column_key(name) not in names]:
         raise FedBoostError(f"--test: client {client!r} lacks the columns {listing(lacking)}")
     aligned = test[[names[column_key(name)] for name in train]].set_axis(train.columns, axis=1)
-    aligned.attrs = train.attrs
+    aligned.attrs = test.attrs
     return aligned

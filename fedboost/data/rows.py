@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,23 @@ from numpy.typing import NDArray
 
 from fedboost.config import Columns
 from fedboost.data.part import NO_DOMAIN
+from fedboost.data.provenance import Provenance
 from fedboost.data.tables import read_lines
 from fedboost.data.tables.cells import LEFT_OUT
 from fedboost.data.tables.columns import Typist
 from fedboost.data.tables.formats import read_cells
+from fedboost.data.tables.request import Request
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.target import possible_columns, read_target
-from fedboost.data.values import column_key, value_key
-from fedboost.errors import FedBoostError, listing
+from fedboost.data.values import as_category, column_key, respelled
+from fedboost.errors import FedBoostError
 
 PLAIN_TEXT = (".txt", ".text", ".md", "")
+_REDCAP_COLUMN = "redcap_repeat_instrument"
+_REDCAP = (
+    "this is a REDCap export with repeating instruments, where a record's own fields are only on "
+    "its first row; copy them to its other rows, as with groupby('record_id').ffill() in pandas"
+)
 
 
 @dataclass(frozen=True)
@@ -41,13 +48,6 @@ class Rows:
 
     def take(self, places: NDArray[Any] | slice) -> "Rows":
         return Rows(*(_take(getattr(self, field.name), places) for field in fields(self)))
-
-
-class _SharedNames(tuple[str, ...]):
-    """pandas deep-copies `attrs` for each column that is taken, which is slow in a wide table."""
-
-    def __deepcopy__(self, memo: object) -> "_SharedNames":
-        return self
 
 
 def wants_text(settings: Columns) -> bool:
@@ -84,7 +84,7 @@ def read_rows(
         return Rows(np.array(lines, dtype=object)), []
     named = [settings.text, settings.domain, settings.test_latest, settings.test_group]
     named += [*(client or ()), *(possible_columns(settings.target) if settings.target else ())]
-    cells = read_cells(path, settings, [name for name in named if name])
+    cells = read_cells(Request(path, settings, [name for name in named if name]))
     cells.add(
         (name, pa.repeat(pa.scalar(value, pa.large_string()), len(cells.lines)))
         for name, value in (constants or {}).items()
@@ -101,6 +101,10 @@ def read_rows(
 
     implied = [cells.implied["--client"]] if "--client" in cells.implied else []
     owners = [cells.find(name, "--client") for name in client or implied]
+    if client is None and implied and len(cells.columns[owners[0]].unique()) > 1:
+        cells.note(f"read as one client, though it names several; --client {owners[0]} parts them")
+    if cells.match(_REDCAP_COLUMN):
+        cells.note(_REDCAP)
     aside = {*owners, *map(cells.match, settings.drop)}
     X, y, present = _inputs(typist, settings, aside, owners)
 
@@ -121,7 +125,7 @@ def read_rows(
         what = "text" if wants_text(settings) else "a target"
         cells.note(f"{LEFT_OUT} {count} without {what}, from {first}")
         rows = rows.take(present)
-    return rows, cells.notes
+    return rows, list(cells.notes)
 
 
 def stack(parts: Sequence[Rows]) -> Rows:
@@ -131,11 +135,13 @@ def stack(parts: Sequence[Rows]) -> Rows:
     return Rows(*(_stack([getattr(part, field.name) for part in parts]) for field in fields(Rows)))
 
 
-def feature_frame(columns: Mapping[str, Any], rows: int) -> pd.DataFrame:
+def feature_frame(
+    columns: Mapping[str, Any], rows: int, origin: Provenance | None = None
+) -> pd.DataFrame:
     """Sort the features by name, so that their order in a file changes nothing."""
     ordered = {name: columns[name] for name in sorted(columns, key=column_key)}
     frame = pd.DataFrame(ordered, index=pd.RangeIndex(rows))
-    frame.attrs["file_order"] = _SharedNames(columns)
+    frame.attrs["fedboost"] = replace(origin or Provenance(), order=tuple(columns))
     return frame
 
 
@@ -161,16 +167,17 @@ def _inputs(
 ) -> tuple[Any, Any, NDArray[np.bool_]]:
     """X, y, and which rows are usable."""
     cells = typist.cells
-    columns = f"The columns of {cells.path} are {listing(cells.columns, 30)}"
     if wants_text(settings):
         if settings.text is None:
-            raise FedBoostError(f"name the column of text with --text. {columns}")
+            raise FedBoostError(f"{cells.path}: name its text with --text. {cells.contents()}")
         lines = np.asarray(typist.read(cells.find(settings.text, "--text"), "text"), dtype=object)
         return lines, None, lines != ""
 
     target = settings.target or cells.implied.get("--target")
     if target is None and settings.task != "density":
-        raise FedBoostError(f"name what to predict with --target or --text. {columns}")
+        raise FedBoostError(
+            f"{cells.path}: name what to predict with --target or --text. {cells.contents()}"
+        )
     name, y, present = None, None, np.ones(len(cells.lines), bool)
     if target is not None:
         name, y, present = read_target(typist, target, settings.task)
@@ -179,8 +186,9 @@ def _inputs(
         if settings.task == "density":
             return None, y.astype(str).astype(object) if y.dtype == bool else y, present
     features = [column for column in cells.columns if column != name and column not in aside]
-    X = feature_frame({column: typist.read(column) for column in features}, len(present))
-    return X, y, present
+    columns = {column: typist.read_typed(column) for column in features}
+    origin = Provenance((), typist.notations, frozenset(typist.digits), cells.sparse, settings)
+    return feature_frame(columns, len(present), origin), y, present
 
 
 def _labels(typist: Typist, name: str, owners: list[str]) -> NDArray[np.object_]:
@@ -196,7 +204,9 @@ def _client_names(
     columns = [typist.read(name, "text") for name in owners]
     nameless = np.logical_and.reduce([np.asarray(column == "") for column in columns]) & present
     if nameless.any():
-        problem = "empty, so the row has no client. Fill it in, or remove the row"
+        remedy = "fill it in; if only the first row of a group names it, copy it down to the rest"
+        remedy = _REDCAP if typist.cells.match(_REDCAP_COLUMN) else remedy
+        problem = f"empty, so the row has no client: {remedy}"
         raise typist.cells.fault(int(nameless.argmax()), owners[0], problem)
     codes, distinct = pd.MultiIndex.from_arrays(columns).factorize()
     for name, column in zip(owners, columns, strict=True):
@@ -221,17 +231,21 @@ def _stack(parts: list[Any]) -> Any:
         return _stack_column([pd.Series(part) for part in parts]).to_numpy()
     names: dict[str, str] = {}
     for part in parts:
-        for name in part.attrs["file_order"]:
+        for name in Provenance.of(part).order:
             names.setdefault(column_key(name), name)
-    keyed = [part.rename(columns=column_key).reindex(columns=list(names)) for part in parts]
+    origin = Provenance.joined([Provenance.of(part) for part in parts])
+    keyed = [
+        part.rename(columns=column_key).reindex(columns=list(names), fill_value=origin.absent)
+        for part in parts
+    ]
     columns = {name: _stack_column([part[key] for part in keyed]) for key, name in names.items()}
-    return feature_frame(columns, sum(map(len, parts)))
+    return feature_frame(columns, sum(map(len, parts)), origin)
 
 
 def _stack_column(parts: "list[pd.Series[Any]]") -> "pd.Series[Any]":
     """Join a column's parts. Where their kinds differ, it becomes categories."""
     kinds = {part.dtype for part in parts if part.notna().any()} or {parts[0].dtype}
     if len(kinds) > 1:
-        parts = [part.map(value_key, na_action="ignore") for part in parts]
+        parts = [pd.Series(respelled(part, as_category)) for part in parts]
     kind: Any = kinds.pop() if len(kinds) == 1 else "str"
     return pd.concat([part.astype(kind) for part in parts], ignore_index=True)

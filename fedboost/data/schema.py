@@ -1,10 +1,11 @@
 """What all clients agree on before a run: the task, the columns, the labels or the words."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from fedboost.config import Task
+from fedboost.config import Notation, Reading, Task
 
 Kind = Literal["number", "category", "date"]
 Label = bool | int | float | str
@@ -24,6 +25,9 @@ class Column(Record):
     kind: Kind
     gaps: bool = False  # whether a value is missing anywhere
     set_aside: str | None = None  # why contributed models do not use it
+    notation: Notation | None = None  # None: it was not recorded, so each file must show it
+    known: tuple[int, ...] = ()  # hashes of the categories that some client has often
+    unlisted: float = 0.0  # the share of training rows that hold some other category
 
 
 class Schema(Record):
@@ -36,7 +40,8 @@ class Schema(Record):
     vocabulary: tuple[str, ...] = ()  # text: the known words. density: the symbols
     symbol_count: int = 0  # density
     target: str | None = None  # the target as the user wrote it, if it came from a file
-    missing: tuple[str, ...] | None = None  # that file's marks of a missing value
+    missing: tuple[str, ...] | None = None  # a model of format 1: that file's missing values
+    reading: Reading | None = None  # the settings that it was read with
 
     @property
     def features(self) -> tuple[tuple[str, Kind], ...]:
@@ -45,8 +50,23 @@ class Schema(Record):
         return tuple(sorted(used, key=lambda pair: pair[0].casefold()) if self.named else used)
 
     def for_clients(self) -> "Schema":
-        """Leave out the symbols of a density: they grow with the pool, and no client needs them."""
-        return self.model_copy(update={"vocabulary": ()}) if self.task == "density" else self
+        """Leave out what no client needs, as every message would carry it."""
+        columns = tuple(
+            each.model_copy(
+                update={"known": (), "unlisted": 0.0}
+                | ({} if each.notation == "verbatim" else {"notation": None})
+            )
+            for each in self.columns
+        )
+        vocabulary = () if self.task == "density" else self.vocabulary
+        return self.model_copy(update={"columns": columns, "vocabulary": vocabulary})
+
+    def read_with(self, settings: Mapping[str, Any]) -> "Schema":
+        """Add what an experiment's keys say of its files, so that new rows are read alike."""
+        keys = {name.replace("_", "-") for name in Reading.model_fields} & settings.keys()
+        reading = Reading(**{key: settings[key] for key in keys}) if keys else None
+        origin = {"target": settings.get("target") or settings.get("text"), "reading": reading}
+        return self.model_copy(update=origin)
 
     def across_sites(self) -> "Schema":
         """For a model of all sites' rows, which can use the columns that vary only by site."""

@@ -1,17 +1,28 @@
 """From an experiment's settings to its clients."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from fedboost.config import Columns, Data
 from fedboost.data import folders
-from fedboost.data.client_data import ClientData
+from fedboost.data.client_data import TEST_SET, ClientData
+from fedboost.data.describe import MOST_ASKED
 from fedboost.data.loaders import LoadedClients
+from fedboost.data.part import Part
 from fedboost.data.partition import partition
 from fedboost.data.populations import TableClients, TestedClients, one_client
+from fedboost.data.provenance import Provenance
+from fedboost.data.remarks import copied
 from fedboost.data.rows import Rows, lacks, read_rows, wants_text
 from fedboost.data.tables.cells import LEFT_OUT
+from fedboost.data.tables.columns import MOST_COMPARED, remark_on_lookalikes
+from fedboost.data.tables.formats import read_cells
+from fedboost.data.tables.request import Request
 from fedboost.data.tables.unpack import opening
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError
@@ -42,26 +53,89 @@ class Source:
 
     clients: Mapping[str, ClientData]
     notes: tuple[str, ...]
+    tables: Sequence[Rows] = ()  # each file's rows, if they were all read at once
 
 
-def open_clients(settings: Data) -> Source:
-    """The clients of `--data` or `--loader`, each with its test rows cut off."""
+def open_clients(settings: Data, text: Iterable[str] = ()) -> Source:
+    """The clients of `--data` or `--loader`, each with its test rows cut off.
+
+    `text` are the columns that a pool takes as text.
+    """
     _check_settings(settings)
+    settings = settings.expecting(dict.fromkeys(map(column_key, text), "verbatim"))
     if settings.loader is not None:
         return Source(LoadedClients(settings.loader, settings.test_fraction, settings.seed), ())
     if settings.data is None:
         raise FedBoostError("name the data with --data, or a function that gives it with --loader")
     if settings.test is None:
-        return _open(settings.data, settings)
+        source = _open(settings.data, settings)
+        return Source(source.clients, (*source.notes, *_spellings(source.tables)))
 
     whole = settings.model_copy(update={"test_fraction": 0})
-    train, test = _open(settings.data, whole), _open(settings.test, whole)
-    if not any(name in train.clients for name in test.clients) and not settings.client:
+    train = _open(settings.data, whole)
+    if train.tables:
+        origin = Provenance.joined([Provenance.of(rows.X) for rows in train.tables])
+        whole = whole.expecting(origin.notations)
+    shared = _is_shared(settings.test.expanduser(), settings.data.expanduser(), whole)
+    test = (
+        _open_shared(settings.test.expanduser(), whole) if shared else _open(settings.test, whole)
+    )
+    if shared and len(train.clients) >= MOST_ASKED:
+        raise FedBoostError(
+            f"--test: with {MOST_ASKED:,} clients or more, give test rows by client"
+        )
+    if not (shared or settings.client or any(name in train.clients for name in test.clients)):
         raise FedBoostError(
             f"--test: {settings.test} has no client of {settings.data}; lay it out as --data is"
         )
-    notes = tuple(dict.fromkeys(train.notes + test.notes))
-    return Source(TestedClients(train.clients, test.clients), notes)
+    clients = TestedClients(train.clients, test.clients)
+    notes = [*train.notes, *test.notes, *_spellings([*train.tables, *test.tables])]
+    if train.tables and test.tables and isinstance(test.tables[0].X, pd.DataFrame):
+        notes += _copies(train.clients, clients)
+    return Source(clients, tuple(dict.fromkeys(notes)))
+
+
+def _copies(train: Mapping[str, ClientData], clients: TestedClients) -> Iterator[str]:
+    """Each client counts the test rows that copy its own training rows, but sees no others."""
+    own = {name: Part.training(client).hashes for name, client in train.items()}
+    tests = {name: Part.test(client).hashes for name, client in clients.items()}
+    others = [rows[~np.isin(rows, own.get(name, rows[:0]))] for name, rows in tests.items()]
+    if copies := int(np.isin(np.concatenate(others), np.concatenate([*own.values()])).sum()):
+        yield copied(copies, sum(map(len, tests.values())), "another client's training row")
+
+
+def _is_shared(test: Path, data: Path, settings: Data) -> bool:
+    """Whether the test rows are one file that gives them to no client."""
+    if test.is_dir() or settings.partition:
+        return False
+    if not settings.client:
+        return data.is_dir()
+    return not any(map(read_cells(Request(test, settings, settings.client)).match, settings.client))
+
+
+def _open_shared(path: Path, settings: Data) -> Source:
+    rows, notes = read_rows(path, settings.model_copy(update={"domain": _domain(settings)}))
+    notes.append(f"{path.name}: names no client, so it is one test set for all.")
+    return Source({TEST_SET: one_client(TEST_SET, rows, settings)}, tuple(notes), [rows])
+
+
+def _domain(settings: Data) -> str | None:
+    """The column of domains, unless it is the clients', which a shared test set lacks."""
+    is_client = column_key(settings.domain) in map(column_key, settings.client)
+    return None if is_client else settings.domain
+
+
+def _spellings(tables: Sequence[Rows]) -> Iterator[str]:
+    """Name the categories that look alike across files, which a server sees only as hashes."""
+    found: dict[str, tuple[str, dict[str, None]]] = {}
+    frames: list[Any] = [rows.X for rows in tables if isinstance(rows.X, pd.DataFrame)]
+    for X in frames if frames[1:] else ():
+        for name, column in X.select_dtypes("str").items():
+            texts = found.setdefault(column_key(name), (str(name), {}))[1]
+            texts |= dict.fromkeys(column.dropna().unique()[: 2 * MOST_COMPARED])
+    for name, texts in found.values():
+        if remark := remark_on_lookalikes(name, texts):
+            yield f"Over all the files, {remark}."
 
 
 def open_site(name: str, path: Path, settings: Columns) -> tuple[ClientData, tuple[str, ...]]:
@@ -99,7 +173,7 @@ def _open(path: Path, settings: Data) -> Source:
         for problem in (lacks(column, flag) for column in columns):
             if sum(problem in note for note in notes) == len(files):
                 raise FedBoostError(f"{path}: {problem} in any file")
-    return Source(clients, shortened(notes))
+    return Source(clients, shortened(notes), [Rows(client.X) for client in clients.values()])
 
 
 def _size(folder: Path, entries: list[tuple[str, str]]) -> int:
@@ -128,7 +202,7 @@ def _split(path: Path, rows: Rows, notes: list[str], settings: Data) -> Source:
             raise FedBoostError(
                 f"--test-latest: {settings.test_latest!r} does not tell a client's rows apart"
             )
-    return Source(clients, shortened(notes))
+    return Source(clients, shortened(notes), [rows])
 
 
 def shortened(notes: list[str]) -> tuple[str, ...]:

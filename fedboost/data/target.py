@@ -12,7 +12,7 @@ from fedboost.config import Task
 from fedboost.data.tables.columns import Typist
 from fedboost.data.tables.dates import order_of, parse_dates
 from fedboost.data.tables.numbers import readings
-from fedboost.data.values import value_key
+from fedboost.data.values import code_key, twin_codes, value_key
 from fedboost.errors import FedBoostError
 
 _OPERATORS = {
@@ -43,8 +43,12 @@ def read_target(
     if sign := _SIGN.match(target, len(written)):
         return name, *_compare(typist, name, sign[0], target[sign.end() :].strip().strip("'\""))
 
-    kinds: dict[Task | None, str] = {"regression": "number", "density": "category"}
-    values = typist.read(name, kinds.get(task), lenient=task == "classification")
+    if task == "density":
+        values = typist.read_names(name)
+    elif task == "regression":
+        values = typist.read(name, "number")
+    else:
+        values = typist.read_typed(name, is_target=True, lenient=task == "classification")
     if values.dtype.kind == "M":
         values = typist.read_labels(name)
     present = ~np.asarray(pd.isna(values))
@@ -72,5 +76,6 @@ def _compare(
     elif ordered or not operand:
         raise FedBoostError(f"--target: {name}{sign} needs a number or a date, not {operand!r}")
     codes, labels = pd.factorize(typist.read(name, "category"))
-    outcomes = [compare(value_key(label), value_key(operand)) for label in labels]
+    key = code_key if twin_codes(labels) else value_key
+    outcomes = [compare(key(label), key(operand)) for label in labels]
     return np.array([*outcomes, False])[codes], codes >= 0

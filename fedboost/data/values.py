@@ -4,16 +4,22 @@ import hashlib
 import math
 import re
 import unicodedata
+import zlib
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fedboost.data.provenance import Provenance
+
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _TRUTH = {"true": "1", "false": "0"}
 
 
+@lru_cache(maxsize=2**16, typed=True)
 def column_key(name: object) -> str:
     """Column names match whatever their letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", str(name))).casefold()
@@ -28,6 +34,58 @@ def value_key(value: object) -> str:
         return text.lstrip("0") or "0"
     number = float(text)
     return str(int(number)) if math.isfinite(number) and number.is_integer() else repr(number)
+
+
+def code_key(value: object) -> str:
+    """Like `value_key`, but a number that is text counts as it is written: `1.10` is not `1.1`."""
+    return value if isinstance(value, str) and _NUMBER.fullmatch(value) else value_key(value)
+
+
+def look_key(value: object) -> str:
+    """The same for values that differ only in letter case, spaces or a closing full stop."""
+    text = "".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
+    return value_key(text.rstrip("."))
+
+
+def category_hash(key: str) -> int:
+    return zlib.crc32(key.encode())
+
+
+def twin_codes(values: Iterable[object]) -> tuple[str, str] | None:
+    """Two texts that spell one number, as `250.0` and `250.00` do."""
+    seen: dict[str, str] = {}
+    for text in values:
+        is_code = isinstance(text, str) and _NUMBER.fullmatch(text)
+        if is_code and (first := seen.setdefault(value_key(text), str(text))) != text:
+            return first, str(text)
+    return None
+
+
+def lookalikes(values: Iterable[object]) -> list[list[str]]:
+    """The groups of spellings that may be one value mistyped, each with its plainest first."""
+    groups: dict[str, dict[str, str]] = {}
+    for value in values:
+        groups.setdefault(look_key(value), {}).setdefault(value_key(value), str(value))
+    several = (group.values() for group in groups.values() if len(group) > 1)
+    return [sorted(group, key=lambda text: (len(text), text.swapcase())) for group in several]
+
+
+def one_spelling(text: str) -> str:
+    """`1` for `1.0` and `True` for `TRUE`; but whole numbers keep their leading zeros."""
+    if text.lower() in _TRUTH:
+        return text.capitalize()
+    return text if text.lstrip("+-").isdigit() else value_key(text)
+
+
+def as_category(value: object) -> str:
+    """Text as it is, and a number by its value."""
+    return value if isinstance(value, str) else value_key(value)
+
+
+def respelled(column: Any, spell: Any = one_spelling) -> Any:
+    """A column as text, with each distinct value spelled once. What is missing stays so."""
+    codes, distinct = pd.factorize(column)
+    return pd.array(list(map(spell, distinct.tolist())), "str").take(codes, allow_fill=True)
 
 
 def fingerprint(*parts: object) -> int:
@@ -51,7 +109,10 @@ def row_hashes(X: Any, y: Any) -> NDArray[np.uint64]:
     """
     columns: list[tuple[str, Any]] = [] if y is None else [("", np.asarray(y))]
     if isinstance(X, pd.DataFrame):
-        columns += [(column_key(name), column.to_numpy()) for name, column in X.items()]
+        digits = Provenance.of(X).digits
+        for name, column in X.items():
+            key = column_key(name)
+            columns.append((key, (column.astype(float) if key in digits else column).to_numpy()))
     elif X is not None:
         table = X if isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
         table = table[:, None] if table.ndim == 1 else table

@@ -1,5 +1,6 @@
 """The finished mixture, as a fitted scikit-learn estimator."""
 
+import warnings
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -22,6 +23,10 @@ from fedboost.errors import FedBoostError, listing
 from fedboost.predictors.model_file import find_model, read_model, write_model
 from fedboost.predictors.outputs import outputs
 from fedboost.predictors.pool import Pool, blaming
+
+
+class UnknownCategoryWarning(UserWarning):
+    """Rows to score hold categories that the training rows did not."""
 
 
 class Ensemble(BaseEstimator):  # type: ignore[misc]
@@ -101,7 +106,12 @@ class Ensemble(BaseEstimator):  # type: ignore[misc]
                 f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input"
             )
-        return Inputs(self.schema, arrange(X, self.schema))
+        inputs = Inputs(self.schema, arrange(X, self.schema))
+        if listed := [column for column in self.schema.columns if column.known]:
+            used = set(self.required_columns)
+            for sentence in inputs.unknown_categories(each for each in listed if each.name in used):
+                warnings.warn(sentence, UnknownCategoryWarning, stacklevel=3)
+        return inputs
 
     def _mix(self, inputs: Inputs) -> Floats:
         mixed: Any = 0.0

@@ -102,10 +102,7 @@ class Run:
 
     @property
     def _schema(self) -> Schema:
-        settings = self._beginning.settings
-        missing = tuple(settings["missing"]) if "missing" in settings else None
-        origin = {"target": settings.get("target") or settings.get("text"), "missing": missing}
-        return self._beginning.setup.data.model_copy(update=origin)
+        return self._beginning.setup.data.read_with(self._beginning.settings)
 
 
 # `Run` is public, so what the rest of the package needs of one goes through these functions.

@@ -12,6 +12,8 @@ from fedboost.data.describe import MOST_ASKED
 from fedboost.data.sources import open_clients
 from fedboost.errors import FedBoostError
 from fedboost.plugins import import_named
+from fedboost.predictors.pool import Pool
+from fedboost.run_files import POOL
 from fedboost.server.conduct import Orders, Progress, conduct
 from fedboost.server.experiment import as_toml, orders_for, strategy_for
 from fedboost.server.folder import RunFolder
@@ -21,6 +23,7 @@ from fedboost.sims.population import Cast, Population
 from fedboost.sims.worker import one_thread, rare_collections
 from fedboost.strategies.boost import AFLBoost, FedBoost
 from fedboost.strategies.faults import log
+from fedboost.strategies.setup import given_text
 
 if TYPE_CHECKING:
     from fedboost.client.recipes import Chooser
@@ -99,7 +102,8 @@ def run_experiment(experiment: Experiment, progress: Progress | None = None) -> 
 def cast_for(experiment: Experiment) -> tuple[Cast, tuple[str, ...]]:
     for plugin in experiment.plugin:
         import_named(plugin)
-    source = open_clients(experiment)
+    earlier = [experiment.start_from / POOL] if experiment.start_from else []
+    source = open_clients(experiment, given_text(map(Pool.load, [*experiment.pool, *earlier])))
     models = import_named(experiment.models) if experiment.models else None
     if experiment.models and not callable(models):
         raise FedBoostError(

@@ -1,14 +1,17 @@
 """Before round 1: agree the schema, settle the pool, and check that they fit each other."""
 
+from collections.abc import Iterable
+
 from fedboost import protocol
 from fedboost.config import Learning, Task
-from fedboost.data.agree import agree, remarks
+from fedboost.data.agree import agree
 from fedboost.data.describe import Description
+from fedboost.data.remarks import remarks
 from fedboost.data.schema import Record, Schema
 from fedboost.errors import FedBoostError
 from fedboost.predictors.categorical import Categorical
 from fedboost.predictors.pool import Pool
-from fedboost.predictors.vetting import pool_labels, vet
+from fedboost.predictors.vetting import pool_labels, text_columns, vet
 from fedboost.protocol import Plan
 from fedboost.strategies.exchange import Exchange
 from fedboost.strategies.gathering import contributors, gather, highest_ticket
@@ -55,10 +58,11 @@ def set_up(
     if most is None:
         most = 0 if len(given) or settings.point_masses or earlier else CONTRIBUTORS
 
-    schema = agree(described, task, settings.vocabulary)
+    text = given_text([given, earlier.pool] if earlier else [given])
+    schema = agree(described, task, settings.vocabulary, (), text)
     pool, notes = inherit(exchange, roster, schema, given, earlier)
     labels, unseen = pool_labels(pool, schema.labels) if _same_task(pool, schema) else ([], [])
-    schema = agree(described, schema.task, settings.vocabulary, labels) if labels else schema
+    schema = agree(described, schema.task, settings.vocabulary, labels, text) if labels else schema
     notes += remarks(schema, described) + unseen
     on_symbols = schema.task == "density" and not schema.columns
     if (settings.point_masses or settings.divergence) and not on_symbols:
@@ -102,6 +106,12 @@ def set_up(
         remarks=notes + failures,
     )
     return setup, pool
+
+
+def given_text(pools: Iterable[Pool]) -> set[str]:
+    """The columns that models take as text, but for those that a client contributed."""
+    given = ({name: each for name, each in p.items() if not each.header.origin} for p in pools)
+    return {column for models in given for column in text_columns(Pool(models))}
 
 
 def _member(description: Description, contributes: bool, plan: Plan) -> Member:

@@ -14,8 +14,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fedboost.config import Reading
-from fedboost.data.tables import read_table, unpack
+from fedboost.data.tables import unpack
 from fedboost.errors import FedBoostError
+from tests.data.support import read_table
 
 
 def refusal(path, kinds=None, **reading):

@@ -9,6 +9,7 @@ import pytest
 from fedboost.config import Columns, Data
 from fedboost.data import sources
 from fedboost.data.holdout import hold_out
+from fedboost.data.provenance import Provenance
 from fedboost.data.sources import open_clients, open_site
 from fedboost.errors import FedBoostError
 
@@ -42,7 +43,7 @@ def test_order_and_spelling_of_columns_change_nothing(table, write):
     )
     assert contents(first) == contents(second)
     assert list(first["7"].X) == ["age", "colour", "ratio", "score", "smoker", "when"]
-    assert first["7"].test[0].attrs["file_order"][:2] == ("when", "score")
+    assert Provenance.of(first["7"].test[0]).order[:2] == ("when", "score")
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,7 @@ def test_npz_of_x_y_and_client(tmp_path):
     X = np.arange(24.0).reshape(2, 12)
     np.savez(tmp_path / "t.npz", X=X, y=[0, 1], client=[7, 8])
     features = clients_of(tmp_path / "t.npz", test_fraction=0)["8"].X
-    assert features[list(features.attrs["file_order"])].values.tolist() == [X[1].tolist()]
+    assert features[list(Provenance.of(features).order)].values.tolist() == [X[1].tolist()]
 
 
 def test_text_from_a_column_or_from_files(write, tmp_path):

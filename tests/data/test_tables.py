@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedboost.config import Reading
-from fedboost.data.tables import read_lines, read_table
+from fedboost.data.tables import read_lines
 from fedboost.data.tables.numbers import readings
+from tests.data.support import read_table
 
 
 def values(path, *, as_text=(), kinds=None, **reading):
@@ -96,7 +97,7 @@ def test_the_index_is_the_line_and_notes_say_what_was_skipped(write):
         (["NA", "EU"], {"missing": ()}, ["NA", "EU"]),
         (["TRUE", "false", ""], {}, [1, 0, None]),
         (["9007199254740993", "1"], {}, ["9007199254740993", "1"]),
-        (["1.0", "007", "4+"], {"categorical": "A"}, ["1", "007", "4+"]),
+        (["1.0", "007", "4+"], {"categorical": "A"}, ["1.0", "007", "4+"]),
         (["1", "2", "4+", "4+"], {}, ["1", "2", "4+", "4+"]),
         (["1.2.10", "1.3.11"], {}, ["1.2.10", "1.3.11"]),
         (["01/02/2024"], {"dates": "day-first"}, [pd.Timestamp("2024-02-01")]),
@@ -140,7 +141,7 @@ def test_given_kinds_find_the_header_and_leave_other_columns_alone(write):
     path = write("x,y,z\nAge,zip,other\n1,01234,1\n?,7.0,2\n3,8,oops\n")
     assert values(path, kinds={"age": "number", "zip": "category"}) == {
         "Age": [1, None, 3],
-        "zip": ["01234", "7", "8"],
+        "zip": ["01234", "7.0", "8"],
         "other": ["1", "2", "oops"],
     }
 

@@ -2,7 +2,6 @@
 
 import math
 import zipfile
-from collections.abc import Collection
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,13 +11,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from fedboost.config import Reading
 from fedboost.data.tables.cells import Cells, spell
+from fedboost.data.tables.request import Request
 from fedboost.data.tables.unpack import check_shape, check_size, opening, read_archive, read_bytes
 from fedboost.errors import FedBoostError, listing
 
+_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
-def read_parquet(path: Path, reading: Reading, expected: Collection[str]) -> Cells:
+
+def read_parquet(request: Request) -> Cells:
+    path = request.path
     with opening(path, "a Parquet file"):
         content = pa.BufferReader(read_bytes(path))
         layout = pq.read_metadata(content)
@@ -35,14 +37,27 @@ def read_parquet(path: Path, reading: Reading, expected: Collection[str]) -> Cel
         file = pq.ParquetFile(content, metadata=layout, read_dictionary=texts)
         table = file.read(use_threads=False)
         check_size(path, sum(_size(part) for column in table.columns for part in column.chunks))
-        return Cells(path, np.arange(1, table.num_rows + 1), "row").add(
-            (name, _plain(column))
-            for name, column in zip(table.column_names, table.columns, strict=True)
-            if not name.startswith("__index_level_")  # pandas' row labels
-        )
+        return typed_cells(path, table)
 
 
-def read_npz(path: Path, reading: Reading, expected: Collection[str]) -> Cells:
+def typed_cells(path: Path, table: pa.Table) -> Cells:
+    """The cells of a format that gives each column a type."""
+    cells = Cells(path, np.arange(1, table.num_rows + 1), "row")
+    for written, column in zip(table.column_names, table.columns, strict=True):
+        name = " ".join(written.split())
+        if name.startswith("__index_level_"):  # pandas' row labels
+            continue
+        if pa.types.is_duration(column.type):
+            cells.ticks[name] = _TICKS[column.type.unit]
+            cells.note(f"column {name!r} holds durations, which are read as seconds")
+        elif "string" in str(column.type):  # of any width, and in a dictionary too
+            cells.typed_text.add(name)
+        cells.add([(name, _plain(column))])
+    return cells
+
+
+def read_npz(request: Request) -> Cells:
+    path = request.path
     with opening(path, "an NPZ file"), zipfile.ZipFile(read_archive(path)) as archive:
         arrays = {
             member.filename.removesuffix(".npy"): _array(path, member, archive.open(member))
@@ -57,12 +72,10 @@ def read_npz(path: Path, reading: Reading, expected: Collection[str]) -> Cells:
             )
         rows = lengths.pop()
         check_shape(path, rows, sum(math.prod(array.shape[1:]) for array in arrays.values()))
-        cells = Cells(path, np.arange(1, rows + 1), "row")
-        for name, array in arrays.items():
-            cells.add(
-                (label, _plain(pa.table({label: column})[label]))
-                for label, column in _columns(name, array).items()
-            )
+        named = [pair for name, array in arrays.items() for pair in _columns(name, array).items()]
+        table = pa.table([column for _, column in named], [name for name, _ in named])
+        cells = typed_cells(path, table)
+    cells.typed_text.clear()  # one word makes text of a whole array
     roles = {"--target": "y", "--client": "client"}
     cells.implied = {flag: name for flag, name in roles.items() if cells.match(name)}
     return cells
@@ -108,6 +121,9 @@ def _plain(column: pa.ChunkedArray) -> pa.Array:
     kind = column.type
     if pa.types.is_integer(kind) or pa.types.is_float64(kind):
         return column.combine_chunks()
+    if pa.types.is_duration(kind):
+        ticks = column.combine_chunks().cast(pa.int64()).cast(pa.float64(), safe=False)
+        return pc.divide(ticks, _TICKS[kind.unit])
     is_bytes = "binary" in str(kind)  # of any width, and in a dictionary too
     if is_bytes or pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
         return pa.array(map(spell, column.to_pylist()), pa.large_string())
@@ -117,4 +133,5 @@ def _plain(column: pa.ChunkedArray) -> pa.Array:
     if pa.types.is_timestamp(kind):
         return pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?$", "")
     # Through text, a single-precision 0.1 becomes 0.1 and not 0.10000000149.
-    return text.cast(pa.float64()) if pa.types.is_floating(kind) else text
+    fractional = pa.types.is_floating(kind) or (pa.types.is_decimal(kind) and kind.scale > 0)
+    return text.cast(pa.float64()) if fractional else text

@@ -1,5 +1,6 @@
 """A table whose columns have names but no kinds yet. Every format is read into this."""
 
+import datetime
 import json
 import re
 from collections.abc import Iterable
@@ -9,12 +10,20 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fedboost.data.tables.header import all_words
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
 
 LEFT_OUT = "left out"  # begins each note on cells that are not used
+UNSAVED = "\0formula"  # stands for a workbook's formula that has no saved value
+NO_HEADER = "If the file has no header, --no-header names its columns x0, x1, ..."
+STACKED = (
+    "A line with one cell may be a title. If the file stacks a table for each site, put the titles "
+    "in a column for --client, or save a file for each site"
+)
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
@@ -26,10 +35,15 @@ class Cells:
     lines: NDArray[np.int64]  # each row's place in the file
     unit: str  # what a place is called: "line" or "row"
     columns: dict[str, pa.Array] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)  # each once, in order
     origin: str = ""  # which part of the file was read, for messages
     implied: dict[str, str] = field(default_factory=dict)  # the format's own target and client
-    repeated: set[str] = field(default_factory=set)  # names that several columns share
+    repeated: dict[str, int] = field(default_factory=dict)  # how many columns share a name
+    header_line: int = 0  # of a delimited file or a sheet
+    separator: str = ""
+    typed_text: set[str] = field(default_factory=set)  # columns that the format types as text
+    ticks: dict[str, int] = field(default_factory=dict)  # durations: the file's units a second
+    sparse: bool = False  # whether an absent column is 0
 
     @cached_property
     def _names(self) -> dict[str, str]:
@@ -43,12 +57,12 @@ class Cells:
             if first is not None and self.columns[first].equals(column):
                 self.note(f"column {name!r} appears twice with the same values; read once")
                 continue
-            count = 1
+            count = self.repeated.get(first or name, 1)
             while self.match(name) is not None:
                 count += 1
                 name = f"{written} ({count})"
             if first is not None:
-                self.repeated.add(first)
+                self.repeated[first] = count
                 self.note(f"another column named {written!r} is read as {name!r}")
             self._names[column_key(name)] = name
             self.columns[name] = column
@@ -62,11 +76,8 @@ class Cells:
         """Like `match`, for a column that `flag` names and that must be there, once."""
         found = self.match(name)
         if found is None:
-            unsplit = len(self.columns) == 1 and self.unit == "line"
-            hint = " (see --separator and --header-row)" if unsplit else ""
             raise FedBoostError(
-                f"{self.path}: no column {name!r} for {flag}{self.origin}. "
-                f"Its columns are {listing(self.columns, 30)}{hint}"
+                f"{self.path}: no column {name!r} for {flag}{self.origin}. {self.contents()}"
             )
         if found in self.repeated:
             raise FedBoostError(
@@ -75,13 +86,27 @@ class Cells:
             )
         return found
 
+    def contents(self) -> str:
+        """The columns, for a message on one that is not among them, and the likely cause."""
+        names = f"Its columns are {listing(self.columns, 30)}"
+        if len(self.columns) == 1 and self.unit == "line":
+            return f"{names} (see --separator and --header-row)"
+        recurring = sum(
+            bool(pc.any(pc.equal(column.cast(pa.large_string()), name)).as_py())
+            for name, column in self.columns.items()
+        )
+        if self.header_line and (2 * recurring > len(self.columns) or not all_words(self.columns)):
+            return f"{names}, but {self.unit} {self.header_line} looks like data. {NO_HEADER}"
+        return names
+
     def note(self, sentence: str) -> None:
-        if (note := f"{self.path.name}: {sentence}.") not in self.notes:
-            self.notes.append(note)
+        self.notes[f"{self.path.name}: {sentence}."] = None
 
     def fault(self, row: int, column: str, problem: str) -> FedBoostError:
         place = f"{self.unit} {self.lines[row]}, column {column!r}"
-        return FedBoostError(f"{self.path}, {place}: {problem}")
+        filled = sum(cells[row].as_py() not in ("", None) for cells in self.columns.values())
+        title = self.header_line and filled == 1 and len(self.columns) > 2
+        return FedBoostError(f"{self.path}, {place}: {problem}{f'. {STACKED}' if title else ''}")
 
 
 def spell(value: object) -> str:
@@ -92,6 +117,8 @@ def spell(value: object) -> str:
         return ""
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
+    if isinstance(value, datetime.timedelta):
+        value = value.total_seconds()
     if isinstance(value, float):
         text = repr(value).removesuffix(".0")
         return f"{text}0" if _LIKE_THOUSANDS.fullmatch(text) else text

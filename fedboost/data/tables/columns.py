@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,16 +13,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fedboost.config import Reading
+from fedboost.config import Notation, Reading
+from fedboost.data.provenance import TEXTUAL, common_notation
 from fedboost.data.tables import dates
-from fedboost.data.tables.cells import Cells
+from fedboost.data.tables.cells import UNSAVED, Cells
 from fedboost.data.tables.numbers import LARGEST_EXACT, decimal_mark, readings
-from fedboost.data.values import column_key, value_key
+from fedboost.data.tables.spellings import apply_map
+from fedboost.data.values import column_key, lookalikes, respelled, twin_codes
 from fedboost.errors import FedBoostError
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _PADDING = " \t\r\n\0\xa0\u2009\u202f\u3000\u200b\ufeff"
-_MOST_COMPARED = 1_000  # among more values than this, some look alike by chance
+MOST_COMPARED = 1_000  # among more values than this, some look alike by chance
+_MOST_CODES = 20  # text with more different fractions than this is numbers that were saved as text
+_MARKS: dict[Notation | None, str] = {"plain": ".", ".": ".", ",": ","}
+_ORDERS = ("day-first", "month-first")
+_LEADING_ZERO = re.compile(r"0\d")
+_BOUND = re.compile(r"(?:[<>]=?|[≤≥]) ?(-?[\d.,]+)|([\d.,]+) ?\+")
 _DIGIT = re.compile(r"\d")
 _LONG_WHOLE = re.compile(r"[+-]?\d{16,}")
 _LIKE_THOUSANDS = r"^[+-]?([1-9]\d{0,2}\.\d{3}|\d+)$"
@@ -55,15 +62,35 @@ class _Distinct:
 
 
 class Typist:
-    """Reads the columns of one table."""
+    """Reads the columns of one table, and keeps the notation that each showed.
 
-    def __init__(self, cells: Cells, reading: Reading) -> None:
+    `trained` are a model's notations, by `column_key`. A cell of such a column is read by them.
+    The other rows can then only cause a refusal.
+    """
+
+    def __init__(
+        self, cells: Cells, reading: Reading, trained: Mapping[str, Notation] | None = None
+    ) -> None:
+        apply_map(cells, reading.map)
         self.cells = cells
         self.reading = reading
+        self.digits: set[str] = set()
+        self._shown: dict[str, Notation | None] = {}  # None: numbers with no mark in them
+        self._trained = trained or {}
+        self._marks: dict[str, str | None] = {}
         markers = [marker.strip() for marker in reading.missing]
         self._markers = {"", *markers, *map(str.lower, markers), *map(str.upper, markers)}
         self._marker_numbers = [number for text in markers for number in readings(text).values()]
         self._categorical = {column_key(name) for name in reading.categorical}
+        textual = (key for key, notation in reading.expected.items() if notation in TEXTUAL)
+        self._as_categories = self._categorical.union(textual)
+
+    @property
+    def notations(self) -> dict[str, Notation]:
+        """By `column_key`. Whole numbers take the decimal mark of the other columns."""
+        marks = [notation for notation in self._shown.values() if notation in _MARKS]
+        usual = self.reading.decimal or (common_notation(marks) if marks else None)
+        return {key: found for key, own in self._shown.items() if (found := own or usual)}
 
     def read(self, name: str, kind: str | None = None, *, lenient: bool = False) -> Any:
         """A column as "number", "date", "category" or "text"; by default, as what it holds.
@@ -71,42 +98,57 @@ class Typist:
         Text differs from categories in having no missing values. A stray word among numbers or
         dates is an error, unless `lenient` lets it turn the column into categories.
         """
+        key = column_key(name)
         if kind == "text":
             column = self._distinct(name, set())
             return column.as_text(column.texts)
-        if kind is None and column_key(name) in self._categorical:
+        if kind is None and key in self._as_categories:
             kind = "category"
         if kind in (None, "number") and (numbers := self._plain_numbers(name)) is not None:
+            if kind is None and not self._trained:
+                self._note_merged_codes(name)
             return self._without_markers(numbers)
         column = replace(self._distinct(name, self._markers), lenient=lenient)
         if kind == "category":
-            return column.as_text([_category(text) for text in column.texts])
+            return self._categories(column)
         if kind != "date" and (numbers := self._numbers(column, kind == "number")) is not None:
             return self._without_markers(numbers)
         moments = self._dates(column, kind == "date")
-        if moments is not None:
-            return moments
-        self.note_lookalikes(name, column.texts)
-        return column.as_text(column.texts)
+        return self._categories(column) if moments is None else moments
+
+    def read_typed(self, name: str, is_target: bool = False, lenient: bool = False) -> Any:
+        """Like `read`, but what the format types as text stays text, unless it is plainly not."""
+        key = column_key(name)
+        if name not in self.cells.typed_text or key in self._as_categories:
+            return self.read(name, lenient=lenient)
+        column, written = self._distinct(name, self._markers), self._distinct(name, {""}).texts
+        if column.texts and "," not in "".join(written) and self._plain_numbers(name) is not None:
+            coded = twin_codes(written) or any(map(_LEADING_ZERO.match, written))
+            meant = written == column.texts and len(self.cells.typed_text) < len(self.cells.columns)
+            few = len(written) <= _MOST_CODES or all(map(str.isdigit, written))
+            if coded or (meant and few and not is_target):
+                self.digits.add(key)
+                return self._categories(column)
+        values = self.read(name, lenient=lenient)
+        if column.texts and values.dtype.kind == "f":
+            self.cells.note("numbers that are saved as text are read as numbers; see --categorical")
+        return values
+
+    def read_names(self, name: str) -> Any:
+        """A column as categories in which a number has one spelling, unless it is a code."""
+        values = self.read(name, "category")
+        return values if twin_codes(values.unique()) else respelled(values)
 
     def read_labels(self, name: str) -> Any:
-        """A column as categories, in which a date has one spelling."""
+        """Like `read_names`, and a date has one spelling too."""
         values = self.read(name, lenient=True)
         if values.dtype.kind != "M":
-            return self.read(name, "category")
+            return self.read_names(name)
         return pd.Series(values).map(str, na_action="ignore").astype("str").array
 
     def note_lookalikes(self, name: str, texts: Collection[str]) -> None:
-        """Point out values such as `Bern` and `BERN.`, which may be one value mistyped."""
-        seen: dict[str, str] = {}
-        for text in texts if len(texts) <= _MOST_COMPARED else ():
-            first = seen.setdefault(
-                unicodedata.normalize("NFKC", text).casefold().rstrip("."), text
-            )
-            if first != text:
-                both = f"{first[:40]!r} and {text[:40]!r}"
-                self.cells.note(f"column {name!r} holds both {both}, which count as different")
-                return
+        if remark := remark_on_lookalikes(name, texts):
+            self.cells.note(remark)
 
     def holds_truths(self, name: str) -> bool:
         """Whether a column holds only true and false."""
@@ -119,6 +161,48 @@ class Typist:
     def _decimal(self) -> str | None:
         return self.reading.decimal or decimal_mark(self.cells.columns.values())
 
+    def _decimal_for(self, name: str) -> str | None:
+        return self._decimal or _MARKS.get(self.reading.expected.get(column_key(name)))
+
+    def _trained_mark(self, name: str, has_comma: bool, own: str | None = None) -> str | None:
+        """The decimal mark that the model reads a cell by; None if the file casts doubt on it."""
+        trained, flag = self._trained[column_key(name)], self.reading.decimal
+        mark = flag or _MARKS.get(trained)
+        if mark is None or flag:
+            return mark if own in (None, mark) else None
+        if mark not in self._marks:
+            self._marks[mark] = decimal_mark(
+                column
+                for other, column in self.cells.columns.items()
+                if _MARKS.get(self._trained.get(column_key(other))) == mark
+            )
+        shown = own or self._marks[mark]
+        if trained == "plain" and has_comma and self.cells.separator == ";":
+            return "," if shown == "," else None  # as spreadsheets write in much of the world
+        return mark if shown in (None, mark) else None
+
+    def _keep_mark(self, name: str, mark: str | None, has_comma: bool) -> None:
+        plain = mark == "." and not has_comma and self.reading.decimal != "."
+        notation: Any = "plain" if plain else mark
+        self._shown[column_key(name)] = notation
+
+    def _categories(self, column: _Distinct) -> Any:
+        key = column_key(column.name)
+        flagged: Notation = "by value" if key in self._categorical else "text"
+        self._shown[key] = "verbatim" if twin_codes(column.texts) else flagged
+        self.note_lookalikes(column.name, column.texts)
+        return column.as_text(column.texts)
+
+    def _note_merged_codes(self, name: str) -> None:
+        column = self.cells.columns[name]
+        if pa.types.is_large_string(column.type):
+            texts = pc.unique(column[: 100 * MOST_COMPARED])
+            if len(texts) <= MOST_COMPARED and (twins := twin_codes(texts.to_pylist())):
+                self.cells.note(
+                    f"column {name!r} holds both {twins[0]!r} and {twins[1]!r}, which are read as "
+                    f"one number; if they are codes, give --categorical {name!r}"
+                )
+
     def _distinct(self, name: str, markers: set[str]) -> _Distinct:
         column = self.cells.columns[name]
         if pa.types.is_floating(column.type):
@@ -129,20 +213,29 @@ class Typist:
             -1 if text in markers else places.setdefault(text, len(places))
             for text in map(_clean, encoded.dictionary.to_pylist())
         ]
-        return _Distinct(name, list(places), np.array(codes, np.int64)[encoded.indices.to_numpy()])
+        rows = np.array(codes, np.int64)[encoded.indices.to_numpy()]
+        if (place := pc.index(encoded.dictionary, UNSAVED).as_py()) >= 0:
+            problem = "a formula with no saved value. Open the workbook in Excel, and save it"
+            raise self.cells.fault(pc.index(encoded.indices, place).as_py(), name, problem)
+        return _Distinct(name, list(places), rows)
 
     def _plain_numbers(self, name: str) -> NDArray[np.float64] | None:
         """The usual case, in one pass: nothing but numbers that can be read only one way."""
         column = self.cells.columns[name]
         is_text = pa.types.is_large_string(column.type)
+        points = commas = False
         if is_text:
             missing = pc.is_in(column, pa.array(self._markers, pa.large_string()))
             column = pc.if_else(missing, None, column)
             points, commas = (pc.any(pc.match_substring(column, mark)).as_py() for mark in ".,")
-            if points and pc.all(pc.match_substring_regex(column, _LIKE_THOUSANDS)).as_py():
-                if self._decimal == ",":
+            if column_key(name) in self._trained:
+                if (points or commas) and self._trained_mark(name, commas) != ".,"[commas]:
                     return None
-            elif commas and not points and self._decimal == ",":
+                column = column if points else pc.replace_substring(column, ",", ".")
+            elif points and pc.all(pc.match_substring_regex(column, _LIKE_THOUSANDS)).as_py():
+                if self._decimal_for(name) == ",":
+                    return None
+            elif commas and not points and self._decimal_for(name) == ",":
                 column = pc.replace_substring(column, ",", ".")
         try:
             numbers = np.array(column.cast(pa.float64()).to_numpy(zero_copy_only=False))
@@ -150,7 +243,10 @@ class Typist:
             return None
         if is_text and np.isnan(numbers).sum() > column.null_count:
             return None
-        return None if (np.abs(numbers) >= LARGEST_EXACT).any() else numbers
+        if (np.abs(numbers) >= LARGEST_EXACT).any():
+            return None
+        self._keep_mark(name, "," if commas else "." if points else None, commas)
+        return numbers
 
     def _numbers(self, column: _Distinct, required: bool) -> NDArray[np.float64] | None:
         texts = column.texts
@@ -168,19 +264,24 @@ class Typist:
 
         shown = {mark for options in found if len(options) == 1 for mark in options}
         own_mark = shown.pop() if len(shown) == 1 else None
-        numbers = np.empty(len(texts))
+        numbers, used, name = np.empty(len(texts)), own_mark, column.name
         for place, (text, options) in enumerate(zip(texts, found, strict=True)):
             if len(set(options.values())) < 2:
                 numbers[place] = next(iter(options.values())) if options else _TRUTH[text.lower()]
-            elif mark := own_mark or self._decimal or ("." if "." in text else None):
-                numbers[place] = options[mark]
+                continue
+            if column_key(name) in self._trained:
+                used = self._trained_mark(name, "," in text, own_mark)
             else:
+                used = own_mark or self._decimal_for(name) or ("." if "." in text else None)
+            if used is None:
                 raise self._fault(
                     column,
                     place,
                     f"may be {options[',']:g} or {options['.']:g}; "
                     "name the decimal mark with --decimal , or --decimal .",
                 )
+            numbers[place] = options[used]
+        self._keep_mark(name, used, "," in "".join(texts))
         return column.spread(numbers, np.nan)
 
     def _without_markers(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -195,22 +296,31 @@ class Typist:
             alike = np.array([dates.looks_like_date(text) for text in texts], bool)
             if not column.mostly(alike):
                 return None
-        order = self.reading.dates or dates.order_of(texts)
+        key, shown = column_key(column.name), dates.order_of(texts)
+        trained, expected = self._trained.get(key), self.reading.expected.get(key)
+        options = (self.reading.dates, trained, shown, expected)
+        order: Any = next((option for option in options if option in _ORDERS), None)
         moments = dates.parse_dates(texts, order)
         fits = ~np.isnat(moments)
         if not required and not column.mostly(fits) and not self.reading.dates:
             return None
         if not fits.all():
-            what = f"a {order} date" if order else "a date"
+            what = f"a {order} date (see --dates)" if order else "a date (see --dates)"
             raise self._misfit(column, int(fits.argmin()), what, required)
-        for place, text in enumerate(texts if order is None else []):
-            if dates.depends_on_order(text):
+        each_alone = trained in ("plain", "mixed") and not self.reading.dates
+        for place, text in enumerate(texts if order is None or each_alone else []):
+            if dates.depends_on_order(text) and not (order and order == dates.order_of([text])):
                 advice = "settle it with --dates day-first or --dates month-first"
                 raise self._fault(column, place, f"may start with the day or the month; {advice}")
+        self._shown.pop(key, None)
+        self._shown |= {key: order} if order else {}
         return column.spread(moments, np.datetime64("NaT"))
 
     def _misfit(self, column: _Distinct, place: int, what: str, required: bool) -> FedBoostError:
-        advice = "Correct it, or list it in --missing with the other marks of a missing value"
+        advice = "Correct it, --map it, or list it in --missing with the other missing values"
+        if bound := _BOUND.fullmatch(text := column.texts[place]):
+            entry = f"{column.name}:{text}={bound[1] or bound[2]}"
+            advice = f"It is a bound; to keep its rows, give it a number, as in --map {entry!r}"
         if column.codes[0] == place:
             advice += f". If this {self.cells.unit} holds units, remove it"
         if not required:
@@ -228,11 +338,16 @@ def _clean(text: str) -> str:
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n"))
 
 
-def _category(text: str) -> str:
-    """One spelling for a number (`1.0` is `1`), but codes keep their leading zeros."""
-    if text.lower() in _TRUTH:
-        return text.capitalize()
-    return text if text.lstrip("+-").isdigit() else value_key(text)
+def remark_on_lookalikes(name: str, texts: Collection[str]) -> str | None:
+    groups = lookalikes(texts) if len(texts) <= MOST_COMPARED else []
+    if not groups:
+        return None
+    first, second = (text[:40] for text in groups[0][:2])
+    more = f", and {len(groups) - 1:,} more like these" if groups[1:] else ""
+    return (
+        f"column {name!r} holds both {first!r} and {second!r}{more}, which count as different; "
+        f"--map {f'{name}:{second}={first}'!r} joins them"
+    )
 
 
 def _too_long(text: str) -> bool:

@@ -2,14 +2,15 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import clevercsv
 
-from fedboost.config import Reading
 from fedboost.data.tables.cells import Cells
+from fedboost.data.tables.foreign import read_arff, read_libsvm
 from fedboost.data.tables.grid import Row, tabulate
+from fedboost.data.tables.request import Request
 from fedboost.data.tables.unpack import MOST_CELL_CHARACTERS, read_text, suffix_of
 from fedboost.errors import FedBoostError
 
@@ -17,11 +18,20 @@ LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 _DECLARED = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)  # a first line that Excel obeys
+_LIBSVM = re.compile(
+    r"(#.*\n|[-+.\d]*\s*\n){0,99}+[-+.\de]+( +(qid|\d+):[-+.\deE]+)+ *(#|\r?$)", re.M
+)
+_ARFF = re.compile(r"(%.*\n|\s)*+@relation\s", re.IGNORECASE)
 _SAMPLE = 20_000
 
 
-def read_delimited(path: Path, reading: Reading, expected: Collection[str]) -> Cells:
+def read_delimited(request: Request) -> Cells:
+    path, reading = request.path, request.reading
     text = read_text(path, reading.encoding)
+    if _LIBSVM.match(text):
+        return read_libsvm(request)
+    if _ARFF.match(text):
+        return read_arff(request)
     separator = reading.separator and _SEPARATORS.get(reading.separator.lower(), reading.separator)
     if separator and (len(separator) > 1 or separator in '"\r\n'):
         raise FedBoostError(f"--separator takes one character, 'tab' or 'space', not {separator!r}")
@@ -35,7 +45,9 @@ def read_delimited(path: Path, reading: Reading, expected: Collection[str]) -> C
     # Tab-separated files often quote nothing, and then a quotation mark is only text.
     quoted = separator != "\t" or '"' not in sample or not dialect or dialect.quotechar == '"'
     rows = _rows(path, text, separator, quoted)
-    return tabulate(path, rows, "line", reading.header_row, expected)
+    cells = tabulate(request, rows, "line")
+    cells.separator = separator
+    return cells
 
 
 def _rows(path: Path, text: str, separator: str, quoted: bool) -> Iterator[Row]:

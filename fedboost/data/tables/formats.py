@@ -1,13 +1,13 @@
 """Which reader a file gets."""
 
-from collections.abc import Collection
-from pathlib import Path
+import pyarrow as pa
 
-from fedboost.config import Reading
 from fedboost.data.tables.arrays import read_npz, read_parquet
 from fedboost.data.tables.cells import Cells
 from fedboost.data.tables.delimited import read_delimited
+from fedboost.data.tables.foreign import read_arff, read_libsvm, read_sas, read_stata
 from fedboost.data.tables.records import read_records
+from fedboost.data.tables.request import Request
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.tables.workbook import read_workbook
 from fedboost.errors import FedBoostError
@@ -18,12 +18,18 @@ READERS = {
     **dict.fromkeys([".parquet", ".pq"], read_parquet),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], read_records),
     ".npz": read_npz,
+    ".arff": read_arff,
+    **dict.fromkeys([".libsvm", ".svm", ".svmlight"], read_libsvm),
+    ".dta": read_stata,
+    **dict.fromkeys([".sas7bdat", ".xpt"], read_sas),
 }
 REFUSED = {
     **dict.fromkeys([".xls", ".xlsb", ".ods", ".numbers"], "save it as .xlsx or .csv"),
     **dict.fromkeys([".zip", ".tar", ".tgz", ".7z", ".bz2", ".xz", ".zst"], "unpack it first"),
     **dict.fromkeys([".pkl", ".pickle", ".joblib"], "a pickle can run code; save it as Parquet"),
-    **dict.fromkeys([".feather", ".arrow", ".h5", ".sav", ".dta"], "save it as Parquet or CSV"),
+    **dict.fromkeys([".feather", ".arrow", ".h5"], "save it as Parquet or CSV"),
+    **dict.fromkeys([".sav", ".zsav", ".por"], "in SPSS, save it as Stata, Excel or CSV"),
+    **dict.fromkeys([".rds", ".rdata", ".rda"], "in R, save it with write.csv"),
     ".npy": "save it with numpy.savez(path, X=X, y=y)",
 }
 
@@ -32,12 +38,15 @@ class NoRowsError(FedBoostError):
     """A table has a header and nothing below it."""
 
 
-def read_cells(path: Path, reading: Reading, expected: Collection[str] = ()) -> Cells:
-    """Read a table of any format. `expected` are names that help to find its header."""
-    suffix = suffix_of(path)
+def read_cells(request: Request) -> Cells:
+    """Read a table of any format."""
+    path, suffix = request.path, suffix_of(request.path)
     if suffix in REFUSED:
         raise FedBoostError(f"{path}: {suffix} files are not read; {REFUSED[suffix]}")
-    cells = READERS.get(suffix, read_delimited)(path, reading, expected)
+    cells = READERS.get(suffix, read_delimited)(request)
     if not len(cells.lines) or not cells.columns:
         raise NoRowsError(f"{path}: no rows of data{cells.origin}")
+    if cells.sparse and request.every_row:  # new rows may use few of a model's columns
+        zeros = pa.repeat(0.0, len(cells.lines))
+        cells.add((name, zeros) for name in request.names if not cells.match(name))
     return cells

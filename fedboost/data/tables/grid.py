@@ -2,16 +2,17 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from fedboost.data.tables.cells import LEFT_OUT, Cells
+from fedboost.data.tables.cells import LEFT_OUT, NO_HEADER, STACKED, UNSAVED, Cells
 from fedboost.data.tables.header import find_header, joined_header
 from fedboost.data.tables.numbers import readings
+from fedboost.data.tables.request import Request
 from fedboost.data.tables.unpack import check_shape
 from fedboost.errors import FedBoostError
 
@@ -19,15 +20,22 @@ Row = tuple[int, list[str]]  # its number in the file, and its cells
 
 _ROWS_SEARCHED = 100
 _CELLS_A_BATCH = 100_000
+_BY_PLACE = re.compile(r"x\d+")
 _TOTAL = re.compile(r"((grand )?totals?|totale?|totaal|sum|summe|suma|gesamt):?", re.IGNORECASE)
 
 
-def tabulate(
-    path: Path, rows: Iterable[Row], unit: str, header_row: int | None, expected: Collection[str]
-) -> Cells:
+def tabulate(request: Request, rows: Iterable[Row], unit: str) -> Cells:
     """Find the header, and gather the rows below it. A sheet's rows may end early."""
-    filled = (row for row in rows if any(map(str.strip, row[1])))
-    above, (header_line, header), body = _split(path, filled, unit, header_row, expected)
+    path, blanks = request.path, list[Row]()
+
+    def filled() -> Iterator[Row]:
+        for row in rows:
+            if any(map(str.strip, row[1])):
+                yield row
+            elif request.every_row:
+                blanks.append(row)
+
+    above, (header_line, header), body = _split(request, filled(), unit)
     names = [name.strip() for name in header]
     while not names[-1]:
         names.pop()
@@ -50,21 +58,45 @@ def tabulate(
         batches += [[pa.array(column, pa.large_string()) for column in columns]] if batch else []
     arrays = [pa.concat_arrays(parts) for parts in zip(*batches, strict=True)]
 
-    cells = Cells(path, np.array(lines, np.int64), unit)
+    cells = Cells(path, np.array(lines, np.int64), unit, header_line=header_line)
     if above:
         cells.note(f"the column names are on {unit} {header_line}; what is above is not read")
     if echoes:
         cells.note(f"{LEFT_OUT} {len(echoes):,} repeats of the header, from {unit} {echoes[0]}")
+        cells.note("if they part the tables of different sites, add a column for --client")
     if _ends_in_totals(arrays):
         cells.note(f"{LEFT_OUT} the totals on {unit} {lines[-1]}")
         cells.lines, arrays = cells.lines[:-1], [array[:-1] for array in arrays]
-    return cells.add(_named(cells, names, arrays)) if arrays else cells
+    empty = [pa.array([], pa.large_string())] * width
+    cells.add(_named(cells, names, arrays or empty))
+    labelled, last = any(map(cells.match, request.target)), max(lines, default=0)
+
+    def counts(line: int, row: list[str]) -> bool:
+        """Beside a target, the empty rows that spreadsheets leave are no rows, as in training."""
+        if unit == "line" and len(row) > 1:
+            return line < last or not labelled
+        return line < last and (width == 1 or (unit == "row" and not labelled))
+
+    if places := [line for line, row in blanks if line > header_line and counts(line, row)]:
+        _add_empty_rows(cells, places)
+    return cells
 
 
-def _split(
-    path: Path, rows: Iterator[Row], unit: str, header_row: int | None, expected: Collection[str]
-) -> tuple[bool, Row, Iterator[Row]]:
+def _add_empty_rows(cells: Cells, lines: list[int]) -> None:
+    cells.note(f"{len(lines):,} of the rows hold only empty cells, from {cells.unit} {lines[0]}")
+    count, all_lines = len(cells.lines), np.append(cells.lines, lines)
+    check_shape(cells.path, len(all_lines), len(cells.columns))
+    order = np.argsort(all_lines)
+    places = pa.array(order, mask=order >= count)
+    cells.lines = all_lines[order]
+    cells.columns = {name: each.take(places).fill_null("") for name, each in cells.columns.items()}
+
+
+def _split(request: Request, rows: Iterator[Row], unit: str) -> tuple[bool, Row, Iterator[Row]]:
     """Whether rows were passed over unasked, the header, and the rows below it."""
+    path, header_row = request.path, request.reading.header_row
+    if header_row is not None and not request.reading.header:
+        raise FedBoostError("--header-row and --no-header cannot be used together")
     if header_row is not None:
         header = next((row for row in rows if row[0] >= header_row), None)
         if header is None or header[0] != header_row:
@@ -76,11 +108,14 @@ def _split(
         raise FedBoostError(f"{path}: the table is empty")
     check_shape(path, 1, max(len(row) for _, row in first))
     texts = [[cell.strip() for cell in row] for _, row in first]
-    place = find_header(texts, expected)
+    if not request.reading.header and not all(map(_BY_PLACE.fullmatch, texts[0])):
+        width = len(texts[0]) if unit == "line" else max(map(len, texts))
+        return False, (0, [f"x{place}" for place in range(width)]), chain(first, rows)
+    place = find_header(texts, request.names)
     if place is None:
         raise FedBoostError(
-            f"{path}, {unit} {first[0][0]}: numbers where column names should be. "
-            "Add a header, or point to it with --header-row"
+            f"{path}: {unit} {first[0][0]} looks like data, not like column names. {NO_HEADER}; "
+            "or point to the header with --header-row"
         )
     for top in (max(place - 1, 0), place):
         if names := joined_header(texts[top : top + 3]):
@@ -90,15 +125,20 @@ def _split(
 
 def _ragged(path: Path, unit: str, line: int, count: int, header_line: int, width: int) -> str:
     hint = "--header-row" if unit == "row" else "its quotes, --separator and --header-row"
+    if count == 1 < width:
+        hint += f". {STACKED}"
+    elif count == width + 1 and line == header_line + 1:
+        hint += ". If R's write.table wrote it, give that row.names = FALSE"
+    first = f"the header on {unit} {header_line}" if header_line else f"the first {unit}"
     return (
         f"{path}, {unit} {line}: too {'many' if count > width else 'few'} cells, {count} where "
-        f"the header on {unit} {header_line} has {width}. Check {hint}"
+        f"{first} has {width}. Check {hint}"
     )
 
 
 def _ends_in_totals(columns: list[pa.Array]) -> bool:
     """Whether the last row is called a total, and holds the sum of a column or nothing else."""
-    last = [column[-1].as_py().strip() for column in columns]
+    last = [column[-1].as_py().strip().replace(UNSAVED, "") for column in columns]
     if not any(map(_TOTAL.fullmatch, last)) or len(columns[0]) < 3:
         return False
     for column, cell in zip(columns, last, strict=True):
@@ -118,7 +158,7 @@ def _named(
             yield name, column
             continue
         texts = [text.strip() for text in column.to_pylist()]
-        if place == 1 and all(map(str.isdigit, texts)) and len(set(texts)) == len(texts):
+        if place == 1 and texts and all(map(str.isdigit, texts)) and len(set(texts)) == len(texts):
             cells.note(f"{LEFT_OUT} the first column, which has no name and numbers the rows")
         elif any(texts):
             cells.note(f"column {place} has no name, and is read as 'column {place}'")

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import zip_longest
 
 from fedboost.data.values import column_key
@@ -47,7 +47,7 @@ def joined_header(rows: Sequence[Sequence[str]]) -> list[str] | None:
     return names if fits else None
 
 
-def all_words(row: Sequence[str]) -> bool:
+def all_words(row: Iterable[str]) -> bool:
     return not any(map(_FIGURE.fullmatch, row))
 
 

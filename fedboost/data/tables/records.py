@@ -1,30 +1,33 @@
 """JSON Lines, and a JSON array of the same objects."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from fedboost.config import Reading
 from fedboost.data.tables.cells import Cells, spell
 from fedboost.data.tables.delimited import LINE
+from fedboost.data.tables.request import Request
 from fedboost.data.tables.unpack import check_shape, opening, read_text
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError
 
 
-def read_records(path: Path, reading: Reading, expected: Collection[str]) -> Cells:
+def read_records(request: Request) -> Cells:
+    path, reading = request.path, request.reading
     text = read_text(path, reading.encoding)
     is_array = text.lstrip().startswith("[")
-    unit = "row" if is_array else "line"
+    is_leaf = not is_array and '"user_data"' in text and '"users"' in text
+    unit = "row" if is_array or is_leaf else "line"
     lines: list[int] = []
     spellings: dict[str, str] = {}  # by column_key: records may spell a key differently
     names: dict[str, str] = {}
     columns: dict[str, list[str]] = {}
-    with opening(path, "JSON"):
-        for line, record in _array(path, text) if is_array else _lines(path, text):
+    with opening(path, "LEAF's JSON" if is_leaf else "JSON"):
+        records = (_leaf if is_leaf else _array if is_array else _lines)(path, text)
+        for line, record in records:
             if not isinstance(record, dict):
                 raise FedBoostError(f'{path}, {unit} {line}: not an object such as {{"age": 63}}')
             for key, value in record.items():
@@ -38,10 +41,29 @@ def read_records(path: Path, reading: Reading, expected: Collection[str]) -> Cel
                 column.append(spell(value))
             lines.append(line)
             check_shape(path, len(lines), len(columns))
-        return Cells(path, np.array(lines, np.int64), unit).add(
+        cells = Cells(path, np.array(lines, np.int64), unit).add(
             (name, pa.array(column + [""] * (len(lines) - len(column)), pa.large_string()))
             for name, column in columns.items()
         )
+    if len(lines) == 1 and columns and all(each[0][:1] in ("[", "{") for each in columns.values()):
+        raise FedBoostError(
+            f"{path}: one object that holds a whole table. Each row must be one object, "
+            'as pandas writes with orient="records"'
+        )
+    if is_leaf:
+        cells.implied = {"--target": "y", "--client": "client"}
+    return cells
+
+
+def _leaf(path: Path, text: str) -> Iterator[tuple[int, object]]:
+    """The rows of LEAF's federated benchmarks: each user's `x` and `y`."""
+    rows = (
+        {"client": user, "y": y} | {f"x{place}": value for place, value in enumerate(values)}
+        for user, data in json.loads(text)["user_data"].items()
+        for x, y in zip(data["x"], data["y"], strict=True)
+        for values in [x if isinstance(x, list) else [x]]
+    )
+    return enumerate(rows, 1)
 
 
 def _array(path: Path, text: str) -> Iterator[tuple[int, object]]:

@@ -1,20 +1,27 @@
 """Excel workbooks."""
 
+import re
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from fedboost.config import Reading
-from fedboost.data.tables.cells import Cells, spell
+from fedboost.data.tables.cells import UNSAVED, Cells, spell
 from fedboost.data.tables.grid import Row, tabulate
+from fedboost.data.tables.request import Request
 from fedboost.data.tables.unpack import check_shape, opening, read_archive
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
 
+# openpyxl gives such a cell as empty. With t="str", empty text is the formula's saved value.
+_UNSAVED = re.compile(
+    rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f\b[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
+)
 
-def read_workbook(path: Path, reading: Reading, expected: Collection[str]) -> Cells:
+
+def read_workbook(request: Request) -> Cells:
+    path, reading = request.path, request.reading
     import openpyxl  # slow to import, and most runs never need it
 
     with opening(path, "an Excel workbook"), warnings.catch_warnings():
@@ -25,7 +32,7 @@ def read_workbook(path: Path, reading: Reading, expected: Collection[str]) -> Ce
             others = [repr(other.title) for other in book.worksheets if other is not sheet]
             choice = f"; --sheet picks another: {listing(others)}" if others else ""
             try:
-                cells = tabulate(path, _rows(path, sheet), "row", reading.header_row, expected)
+                cells = tabulate(request, _rows(path, sheet), "row")
             except FedBoostError as error:
                 raise FedBoostError(f"{error} (sheet {sheet.title!r}{choice})") from None
     cells.note(f"read sheet {sheet.title!r}{choice}")
@@ -45,7 +52,17 @@ def _choose(path: Path, sheets: list[Any], name: str | None) -> Any:
 
 
 def _rows(path: Path, sheet: Any) -> Iterator[Row]:
+    from openpyxl.utils import coordinate_to_tuple
+
+    with sheet._get_source() as source:
+        unsaved = {coordinate_to_tuple(cell.decode()) for cell in _UNSAVED.findall(source.read())}
     sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table off
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
         check_shape(path, number, len(values) or 100)  # empty rows take time too
-        yield number, ["" if value is None else spell(value) for value in values]
+        yield (
+            number,
+            [
+                UNSAVED if value is None and (number, place) in unsaved else spell(value)
+                for place, value in enumerate(values, 1)
+            ],
+        )

@@ -1,0 +1,111 @@
+"""What a user should know of the agreed schema, found from the clients' descriptions alone."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from fedboost.data.agree import by_column
+from fedboost.data.describe import Description, Spelling
+from fedboost.data.inputs import label_places
+from fedboost.data.schema import Schema
+from fedboost.data.values import column_key, lookalikes, twin_codes
+from fedboost.errors import FedBoostError, listing
+
+
+def remarks(schema: Schema, descriptions: Sequence[Description]) -> list[str]:
+    return [*column_remarks(schema, descriptions), *hazards(schema, descriptions)]
+
+
+def column_remarks(schema: Schema, descriptions: Sequence[Description]) -> list[str]:
+    """Sentences on the columns that are not used as they stand."""
+    groups: dict[str, list[str]] = defaultdict(list)
+    described = [description for description in descriptions if description.rows]
+    held = by_column(described)
+    absent = "0" if all(description.sparse for description in described) else "missing"
+    for column in schema.columns:
+        summaries = held[column_key(column.name)]
+        kinds = {summary.kind for summary in summaries}
+        found = {
+            f"Set aside as {column.set_aside}": column.set_aside,
+            "Dates, used as a count of days": column.kind == "date" and not column.set_aside,
+            "Numbers at some clients and text at others, so read as categories": (
+                {"number", "category"} <= kinds
+            ),
+            "Taken as text, but read as numbers at some clients, where 01 has become 1 "
+            "(--categorical keeps it)": column.notation == "verbatim" and "number" in kinds,
+            "Written differently from client to client, so predict may need --decimal or --dates": (
+                column.notation == "mixed"
+            ),
+            f"Absent at some clients, so {absent} there": len(summaries) < len(described),
+        }
+        for remark in filter(found.get, found):
+            groups[remark].append(column.name)
+    return [f"{remark}: {listing(names)}." for remark, names in groups.items()]
+
+
+def hazards(schema: Schema, descriptions: Sequence[Description]) -> Iterator[str]:
+    """Sentences on what will spoil the result or its test. Raises if no test label is known."""
+    tested = sum(description.test_rows for description in descriptions)
+    if schema.labels:
+        yield from _labels(schema, descriptions, tested)
+    yield from _categories(schema, descriptions)
+    if copies := sum(description.copies for description in descriptions):
+        yield copied(copies, tested)
+
+
+def copied(copies: int, tested: int, what: str = "a training row") -> str:
+    return (
+        f"Test rows that copy {what}: {copies:,} of {tested:,}. "
+        "If they are the same records, the test flatters the model."
+    )
+
+
+def _labels(schema: Schema, descriptions: Sequence[Description], tested: int) -> Iterator[str]:
+    counts: Counter[str] = Counter()
+    for description in descriptions:
+        counts.update(description.test_labels)
+    places = label_places(list(counts), schema.labels)
+    unseen = sorted(label for label, place in zip(counts, places, strict=True) if place < 0)
+    found = []
+    if groups := lookalikes([*schema.labels, *unseen]):
+        alike = listing(" and ".join(map(repr, group)) for group in groups)
+        entries = (f"--map {f'{old}={new}'!r}" for new, *rest in groups for old in rest)
+        found.append(
+            f"These labels look alike, but count as different: {alike}. "
+            f"To join them, give {listing(entries).replace(', --map', ' --map')}."
+        )
+    twins = twin_codes(label for each in descriptions for label in each.labels or ())
+    if twins and not twin_codes(schema.labels):
+        found.append("The labels {!r} and {!r}, of different clients, count as one.".format(*twins))
+    if rows := sum(counts[label] for label in unseen):
+        labels = listing(map(repr, unseen))
+        if rows == tested:
+            known = listing(map(repr, schema.labels))
+            problem = f"no test row has a label of the training rows: {labels} against {known}."
+            raise FedBoostError(" ".join([problem, *found]))
+        found.append(
+            f"No training row has the label of {rows:,} of {tested:,} test rows: {labels}."
+        )
+    yield from found
+
+
+def _categories(schema: Schema, descriptions: Sequence[Description]) -> Iterator[str]:
+    """Spellings that differ between clients, or between training and test rows."""
+    holders: dict[tuple[str, int], dict[Spelling, str]] = defaultdict(dict)
+    for each in descriptions:
+        for column in each.columns:
+            for spelling in (*column.categories, *column.test_categories):
+                where = "" if spelling in column.categories else "the test rows of "
+                alike = holders[column_key(column.name), spelling[2]]
+                alike.setdefault(spelling, f"{where}{each.name!r}")
+    columns = {column_key(column.name): column for column in schema.columns}
+    for (key, _), alike in holders.items():
+        places, merged = sorted(set(alike.values())), len({hashes[1] for hashes in alike}) == 1
+        agreed = columns.get(key)
+        if agreed and places[1:] and not (merged and agreed.notation == "verbatim"):
+            del columns[key]
+            yield f"Column {agreed.name!r} is spelled differently in {' and '.join(places)}: " + (
+                "numbers such as 1.1 and 1.10 count as one category."
+                if merged
+                else "categories that differ only in case, spaces or a full stop count as "
+                "different, unless --map joins them."
+            )

@@ -32,7 +32,9 @@ def load_site(context: Context) -> ClientData:
         raise FedBoostError("the node's config must give its name, and either data or loader")
     name = str(config["name"])
     given = json.loads(str(context.run_config.get("settings") or "{}"))
-    settings = checked(Columns, _those_of(Columns, given) | _those_of(Reading, config))
+    shared, own = checked(Columns, _those_of(Columns, given)), _those_of(Reading, config)
+    own["map"] = shared.map + checked(Reading, own).map
+    settings = checked(Columns, shared.part(Columns) | own)
     if "data" in config:
         return open_site(name, Path(str(config["data"])), settings)[0]
     client = as_client(name, import_named(str(config["loader"]))())

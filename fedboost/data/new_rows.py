@@ -39,6 +39,8 @@ def read_new_cells(schema: Schema, path: Path, reading: Reading, names: Collecti
     """The training file's separator, sheet and header row are used if they give these columns."""
     request = Request(path, reading, names, True, possible_columns(schema.target or ""))
     layout = {key: getattr(reading, key) or getattr(schema.reading, key, None) for key in _LAYOUT}
+    if len(names) == 1 and reading.header:  # in a file of one column, a comma is a decimal mark
+        layout["separator"] = layout["separator"] or ";"
     if (alike := reading.model_copy(update=layout)) != reading:
         with suppress(FedBoostError):
             cells = read_cells(replace(request, reading=alike))

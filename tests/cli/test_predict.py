@@ -121,6 +121,12 @@ def test_flags_win_and_a_sites_own_model_reads_as_the_site_does(trained):
     assert scored(own, path, text) == pytest.approx(truth)
 
 
+def test_a_file_of_one_column_may_have_decimal_commas(tmp_path):
+    pay = pd.DataFrame({"pay": np.arange(20.0)})
+    model = simulate(FedBoost([Ridge(0).fit(pay, 2 * pay["pay"])]), {"a": (pay, pay)}, 1).ensemble
+    assert scored(model, tmp_path / "t.csv", "pay\n1,5\n2,25\n") == pytest.approx([3, 4.5])
+
+
 def test_keys_are_carried_as_text_and_unknown_categories_are_named(trained, capsys):
     train, path = trained
     path.write_text("id,pay,day,code\n007,1,,V\n,,,\n\n=1+2,2,,v\nNA,3,,1.1\n")

@@ -1,5 +1,6 @@
 """Values keep their identity, and those that may be one value mistyped are pointed out."""
 
+import json
 from datetime import timedelta
 from decimal import Decimal
 
@@ -7,8 +8,10 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from flwr.app import Context, RecordDict
 
 from fedboost import ClientData, FedBoostError, protocol
+from fedboost.client.app import load_site
 from fedboost.config import Data, checked, first_change
 from fedboost.data.agree import agree
 from fedboost.data.check import examine
@@ -123,6 +126,15 @@ def test_a_map_for_one_column_leaves_the_others(write):
     assert X["a"].fillna(0).tolist()[:2] == [2, 0] and X["b"].tolist()[:2] == [1, 2]
     with pytest.raises(FedBoostError, match="is not OLD=NEW"):
         settings(path, map="yes")
+
+
+def test_a_sites_map_adds_to_the_experiments(write):
+    node = {"name": "a", "data": str(write("1,Oui\n2,Non\n3,yes.\n")), "header": False}
+    experiment = json.dumps({"target": "x1", "map": ["yes.=yes"], "test-fraction": 0})
+    context = Context(
+        1, 1, node | {"map": "Oui=yes\nNon=no"}, RecordDict(), {"settings": experiment}
+    )
+    assert load_site(context).y.tolist() == ["yes", "no", "yes"]
 
 
 def test_a_category_of_fewer_than_five_rows_is_not_described():

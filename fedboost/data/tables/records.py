@@ -1,6 +1,7 @@
 """JSON Lines, and a JSON array of the same objects."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,12 +15,14 @@ from fedboost.data.tables.unpack import check_shape, opening, read_text
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError
 
+_LEAF_KEYS = (r'"users"\s*:\s*\[', r'"user_data"\s*:\s*\{')
+
 
 def read_records(request: Request) -> Cells:
     path, reading = request.path, request.reading
     text = read_text(path, reading.encoding)
     is_array = text.lstrip().startswith("[")
-    is_leaf = not is_array and '"user_data"' in text and '"users"' in text
+    is_leaf = not is_array and all(re.search(key, text) for key in _LEAF_KEYS)
     unit = "row" if is_array or is_leaf else "line"
     lines: list[int] = []
     spellings: dict[str, str] = {}  # by column_key: records may spell a key differently

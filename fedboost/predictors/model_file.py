@@ -13,11 +13,11 @@ from fedboost.predictors.packed import MOST_BYTES, Packed, open_archive, zipped
 from fedboost.predictors.pool import Pool
 from fedboost.run_files import MODEL
 
-FORMAT = 1
+FORMAT = 2  # 1 had no notations, known categories or settings for reading
 
 
 class _Manifest(Record):
-    format: Literal[1]
+    format: Literal[1, 2]
     data: Schema
     weights: dict[str, float]
 

@@ -1,5 +1,6 @@
 """A model reads new rows as it read its training rows, and each row by itself."""
 
+import json
 import shutil
 from datetime import date
 from functools import cache
@@ -168,3 +169,9 @@ def test_a_folder_of_format_1_still_knows_its_decimal_mark(fedboost):
     Path("new.csv").write_text("age;dose;ward\n50;1,234;north\n")
     truth = load("run").predict_proba(pd.DataFrame({"age": [50], "dose": 1.234, "ward": "north"}))
     assert float(fedboost("predict run new.csv").split(",")[-1]) == pytest.approx(truth[0, -1])
+
+
+def test_a_model_of_format_2_opens(tmp_path):
+    stored = json.loads((FIXTURES / "format-2/model.json").read_text())
+    answers = scored(load(FIXTURES / "format-2/model.fedboost"), tmp_path / "t.csv", stored["rows"])
+    assert answers == pytest.approx(stored["predictions"])

@@ -56,9 +56,9 @@ def test_a_pool_opens():
 
 def test_a_later_releases_files_are_refused_as_such(tmp_path):
     shutil.copytree(FIRST / "pool", tmp_path / "pool")
-    (tmp_path / "pool/pool.json").write_text('{"format": 2}')
+    (tmp_path / "pool/pool.json").write_text('{"format": 9}')
     with zipfile.ZipFile(tmp_path / "model", "w") as archive:
-        archive.writestr("model.json", '{"format": 2}')
+        archive.writestr("model.json", '{"format": 9}')
     for read, path in ((Pool.load, "pool"), (load, "model")):
-        with pytest.raises(FedBoostError, match=r"has format 2.*upgrade"):
+        with pytest.raises(FedBoostError, match=r"has format 9.*upgrade"):
             read(tmp_path / path)

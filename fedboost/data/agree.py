@@ -134,13 +134,10 @@ def _clipping_range(described: Sequence[Description]) -> tuple[float, float]:
 
 
 def by_column(described: Sequence[Description]) -> dict[str, list[ColumnSummary]]:
-    by_name: dict[str, list[ColumnSummary]] = defaultdict(list)
+    held: dict[str, list[ColumnSummary]] = defaultdict(list)
     for description in described:
         for summary in description.columns:
-            by_name[summary.name].append(summary)
-    held: dict[str, list[ColumnSummary]] = defaultdict(list)
-    for name, summaries in by_name.items():
-        held[column_key(name)] += summaries
+            held[column_key(summary.name)].append(summary)
     return held
 
 

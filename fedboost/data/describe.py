@@ -15,6 +15,7 @@ from fedboost.data.schema import Kind, Label, Record
 from fedboost.data.text import words
 from fedboost.data.values import (
     as_category,
+    by_distinct,
     category_hash,
     code_key,
     column_key,
@@ -117,9 +118,7 @@ def commonest(counts: Counter[str], most: int) -> dict[str, int]:
 
 def symbol_names(symbols: NDArray[Any]) -> NDArray[Any]:
     """Symbols as text; numbers are written by value."""
-    codes, distinct = pd.factorize(symbols)
-    names = list(map(as_category, distinct.tolist()))
-    return np.asarray(np.array(names, object)[codes])
+    return by_distinct(as_category, symbols, "", object)
 
 
 def has_names(X: Any) -> bool:

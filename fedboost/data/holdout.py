@@ -1,7 +1,5 @@
 """Which rows are kept for testing."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -41,29 +39,5 @@ def choose_test_rows(rows: Rows, owners: NDArray[np.intp], settings: Columns) ->
         return np.asarray((times.rank() - 0.5) / times.transform("size") > 1 - fraction)
     if settings.test_latest or (settings.test_group and rows.group is None):
         raise FedBoostError("--test-latest and --test-group need a table, not plain text")
-    hashes = _hashes_by_client(rows, owners) if rows.group is None else value_hashes(rows.group)
+    hashes = row_hashes(rows.X, rows.y, owners) if rows.group is None else value_hashes(rows.group)
     return tickets(hashes, settings.seed, "test") < fraction
-
-
-def _hashes_by_client(rows: Rows, owners: NDArray[np.intp]) -> NDArray[np.uint64]:
-    """`row_hashes` of each client's rows, in one pass over all clients.
-
-    A hash counts identical rows, so a client's k-th copy takes the hash of the table's k-th copy.
-    """
-    hashes = row_hashes(rows.X, rows.y)
-    if not owners.any():
-        return hashes
-    columns: list[Any] = [rows.y, rows.X]
-    if isinstance(rows.X, pd.DataFrame):
-        columns[1:] = [column for _, column in rows.X.items()]
-    keys = pd.DataFrame(
-        {
-            place: np.asarray(column) if column.dtype.kind in "fbM" else value_hashes(column)
-            for place, column in enumerate(columns)
-            if column is not None
-        }
-    )
-    alike = keys.groupby(list(keys), dropna=False, sort=False).ngroup().to_numpy()
-    copy = pd.Series(alike).groupby([alike, owners], sort=False).cumcount().to_numpy()
-    order = np.argsort(alike, kind="stable")
-    return np.asarray(hashes[order[np.searchsorted(alike[order], alike) + copy]])

@@ -17,6 +17,7 @@ from fedboost.data.schema import Column, Kind, Label, Schema
 from fedboost.data.text import vocabulary_of
 from fedboost.data.values import (
     as_category,
+    by_distinct,
     category_hash,
     code_key,
     column_key,
@@ -186,9 +187,7 @@ def _retyped(X: pd.DataFrame, schema: Schema, origin: Provenance) -> Iterator[tu
 def label_places(values: Any, labels: Sequence[Label]) -> Ints:
     key = code_key if twin_codes(labels) else value_key
     places = {key(label): place for place, label in enumerate(labels)}
-    codes, distinct = pd.factorize(np.asarray(values))
-    found = [places.get(key(value), -1) for value in distinct.tolist()]
-    return np.asarray(np.array(found, np.int64)[codes])
+    return by_distinct(lambda value: places.get(key(value), -1), np.asarray(values), -1, np.int64)
 
 
 def _folded(inputs: Inputs, identities: Ints, domain_of: NDArray[np.str_]) -> Batch:
@@ -205,9 +204,7 @@ def _folded(inputs: Inputs, identities: Ints, domain_of: NDArray[np.str_]) -> Ba
 def _hashes(values: Any, column: Column) -> Floats:
     """Each category's hash, and -1 for a missing one."""
     key = code_key if column.notation == "verbatim" else value_key
-    codes, distinct = pd.factorize(values)
-    hashes = [category_hash(key(value)) for value in distinct.tolist()]
-    return np.asarray(np.array([*hashes, -1], float)[codes])
+    return by_distinct(lambda value: category_hash(key(value)), values, -1, float)
 
 
 def _as_numbers(name: str, kind: Kind, values: Any) -> Floats:

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
+from fedboost.data.inputs import Batch, conform
 from fedboost.data.part import Part
 from fedboost.data.schema import Schema
-from fedboost.data.values import column_key, value_hashes
 
 TELLING_SHARE = 0.85
 _FEWEST_ROWS = 30
@@ -21,12 +20,9 @@ def telling_columns(schema: Schema, parts: Sequence[Part]) -> Iterator[tuple[str
         return
     # Rows with equal values must meet in no telling order, such as a file sorted by its target.
     order = np.argsort(np.concatenate([part.hashes for part in parts]))
-    frame = pd.concat([_keyed(part.X, schema.named) for part in parts]).iloc[order]
-    y = np.concatenate([np.asarray(part.y, object) for part in parts])[order]
-    y = y.astype(float) if schema.task == "regression" else value_hashes(y)
-    for name, kind in schema.features:
-        column = frame[column_key(name)]
-        values = value_hashes(column) if kind == "category" else column.rank().to_numpy(float)
+    batch = Batch.joined([conform(part, schema) for part in parts])
+    y, table = np.asarray(batch.y)[order], batch.inputs.encoded(schema.features)[order]
+    for (name, _), values in zip(schema.features, table.T, strict=True):
         if (share := explained_share(values, y)) >= TELLING_SHARE:
             yield name, share
 
@@ -44,9 +40,3 @@ def explained_share(values: NDArray[Any], y: NDArray[Any]) -> float:
         shares = np.unique(y, return_counts=True)[1] / len(y)
         differing, by_chance = np.mean(y[1:] != y[:-1]), 1 - np.sum(shares**2)
     return float(1 - differing / by_chance) if by_chance else 0.0
-
-
-def _keyed(X: Any, named: bool) -> pd.DataFrame:
-    frame = pd.DataFrame(X)
-    keys = [column_key(name) if named else f"x{place}" for place, name in enumerate(frame)]
-    return frame.set_axis(keys, axis=1)

@@ -11,10 +11,9 @@ import pandas as pd
 from fedboost.config import Reading, checked
 from fedboost.data.provenance import Provenance
 from fedboost.data.schema import Schema
-from fedboost.data.tables.cells import Cells
+from fedboost.data.tables.cells import Cells, Request
 from fedboost.data.tables.columns import Typist
 from fedboost.data.tables.formats import read_cells
-from fedboost.data.tables.request import Request
 from fedboost.data.tables.unpack import read_bytes
 from fedboost.data.target import possible_columns
 from fedboost.data.values import column_key, respelled

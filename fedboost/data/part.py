@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fedboost.core.arrays import Flags, Ints
 from fedboost.data.client_data import ClientData
-from fedboost.data.values import fingerprint, row_hashes, tickets, value_key
+from fedboost.data.values import as_category, fingerprint, row_hashes, tickets
 from fedboost.errors import FedBoostError
 
 FOLDS = 3
@@ -118,6 +118,4 @@ def _has_text(table: NDArray[Any]) -> bool:
 
 
 def _domain_name(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return NO_DOMAIN if pd.isna(value) else value_key(value)
+    return NO_DOMAIN if pd.isna(value) else as_category(value)

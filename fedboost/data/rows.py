@@ -15,10 +15,9 @@ from fedboost.config import Columns
 from fedboost.data.part import NO_DOMAIN
 from fedboost.data.provenance import Provenance
 from fedboost.data.tables import read_lines
-from fedboost.data.tables.cells import LEFT_OUT
+from fedboost.data.tables.cells import LEFT_OUT, Request
 from fedboost.data.tables.columns import Typist
 from fedboost.data.tables.formats import read_cells
-from fedboost.data.tables.request import Request
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.target import possible_columns, read_target
 from fedboost.data.values import as_category, column_key, respelled

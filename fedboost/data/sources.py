@@ -19,10 +19,9 @@ from fedboost.data.populations import TableClients, TestedClients, one_client
 from fedboost.data.provenance import Provenance
 from fedboost.data.remarks import copied
 from fedboost.data.rows import Rows, lacks, read_rows, wants_text
-from fedboost.data.tables.cells import LEFT_OUT
+from fedboost.data.tables.cells import LEFT_OUT, Request
 from fedboost.data.tables.columns import MOST_COMPARED, remark_on_lookalikes
 from fedboost.data.tables.formats import read_cells
-from fedboost.data.tables.request import Request
 from fedboost.data.tables.unpack import opening
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError
@@ -31,16 +30,7 @@ from fedboost.errors import FedBoostError
 _MOST_FILES_AT_ONCE = 1_000
 _MOST_BYTES_AT_ONCE = 200_000_000
 _MOST_NOTES = 20
-_ONLY_FOR_FILES = (
-    "data",
-    "test",
-    "test_latest",
-    "test_group",
-    "client",
-    "partition",
-    "domain",
-    "drop",
-)
+_ONLY_FOR_FILES = "data test test_latest test_group client partition domain drop"
 _ON_DEMAND = (
     "Clients are read as they are needed. Rows without a target are left out then; "
     "`fedboost check` counts them."
@@ -217,7 +207,7 @@ def _check_settings(settings: Data) -> None:
     _check_columns(settings)
     _at_most_one(settings, "client", "partition")
     _at_most_one(settings, "test", "test_latest", "test_group")
-    for name in _ONLY_FOR_FILES:
+    for name in _ONLY_FOR_FILES.split():
         _at_most_one(settings, "loader", name)
 
 

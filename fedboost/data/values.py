@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from fedboost.data.provenance import Provenance
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_TRUTH = {"true": "1", "false": "0"}
+TRUTH = {"true": "1", "false": "0"}
 
 
 @lru_cache(maxsize=2**16, typed=True)
@@ -29,7 +29,7 @@ def value_key(value: object) -> str:
     """Numbers match by value (`1`, `1.0`, `"1"` and `True`), and text by its letters."""
     text = unicodedata.normalize("NFC", str(value)).strip()
     if not _NUMBER.fullmatch(text):
-        return _TRUTH.get(text.lower(), text)
+        return TRUTH.get(text.lower(), text)
     if text.isdigit():  # too many digits for a float must still tell values apart
         return text.lstrip("0") or "0"
     number = float(text)
@@ -72,7 +72,7 @@ def lookalikes(values: Iterable[object]) -> list[list[str]]:
 
 def one_spelling(text: str) -> str:
     """`1` for `1.0` and `True` for `TRUE`; but whole numbers keep their leading zeros."""
-    if text.lower() in _TRUTH:
+    if text.lower() in TRUTH:
         return text.capitalize()
     return text if text.lstrip("+-").isdigit() else value_key(text)
 
@@ -82,10 +82,15 @@ def as_category(value: object) -> str:
     return value if isinstance(value, str) else value_key(value)
 
 
+def by_distinct(function: Any, values: Any, missing: Any, dtype: Any) -> NDArray[Any]:
+    """`function` of each value, worked out once for each distinct one."""
+    codes, distinct = pd.factorize(values)
+    return np.asarray(np.array([*map(function, distinct.tolist()), missing], dtype)[codes])
+
+
 def respelled(column: Any, spell: Any = one_spelling) -> Any:
     """A column as text, with each distinct value spelled once. What is missing stays so."""
-    codes, distinct = pd.factorize(column)
-    return pd.array(list(map(spell, distinct.tolist())), "str").take(codes, allow_fill=True)
+    return pd.array(by_distinct(spell, column, None, object), "str")
 
 
 def fingerprint(*parts: object) -> int:
@@ -102,8 +107,8 @@ def value_hashes(values: Any) -> NDArray[np.uint64]:
     return np.asarray(np.append(hashes, np.uint64(0))[codes])
 
 
-def row_hashes(X: Any, y: Any) -> NDArray[np.uint64]:
-    """Hash each row by its values and its count among identical rows.
+def row_hashes(X: Any, y: Any, owners: NDArray[np.intp] | None = None) -> NDArray[np.uint64]:
+    """Hash each row by its values and its count among identical rows of the same owner.
 
     The order of rows and of named columns changes nothing, and neither does an empty column.
     """
@@ -120,8 +125,9 @@ def row_hashes(X: Any, y: Any) -> NDArray[np.uint64]:
     cells = np.array([_cell_hashes(column) for _, column in columns])
     salts = np.array([[fingerprint(name)] for name, _ in columns], np.uint64)
     total = np.where(cells == 0, np.uint64(0), _mix(cells, salts)).sum(axis=0)
-    order = np.argsort(total, kind="stable")
-    ranked = total[order]
+    alike = total if owners is None else total + _mix(owners.astype(np.uint64), 0)
+    order = np.argsort(alike, kind="stable")
+    ranked = alike[order]
     repeat = np.empty(len(total), np.uint64)
     repeat[order] = np.arange(len(total)) - np.searchsorted(ranked, ranked)
     return _mix(total + repeat, 0)

@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 import pandas as pd
 
+from fedboost.data.tables.cells import Request
 from fedboost.data.tables.columns import Typist
 from fedboost.data.tables.formats import read_cells
-from fedboost.data.tables.request import Request
 from fedboost.data.values import column_key
 
 

@@ -83,7 +83,7 @@ def test_npz_is_never_unpickled_nor_believed(tmp_path):
     np.lib.format.write_array_header_1_0(header, layout)
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("a.npy", header.getvalue())
-    assert "shorter than its shape" in refusal(path)
+    assert refusal(path).startswith((f"{path}: too large", f"{path}: damaged"))
 
 
 def test_bombs(write, tmp_path, monkeypatch):

@@ -1,9 +1,8 @@
 """Parquet and NPZ, which store whole columns with their types."""
 
 import math
-import zipfile
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from fedboost.data.tables.cells import Cells, spell
-from fedboost.data.tables.request import Request
+from fedboost.data.tables.cells import Cells, Request, spell
 from fedboost.data.tables.unpack import check_shape, check_size, opening, read_archive, read_bytes
 from fedboost.errors import FedBoostError, listing
 
@@ -58,11 +56,10 @@ def typed_cells(path: Path, table: pa.Table) -> Cells:
 
 def read_npz(request: Request) -> Cells:
     path = request.path
-    with opening(path, "an NPZ file"), zipfile.ZipFile(read_archive(path)) as archive:
-        arrays = {
-            member.filename.removesuffix(".npy"): _array(path, member, archive.open(member))
-            for member in archive.infolist()
-        }
+    form = "an NPZ file without pickled objects; save text with array.astype(str)"
+    with opening(path, form):
+        stored = np.load(read_archive(path), allow_pickle=False).items()
+        arrays = {name: a.astype(a.dtype.newbyteorder("="), copy=False) for name, a in stored}
         shapes = listing(f"{name} {array.shape}" for name, array in arrays.items())
         lengths = {len(array) if array.ndim in (1, 2) else -1 for array in arrays.values()}
         if len(lengths) != 1 or -1 in lengths:
@@ -79,25 +76,6 @@ def read_npz(request: Request) -> Cells:
     roles = {"--target": "y", "--client": "client"}
     cells.implied = {flag: name for flag, name in roles.items() if cells.match(name)}
     return cells
-
-
-def _array(path: Path, member: zipfile.ZipInfo, stream: IO[bytes]) -> NDArray[Any]:
-    """Read an array once its header has proved harmless."""
-    npy = np.lib.format
-    read = (
-        npy.read_array_header_1_0 if npy.read_magic(stream)[0] == 1 else npy.read_array_header_2_0
-    )
-    shape, _, dtype = read(stream)
-    if dtype.hasobject:
-        raise FedBoostError(
-            f"{path}: {member.filename} holds pickled objects, which are never loaded. "
-            "Save text with array.astype(str)"
-        )
-    if math.prod(shape) * max(dtype.itemsize, 1) > member.file_size:
-        raise FedBoostError(f"{path}: damaged; {member.filename} is shorter than its shape {shape}")
-    stream.seek(0)
-    array = npy.read_array(stream, allow_pickle=False)
-    return array.astype(dtype.newbyteorder("="), copy=False)
 
 
 def _columns(name: str, array: NDArray[Any]) -> dict[str, NDArray[Any]]:

@@ -3,7 +3,9 @@
 import datetime
 import json
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fedboost.config import RESPELLING, Reading
 from fedboost.data.tables.header import all_words
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
@@ -25,6 +28,17 @@ STACKED = (
     "in a column for --client, or save a file for each site"
 )
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a format's reader is asked for."""
+
+    path: Path
+    reading: Reading
+    names: Collection[str] = ()  # of columns that the header should hold
+    every_row: bool = False  # whether a row of empty cells counts
+    target: Collection[str] = ()  # names that the target's column may have
 
 
 @dataclass
@@ -98,6 +112,23 @@ class Cells:
         if self.header_line and (2 * recurring > len(self.columns) or not all_words(self.columns)):
             return f"{names}, but {self.unit} {self.header_line} looks like data. {NO_HEADER}"
         return names
+
+    def apply_map(self, entries: Sequence[str]) -> None:
+        """Replace whole cells, each at most once. An entry for one column wins over one for all."""
+        scopes: dict[str | None, dict[str, str]] = defaultdict(dict)
+        for entry in filter(None, map(RESPELLING.fullmatch, entries)):
+            prefix, colon, rest = entry[1].partition(":")
+            name = self.match(prefix) if colon else None
+            for form in ("NFC", "NFD"):
+                old = unicodedata.normalize(form, entry[1] if name is None else rest)
+                scopes[name][old.strip()] = entry[2].strip()
+        for name, column in self.columns.items():
+            if spellings := scopes[None] | scopes[name]:
+                text = column.cast(pa.large_string()).fill_null("")
+                places = pc.index_in(pc.utf8_trim_whitespace(text), pa.array(spellings, text.type))
+                if places.null_count < len(places):
+                    new = pa.array(spellings.values(), text.type).take(places)
+                    self.columns[name] = pc.coalesce(new, text)
 
     def note(self, sentence: str) -> None:
         self.notes[f"{self.path.name}: {sentence}."] = None

@@ -18,11 +18,9 @@ from fedboost.data.provenance import TEXTUAL, common_notation
 from fedboost.data.tables import dates
 from fedboost.data.tables.cells import UNSAVED, Cells
 from fedboost.data.tables.numbers import LARGEST_EXACT, decimal_mark, readings
-from fedboost.data.tables.spellings import apply_map
-from fedboost.data.values import column_key, lookalikes, respelled, twin_codes
+from fedboost.data.values import TRUTH, column_key, lookalikes, respelled, twin_codes, value_key
 from fedboost.errors import FedBoostError
 
-_TRUTH = {"true": 1.0, "false": 0.0}
 _PADDING = " \t\r\n\0\xa0\u2009\u202f\u3000\u200b\ufeff"
 MOST_COMPARED = 1_000  # among more values than this, some look alike by chance
 _MOST_CODES = 20  # text with more different fractions than this is numbers that were saved as text
@@ -47,8 +45,8 @@ class _Distinct:
     def spread(self, values: NDArray[Any], missing: Any) -> NDArray[Any]:
         return np.append(values, np.array([missing], values.dtype))[self.codes]
 
-    def as_text(self, texts: list[str]) -> Any:
-        return pd.array(texts, dtype="str").take(self.codes, allow_fill=True)
+    def as_text(self) -> Any:
+        return pd.array(self.texts, dtype="str").take(self.codes, allow_fill=True)
 
     def mostly(self, fits: NDArray[np.bool_]) -> bool:
         """Whether the texts that do not fit are slips, rather than categories like the others."""
@@ -71,7 +69,7 @@ class Typist:
     def __init__(
         self, cells: Cells, reading: Reading, trained: Mapping[str, Notation] | None = None
     ) -> None:
-        apply_map(cells, reading.map)
+        cells.apply_map(reading.map)
         self.cells = cells
         self.reading = reading
         self.digits: set[str] = set()
@@ -100,8 +98,7 @@ class Typist:
         """
         key = column_key(name)
         if kind == "text":
-            column = self._distinct(name, set())
-            return column.as_text(column.texts)
+            return self._distinct(name, set()).as_text()
         if kind is None and key in self._as_categories:
             kind = "category"
         if kind in (None, "number") and (numbers := self._plain_numbers(name)) is not None:
@@ -155,7 +152,7 @@ class Typist:
         if not pa.types.is_large_string(self.cells.columns[name].type):
             return False
         texts = self._distinct(name, self._markers).texts
-        return bool(texts) and all(text.lower() in _TRUTH for text in texts)
+        return bool(texts) and all(text.lower() in TRUTH for text in texts)
 
     @cached_property
     def _decimal(self) -> str | None:
@@ -191,7 +188,7 @@ class Typist:
         flagged: Notation = "by value" if key in self._categorical else "text"
         self._shown[key] = "verbatim" if twin_codes(column.texts) else flagged
         self.note_lookalikes(column.name, column.texts)
-        return column.as_text(column.texts)
+        return column.as_text()
 
     def _note_merged_codes(self, name: str) -> None:
         column = self.cells.columns[name]
@@ -252,7 +249,7 @@ class Typist:
         texts = column.texts
         found = [readings(text) if _DIGIT.search(text) else {} for text in texts]
         fits = np.array([bool(options) for options in found], bool)
-        truths = np.array([text.lower() in _TRUTH for text in texts], bool)
+        truths = np.array([text.lower() in TRUTH for text in texts], bool)
         if truths.any() and {n for options in found for n in options.values()} <= {0, 1}:
             fits |= truths
         if not required and not column.mostly(fits):
@@ -267,7 +264,7 @@ class Typist:
         numbers, used, name = np.empty(len(texts)), own_mark, column.name
         for place, (text, options) in enumerate(zip(texts, found, strict=True)):
             if len(set(options.values())) < 2:
-                numbers[place] = next(iter(options.values())) if options else _TRUTH[text.lower()]
+                numbers[place] = next(iter(options.values())) if options else float(value_key(text))
                 continue
             if column_key(name) in self._trained:
                 used = self._trained_mark(name, "," in text, own_mark)

@@ -7,14 +7,11 @@ from pathlib import Path
 
 import clevercsv
 
-from fedboost.data.tables.cells import Cells
+from fedboost.data.tables.cells import Cells, Request
 from fedboost.data.tables.foreign import read_arff, read_libsvm
 from fedboost.data.tables.grid import Row, tabulate
-from fedboost.data.tables.request import Request
-from fedboost.data.tables.unpack import MOST_CELL_CHARACTERS, read_text, suffix_of
+from fedboost.data.tables.unpack import MOST_CELL_CHARACTERS, lines_of, read_text, suffix_of
 from fedboost.errors import FedBoostError
-
-LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 _DECLARED = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)  # a first line that Excel obeys
@@ -53,7 +50,7 @@ def read_delimited(request: Request) -> Cells:
 def _rows(path: Path, text: str, separator: str, quoted: bool) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MOST_CELL_CHARACTERS))
     reader = csv.reader(
-        map(re.Match.group, LINE.finditer(text)),
+        lines_of(text),
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,

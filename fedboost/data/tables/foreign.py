@@ -9,8 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fedboost.data.tables.arrays import typed_cells
-from fedboost.data.tables.cells import Cells, spell
-from fedboost.data.tables.request import Request
+from fedboost.data.tables.cells import Cells, Request, spell
 from fedboost.data.tables.unpack import check_shape, opening, read_bytes, read_text, suffix_of
 
 _ARFF_DATE = re.compile(r"""^(@attribute\s+(?:'.*?'|".*?"|\S+)\s+)date\b.*""", re.I | re.M)

@@ -3,11 +3,10 @@
 import pyarrow as pa
 
 from fedboost.data.tables.arrays import read_npz, read_parquet
-from fedboost.data.tables.cells import Cells
+from fedboost.data.tables.cells import Cells, Request
 from fedboost.data.tables.delimited import read_delimited
 from fedboost.data.tables.foreign import read_arff, read_libsvm, read_sas, read_stata
 from fedboost.data.tables.records import read_records
-from fedboost.data.tables.request import Request
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.tables.workbook import read_workbook
 from fedboost.errors import FedBoostError

@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from fedboost.data.tables.cells import LEFT_OUT, NO_HEADER, STACKED, UNSAVED, Cells
+from fedboost.data.tables.cells import LEFT_OUT, NO_HEADER, STACKED, UNSAVED, Cells, Request
 from fedboost.data.tables.header import find_header, joined_header
 from fedboost.data.tables.numbers import readings
-from fedboost.data.tables.request import Request
 from fedboost.data.tables.unpack import check_shape
 from fedboost.errors import FedBoostError
 

@@ -84,6 +84,11 @@ def read_text(path: Path, encoding: str | None) -> str:
     return text.removeprefix("\ufeff").replace("\0", "")  # fixed-width exports pad with NULs
 
 
+def lines_of(text: str) -> Iterator[str]:
+    """Each line with its ending. `str.splitlines` would also break at a form feed."""
+    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
+
+
 def check_size(path: Path, unpacked: int, packed: int = MOST_BYTES) -> None:
     if unpacked > MOST_BYTES:
         raise FedBoostError(

@@ -7,9 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from fedboost.data.tables.cells import UNSAVED, Cells, spell
+from fedboost.data.tables.cells import UNSAVED, Cells, Request, spell
 from fedboost.data.tables.grid import Row, tabulate
-from fedboost.data.tables.request import Request
 from fedboost.data.tables.unpack import check_shape, opening, read_archive
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing

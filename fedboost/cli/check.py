@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fedboost.config import Data
-from fedboost.data.check import Findings, Site, examine
+from fedboost.data.check import CheckedClient, CheckedData, examine
 from fedboost.data.client_data import TEST_SET
 from fedboost.data.schema import Label, Schema
 from fedboost.errors import listing
@@ -31,7 +31,7 @@ def show_check(settings: Data) -> None:
         console.print(_plain(f"- {warning}"))
 
 
-def _overview(findings: Findings, settings: Data) -> Iterable[str]:
+def _overview(findings: CheckedData, settings: Data) -> Iterable[str]:
     schema, sites = findings.schema, findings.sites
     train = sum(site.description.rows for site in sites)
     test = sum(site.description.test_rows for site in sites)
@@ -44,14 +44,14 @@ def _overview(findings: Findings, settings: Data) -> Iterable[str]:
         yield f"Labels: {_balance(schema, sum((site.labels for site in sites), Counter()))}."
 
 
-def _client_table(findings: Findings) -> Table:
+def _client_table(findings: CheckedData) -> Table:
     schema, sites = findings.schema, findings.sites
     headings = {"classification": ["Labels"], "regression": ["Target"], "text": ["Words"]}
     table = _table(["Client", "Training rows", "Test rows", *headings.get(schema.task, [])])
     for column in table.columns[1:3]:
         column.justify = "right"
 
-    def add(shown: Sequence[Site]) -> None:
+    def add(shown: Sequence[CheckedClient]) -> None:
         for site in shown:
             facts = site.description
             cells = [facts.name, f"{facts.rows:,}", f"{facts.test_rows:,}", *_target(schema, site)]
@@ -67,7 +67,7 @@ def _client_table(findings: Findings) -> Table:
     return table
 
 
-def _target(schema: Schema, site: Site) -> list[str]:
+def _target(schema: Schema, site: CheckedClient) -> list[str]:
     facts = site.description
     if schema.task == "classification":
         return [_balance(schema, site.labels)]

@@ -17,7 +17,7 @@ from fedboost.data.rows import PLAIN_TEXT
 from fedboost.data.schema import Schema
 from fedboost.data.tables import read_lines
 from fedboost.data.tables.cells import Cells
-from fedboost.data.tables.columns import Typist
+from fedboost.data.tables.columns import ColumnReader
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.values import one_spelling
 from fedboost.errors import FedBoostError
@@ -76,7 +76,7 @@ def score_file(
         return _answers(model, read_lines(file, settings, every_line=True))
     required = model.required_columns if schema.columns else list(filter(None, [schema.target]))
     cells = read_new_cells(schema, file, settings, [*required, *carry])
-    written = Typist(replace(cells, columns=dict(cells.columns)), Reading())
+    written = ColumnReader(replace(cells, columns=dict(cells.columns)), Reading())
     keys = {
         as_cell(name): list(map(as_cell, written.read(name, "text")))
         for name in (cells.find(name, "--carry") for name in carry)
@@ -121,7 +121,7 @@ def _text(schema: Schema, cells: Cells, settings: Reading) -> list[str]:
     name = cells.match(schema.target) if schema.target else None
     if name is None and len(cells.columns) > 1:
         raise FedBoostError(f"{cells.path} has no column {schema.target!r}. {cells.contents()}")
-    return list(Typist(cells, settings).read(name or next(iter(cells.columns)), "text"))
+    return list(ColumnReader(cells, settings).read(name or next(iter(cells.columns)), "text"))
 
 
 def _language(model: LanguageModel, lines: list[str]) -> pd.DataFrame:

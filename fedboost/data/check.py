@@ -27,7 +27,7 @@ _ROWS_FOR_CONSTANT = 10  # with fewer, a column may be constant by chance
 
 
 @dataclass(frozen=True)
-class Site:
+class CheckedClient:
     """One client, by its training rows."""
 
     description: Description
@@ -35,14 +35,14 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Findings:
+class CheckedData:
     schema: Schema
-    sites: tuple[Site, ...]
+    sites: tuple[CheckedClient, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
 
 
-def examine(settings: Data) -> Findings:
+def examine(settings: Data) -> CheckedData:
     """Test rows are counted, and touch nothing else."""
     task = "text" if settings.text is not None else settings.task
     source = open_clients(settings)
@@ -61,7 +61,7 @@ def examine(settings: Data) -> Findings:
             parts.append(part.take(np.argsort(part.hashes)[: _ROWS_FOR_LEAKS // len(names)]))
     schema = agree(descriptions, task)
     sites = [
-        Site(description, _label_counts(schema, count))
+        CheckedClient(description, _label_counts(schema, count))
         for description, count in zip(descriptions, counts, strict=True)
     ]
     warnings = [
@@ -76,7 +76,7 @@ def examine(settings: Data) -> Findings:
         *_missing_rows(descriptions),
     ]
     notes = [*shortened(notes), *column_remarks(schema, descriptions)]
-    return Findings(schema, tuple(sites), tuple(notes), tuple(warnings))
+    return CheckedData(schema, tuple(sites), tuple(notes), tuple(warnings))
 
 
 def _read(clients: Mapping[str, ClientData], name: str) -> tuple[ClientData, list[str]]:
@@ -91,7 +91,7 @@ def _label_counts(schema: Schema, by_value: "pd.Series[int]") -> Counter[Label]:
     return counts
 
 
-def _missing_labels(schema: Schema, sites: Sequence[Site]) -> Iterator[str]:
+def _missing_labels(schema: Schema, sites: Sequence[CheckedClient]) -> Iterator[str]:
     for label in schema.labels:
         names = [s.description.name for s in sites if s.description.rows and not s.labels[label]]
         if names:

@@ -11,8 +11,8 @@ import pandas as pd
 from fedboost.config import Reading, checked
 from fedboost.data.provenance import Provenance
 from fedboost.data.schema import Schema
-from fedboost.data.tables.cells import Cells, Request
-from fedboost.data.tables.columns import Typist
+from fedboost.data.tables.cells import Cells, ReadRequest
+from fedboost.data.tables.columns import ColumnReader
 from fedboost.data.tables.formats import read_cells
 from fedboost.data.tables.unpack import read_bytes
 from fedboost.data.target import possible_columns
@@ -36,7 +36,7 @@ def reading_for(schema: Schema, path: Path, flags: Mapping[str, Any]) -> Reading
 
 def read_new_cells(schema: Schema, path: Path, reading: Reading, names: Collection[str]) -> Cells:
     """The training file's separator, sheet and header row are used if they give these columns."""
-    request = Request(path, reading, names, True, possible_columns(schema.target or ""))
+    request = ReadRequest(path, reading, names, True, possible_columns(schema.target or ""))
     layout = {key: getattr(reading, key) or getattr(schema.reading, key, None) for key in _LAYOUT}
     if len(names) == 1 and reading.header:  # in a file of one column, a comma is a decimal mark
         layout["separator"] = layout["separator"] or ";"
@@ -59,11 +59,11 @@ def read_features(
             f"{cells.path} lacks these columns: {listing(lacking)}. {cells.contents()}"
         )
     trained = {column_key(each.name): each.notation for each in needed if each.notation}
-    typist = Typist(cells, reading, trained)
+    reader = ColumnReader(cells, reading, trained)
     columns = {}
     for column in needed:
         name = cells.match(column.name) or column.name
-        values = typist.read(name, column.kind if column.notation or schema.named else None)
+        values = reader.read(name, column.kind if column.notation or schema.named else None)
         if column.kind == "category" and column.notation in (None, "by value") and schema.named:
             values = respelled(values)
         elif name in cells.ticks and column.notation is None:

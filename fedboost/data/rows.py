@@ -15,8 +15,8 @@ from fedboost.config import Columns
 from fedboost.data.part import NO_DOMAIN
 from fedboost.data.provenance import Provenance
 from fedboost.data.tables import read_lines
-from fedboost.data.tables.cells import LEFT_OUT, Request
-from fedboost.data.tables.columns import Typist
+from fedboost.data.tables.cells import LEFT_OUT, ReadRequest
+from fedboost.data.tables.columns import ColumnReader
 from fedboost.data.tables.formats import read_cells
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.target import possible_columns, read_target
@@ -83,13 +83,13 @@ def read_rows(
         return Rows(np.array(lines, dtype=object)), []
     named = [settings.text, settings.domain, settings.test_latest, settings.test_group]
     named += [*(client or ()), *(possible_columns(settings.target) if settings.target else ())]
-    cells = read_cells(Request(path, settings, [name for name in named if name]))
+    cells = read_cells(ReadRequest(path, settings, [name for name in named if name]))
     cells.add(
         (name, pa.repeat(pa.scalar(value, pa.large_string()), len(cells.lines)))
         for name, value in (constants or {}).items()
         if not cells.match(name)
     )
-    typist = Typist(cells, settings)
+    reader = ColumnReader(cells, settings)
     for flag, names in (("--drop", settings.drop), ("--categorical", settings.categorical)):
         for name in names:
             if cells.match(name):
@@ -105,17 +105,17 @@ def read_rows(
     if cells.match(_REDCAP_COLUMN):
         cells.note(_REDCAP)
     aside = {*owners, *map(cells.match, settings.drop)}
-    X, y, present = _inputs(typist, settings, aside, owners)
+    X, y, present = _inputs(reader, settings, aside, owners)
 
     def labels(name: str | None, flag: str) -> NDArray[np.object_] | None:
-        return None if name is None else _labels(typist, cells.find(name, flag), owners)
+        return None if name is None else _labels(reader, cells.find(name, flag), owners)
 
     rows = Rows(
         X,
         y,
         labels(settings.domain, "--domain"),
-        _client_names(typist, owners, present) if owners and client is not None else None,
-        _times(typist, settings.test_latest, present) if settings.test_latest else None,
+        _client_names(reader, owners, present) if owners and client is not None else None,
+        _times(reader, settings.test_latest, present) if settings.test_latest else None,
         labels(settings.test_group, "--test-group"),
     )
     if absent := int((~present).sum()):
@@ -162,14 +162,14 @@ def _prose(path: Path, settings: Columns) -> list[str] | None:
 
 
 def _inputs(
-    typist: Typist, settings: Columns, aside: set[str | None], owners: list[str]
+    reader: ColumnReader, settings: Columns, aside: set[str | None], owners: list[str]
 ) -> tuple[Any, Any, NDArray[np.bool_]]:
     """X, y, and which rows are usable."""
-    cells = typist.cells
+    cells = reader.cells
     if wants_text(settings):
         if settings.text is None:
             raise FedBoostError(f"{cells.path}: name its text with --text. {cells.contents()}")
-        lines = np.asarray(typist.read(cells.find(settings.text, "--text"), "text"), dtype=object)
+        lines = np.asarray(reader.read(cells.find(settings.text, "--text"), "text"), dtype=object)
         return lines, None, lines != ""
 
     target = settings.target or cells.implied.get("--target")
@@ -179,47 +179,47 @@ def _inputs(
         )
     name, y, present = None, None, np.ones(len(cells.lines), bool)
     if target is not None:
-        name, y, present = read_target(typist, target, settings.task)
+        name, y, present = read_target(reader, target, settings.task)
         if name in owners:
             raise FedBoostError(f"column {name!r} cannot be both --target and --client")
         if settings.task == "density":
             return None, y.astype(str).astype(object) if y.dtype == bool else y, present
     features = [column for column in cells.columns if column != name and column not in aside]
-    columns = {column: typist.read_typed(column) for column in features}
-    origin = Provenance((), typist.notations, frozenset(typist.digits), cells.sparse, settings)
+    columns = {column: reader.read_typed(column) for column in features}
+    origin = Provenance((), reader.notations, frozenset(reader.digits), cells.sparse, settings)
     return feature_frame(columns, len(present), origin), y, present
 
 
-def _labels(typist: Typist, name: str, owners: list[str]) -> NDArray[np.object_]:
+def _labels(reader: ColumnReader, name: str, owners: list[str]) -> NDArray[np.object_]:
     """A column's values as names, spelled the same whatever the file's format."""
     if name in owners:
-        return np.asarray(typist.read(name, "text"), dtype=object)
-    return np.asarray(typist.read_labels(name).fillna(NO_DOMAIN), dtype=object)
+        return np.asarray(reader.read(name, "text"), dtype=object)
+    return np.asarray(reader.read_labels(name).fillna(NO_DOMAIN), dtype=object)
 
 
 def _client_names(
-    typist: Typist, owners: list[str], present: NDArray[np.bool_]
+    reader: ColumnReader, owners: list[str], present: NDArray[np.bool_]
 ) -> NDArray[np.object_]:
-    columns = [typist.read(name, "text") for name in owners]
+    columns = [reader.read(name, "text") for name in owners]
     nameless = np.logical_and.reduce([np.asarray(column == "") for column in columns]) & present
     if nameless.any():
         remedy = "fill it in; if only the first row of a group names it, copy it down to the rest"
-        remedy = _REDCAP if typist.cells.match(_REDCAP_COLUMN) else remedy
+        remedy = _REDCAP if reader.cells.match(_REDCAP_COLUMN) else remedy
         problem = f"empty, so the row has no client: {remedy}"
-        raise typist.cells.fault(int(nameless.argmax()), owners[0], problem)
+        raise reader.cells.fault(int(nameless.argmax()), owners[0], problem)
     codes, distinct = pd.MultiIndex.from_arrays(columns).factorize()
     for name, column in zip(owners, columns, strict=True):
-        typist.note_lookalikes(name, column.unique())
+        reader.note_lookalikes(name, column.unique())
     return np.array([join_names(parts) for parts in distinct], dtype=object).take(codes)
 
 
-def _times(typist: Typist, column: str, present: NDArray[np.bool_]) -> NDArray[Any]:
-    name = typist.cells.find(column, "--test-latest")
-    times = typist.read(name)
+def _times(reader: ColumnReader, column: str, present: NDArray[np.bool_]) -> NDArray[Any]:
+    name = reader.cells.find(column, "--test-latest")
+    times = reader.read(name)
     unknown = np.asarray(pd.isna(times)) if times.dtype.kind in "fM" else present
     if (unknown & present).any():
         problem = "--test-latest needs a number or a date in every row"
-        raise typist.cells.fault(int((unknown & present).argmax()), name, problem)
+        raise reader.cells.fault(int((unknown & present).argmax()), name, problem)
     return np.asarray(times)
 
 

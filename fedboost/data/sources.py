@@ -19,8 +19,8 @@ from fedboost.data.populations import TableClients, TestedClients, one_client
 from fedboost.data.provenance import Provenance
 from fedboost.data.remarks import copied
 from fedboost.data.rows import Rows, lacks, read_rows, wants_text
-from fedboost.data.tables.cells import LEFT_OUT, Request
-from fedboost.data.tables.columns import MOST_COMPARED, remark_on_lookalikes
+from fedboost.data.tables.cells import LEFT_OUT, ReadRequest
+from fedboost.data.tables.distinct import MOST_COMPARED, remark_on_lookalikes
 from fedboost.data.tables.formats import read_cells
 from fedboost.data.tables.unpack import opening
 from fedboost.data.values import column_key
@@ -38,7 +38,7 @@ _ON_DEMAND = (
 
 
 @dataclass(frozen=True)
-class Source:
+class OpenedClients:
     """Clients by name, and what a user should know of how they were read."""
 
     clients: Mapping[str, ClientData]
@@ -46,7 +46,7 @@ class Source:
     tables: Sequence[Rows] = ()  # each file's rows, if they were all read at once
 
 
-def open_clients(settings: Data, text: Iterable[str] = ()) -> Source:
+def open_clients(settings: Data, text: Iterable[str] = ()) -> OpenedClients:
     """The clients of `--data` or `--loader`, each with its test rows cut off.
 
     `text` are the columns that a pool takes as text.
@@ -54,12 +54,14 @@ def open_clients(settings: Data, text: Iterable[str] = ()) -> Source:
     _check_settings(settings)
     settings = settings.expecting(dict.fromkeys(map(column_key, text), "verbatim"))
     if settings.loader is not None:
-        return Source(LoadedClients(settings.loader, settings.test_fraction, settings.seed), ())
+        return OpenedClients(
+            LoadedClients(settings.loader, settings.test_fraction, settings.seed), ()
+        )
     if settings.data is None:
         raise FedBoostError("name the data with --data, or a function that gives it with --loader")
     if settings.test is None:
         source = _open(settings.data, settings)
-        return Source(source.clients, (*source.notes, *_spellings(source.tables)))
+        return OpenedClients(source.clients, (*source.notes, *_spellings(source.tables)))
 
     whole = settings.model_copy(update={"test_fraction": 0})
     train = _open(settings.data, whole)
@@ -82,7 +84,7 @@ def open_clients(settings: Data, text: Iterable[str] = ()) -> Source:
     notes = [*train.notes, *test.notes, *_spellings([*train.tables, *test.tables])]
     if train.tables and test.tables and isinstance(test.tables[0].X, pd.DataFrame):
         notes += _copies(train.clients, clients)
-    return Source(clients, tuple(dict.fromkeys(notes)))
+    return OpenedClients(clients, tuple(dict.fromkeys(notes)))
 
 
 def _copies(train: Mapping[str, ClientData], clients: TestedClients) -> Iterator[str]:
@@ -100,13 +102,15 @@ def _is_shared(test: Path, data: Path, settings: Data) -> bool:
         return False
     if not settings.client:
         return data.is_dir()
-    return not any(map(read_cells(Request(test, settings, settings.client)).match, settings.client))
+    return not any(
+        map(read_cells(ReadRequest(test, settings, settings.client)).match, settings.client)
+    )
 
 
-def _open_shared(path: Path, settings: Data) -> Source:
+def _open_shared(path: Path, settings: Data) -> OpenedClients:
     rows, notes = read_rows(path, settings.model_copy(update={"domain": _domain(settings)}))
     notes.append(f"{path.name}: names no client, so it is one test set for all.")
-    return Source({TEST_SET: one_client(TEST_SET, rows, settings)}, tuple(notes), [rows])
+    return OpenedClients({TEST_SET: one_client(TEST_SET, rows, settings)}, tuple(notes), [rows])
 
 
 def _domain(settings: Data) -> str | None:
@@ -135,7 +139,7 @@ def open_site(name: str, path: Path, settings: Columns) -> tuple[ClientData, tup
     return one_client(name, rows, settings), tuple(notes)
 
 
-def _open(path: Path, settings: Data) -> Source:
+def _open(path: Path, settings: Data) -> OpenedClients:
     path = path.expanduser()
     if not path.is_dir():
         return _split(path, *read_rows(path, settings, settings.client), settings)
@@ -145,7 +149,9 @@ def _open(path: Path, settings: Data) -> Source:
     asked = list(map(column_key, settings.client))
     if keys and not settings.partition and asked in ([], list(map(column_key, outer))):
         entries = folders.client_folders(path, outer)
-        return Source(folders.FolderClients(path.absolute(), entries, settings), (_ON_DEMAND,))
+        return OpenedClients(
+            folders.FolderClients(path.absolute(), entries, settings), (_ON_DEMAND,)
+        )
 
     entries, notes = ([], []) if keys else folders.client_files(path, settings)
     if settings.client or settings.partition:
@@ -153,7 +159,7 @@ def _open(path: Path, settings: Data) -> Source:
         return _split(path, rows, notes + remarks, settings)
     if len(entries) > _MOST_FILES_AT_ONCE or _size(path, entries) > _MOST_BYTES_AT_ONCE:
         lazy = folders.FolderClients(path.absolute(), entries, settings)
-        return Source(lazy, (*notes, _ON_DEMAND))
+        return OpenedClients(lazy, (*notes, _ON_DEMAND))
 
     files, clients = folders.FolderClients(path, entries, settings), {}
     for name in files:
@@ -163,7 +169,7 @@ def _open(path: Path, settings: Data) -> Source:
         for problem in (lacks(column, flag) for column in columns):
             if sum(problem in note for note in notes) == len(files):
                 raise FedBoostError(f"{path}: {problem} in any file")
-    return Source(clients, shortened(notes), [Rows(client.X) for client in clients.values()])
+    return OpenedClients(clients, shortened(notes), [Rows(client.X) for client in clients.values()])
 
 
 def _size(folder: Path, entries: list[tuple[str, str]]) -> int:
@@ -171,7 +177,7 @@ def _size(folder: Path, entries: list[tuple[str, str]]) -> int:
         return sum((folder / file).lstat().st_size for _, file in entries)
 
 
-def _split(path: Path, rows: Rows, notes: list[str], settings: Data) -> Source:
+def _split(path: Path, rows: Rows, notes: list[str], settings: Data) -> OpenedClients:
     """Share one table's rows among its clients."""
     if not len(rows):
         raise FedBoostError(f"{path}: no row has {'text' if wants_text(settings) else 'a target'}")
@@ -192,7 +198,7 @@ def _split(path: Path, rows: Rows, notes: list[str], settings: Data) -> Source:
             raise FedBoostError(
                 f"--test-latest: {settings.test_latest!r} does not tell a client's rows apart"
             )
-    return Source(clients, shortened(notes), [rows])
+    return OpenedClients(clients, shortened(notes), [rows])
 
 
 def shortened(notes: list[str]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedboost.config import Task
-from fedboost.data.tables.columns import Typist
+from fedboost.data.tables.columns import ColumnReader
 from fedboost.data.tables.dates import order_of, parse_dates
 from fedboost.data.tables.numbers import readings
 from fedboost.data.values import code_key, twin_codes, value_key
@@ -33,49 +33,49 @@ def possible_columns(target: str) -> list[str]:
 
 
 def read_target(
-    typist: Typist, target: str, task: Task | None
+    reader: ColumnReader, target: str, task: Task | None
 ) -> tuple[str, NDArray[Any], NDArray[np.bool_]]:
     """The target's column, its values, and which rows have one."""
-    cells = typist.cells
+    cells = reader.cells
     options = possible_columns(target)
     written = next(filter(cells.match, options), options[min(1, len(options) - 1)])
     name = cells.find(written, "--target")
     if sign := _SIGN.match(target, len(written)):
-        return name, *_compare(typist, name, sign[0], target[sign.end() :].strip().strip("'\""))
+        return name, *_compare(reader, name, sign[0], target[sign.end() :].strip().strip("'\""))
 
     if task == "density":
-        values = typist.read_names(name)
+        values = reader.read_names(name)
     elif task == "regression":
-        values = typist.read(name, "number")
+        values = reader.read(name, "number")
     else:
-        values = typist.read_typed(name, is_target=True, lenient=task == "classification")
+        values = reader.read_typed(name, is_target=True, lenient=task == "classification")
     if values.dtype.kind == "M":
-        values = typist.read_labels(name)
+        values = reader.read_labels(name)
     present = ~np.asarray(pd.isna(values))
     if values.dtype.kind != "f":
         return name, np.asarray(values, dtype=object), present
-    are_truths = task != "regression" and typist.holds_truths(name)
+    are_truths = task != "regression" and reader.holds_truths(name)
     return name, values == 1 if are_truths else values, present
 
 
 def _compare(
-    typist: Typist, name: str, sign: str, operand: str
+    reader: ColumnReader, name: str, sign: str, operand: str
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     compare = _OPERATORS[sign]
     ordered = compare not in (operator.eq, operator.ne)
     numbers = readings(operand)
-    moment = parse_dates([operand], typist.reading.dates or order_of([operand]))[0]
+    moment = parse_dates([operand], reader.reading.dates or order_of([operand]))[0]
     if numbers:
-        values = typist.read(name, "number" if ordered else None, lenient=True)
+        values = reader.read(name, "number" if ordered else None, lenient=True)
         if values.dtype.kind == "f":
-            number = numbers.get(typist.reading.decimal or ".", next(iter(numbers.values())))
+            number = numbers.get(reader.reading.decimal or ".", next(iter(numbers.values())))
             return compare(values, number), ~np.isnan(values)
     elif not np.isnat(moment):
-        values = typist.read(name, "date")
+        values = reader.read(name, "date")
         return compare(values, moment), ~np.isnat(values)
     elif ordered or not operand:
         raise FedBoostError(f"--target: {name}{sign} needs a number or a date, not {operand!r}")
-    codes, labels = pd.factorize(typist.read(name, "category"))
+    codes, labels = pd.factorize(reader.read(name, "category"))
     key = code_key if twin_codes(labels) else value_key
     outcomes = [compare(key(label), key(operand)) for label in labels]
     return np.array([*outcomes, False])[codes], codes >= 0

@@ -16,7 +16,7 @@ from fedboost.run_files import MODEL
 FORMAT = 2  # 1 had no notations, known categories or settings for reading
 
 
-class _Manifest(Record):
+class _ModelManifest(Record):
     format: Literal[1, 2]
     data: Schema
     weights: dict[str, float]
@@ -24,7 +24,7 @@ class _Manifest(Record):
 
 def write_model(path: Path, pool: Pool, weights: Floats, schema: Schema) -> None:
     named = dict(zip(pool.names, weights.tolist(), strict=True))
-    manifest = _Manifest(format=FORMAT, data=schema, weights=named)
+    manifest = _ModelManifest(format=FORMAT, data=schema, weights=named)
     entries = {"model.json": manifest.model_dump_json(indent=1).encode()}
     entries |= {f"predictors/{at}": packed.payload for at, packed in enumerate(pool.packed)}
     write_atomically(path, zipped(entries))
@@ -33,7 +33,7 @@ def write_model(path: Path, pool: Pool, weights: Floats, schema: Schema) -> None
 def read_model(path: Path) -> tuple[Pool, Floats, Schema]:
     with reading(path, "fedboost model"):
         archive = open_archive(path.read_bytes(), most=8 * MOST_BYTES)
-        manifest = _Manifest.model_validate(check_format(archive.read("model.json"), FORMAT))
+        manifest = _ModelManifest.model_validate(check_format(archive.read("model.json"), FORMAT))
         predictors = {
             name: Packed(archive.read(f"predictors/{at}"))
             for at, name in enumerate(manifest.weights)

@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from fedboost.data.tables.cells import Cells, Request, spell
+from fedboost.data.tables.cells import Cells, ReadRequest, spell
 from fedboost.data.tables.unpack import check_shape, check_size, opening, read_archive, read_bytes
 from fedboost.errors import FedBoostError, listing
 
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
-def read_parquet(request: Request) -> Cells:
+def read_parquet(request: ReadRequest) -> Cells:
     path = request.path
     with opening(path, "a Parquet file"):
         content = pa.BufferReader(read_bytes(path))
@@ -54,7 +54,7 @@ def typed_cells(path: Path, table: pa.Table) -> Cells:
     return cells
 
 
-def read_npz(request: Request) -> Cells:
+def read_npz(request: ReadRequest) -> Cells:
     path = request.path
     form = "an NPZ file without pickled objects; save text with array.astype(str)"
     with opening(path, form):

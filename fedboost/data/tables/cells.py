@@ -31,7 +31,7 @@ _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """What a format's reader is asked for."""
 
     path: Path

@@ -1,9 +1,8 @@
 """Giving each column its kind: numbers, dates, categories or text."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,50 +15,21 @@ from numpy.typing import NDArray
 from fedboost.config import Notation, Reading
 from fedboost.data.provenance import TEXTUAL, common_notation
 from fedboost.data.tables import dates
-from fedboost.data.tables.cells import UNSAVED, Cells
+from fedboost.data.tables.cells import Cells
+from fedboost.data.tables.distinct import MOST_COMPARED, DistinctTexts, remark_on_lookalikes
 from fedboost.data.tables.numbers import LARGEST_EXACT, decimal_mark, readings
-from fedboost.data.values import TRUTH, column_key, lookalikes, respelled, twin_codes, value_key
-from fedboost.errors import FedBoostError
+from fedboost.data.values import TRUTH, column_key, respelled, twin_codes, value_key
 
-_PADDING = " \t\r\n\0\xa0\u2009\u202f\u3000\u200b\ufeff"
-MOST_COMPARED = 1_000  # among more values than this, some look alike by chance
 _MOST_CODES = 20  # text with more different fractions than this is numbers that were saved as text
 _MARKS: dict[Notation | None, str] = {"plain": ".", ".": ".", ",": ","}
 _ORDERS = ("day-first", "month-first")
 _LEADING_ZERO = re.compile(r"0\d")
-_BOUND = re.compile(r"(?:[<>]=?|[≤≥]) ?(-?[\d.,]+)|([\d.,]+) ?\+")
 _DIGIT = re.compile(r"\d")
 _LONG_WHOLE = re.compile(r"[+-]?\d{16,}")
 _LIKE_THOUSANDS = r"^[+-]?([1-9]\d{0,2}\.\d{3}|\d+)$"
 
 
-@dataclass(frozen=True)
-class _Distinct:
-    """A column as its distinct texts, so that each is read once."""
-
-    name: str
-    texts: list[str]
-    codes: NDArray[np.int64]  # each row's place in `texts`, or -1 if it is missing
-    lenient: bool = False
-
-    def spread(self, values: NDArray[Any], missing: Any) -> NDArray[Any]:
-        return np.append(values, np.array([missing], values.dtype))[self.codes]
-
-    def as_text(self) -> Any:
-        return pd.array(self.texts, dtype="str").take(self.codes, allow_fill=True)
-
-    def mostly(self, fits: NDArray[np.bool_]) -> bool:
-        """Whether the texts that do not fit are slips, rather than categories like the others."""
-        if self.lenient:
-            return bool(fits.all())
-        counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.texts))
-        fitting, stray = counts[fits].sum(), counts[~fits].sum()
-        one_slip = stray == 1 and fitting > 1
-        few_words = (~fits).sum() <= 2 and fits.sum() > 20
-        return bool(fitting >= 9 * stray or one_slip or few_words)
-
-
-class Typist:
+class ColumnReader:
     """Reads the columns of one table, and keeps the notation that each showed.
 
     `trained` are a model's notations, by `column_key`. A cell of such a column is read by them.
@@ -98,14 +68,14 @@ class Typist:
         """
         key = column_key(name)
         if kind == "text":
-            return self._distinct(name, set()).as_text()
+            return DistinctTexts.of(self.cells, name, set()).as_text()
         if kind is None and key in self._as_categories:
             kind = "category"
         if kind in (None, "number") and (numbers := self._plain_numbers(name)) is not None:
             if kind is None and not self._trained:
                 self._note_merged_codes(name)
             return self._without_markers(numbers)
-        column = replace(self._distinct(name, self._markers), lenient=lenient)
+        column = replace(DistinctTexts.of(self.cells, name, self._markers), lenient=lenient)
         if kind == "category":
             return self._categories(column)
         if kind != "date" and (numbers := self._numbers(column, kind == "number")) is not None:
@@ -118,7 +88,10 @@ class Typist:
         key = column_key(name)
         if name not in self.cells.typed_text or key in self._as_categories:
             return self.read(name, lenient=lenient)
-        column, written = self._distinct(name, self._markers), self._distinct(name, {""}).texts
+        column, written = (
+            DistinctTexts.of(self.cells, name, self._markers),
+            DistinctTexts.of(self.cells, name, {""}).texts,
+        )
         if column.texts and "," not in "".join(written) and self._plain_numbers(name) is not None:
             coded = twin_codes(written) or any(map(_LEADING_ZERO.match, written))
             meant = written == column.texts and len(self.cells.typed_text) < len(self.cells.columns)
@@ -151,7 +124,7 @@ class Typist:
         """Whether a column holds only true and false."""
         if not pa.types.is_large_string(self.cells.columns[name].type):
             return False
-        texts = self._distinct(name, self._markers).texts
+        texts = DistinctTexts.of(self.cells, name, self._markers).texts
         return bool(texts) and all(text.lower() in TRUTH for text in texts)
 
     @cached_property
@@ -183,7 +156,7 @@ class Typist:
         notation: Any = "plain" if plain else mark
         self._shown[column_key(name)] = notation
 
-    def _categories(self, column: _Distinct) -> Any:
+    def _categories(self, column: DistinctTexts) -> Any:
         key = column_key(column.name)
         flagged: Notation = "by value" if key in self._categorical else "text"
         self._shown[key] = "verbatim" if twin_codes(column.texts) else flagged
@@ -199,22 +172,6 @@ class Typist:
                     f"column {name!r} holds both {twins[0]!r} and {twins[1]!r}, which are read as "
                     f"one number; if they are codes, give --categorical {name!r}"
                 )
-
-    def _distinct(self, name: str, markers: set[str]) -> _Distinct:
-        column = self.cells.columns[name]
-        if pa.types.is_floating(column.type):
-            column = pc.if_else(pc.is_nan(column), None, column)
-        encoded = column.cast(pa.large_string()).fill_null("").dictionary_encode()
-        places: dict[str, int] = {}
-        codes = [
-            -1 if text in markers else places.setdefault(text, len(places))
-            for text in map(_clean, encoded.dictionary.to_pylist())
-        ]
-        rows = np.array(codes, np.int64)[encoded.indices.to_numpy()]
-        if (place := pc.index(encoded.dictionary, UNSAVED).as_py()) >= 0:
-            problem = "a formula with no saved value. Open the workbook in Excel, and save it"
-            raise self.cells.fault(pc.index(encoded.indices, place).as_py(), name, problem)
-        return _Distinct(name, list(places), rows)
 
     def _plain_numbers(self, name: str) -> NDArray[np.float64] | None:
         """The usual case, in one pass: nothing but numbers that can be read only one way."""
@@ -245,7 +202,7 @@ class Typist:
         self._keep_mark(name, "," if commas else "." if points else None, commas)
         return numbers
 
-    def _numbers(self, column: _Distinct, required: bool) -> NDArray[np.float64] | None:
+    def _numbers(self, column: DistinctTexts, required: bool) -> NDArray[np.float64] | None:
         texts = column.texts
         found = [readings(text) if _DIGIT.search(text) else {} for text in texts]
         fits = np.array([bool(options) for options in found], bool)
@@ -257,7 +214,7 @@ class Typist:
         if not required and any(map(_too_long, texts)) and "." not in "".join(texts):
             return None
         if not fits.all():
-            raise self._misfit(column, int(fits.argmin()), "a number", required)
+            raise column.misfit(int(fits.argmin()), "a number", required)
 
         shown = {mark for options in found if len(options) == 1 for mark in options}
         own_mark = shown.pop() if len(shown) == 1 else None
@@ -271,8 +228,7 @@ class Typist:
             else:
                 used = own_mark or self._decimal_for(name) or ("." if "." in text else None)
             if used is None:
-                raise self._fault(
-                    column,
+                raise column.fault(
                     place,
                     f"may be {options[',']:g} or {options['.']:g}; "
                     "name the decimal mark with --decimal , or --decimal .",
@@ -287,7 +243,7 @@ class Typist:
             numbers[np.isin(numbers, self._marker_numbers)] = np.nan
         return numbers
 
-    def _dates(self, column: _Distinct, required: bool) -> NDArray[np.datetime64] | None:
+    def _dates(self, column: DistinctTexts, required: bool) -> NDArray[np.datetime64] | None:
         texts = column.texts
         if not required:
             alike = np.array([dates.looks_like_date(text) for text in texts], bool)
@@ -303,48 +259,15 @@ class Typist:
             return None
         if not fits.all():
             what = f"a {order} date (see --dates)" if order else "a date (see --dates)"
-            raise self._misfit(column, int(fits.argmin()), what, required)
+            raise column.misfit(int(fits.argmin()), what, required)
         each_alone = trained in ("plain", "mixed") and not self.reading.dates
         for place, text in enumerate(texts if order is None or each_alone else []):
             if dates.depends_on_order(text) and not (order and order == dates.order_of([text])):
                 advice = "settle it with --dates day-first or --dates month-first"
-                raise self._fault(column, place, f"may start with the day or the month; {advice}")
+                raise column.fault(place, f"may start with the day or the month; {advice}")
         self._shown.pop(key, None)
         self._shown |= {key: order} if order else {}
         return column.spread(moments, np.datetime64("NaT"))
-
-    def _misfit(self, column: _Distinct, place: int, what: str, required: bool) -> FedBoostError:
-        advice = "Correct it, --map it, or list it in --missing with the other missing values"
-        if bound := _BOUND.fullmatch(text := column.texts[place]):
-            entry = f"{column.name}:{text}={bound[1] or bound[2]}"
-            advice = f"It is a bound; to keep its rows, give it a number, as in --map {entry!r}"
-        if column.codes[0] == place:
-            advice += f". If this {self.cells.unit} holds units, remove it"
-        if not required:
-            what += ", unlike most of its column"
-            advice += f". If the column holds categories, use --categorical {column.name!r}"
-        return self._fault(column, place, f"is not {what}. {advice}")
-
-    def _fault(self, column: _Distinct, place: int, problem: str) -> FedBoostError:
-        row = int(np.argmax(column.codes == place))
-        return self.cells.fault(row, column.name, f"{column.texts[place][:60]!r} {problem}")
-
-
-def _clean(text: str) -> str:
-    text = text.strip(_PADDING)
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n"))
-
-
-def remark_on_lookalikes(name: str, texts: Collection[str]) -> str | None:
-    groups = lookalikes(texts) if len(texts) <= MOST_COMPARED else []
-    if not groups:
-        return None
-    first, second = (text[:40] for text in groups[0][:2])
-    more = f", and {len(groups) - 1:,} more like these" if groups[1:] else ""
-    return (
-        f"column {name!r} holds both {first!r} and {second!r}{more}, which count as different; "
-        f"--map {f'{name}:{second}={first}'!r} joins them"
-    )
 
 
 def _too_long(text: str) -> bool:

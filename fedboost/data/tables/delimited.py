@@ -7,9 +7,9 @@ from pathlib import Path
 
 import clevercsv
 
-from fedboost.data.tables.cells import Cells, Request
-from fedboost.data.tables.foreign import read_arff, read_libsvm
-from fedboost.data.tables.grid import Row, tabulate
+from fedboost.data.tables.cells import Cells, ReadRequest
+from fedboost.data.tables.other_formats import read_arff, read_libsvm
+from fedboost.data.tables.tabulate import Row, tabulate
 from fedboost.data.tables.unpack import MOST_CELL_CHARACTERS, lines_of, read_text, suffix_of
 from fedboost.errors import FedBoostError
 
@@ -22,7 +22,7 @@ _ARFF = re.compile(r"(%.*\n|\s)*+@relation\s", re.IGNORECASE)
 _SAMPLE = 20_000
 
 
-def read_delimited(request: Request) -> Cells:
+def read_delimited(request: ReadRequest) -> Cells:
     path, reading = request.path, request.reading
     text = read_text(path, reading.encoding)
     if _LIBSVM.match(text):

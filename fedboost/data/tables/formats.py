@@ -3,9 +3,9 @@
 import pyarrow as pa
 
 from fedboost.data.tables.arrays import read_npz, read_parquet
-from fedboost.data.tables.cells import Cells, Request
+from fedboost.data.tables.cells import Cells, ReadRequest
 from fedboost.data.tables.delimited import read_delimited
-from fedboost.data.tables.foreign import read_arff, read_libsvm, read_sas, read_stata
+from fedboost.data.tables.other_formats import read_arff, read_libsvm, read_sas, read_stata
 from fedboost.data.tables.records import read_records
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.tables.workbook import read_workbook
@@ -37,7 +37,7 @@ class NoRowsError(FedBoostError):
     """A table has a header and nothing below it."""
 
 
-def read_cells(request: Request) -> Cells:
+def read_cells(request: ReadRequest) -> Cells:
     """Read a table of any format."""
     path, suffix = request.path, suffix_of(request.path)
     if suffix in REFUSED:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fedboost.data.tables.cells import Cells, Request, spell
+from fedboost.data.tables.cells import Cells, ReadRequest, spell
 from fedboost.data.tables.unpack import check_shape, lines_of, opening, read_text
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError
@@ -17,7 +17,7 @@ from fedboost.errors import FedBoostError
 _LEAF_KEYS = (r'"users"\s*:\s*\[', r'"user_data"\s*:\s*\{')
 
 
-def read_records(request: Request) -> Cells:
+def read_records(request: ReadRequest) -> Cells:
     path, reading = request.path, request.reading
     text = read_text(path, reading.encoding)
     is_array = text.lstrip().startswith("[")

@@ -7,8 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from fedboost.data.tables.cells import UNSAVED, Cells, Request, spell
-from fedboost.data.tables.grid import Row, tabulate
+from fedboost.data.tables.cells import UNSAVED, Cells, ReadRequest, spell
+from fedboost.data.tables.tabulate import Row, tabulate
 from fedboost.data.tables.unpack import check_shape, opening, read_archive
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
@@ -19,7 +19,7 @@ _UNSAVED = re.compile(
 )
 
 
-def read_workbook(request: Request) -> Cells:
+def read_workbook(request: ReadRequest) -> Cells:
     path, reading = request.path, request.reading
     import openpyxl  # slow to import, and most runs never need it
 

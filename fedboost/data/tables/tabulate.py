@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from fedboost.data.tables.cells import LEFT_OUT, NO_HEADER, STACKED, UNSAVED, Cells, Request
+from fedboost.data.tables.cells import LEFT_OUT, NO_HEADER, STACKED, UNSAVED, Cells, ReadRequest
 from fedboost.data.tables.header import find_header, joined_header
 from fedboost.data.tables.numbers import readings
 from fedboost.data.tables.unpack import check_shape
@@ -23,7 +23,7 @@ _BY_PLACE = re.compile(r"x\d+")
 _TOTAL = re.compile(r"((grand )?totals?|totale?|totaal|sum|summe|suma|gesamt):?", re.IGNORECASE)
 
 
-def tabulate(request: Request, rows: Iterable[Row], unit: str) -> Cells:
+def tabulate(request: ReadRequest, rows: Iterable[Row], unit: str) -> Cells:
     """Find the header, and gather the rows below it. A sheet's rows may end early."""
     path, blanks = request.path, list[Row]()
 
@@ -91,7 +91,7 @@ def _add_empty_rows(cells: Cells, lines: list[int]) -> None:
     cells.columns = {name: each.take(places).fill_null("") for name, each in cells.columns.items()}
 
 
-def _split(request: Request, rows: Iterator[Row], unit: str) -> tuple[bool, Row, Iterator[Row]]:
+def _split(request: ReadRequest, rows: Iterator[Row], unit: str) -> tuple[bool, Row, Iterator[Row]]:
     """Whether rows were passed over unasked, the header, and the rows below it."""
     path, header_row = request.path, request.reading.header_row
     if header_row is not None and not request.reading.header:

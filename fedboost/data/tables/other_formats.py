@@ -9,14 +9,14 @@ import pandas as pd
 import pyarrow as pa
 
 from fedboost.data.tables.arrays import typed_cells
-from fedboost.data.tables.cells import Cells, Request, spell
+from fedboost.data.tables.cells import Cells, ReadRequest, spell
 from fedboost.data.tables.unpack import check_shape, opening, read_bytes, read_text, suffix_of
 
 _ARFF_DATE = re.compile(r"""^(@attribute\s+(?:'.*?'|".*?"|\S+)\s+)date\b.*""", re.I | re.M)
 _XPORT_ZERO = 16.0**-65  # what pandas makes of a 0 in a SAS transport file
 
 
-def read_arff(request: Request) -> Cells:
+def read_arff(request: ReadRequest) -> Cells:
     from sklearn.externals import _arff  # SciPy's reader takes no strings, and few quotes
 
     with opening(request.path, "an ARFF file of one table"):
@@ -26,7 +26,7 @@ def read_arff(request: Request) -> Cells:
         return _cells(request, pd.DataFrame(content["data"], columns=names))
 
 
-def read_libsvm(request: Request) -> Cells:
+def read_libsvm(request: ReadRequest) -> Cells:
     """Index 7 is column `x7`, and the label is `y`."""
     from sklearn.datasets import load_svmlight_file
 
@@ -41,12 +41,12 @@ def read_libsvm(request: Request) -> Cells:
     return cells
 
 
-def read_stata(request: Request) -> Cells:
+def read_stata(request: ReadRequest) -> Cells:
     with opening(request.path, "a Stata file"):
         return _cells(request, pd.read_stata(io.BytesIO(read_bytes(request.path))))
 
 
-def read_sas(request: Request) -> Cells:
+def read_sas(request: ReadRequest) -> Cells:
     form: Any = "xport" if suffix_of(request.path) == ".xpt" else "sas7bdat"
     with opening(request.path, "a SAS file"):
         content = io.BytesIO(read_bytes(request.path))
@@ -54,7 +54,7 @@ def read_sas(request: Request) -> Cells:
         return _cells(request, frame.replace(_XPORT_ZERO, 0.0))
 
 
-def _cells(request: Request, frame: pd.DataFrame) -> Cells:
+def _cells(request: ReadRequest, frame: pd.DataFrame) -> Cells:
     check_shape(request.path, *frame.shape)
     columns = {
         name: column if column.dtype.kind != "O" else pa.array(map(spell, column), pa.string())

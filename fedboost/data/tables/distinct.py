@@ -1,0 +1,98 @@
+"""A column as its distinct texts, and what to say of one that does not fit."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fedboost.data.tables.cells import UNSAVED, Cells
+from fedboost.data.values import lookalikes
+from fedboost.errors import FedBoostError
+
+_PADDING = " \t\r\n\0\xa0\u2009\u202f\u3000\u200b\ufeff"
+MOST_COMPARED = 1_000  # among more values than this, some look alike by chance
+_BOUND = re.compile(r"(?:[<>]=?|[≤≥]) ?(-?[\d.,]+)|([\d.,]+) ?\+")
+
+
+@dataclass(frozen=True)
+class DistinctTexts:
+    """A column as its distinct texts, so that each is read once."""
+
+    cells: Cells
+    name: str
+    texts: list[str]
+    codes: NDArray[np.int64]  # each row's place in `texts`, or -1 if it is missing
+    lenient: bool = False
+
+    @classmethod
+    def of(cls, cells: Cells, name: str, markers: set[str]) -> "DistinctTexts":
+        column = cells.columns[name]
+        if pa.types.is_floating(column.type):
+            column = pc.if_else(pc.is_nan(column), None, column)
+        encoded = column.cast(pa.large_string()).fill_null("").dictionary_encode()
+        places: dict[str, int] = {}
+        codes = [
+            -1 if text in markers else places.setdefault(text, len(places))
+            for text in map(_clean, encoded.dictionary.to_pylist())
+        ]
+        rows = np.array(codes, np.int64)[encoded.indices.to_numpy()]
+        if (place := pc.index(encoded.dictionary, UNSAVED).as_py()) >= 0:
+            problem = "a formula with no saved value. Open the workbook in Excel, and save it"
+            raise cells.fault(pc.index(encoded.indices, place).as_py(), name, problem)
+        return cls(cells, name, list(places), rows)
+
+    def spread(self, values: NDArray[Any], missing: Any) -> NDArray[Any]:
+        return np.append(values, np.array([missing], values.dtype))[self.codes]
+
+    def as_text(self) -> Any:
+        return pd.array(self.texts, dtype="str").take(self.codes, allow_fill=True)
+
+    def mostly(self, fits: NDArray[np.bool_]) -> bool:
+        """Whether the texts that do not fit are slips, rather than categories like the others."""
+        if self.lenient:
+            return bool(fits.all())
+        counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.texts))
+        fitting, stray = counts[fits].sum(), counts[~fits].sum()
+        one_slip = stray == 1 and fitting > 1
+        few_words = (~fits).sum() <= 2 and fits.sum() > 20
+        return bool(fitting >= 9 * stray or one_slip or few_words)
+
+    def misfit(self, place: int, what: str, required: bool) -> FedBoostError:
+        advice = "Correct it, --map it, or list it in --missing with the other missing values"
+        if bound := _BOUND.fullmatch(text := self.texts[place]):
+            entry = f"{self.name}:{text}={bound[1] or bound[2]}"
+            advice = f"It is a bound; to keep its rows, give it a number, as in --map {entry!r}"
+        if self.codes[0] == place:
+            advice += f". If this {self.cells.unit} holds units, remove it"
+        if not required:
+            what += ", unlike most of its column"
+            advice += f". If the column holds categories, use --categorical {self.name!r}"
+        return self.fault(place, f"is not {what}. {advice}")
+
+    def fault(self, place: int, problem: str) -> FedBoostError:
+        row = int(np.argmax(self.codes == place))
+        return self.cells.fault(row, self.name, f"{self.texts[place][:60]!r} {problem}")
+
+
+def _clean(text: str) -> str:
+    text = text.strip(_PADDING)
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n"))
+
+
+def remark_on_lookalikes(name: str, texts: Collection[str]) -> str | None:
+    groups = lookalikes(texts) if len(texts) <= MOST_COMPARED else []
+    if not groups:
+        return None
+    first, second = (text[:40] for text in groups[0][:2])
+    more = f", and {len(groups) - 1:,} more like these" if groups[1:] else ""
+    return (
+        f"column {name!r} holds both {first!r} and {second!r}{more}, which count as different; "
+        f"--map {f'{name}:{second}={first}'!r} joins them"
+    )

@@ -7,33 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fedboost.client.handlers import client_app
-    from fedboost.data.client_data import ClientData
-    from fedboost.data.flower_datasets import from_partitioner
-    from fedboost.errors import FedBoostError
-    from fedboost.predictors.categorical import Categorical
-    from fedboost.predictors.custom import Predictor, register
-    from fedboost.predictors.ensemble import load
-    from fedboost.predictors.pool import Pool
-    from fedboost.server.result import Run
-    from fedboost.sims.simulation import simulate
-    from fedboost.strategies.boost import AFLBoost, FedBoost
+    from fedboost.client.handlers import client_app as client_app
+    from fedboost.data.client_data import ClientData as ClientData
+    from fedboost.data.flower_datasets import from_partitioner as from_partitioner
+    from fedboost.errors import FedBoostError as FedBoostError
+    from fedboost.predictors.categorical import Categorical as Categorical
+    from fedboost.predictors.custom import Predictor as Predictor
+    from fedboost.predictors.custom import register as register
+    from fedboost.predictors.ensemble import load as load
+    from fedboost.predictors.pool import Pool as Pool
+    from fedboost.runs.result import Run as Run
+    from fedboost.sims.simulation import simulate as simulate
+    from fedboost.strategies.boost import AFLBoost as AFLBoost
+    from fedboost.strategies.boost import FedBoost as FedBoost
 
-__all__ = [
-    "AFLBoost",
-    "Categorical",
-    "ClientData",
-    "FedBoost",
-    "FedBoostError",
-    "Pool",
-    "Predictor",
-    "Run",
-    "client_app",
-    "from_partitioner",
-    "load",
-    "register",
-    "simulate",
-]
 _HOMES = {
     "AFLBoost": "strategies.boost",
     "Categorical": "predictors.categorical",
@@ -42,13 +29,14 @@ _HOMES = {
     "FedBoostError": "errors",
     "Pool": "predictors.pool",
     "Predictor": "predictors.custom",
-    "Run": "server.result",
+    "Run": "runs.result",
     "client_app": "client.handlers",
     "from_partitioner": "data.flower_datasets",
     "load": "predictors.ensemble",
     "register": "predictors.custom",
     "simulate": "sims.simulation",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -21,8 +21,7 @@ from pydantic import (
 from fedboost.errors import FedBoostError
 
 SomeSettings = TypeVar("SomeSettings", bound="Settings")
-Task = Literal["classification", "regression", "density", "text"]
-Method = Literal["adaptive", "exact", "paper"]
+TaskName = Literal["classification", "regression", "density", "text"]
 Sampling = Literal["weighted", "uniform", "none"]
 Mirror = Literal["entropy", "euclidean"]
 Engine = Literal["local", "ray", "flower"]
@@ -140,7 +139,7 @@ class Columns(Reading):
     text: str | None = setting(None, "Column of text, for next-word prediction.")
     domain: str | None = setting(None, "Column that names each row's domain. Default: the client.")
     drop: Names = setting((), "Column to leave out.")
-    task: Task | None = setting(None, "Kind of problem. Default: guessed from the target.")
+    task: TaskName | None = setting(None, "Kind of problem. Default: guessed from the target.")
     test_fraction: float = setting(0.2, "Share of rows kept for testing.", ge=0, lt=1)
     test_latest: str | None = setting(None, "Test on each client's latest rows by this column.")
     test_group: str | None = setting(None, "Test on whole groups of this column.")
@@ -164,13 +163,13 @@ class Data(Columns):
 class Learning(Settings):
     """What a strategy does. `FedBoost` and `AFLBoost` take these as keyword arguments."""
 
-    method: Method = setting("adaptive", "How the weights are learned.")
+    method: str = setting("adaptive", "How the weights are learned: adaptive, exact, paper or em.")
     budget: Amount = setting(32, "Most that a message holds: predictors, or bytes as in 2MB.")
     clients_per_round: int | None = setting(
         10, "Clients asked a round; 0 for all. Method exact asks all.", ge=0
     )
     seed: int = setting(0, "Seed of every random choice.", ge=0, lt=2**32)
-    task: Task | None = setting(None, "Kind of problem. Default: guessed from the target.")
+    task: TaskName | None = setting(None, "Kind of problem. Default: guessed from the target.")
     contributors: int | None = setting(
         None, "Most clients that contribute models. Default: 70, or 0 with a pool.", ge=0
     )

@@ -18,7 +18,7 @@ _ZIP = rb"PK\x03\x04.{26}"  # then the name of the first entry
 _SIGNATURES = {
     files.SETUP: rb'\{"format":\d+,"settings":',
     files.EXPERIMENT: rb"format = \d+\r?\n",
-    files.CHECKPOINT: _ZIP + rb"state\.",
+    files.CHECKPOINT: _ZIP + rb"(record\.npy|state\.)",
     files.HISTORY: rb"round,loss,",
     files.WEIGHTS: rb"predictor,weight\r?\n",
     files.SITES: rb"site,test_rows,alone,shared,personal,",

@@ -12,3 +12,4 @@ OUTCOME = "outcome.json"
 MODEL = "model.fedboost"
 REPORT = "report.html"
 SUMMARY = "summary.json"  # written last, so it marks a finished run
+RESULTS = (SUMMARY, REPORT, MODEL, OUTCOME, SITES, WEIGHTS, HISTORY)

@@ -1,11 +1,12 @@
 """What a finished run found: the contents of `summary.json`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
-from fedboost.config import Method, Task
+from fedboost.config import TaskName
 from fedboost.errors import FedBoostError
 from fedboost.files import check_format, reading
 from fedboost.run_files import FORMAT, SUMMARY
@@ -23,9 +24,12 @@ class Fault(BaseModel):
     detail: str = ""
 
 
-class Bytes(BaseModel):
-    down: int
-    up: int
+@dataclass
+class Bytes:
+    """Messages' keys and values, as Flower's `count_bytes` counts them."""
+
+    down: int = 0
+    up: int = 0
 
 
 class Score(BaseModel):
@@ -62,7 +66,7 @@ class Domain(BaseModel):
     weight: float | None = None  # AFLBoost's final λ
 
 
-class Gain(BaseModel):
+class SiteGain(BaseModel):
     """Test loss alone less test loss with a mixture, and its 95% paired interval."""
 
     mean: float
@@ -71,7 +75,7 @@ class Gain(BaseModel):
     verdict: Literal["gains", "loses", "too few rows to tell"]
 
 
-class Site(BaseModel):
+class SiteResult(BaseModel):
     """One site's test losses. `verdict` sets its own weights against staying alone."""
 
     name: str
@@ -79,8 +83,8 @@ class Site(BaseModel):
     alone: float | None = None
     shared: float | None = None
     personal: float | None = None
-    shared_gain: Gain | None = None
-    personal_gain: Gain | None = None
+    shared_gain: SiteGain | None = None
+    personal_gain: SiteGain | None = None
     verdict: Literal["gains", "loses", "too few rows to tell", "no model of its own"]
 
 
@@ -88,9 +92,9 @@ class Summary(BaseModel):
     format: Literal[1] = 1
     version: str
     strategy: Literal["fedboost", "aflboost"]
-    method: Method
+    method: str
     ledger: bool
-    task: Task
+    task: TaskName
     rows: int  # test rows included
     rows_estimated: bool  # from a sample of a large population
     clients: int
@@ -109,7 +113,7 @@ class Summary(BaseModel):
     certificate: Certificate | None = None
     model: Pruning
     domains: list[Domain]
-    sites: list[Site]
+    sites: list[SiteResult]
     faults: list[Fault]
     notes: list[str]
 

@@ -5,9 +5,10 @@ from collections import defaultdict
 import numpy as np
 
 from benchmarks.speed.work import Clients
-from fedboost.core.adaptive import DEPTH, STEP, Adaptive
-from fedboost.core.losses import Examples, judge
+from fedboost.config import Learning
+from fedboost.core.losses import SQUARED_LOSS, Examples, judge
 from fedboost.core.problem import Census, Problem
+from fedboost.methods.adaptive import DEPTH, STEP, Adaptive
 
 MOST_ASKED = 10_000  # as in the product: beyond this the server knows no sizes
 MOST_KEPT = 2_000  # and beyond this a client seldom returns, so no scores are kept
@@ -18,7 +19,8 @@ class Server:
         count, census = work.clients, None
         if count <= MOST_ASKED:
             census = Census(np.arange(count), np.zeros(count, int), np.full(count, 1.0 * work.rows))
-        self.method = Adaptive(Problem(work.predictors, count, work.cohort, work.budget, 0, census))
+        problem = Problem(work.predictors, count, work.cohort, work.budget, 0, census)
+        self.method = Adaptive(problem, Learning(ledger=False))
         self.state = self.method.start(np.full(work.predictors, 1 / work.predictors))
 
     def draw(self, number):
@@ -33,7 +35,7 @@ class Server:
         state.logits = np.maximum(logits - logits.max(), -DEPTH)
 
     def weights(self):
-        return self.method.output(self.state)
+        return self.method.solution(self.state).weights
 
 
 class Scores:
@@ -71,7 +73,7 @@ class Scores:
 
 
 def _examples(y):
-    return Examples.of(np.ones(len(y)), targets=y)
+    return Examples.of(SQUARED_LOSS, np.ones(len(y)), targets=y)
 
 
 def run(work, models, clock):

@@ -18,7 +18,7 @@ class Clocked(FedBoost):
 
     def history_bytes(self):
         """The memory of what is recorded each round: our history, and Flower's `Result`."""
-        saved = pickle.dumps((self._session.history, self.result.train_metrics_clientapp))
+        saved = pickle.dumps((self._weighing.run.history, self.result.train_metrics_clientapp))
         tracemalloc.start()
         copy = pickle.loads(saved)
         size = tracemalloc.get_traced_memory()[0]

@@ -28,19 +28,19 @@ def compare(experiment: Path | None, seeds: int, out: Path, overwrite: bool, **v
     from fedboost.cli.progress import progress_bar
     from fedboost.report.console import show
     from fedboost.server.experiment import resolve
-    from fedboost.studies.compare import outcome
-    from fedboost.studies.compare.contest import hold
+    from fedboost.studies.compare import write_up
+    from fedboost.studies.compare.contenders import hold
     from fedboost.studies.output import quiet_log, refuse_if_taken
 
     defaults = {name: getattr(Experiment(), name) for name in _FIXED}
     settings = resolve(experiment, given(values)).model_copy(update=defaults | {"out": out})
-    refuse_if_taken(out, (outcome.RESULTS, outcome.CURVES), overwrite)
+    refuse_if_taken(out, (write_up.RESULTS, write_up.CURVES), overwrite)
     with quiet_log(), progress_bar() as bar:
         task = bar.add_task("Starting", total=seeds)
 
         def announce(seed: int, doing: str) -> None:
             bar.update(task, description=f"Seed {seed}: {doing}", completed=seed - settings.seed)
 
-        contest = hold(settings, seeds, announce)
-    outcome.write_comparison(contest, settings)
-    show([outcome.table(contest), *outcome.verdict(contest), f"Folder: {out}"])
+        comparison = hold(settings, seeds, announce)
+    write_up.write_comparison(comparison, settings)
+    show([write_up.table(comparison), *write_up.verdict(comparison), f"Folder: {out}"])

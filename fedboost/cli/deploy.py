@@ -35,6 +35,7 @@ def deploy(experiment: Path | None, server: str, out: Path, **values: Any) -> No
     """
     from fedboost.deploy.folders import plain_commands, write_deployment
     from fedboost.deploy.parties import Address
+    from fedboost.methods import method_named
     from fedboost.server.experiment import resolve
 
     settings, address = resolve(experiment, given(values)), Address.parse(server)
@@ -53,7 +54,7 @@ def deploy(experiment: Path | None, server: str, out: Path, **values: Any) -> No
         "\nOr, in the folder of a site without Docker (each on one host with its own --port):\n"
     )
     click.echo(indent(plain_commands(address), "    "))
-    if settings.method != "exact":
+    if not method_named(settings.method).needs.all_clients:
         click.echo(
             f"\nA deployed round takes seconds, and this run has {settings.rounds:,}. "
             "--method exact usually needs a few dozen."

@@ -22,6 +22,7 @@ from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.values import one_spelling
 from fedboost.errors import FedBoostError
 from fedboost.files import as_cell, read_toml, reading, write_atomically
+from fedboost.ownership import PREDICTIONS, refuse_foreign
 from fedboost.plugins import import_named
 from fedboost.predictors.ensemble import (
     Ensemble,
@@ -44,6 +45,7 @@ def predict_file(
     carry: Sequence[str],
     flags: dict[str, Any],
 ) -> None:
+    refuse_foreign([out] if out else [], PREDICTIONS)
     if out and out.exists() and (not overwrite or out.samefile(file)):
         raise FedBoostError(f"{out} exists; choose another file, or give --overwrite")
     for plugin in plugins:
@@ -51,7 +53,7 @@ def predict_file(
     if client is None:
         model = load(source)
     else:
-        from fedboost.server.result import Run
+        from fedboost.runs.result import Run
 
         model = Run.load(source).ensemble_for(client)
     if model.schema.reading is None and (source / EXPERIMENT).exists():

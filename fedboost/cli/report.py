@@ -23,10 +23,10 @@ def report(runs: tuple[Path, ...], out: Path | None, figures: Path | None, overw
     from fedboost.ownership import refuse_foreign
     from fedboost.report import plots
     from fedboost.report.page import page_of
-    from fedboost.report.record import Record
+    from fedboost.report.record import StoredRun
     from fedboost.run_files import REPORT
 
-    records = [Record.load(folder) for folder in {run.resolve(): run for run in runs}.values()]
+    records = [StoredRun.load(folder) for folder in {run.resolve(): run for run in runs}.values()]
     page, drawings = page_of(records)
     own = runs[0] / REPORT if len(records) == 1 else None  # the run's own page is always renewed
     out = out or own or Path(REPORT)

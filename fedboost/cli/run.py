@@ -5,8 +5,8 @@ from typing import Any
 
 from fedboost.cli.progress import progress_bar
 from fedboost.report.terminal import print_summary
+from fedboost.runs.result import records_of
 from fedboost.server.experiment import resolve
-from fedboost.server.result import summary_of
 from fedboost.sims.simulation import run_experiment
 
 
@@ -20,4 +20,4 @@ def run_and_show(file: Path | None, flags: dict[str, Any]) -> None:
             bar.update(task, description=stage, completed=done, total=experiment.rounds)
 
         run = run_experiment(experiment, advance)
-    print_summary(summary_of(run), experiment.out)
+    print_summary(records_of(run)[0], experiment.out)

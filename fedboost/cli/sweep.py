@@ -37,7 +37,7 @@ def sweep(experiment: Path | None, out: Path, overwrite: bool, **values: Any) ->
     from fedboost.cli.progress import progress_bar
     from fedboost.report.console import show
     from fedboost.report.overlay import results
-    from fedboost.report.record import Record
+    from fedboost.report.record import StoredRun
     from fedboost.studies.sweep import TABLE, Sweep
 
     axes = {
@@ -53,7 +53,7 @@ def sweep(experiment: Path | None, out: Path, overwrite: bool, **values: Any) ->
             click.echo("Interrupted. The same command carries on, less any --overwrite.", err=True)
             raise SystemExit(130) from None
     failed = table[table["error"] != ""]
-    finished = [Record.load(out / folder) for folder in table.drop(failed.index)["folder"]]
+    finished = [StoredRun.load(out / folder) for folder in table.drop(failed.index)["folder"]]
     show([*([results(finished)] if finished else []), f"Table: {out / TABLE}"])
     if len(failed):
         folder, error = failed[["folder", "error"]].iloc[0]

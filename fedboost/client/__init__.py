@@ -1,1 +1,1 @@
-"""The ClientApp: it loads its own rows and scores what it is sent."""
+"""The ClientApp, and the files in which a real site keeps what it is sent."""

@@ -14,170 +14,173 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from flwr.app import ConfigRecord, Context
 
-from fedboost import protocol
-from fedboost.client.store import Lacking
 from fedboost.core.arrays import Floats, Ints
 from fedboost.core.losses import Examples
+from fedboost.data.client_data import ClientData
+from fedboost.errors import FedBoostError
 from fedboost.files import write_atomically
 from fedboost.ownership import refuse_foreign
+from fedboost.plan import digest
+from fedboost.plugins import import_named
 from fedboost.predictors.packed import Packed
-from fedboost.protocol import Fields, Plan, key_name
+from fedboost.protocol import Lacking, Parcel, Receipt, read_keys, read_plan
 from fedboost.run_files import MODEL
+from fedboost.site.view import Site, key_name
+from fedboost.tasks import TASKS
 
 if TYPE_CHECKING:
-    from fedboost.client.block import Block, Blocks
-    from fedboost.client.site import Site
+    from fedboost.site.recipes import Chooser
+    from fedboost.site.rows import SiteRows
+    from fedboost.site.scores import GroupScores, ScoreCache
 
 MEMORY = 250e6  # for processes that outlive a message, as Flower's simulation workers do
 _HEX = "[0-9a-f]"
 SCRATCH_SECONDS = 7 * 24 * 3600
 
 
+@dataclass
 class DiskStore:
     """Uses the folder that the node's config gives as `store`, or else a scratch one."""
 
-    def __init__(
-        self,
-        open_site: Callable[[Context, Plan], "Site"],
-        scratch: Callable[[Context], Path] | None = None,
-    ) -> None:
-        self._open_site = open_site
-        self._scratch = scratch
-        self.simulated = scratch is not None
+    load: Callable[[Context], ClientData]
+    models: "Chooser | None" = None
+    simulated_folder: Path | None = None  # for a node of Flower's simulation runtime
 
-    def keep(self, context: Context, fields: Fields) -> None:
-        folder = self._folder(context)
-        if not folder.exists() and "store" not in context.node_config:
-            _sweep(folder.parent)
-        if "plan" in fields:
-            parts = {name: np.frombuffer(fields[name], "u1") for name in ("plan", "catalogue-keys")}
-            _write(folder, f"catalogues/{_catalogue(fields)}.npz", _npz(parts))
-        for payload in fields.get("predictors", ()):
-            _write(folder, f"predictors/{key_name(Packed(payload).key)}", payload)
-
-    def open(self, context: Context, fields: Fields) -> "_Shelf":
-        folder = self._folder(context)
-        if "catalogue" not in fields:
-            keys = protocol.read_keys(fields["keys"])
-            sent = dict(zip(keys, map(Packed, fields["predictors"]), strict=True))
-            # A client of the sampled methods keeps nothing, unless it was given a place to.
-            persistent = "store" in context.node_config
-            return _Shelf(self, context, folder, fields["plan"], keys, sent, persistent)
-        self.keep(context, fields)
-        stored = _read(folder / f"catalogues/{_catalogue(fields)}.npz")
-        if stored is None:
-            raise Lacking({"lost": 1})
-        plan, keys = (
-            stored["plan"].tobytes(),
-            protocol.read_keys(stored["catalogue-keys"].tobytes()),
-        )
-        return _Shelf(self, context, folder, plan, keys, {}, persistent=True)
-
-    def block(self, context: Context, folder: Path, plan: bytes) -> "Block":
-        return self._blocks.get(
-            (folder, plan), lambda: [self._open_site(context, protocol.read_plan(plan))]
-        )
+    def open(self, context: Context, parcel: Parcel) -> Site:
+        return DiskSite(self, context, parcel)
 
     @cached_property
-    def _blocks(self) -> "Blocks":
-        from fedboost.client.block import Blocks
+    def cache(self) -> "ScoreCache":
+        from fedboost.site.scores import ScoreCache
 
-        return Blocks(MEMORY)
-
-    def _folder(self, context: Context) -> Path:
-        if "store" in context.node_config:
-            return Path(str(context.node_config["store"]))
-        if self._scratch is not None:
-            return self._scratch(context)
-        if protocol.RECORD not in context.state:
-            context.state[protocol.RECORD] = ConfigRecord({"store": uuid.uuid4().hex})
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return cache / "fedboost" / str(context.state[protocol.RECORD]["store"])
+        return ScoreCache(MEMORY)
 
 
-class _Shelf:
-    def __init__(
-        self,
-        store: DiskStore,
-        context: Context,
-        folder: Path,
-        plan: bytes,
-        keys: list[int],
-        sent: dict[int, Packed],
-        persistent: bool,
-    ) -> None:
-        self._block = partial(store.block, context, folder, plan)
-        self._folder, self._keys, self._pool, self._persistent = folder, keys, sent, persistent
-        self._private, self._simulated = "store" in context.node_config, store.simulated
-        self._scores = f"scores/{protocol.digest(plan)}-{context.run_id}"
+class DiskSite(Site):
+    def __init__(self, store: DiskStore, context: Context, parcel: Parcel) -> None:
+        """Keep what the parcel brings of a catalogue. A draw is held in memory."""
+        self._store, self._context, self._config = store, context, context.node_config
+        self.limit, self._plan, self._keys = (
+            parcel.limit,
+            parcel.plan or b"",
+            read_keys(parcel.keys),
+        )
+        self._pool = dict(zip(self._keys, map(Packed, parcel.predictors or ()), strict=True))
+        if "model" in self._config:
+            self.own_models = Path(str(self._config["model"]))
+        # A client of the sampled methods keeps nothing, unless it was given a place to.
+        self._persistent = "store" in self._config or parcel.catalogue is not None
+        if parcel.catalogue is None:
+            return
+        name = f"catalogues/{key_name(int(parcel.catalogue, 16))}.npz"  # a number, so never a path
+        if not self._folder.exists() and "store" not in self._config:
+            _sweep(self._folder.parent)
+        if parcel.plan and parcel.catalogue_keys:
+            parts = {"plan": parcel.plan, "catalogue-keys": parcel.catalogue_keys}
+            self._write(name, _npz({key: np.frombuffer(part, "u1") for key, part in parts.items()}))
+        for packed in self._pool.values():
+            self._write(f"predictors/{key_name(packed.key)}", packed.payload)
+        if (stored := _read(self._folder / name)) is None:
+            raise Lacking(Receipt(lost=1))
+        self._plan, self._keys = (
+            stored["plan"].tobytes(),
+            read_keys(stored["catalogue-keys"].tobytes()),
+        )
 
-    def scored(self) -> tuple[Examples, Floats]:
-        if not self._persistent:
-            return self.site().examples, self._block().scores(0, self._keys, self._pool)
-        examples = _read(self._folder / self._scores / "examples.npz")
-        names = {key: f"{self._scores}/{key_name(key)}.npy" for key in self._keys}
-        rows = {key: _read(self._folder / name) for key, name in names.items()}
-        if absent := [key for key, row in rows.items() if row is None]:
-            self.predictors()
-            rows |= dict(zip(absent, self._block().scores(0, absent, self._pool), strict=True))
-        if examples is None:
-            for earlier in self._folder.glob(f"scores/{_HEX * 16}-*/examples.npz"):
-                shutil.rmtree(earlier.parent, ignore_errors=True)
-            examples, absent = dict(vars(self.site().examples)), list(rows)
-            _write(self._folder, f"{self._scores}/examples.npz", _npz(examples))
-        for key in absent:
-            np.save(buffer := io.BytesIO(), rows[key])
-            _write(self._folder, names[key], buffer.getvalue())
-        examples.setdefault("targets", None)
-        return Examples(**examples), np.array([rows[key] for key in self._keys])
+    def data(self) -> ClientData:
+        client = self._store.load(self._context)
+        if not isinstance(client, ClientData):
+            raise FedBoostError(f"the loader must return ClientData, not {type(client).__name__}")
+        return client
 
-    def site(self) -> "Site":
-        return self._block().sites[0]
+    def rows(self) -> "SiteRows":
+        return self._scores().sites[0] if self._keys else self._load_rows()
 
     def predictors(self) -> Sequence[Packed]:
         for key in set(self._keys).difference(self._pool):
             path = self._folder / "predictors" / key_name(key)
             if path.exists() and (packed := Packed(path.read_bytes())).key == key:
                 self._pool[key] = packed
-        lacks = [key not in self._pool for key in self._keys]
-        if any(lacks):
-            raise Lacking({"lacks": np.packbits(lacks).tobytes()})
+        if any(lacks := [key not in self._pool for key in self._keys]):
+            raise Lacking(Receipt(lacks=np.packbits(lacks).tobytes()))
         return [self._pool[key] for key in self._keys]
 
+    def scored(self) -> tuple[Examples, Floats]:
+        if not self._persistent:
+            return self.rows().examples, self._scores().scores(0, self._keys, self._pool)
+        run = f"scores/{digest(self._plan)}-{self._context.run_id}"
+        arrays = _read(self._folder / run / "examples.npz")
+        rows = {key: _read(self._folder / run / f"{key_name(key)}.npy") for key in self._keys}
+        if absent := [key for key, row in rows.items() if row is None]:
+            self.predictors()
+            rows |= dict(zip(absent, self._scores().scores(0, absent, self._pool), strict=True))
+        if arrays is None:
+            for earlier in self._folder.glob(f"scores/{_HEX * 16}-*/examples.npz"):
+                shutil.rmtree(earlier.parent, ignore_errors=True)
+            arrays, absent = vars(self.rows().examples) | {"loss": None}, list(rows)
+            self._write(f"{run}/examples.npz", _npz(arrays))
+        for key in absent:
+            np.save(buffer := io.BytesIO(), rows[key])
+            self._write(f"{run}/{key_name(key)}.npy", buffer.getvalue())
+        arrays = {"targets": None} | arrays | {"loss": TASKS[read_plan(self._plan).data.task].loss}
+        return Examples(**arrays), np.array([rows[key] for key in self._keys])
+
     def test_outputs(self, packed: Packed, rows: Ints) -> Floats:
-        return self._block().test_outputs(0, packed, rows)
+        return self._scores().test_outputs(0, packed, rows)
 
     def keep_own(self, weights: Floats) -> bool:
+        from fedboost.data.new_rows import as_read_at_site
         from fedboost.predictors.ensemble import mixture
         from fedboost.predictors.pool import Pool
 
-        if self._private:
+        if "store" in self._config:
             refuse_foreign([self._folder / MODEL])
-            pool = Pool(dict(enumerate(self.predictors())))
-            mixture(pool, weights, self.site().plan.data).save(self._folder / MODEL)
-        return not self._simulated
+            pool, rows = Pool(dict(enumerate(self.predictors()))), self.rows()
+            mixture(pool, weights, as_read_at_site(rows.plan.data, rows.training.X)).save(
+                self._folder / MODEL
+            )
+        return self._store.simulated_folder is None
 
+    def _load_rows(self) -> "SiteRows":
+        from fedboost.site.rows import SiteRows
 
-def _catalogue(fields: Fields) -> str:
-    return key_name(int(fields["catalogue"], 16))  # a number, so never a path
+        if "plugin" in self._config:
+            import_named(str(self._config["plugin"]))
+        named = self._config.get("models")
+        models = import_named(str(named)) if named else self._store.models
+        return SiteRows(self.data(), read_plan(self._plan), models)
+
+    def _scores(self) -> "GroupScores":
+        return self._store.cache.get((self._folder, self._plan), lambda: [self._load_rows()])
+
+    @cached_property
+    def _folder(self) -> Path:
+        if "store" in self._config:
+            return Path(str(self._config["store"]))
+        if self._store.simulated_folder:
+            return self._store.simulated_folder / str(self._config["partition-id"])
+        if "fedboost" not in (state := self._context.state):
+            state["fedboost"] = ConfigRecord({"store": uuid.uuid4().hex})
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        return cache / "fedboost" / str(state["fedboost"]["store"])
+
+    def _write(self, name: str, content: bytes) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(self._folder / name, content)
 
 
 def _npz(arrays: dict[str, Any]) -> bytes:
     np.savez(buffer := io.BytesIO(), **{name: a for name, a in arrays.items() if a is not None})
     return buffer.getvalue()
-
-
-def _write(folder: Path, name: str, content: bytes) -> None:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(folder / name, content)
 
 
 def _read(path: Path) -> Any:

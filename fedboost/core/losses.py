@@ -1,15 +1,62 @@
-"""What a client computes from its scores.
+"""Losses, and what a client computes from its scores.
 
 `scores` is the paper's H, of shape (predictors, examples). Under log loss it holds the probability
 that each predictor gives to what was observed; under squared loss, each prediction.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fedboost.core.arrays import TINY, Floats, Ints
-from fedboost.core.problem import totals
+from fedboost.core.sampling import totals
+
+
+class Loss(ABC):
+    """A loss on a mixture's scores f. Each method takes arrays of shape (..., examples)."""
+
+    name: str
+    relative: bool  # whether it has the target's unit, so that tolerances are fractions of it
+
+    @abstractmethod
+    def value(self, mixed: Floats, targets: Any, floor: float = TINY) -> Floats: ...
+
+    @abstractmethod
+    def slope(self, mixed: Floats, targets: Any, along: Any = 1.0, floor: float = TINY) -> Floats:
+        """The derivative in f, times `along`."""
+
+    def misfit(self, total: float, rows: float) -> tuple[float, float]:
+        """The negative log-likelihood of rows with this summed loss, and its derivative in that."""
+        return total, 1.0
+
+
+class LogLoss(Loss):
+    name, relative = "log loss", False
+
+    def value(self, mixed: Floats, targets: Any, floor: float = TINY) -> Floats:
+        return -np.log(mixed + floor)
+
+    def slope(self, mixed: Floats, targets: Any, along: Any = 1.0, floor: float = TINY) -> Floats:
+        return np.asarray(along / (-floor - np.abs(mixed)))
+
+
+class SquaredLoss(Loss):
+    name, relative = "mean squared error", True
+
+    def value(self, mixed: Floats, targets: Any, floor: float = TINY) -> Floats:
+        return np.asarray((mixed - targets) ** 2)
+
+    def slope(self, mixed: Floats, targets: Any, along: Any = 1.0, floor: float = TINY) -> Floats:
+        return np.asarray(2 * (mixed - targets) * along)
+
+    def misfit(self, total: float, rows: float) -> tuple[float, float]:
+        """As Gaussian noise of unknown variance, so that a prior counts the same in any unit."""
+        return rows / 2 * np.log(total + TINY), rows / 2 / (total + TINY)
+
+
+LOG_LOSS, SQUARED_LOSS = LogLoss(), SquaredLoss()
 
 
 @dataclass(frozen=True)
@@ -27,19 +74,21 @@ class Examples:
     offsets : array of shape (domains,)
         Taken off each domain's loss: its entropy, to make log loss a KL divergence.
     targets : array of shape (examples,), or None
-        Given for squared loss, None for log loss.
+        What the loss compares scores with, if it needs that.
     """
 
+    loss: Loss
     counts: Floats
     domains: Ints
     shares: Floats
     sizes: Floats
     offsets: Floats
-    targets: Floats | None
+    targets: Any
 
     @classmethod
     def of(
         cls,
+        loss: Loss,
         counts: Floats,
         domains: Ints | None = None,
         targets: Floats | None = None,
@@ -57,7 +106,7 @@ class Examples:
             pairs, places = np.unique(symbols * count + domains, return_inverse=True)
             frequencies = np.bincount(places, shares)
             offsets = totals(pairs % count, -frequencies * np.log(frequencies + TINY), count)
-        return cls(counts, domains, shares, sizes, offsets, targets)
+        return cls(loss, counts, domains, shares, sizes, offsets, targets)
 
     def means(self, values: Floats, factors: Floats | None = None) -> Floats:
         """Each domain's mean of `values` × `factors`, from (..., examples) to (..., domains)."""
@@ -67,15 +116,9 @@ class Examples:
         rows = [totals(self.domains, shares * row, count) for row in np.atleast_2d(values)]
         return np.reshape(rows, (*values.shape[:-1], count))
 
-    def pointwise(self, mixed: Floats, floor: float = TINY) -> Floats:
-        """The loss on each example of a mixture's scores f, shape (..., examples)."""
-        if self.targets is None:
-            return -np.log(mixed + floor)
-        return (mixed - self.targets) ** 2
-
     def losses(self, mixed: Floats, floor: float = TINY) -> Floats:
         """The mean loss of each domain, shape (..., domains)."""
-        return self.means(self.pointwise(mixed, floor)) - self.offsets
+        return self.means(self.loss.value(mixed, self.targets, floor)) - self.offsets
 
 
 def gradient(
@@ -83,7 +126,7 @@ def gradient(
 ) -> tuple[Floats, Floats]:
     """Each domain's gradient, shape (domains, predictors), and its loss, at `weights`."""
     mixed = weights @ scores
-    slopes = -1 / (mixed + floor) if examples.targets is None else 2 * (mixed - examples.targets)
+    slopes = examples.loss.slope(mixed, examples.targets, floor=floor)
     return examples.means(scores, slopes).T, examples.losses(mixed, floor)
 
 
@@ -110,10 +153,7 @@ def judge(
         ensembles += certain @ scores
     else:  # nobody is left to stand in
         ensembles = (weights / weights.sum()) @ scores
-    if examples.targets is None:
-        slopes = (ensembles - scores) / (np.abs(ensembles) + TINY)
-    else:
-        slopes = 2 * (ensembles - examples.targets) * (scores - ensembles)
+    slopes = examples.loss.slope(ensembles, examples.targets, scores - ensembles)
     derivatives = examples.means(slopes).T
     boosted /= boosted.sum()
     return derivatives - (derivatives @ boosted)[:, None], examples.losses(boosted @ scores)

@@ -1,7 +1,5 @@
 """A site's own weights, and whether they serve it better than staying alone."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import stdtrit
@@ -21,12 +19,9 @@ def personal_prior(shared: Floats, own: Flags) -> Floats:
 
 
 def refit(examples: Examples, scores: Floats, prior: Floats) -> Floats:
-    """The likeliest weights for a site's rows, under a Dirichlet prior worth five rows.
-
-    Squared loss is read as Gaussian noise of unknown variance. Its negative log-likelihood is
-    then (rows / 2) log(mean squared error), so the prior counts the same in any unit.
-    """
+    """The likeliest weights for a site's rows, under a Dirichlet prior worth five rows."""
     counts, targets, rows = examples.counts, examples.targets, examples.counts.sum()
+    loss = examples.loss
     support = np.flatnonzero(prior > 1e-6 * prior.max())
     if not rows or len(support) == 1:
         return prior
@@ -35,11 +30,8 @@ def refit(examples: Examples, scores: Floats, prior: Floats) -> Floats:
     def objective(roots: Floats) -> tuple[float, Floats]:
         weights = softmax(roots / scale)
         mixed = weights @ scores
-        if targets is None:
-            misfit, slopes = -counts @ np.log(mixed + TINY), -counts / (mixed + TINY)
-        else:
-            error = counts @ (mixed - targets) ** 2 + TINY
-            misfit, slopes = rows / 2 * np.log(error), rows * counts * (mixed - targets) / error
+        misfit, factor = loss.misfit(float(counts @ loss.value(mixed, targets)), rows)
+        slopes = loss.slope(mixed, targets, factor * counts)
         pull = weights * (scores @ slopes) - pseudo_counts
         value = misfit - pseudo_counts @ np.log(weights + TINY)
         return value / rows, (pull - weights * pull.sum()) / (rows * scale)
@@ -53,29 +45,12 @@ def refit(examples: Examples, scores: Floats, prior: Floats) -> Floats:
     return weights
 
 
-@dataclass(frozen=True)
-class Gain:
-    """How much lower a loss is than a baseline's on the same rows, with a 95% paired interval."""
-
-    mean: float
-    low: float
-    high: float
-
-    @classmethod
-    def of(cls, baseline: Floats, losses: Floats, counts: Floats) -> "Gain":
-        rows, differences = (
-            counts.sum(),
-            (baseline - losses) * ~np.isclose(baseline, losses, 1e3 * ROUNDING, 0),
-        )
-        mean = float(counts @ differences / rows)
-        if rows < FEWEST_ROWS:
-            return cls(mean, -np.inf, np.inf)
-        variance = counts @ (differences - mean) ** 2 / (rows - 1)
-        margin = float(stdtrit(rows - 1, 0.975) * np.sqrt(variance / rows))
-        return cls(mean, mean - margin, mean + margin)
-
-    @property
-    def verdict(self) -> str:
-        if self.low > 0:
-            return "gains"
-        return "loses" if self.high < 0 else "too few rows to tell"
+def gain(baseline: Floats, losses: Floats, counts: Floats) -> tuple[float, float, float]:
+    """How much lower a loss is than a baseline's on the same rows, and its 95% paired interval."""
+    differences = (baseline - losses) * ~np.isclose(baseline, losses, 1e3 * ROUNDING, 0)
+    mean = float(counts @ differences / (rows := counts.sum()))
+    if rows < FEWEST_ROWS:
+        return mean, -np.inf, np.inf
+    variance = counts @ (differences - mean) ** 2 / (rows - 1)
+    margin = float(stdtrit(rows - 1, 0.975) * np.sqrt(variance / rows))
+    return mean, mean - margin, mean + margin

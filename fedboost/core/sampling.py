@@ -1,6 +1,8 @@
 """Drawing clients and predictors with exact inclusion probabilities."""
 
 import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
@@ -75,3 +77,34 @@ def draw_within_bytes(chances: Floats, sizes: Floats, rng: Generator) -> Ints:
     if held is not None and rng.random() * size[held] < held_bytes:
         drawn.append(held)
     return np.sort(np.array(drawn, np.int64))
+
+
+@dataclass(frozen=True)
+class Draw:
+    """What a round sends.
+
+    Attributes
+    ----------
+    clients : array of shape (cohort,)
+        In ascending order, which is the order of their names.
+    client_chances : array of shape (cohort,)
+        π: how likely each was to be drawn.
+    picks : sequence of arrays
+        The predictors drawn for each client.
+    weights, chances : arrays of shape (predictors,)
+        α and γ, for the whole pool.
+    domain_weights : array of shape (domains,)
+        λ.
+    """
+
+    clients: Ints
+    client_chances: Floats
+    picks: Sequence[Ints]
+    weights: Floats
+    chances: Floats
+    domain_weights: Floats
+
+
+def totals(places: Ints, values: Floats, length: int) -> Floats:
+    """Sum the values that share a place."""
+    return np.asarray(np.bincount(places, values, length), float)

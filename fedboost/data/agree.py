@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fedboost.config import Task
+from fedboost.config import TaskName
 from fedboost.data.describe import (
     MOST_LABELS,
     MOST_LABELS_GUESSED,
@@ -17,20 +17,15 @@ from fedboost.data.provenance import TEXTUAL, common_notation
 from fedboost.data.schema import SITE_CONSTANT, Column, Kind, Label, Schema
 from fedboost.data.values import code_key, column_key, twin_codes, value_key
 from fedboost.errors import FedBoostError, listing
+from fedboost.tasks import TASKS
 
 TELLING_ROWS = 20  # with fewer, all of a client's values may differ by chance
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid|index|row|key|no|nr|number|#)\W*$)|[a-z]I[dD]$")
-_FORMS = {
-    "classification": ("labelled",),
-    "regression": ("labelled",),
-    "density": ("symbols", "unlabelled"),
-    "text": ("text",),
-}
 
 
 def agree(
     descriptions: Sequence[Description],
-    task: Task | None = None,
+    task: TaskName | None = None,
     vocabulary: int = 10_000,
     pool_labels: Iterable[Label] = (),
     pool_text: Iterable[str] = (),
@@ -50,7 +45,7 @@ def agree(
                 f"{_form(first)} and {_form(other)}"
             )
     task = task or _guess(described)
-    if first.form not in _FORMS[task]:
+    if first.form not in TASKS[task].forms:
         raise FedBoostError(f"the task is {task}, but the clients hold {_form(first)}")
 
     counts: Counter[str] = Counter()
@@ -84,7 +79,7 @@ def _form(description: Description) -> str:
     }[description.form]
 
 
-def _guess(described: Sequence[Description]) -> Task:
+def _guess(described: Sequence[Description]) -> TaskName:
     if described[0].form != "labelled":
         return "text" if described[0].form == "text" else "density"
     if any(description.range is None for description in described):
@@ -159,6 +154,7 @@ def _columns(described: Sequence[Description], text: set[str]) -> list[Column]:
 def _column(summaries: list[ColumnSummary], rows: int, sparse: bool, is_text: bool) -> Column:
     name, filled = summaries[0].name, [summary for summary in summaries if summary.kind]
     kinds = {summary.kind for summary in filled if summary.kind} or {"number"}
+    is_text &= kinds != {"number"}  # those have lost their spelling, which vetting points out
     kind: Kind = kinds.pop() if len(kinds) == 1 and not is_text else "category"
     present = sum(summary.present for summary in filled)
     gaps = present < rows and not sparse

@@ -11,11 +11,11 @@ import pandas as pd
 from fedboost.config import Data
 from fedboost.data.agree import agree
 from fedboost.data.client_data import TEST_SET, ClientData
+from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import MOST_ASKED, SAMPLE, Description, describe
 from fedboost.data.folders import FolderClients
 from fedboost.data.inputs import label_places
 from fedboost.data.leaks import telling_columns
-from fedboost.data.part import Part
 from fedboost.data.remarks import column_remarks, hazards
 from fedboost.data.schema import Label, Schema
 from fedboost.data.sources import open_clients, shortened
@@ -54,7 +54,7 @@ def examine(settings: Data) -> CheckedData:
     for name in names:
         client, remarks_on_reading = _read(source.clients, name)
         notes += remarks_on_reading
-        description, part = describe(client, task, settings.seed), Part.training(client)
+        description, part = describe(client, task, settings.seed), ClientRows.training(client)
         descriptions.append(description)
         counts.append(pd.Series(part.y if description.labels else []).value_counts())
         if len(part):

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedboost.config import Notation, Task
+from fedboost.config import Notation, TaskName
 from fedboost.data.client_data import ClientData
-from fedboost.data.part import Part
+from fedboost.data.client_rows import ClientRows
 from fedboost.data.provenance import Provenance
 from fedboost.data.schema import Kind, Label, Record
 from fedboost.data.text import words
@@ -71,10 +71,10 @@ class Description(Record):
 
 
 def describe(
-    client: ClientData, task: Task | None = None, seed: int = 0, vocabulary: int = 10_000
+    client: ClientData, task: TaskName | None = None, seed: int = 0, vocabulary: int = 10_000
 ) -> Description:
-    part = Part.training(client)
-    test = None if client.test is None else Part.test(client)
+    part = ClientRows.training(client)
+    test = None if client.test is None else ClientRows.test(client)
     per_row = np.ones(len(part))
     facts: dict[str, Any]
     if part.is_text:
@@ -133,7 +133,7 @@ def plain_label(value: Any) -> Label:
     return value if isinstance(value, bool | int | float) else str(value)
 
 
-def _target_facts(y: NDArray[Any], task: Task | None) -> dict[str, Any]:
+def _target_facts(y: NDArray[Any], task: TaskName | None) -> dict[str, Any]:
     distinct = pd.unique(y)
     distinct = pd.Series(distinct).infer_objects().to_numpy() if y.dtype.kind == "O" else distinct
     numeric = distinct.dtype.kind in "biuf" and len(distinct) > 0
@@ -148,7 +148,9 @@ def _target_facts(y: NDArray[Any], task: Task | None) -> dict[str, Any]:
     }
 
 
-def _test_labels(test: Part, labels: list[Label] | None, task: Task | None) -> dict[str, int]:
+def _test_labels(
+    test: ClientRows, labels: list[Label] | None, task: TaskName | None
+) -> dict[str, int]:
     """They are listed only where a training target of the same values would be."""
     if labels is None or test.y is None or _target_facts(test.y, task)["labels"] is None:
         return {}

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from fedboost.config import Columns
 from fedboost.data.client_data import ClientData
-from fedboost.data.part import Part
+from fedboost.data.client_rows import ClientRows
 from fedboost.data.rows import Rows
 from fedboost.data.values import row_hashes, tickets, value_hashes
 from fedboost.errors import FedBoostError
@@ -19,7 +19,7 @@ def hold_out(client: ClientData, fraction: float, seed: int) -> ClientData:
     """
     if client.test is not None or fraction == 0:
         return client
-    part = Part.training(client)
+    part = ClientRows.training(client)
     testing = tickets(part.hashes, seed, "test") < fraction
     train, test = (
         (rows.X, rows.y, client.domain if np.ndim(client.domain) == 0 else rows.domains)

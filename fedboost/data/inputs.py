@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedboost.core.arrays import Floats, Ints
+from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import has_names, symbol_names
-from fedboost.data.part import Part
 from fedboost.data.provenance import Provenance
 from fedboost.data.schema import Column, Kind, Label, Schema
 from fedboost.data.text import vocabulary_of
@@ -139,7 +139,7 @@ class Batch:
         )
 
 
-def conform(part: Part, schema: Schema) -> Batch:
+def conform(part: ClientRows, schema: Schema) -> Batch:
     if schema.task == "text":
         vocabulary = vocabulary_of(schema.vocabulary)
         windows, lines = vocabulary.windows(part.X)

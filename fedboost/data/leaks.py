@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import Batch, conform
-from fedboost.data.part import Part
 from fedboost.data.schema import Schema
+from fedboost.tasks import TASKS
 
 TELLING_SHARE = 0.85
 _FEWEST_ROWS = 30
 
 
-def telling_columns(schema: Schema, parts: Sequence[Part]) -> Iterator[tuple[str, float]]:
+def telling_columns(schema: Schema, parts: Sequence[ClientRows]) -> Iterator[tuple[str, float]]:
     """Each column in use that explains nearly all of the target, and the share that it explains."""
-    if schema.task not in ("classification", "regression") or sum(map(len, parts)) < _FEWEST_ROWS:
+    if not TASKS[schema.task].supervised or sum(map(len, parts)) < _FEWEST_ROWS:
         return
     # Rows with equal values must meet in no telling order, such as a file sorted by its target.
     order = np.argsort(np.concatenate([part.hashes for part in parts]))

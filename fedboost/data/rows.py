@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fedboost.config import Columns
-from fedboost.data.part import NO_DOMAIN
+from fedboost.data.client_rows import NO_DOMAIN
 from fedboost.data.provenance import Provenance
 from fedboost.data.tables import read_lines
 from fedboost.data.tables.cells import LEFT_OUT, ReadRequest

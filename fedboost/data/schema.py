@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from fedboost.config import Notation, Reading, Task
+from fedboost.config import Notation, Reading, TaskName
+from fedboost.tasks import TASKS
 
 Kind = Literal["number", "category", "date"]
 Label = bool | int | float | str
@@ -31,7 +32,7 @@ class Column(Record):
 
 
 class Schema(Record):
-    task: Task
+    task: TaskName
     columns: tuple[Column, ...] = ()
     named: bool = False  # whether columns match by name or by position
     labels: tuple[Label, ...] = ()  # classification
@@ -58,7 +59,7 @@ class Schema(Record):
             )
             for each in self.columns
         )
-        vocabulary = () if self.task == "density" else self.vocabulary
+        vocabulary = () if self.symbol_count else self.vocabulary
         return self.model_copy(update={"columns": columns, "vocabulary": vocabulary})
 
     def read_with(self, settings: Mapping[str, Any]) -> "Schema":
@@ -77,10 +78,7 @@ class Schema(Record):
         return self.model_copy(update={"columns": columns})
 
     def sentence(self) -> str:
-        if self.task == "classification":
-            return f"classification with {len(self.labels):,} labels"
-        if self.task == "text":
-            return f"next-word prediction over {len(self.vocabulary):,} words"
-        if self.task == "density" and not self.columns:
-            return f"density estimation over {self.symbol_count:,} symbols"
-        return "regression" if self.task == "regression" else "density estimation"
+        sentence = TASKS[self.task].sentence.format(
+            labels=len(self.labels), words=len(self.vocabulary)
+        )
+        return f"{sentence} over {self.symbol_count:,} symbols" if self.symbol_count else sentence

@@ -11,9 +11,9 @@ import pandas as pd
 from fedboost.config import Columns, Data
 from fedboost.data import folders
 from fedboost.data.client_data import TEST_SET, ClientData
+from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import MOST_ASKED
 from fedboost.data.loaders import LoadedClients
-from fedboost.data.part import Part
 from fedboost.data.partition import partition
 from fedboost.data.populations import TableClients, TestedClients, one_client
 from fedboost.data.provenance import Provenance
@@ -89,8 +89,8 @@ def open_clients(settings: Data, text: Iterable[str] = ()) -> OpenedClients:
 
 def _copies(train: Mapping[str, ClientData], clients: TestedClients) -> Iterator[str]:
     """Each client counts the test rows that copy its own training rows, but sees no others."""
-    own = {name: Part.training(client).hashes for name, client in train.items()}
-    tests = {name: Part.test(client).hashes for name, client in clients.items()}
+    own = {name: ClientRows.training(client).hashes for name, client in train.items()}
+    tests = {name: ClientRows.test(client).hashes for name, client in clients.items()}
     others = [rows[~np.isin(rows, own.get(name, rows[:0]))] for name, rows in tests.items()]
     if copies := int(np.isin(np.concatenate(others), np.concatenate([*own.values()])).sum()):
         yield copied(copies, sum(map(len, tests.values())), "another client's training row")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedboost.config import Task
+from fedboost.config import TaskName
 from fedboost.data.tables.columns import ColumnReader
 from fedboost.data.tables.dates import order_of, parse_dates
 from fedboost.data.tables.numbers import readings
@@ -33,7 +33,7 @@ def possible_columns(target: str) -> list[str]:
 
 
 def read_target(
-    reader: ColumnReader, target: str, task: Task | None
+    reader: ColumnReader, target: str, task: TaskName | None
 ) -> tuple[str, NDArray[Any], NDArray[np.bool_]]:
     """The target's column, its values, and which rows have one."""
     cells = reader.cells

@@ -16,12 +16,14 @@ import tomli_w
 from fedboost.config import Experiment, Simulating
 from fedboost.deploy import keys
 from fedboost.deploy.context import build_context, image_name
-from fedboost.deploy.parties import Address, Site, sites_of
+from fedboost.deploy.parties import Address, SiteEntry, sites_of
 from fedboost.errors import FedBoostError
 from fedboost.files import SCRATCH
 from fedboost.offline import SETTINGS
+from fedboost.predictors.pool import Pool
 from fedboost.run_files import EXPERIMENT, FORMAT
 from fedboost.server.experiment import as_toml, strategy_for
+from fedboost.stages.agreement import given_text
 
 Files = dict[str, bytes | str | Path]  # by path in the folder: the content, or a file to copy
 
@@ -37,7 +39,7 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def write_deployment(experiment: Experiment, address: Address, out: Path) -> list[Site]:
+def write_deployment(experiment: Experiment, address: Address, out: Path) -> list[SiteEntry]:
     """Write `out` whole or not at all."""
     _check(experiment, out)
     sites = sites_of(experiment)
@@ -70,7 +72,7 @@ def plain_commands(address: Address, place: int = 0) -> str:
 
 
 class _Deployment:
-    def __init__(self, experiment: Experiment, address: Address, sites: list[Site]) -> None:
+    def __init__(self, experiment: Experiment, address: Address, sites: list[SiteEntry]) -> None:
         self._experiment, self._address = experiment, address
         self._project = f"fedboost-{secrets.token_hex(3)}"
         self._keys = {site.name: keys.site_key() for site in sites}
@@ -102,6 +104,8 @@ class _Deployment:
             if key not in left_out and value != defaults.get(key)
         }
         settings |= {"sites": list(self._keys), "out": "runs/run"}
+        if text := given_text(map(Pool.load, experiment.pool)):  # or a site would read 01 as 1
+            settings["categorical"] = sorted({*experiment.categorical, *text})
         if experiment.pool:
             settings["pool"] = [name for name in inputs if name != "earlier"]
         if experiment.start_from:
@@ -123,7 +127,7 @@ class _Deployment:
             files |= _copies(source, name)
         return files
 
-    def site_files(self, site: Site, place: int) -> Files:
+    def site_files(self, site: SiteEntry, place: int) -> Files:
         experiment, data = self._experiment, site.data.name if site.data else "data.csv"
         node = {"name": site.name, "data": f"data/{data}" if site.data else data, "store": "store"}
         node |= {"models": experiment.models} if experiment.models else {}

@@ -6,15 +6,15 @@ from contextlib import suppress
 
 import httpx
 from filelock import FileLock
-from flwr.common.constant import Status, SubStatus
 
 from fedboost.config import Experiment
 from fedboost.deploy.link import Link, patiently
 from fedboost.errors import FedBoostError
+from fedboost.flower_internals import COMPLETED, FINISHED
 from fedboost.report.terminal import print_summary
 from fedboost.run_files import EXPERIMENT
+from fedboost.runs.folder import RunFolder
 from fedboost.server.experiment import as_toml, resolve
-from fedboost.server.folder import RunFolder
 from fedboost.summary import read_summary
 
 _TRACEBACK = "ServerApp raised an exception"  # Flower's heading
@@ -55,8 +55,8 @@ def _follow(link: Link, experiment: Experiment) -> None:
             if state is None:  # not yet started, or forgotten in a restart
                 run, relay = start_or_join(link, experiment), _Relay()
             relay.pass_on(link.logs(run, relay.seen))
-        if state is not None and state.status == Status.FINISHED:
-            if state.sub_status != SubStatus.COMPLETED:
+        if state is not None and state.status == FINISHED:
+            if state.sub_status != COMPLETED:
                 relay.explain()
                 reason = state.details.removeprefix(_FAILURE)
                 raise FedBoostError(reason or f"the run has {state.sub_status}")

@@ -8,22 +8,18 @@ import hashlib
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import httpx
-import tomli_w
-from flwr.cli.build import build_fab_from_files
-from flwr.common.constant import Status
-from flwr.proto import control_pb2 as control
-from flwr.proto.fab_pb2 import Fab
-from flwr.proto.run_pb2 import RunStatus
-from flwr.supercore.control import ControlHttpClient
 
 from fedboost.errors import FedBoostError
+from fedboost.flower_internals import FINISHED, control_interface
+from fedboost.server.experiment import app_manifest
 
 Answer = TypeVar("Answer")
 
 PORT = 8000
+ControlHttpClient, control, Fab, build_fab_from_files = control_interface()
 
 
 class Link:
@@ -39,19 +35,19 @@ class Link:
     def register(self, name: str, public_key: bytes) -> None:
         self._client.RegisterNode(control.RegisterNodeRequest(name=name, public_key=public_key))
 
-    def statuses(self) -> dict[int, RunStatus]:
+    def statuses(self) -> dict[int, Any]:
         """The runs since the SuperLink last started, by id."""
         runs = self._client.ListRuns(control.ListRunsRequest()).run_dict
         return {run: runs[run].status for run in runs}
 
     def active_run(self) -> int | None:
         statuses = self.statuses().items()
-        return next((run for run, state in statuses if state.status != Status.FINISHED), None)
+        return next((run for run, state in statuses if state.status != FINISHED), None)
 
     def start(self, settings: str) -> int:
         bundle = app_bundle(settings)
         fab = Fab(hash_str=hashlib.sha256(bundle).hexdigest(), content=bundle)
-        return self._client.StartRun(control.StartRunRequest(fab=fab)).run_id
+        return int(self._client.StartRun(control.StartRunRequest(fab=fab)).run_id)
 
     def logs(self, run: int, after: float) -> Iterator[tuple[str, float]]:
         """The ServerApp's output with its timestamps, until the run ends."""
@@ -76,14 +72,5 @@ def patiently(ask: Callable[[], Answer], seconds: float) -> Answer:
 
 def app_bundle(settings: str) -> bytes:
     """A Flower app that holds no code: it names the apps of the fedboost that each side has."""
-    project = {"name": "fedboost-deployment", "version": "1", "description": "-", "license": "MIT"}
-    app = {
-        "publisher": "fedboost",
-        "components": {
-            "serverapp": "fedboost.server.app:app",
-            "clientapp": "fedboost.client.app:app",
-        },
-        "config": {"settings": settings},
-    }
-    manifest = tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
-    return build_fab_from_files({"pyproject.toml": manifest.encode()})[0]
+    manifest = app_manifest("fedboost.server.app:app", "fedboost.client.app:app", settings=settings)
+    return bytes(build_fab_from_files({"pyproject.toml": manifest.encode()})[0])

@@ -44,13 +44,13 @@ class Address:
 
 
 @dataclass(frozen=True)
-class Site:
+class SiteEntry:
     name: str  # any text. It goes only into TOML files.
     label: str  # plain letters and digits, for its folder and its containers
     data: Path | None
 
 
-def sites_of(experiment: Experiment) -> list[Site]:
+def sites_of(experiment: Experiment) -> list[SiteEntry]:
     """Those named by `sites`, and one for each file of the folder `data`."""
     names = [unicodedata.normalize("NFC", name) for name in experiment.sites]
     files: dict[str, Path] = {}
@@ -67,12 +67,12 @@ def sites_of(experiment: Experiment) -> list[Site]:
     if unfit := [name for name in names if not (name.strip() and name.isprintable())]:
         raise FedBoostError(f"a site's name must be printable text, not {unfit[0]!r}")
 
-    sites: dict[str, Site] = {}
+    sites: dict[str, SiteEntry] = {}
     for name in sorted(names):
         plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
         label = stem = re.sub(r"[^a-z0-9]+", "-", plain)[:24].strip("-") or "site"
         number = 1
         while label in sites:
             label = f"{stem}-{(number := number + 1)}"
-        sites[label] = Site(name, label, files.get(name))
+        sites[label] = SiteEntry(name, label, files.get(name))
     return list(sites.values())

@@ -11,7 +11,7 @@ from fedboost.config import Experiment
 from fedboost.deploy import keys
 from fedboost.deploy.job import start_or_join
 from fedboost.deploy.link import PORT, Link, patiently
-from fedboost.server.folder import RunFolder
+from fedboost.runs.folder import RunFolder
 
 START_SECONDS = 120
 

@@ -13,15 +13,15 @@ from sklearn.base import BaseEstimator, ClassifierMixin, DensityMixin, Regressor
 from sklearn.utils import check_array
 
 from fedboost.core.arrays import TINY, Floats
+from fedboost.data.client_rows import as_table
 from fedboost.data.describe import has_names, symbol_names
 from fedboost.data.inputs import Inputs, arrange
-from fedboost.data.part import as_table
 from fedboost.data.schema import Schema
 from fedboost.data.text import MOST_ORDER, vocabulary_of, words
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
 from fedboost.predictors.model_file import find_model, read_model, write_model
-from fedboost.predictors.outputs import outputs
+from fedboost.predictors.outputs import column_places, outputs
 from fedboost.predictors.pool import Pool, blaming
 
 
@@ -87,7 +87,10 @@ class Ensemble(BaseEstimator):  # type: ignore[misc]
         for name, packed in self.pool.items():
             if packed.header.features is None:
                 with blaming(name):
-                    read.update(map(column_key, getattr(packed.model, "feature_names_in_", names)))
+                    own = getattr(packed.model, "feature_names_in_", names)
+                    taken = column_places(own, self.schema) if self.schema.named else ()
+                    read.update(column_key(names[place]) for place in taken)
+                    read.update(map(column_key, own))
             else:
                 read.update(column_key(feature) for feature, _ in packed.header.features)
         return [name for name in names if column_key(name) in read]

@@ -9,7 +9,8 @@ from fedboost.core.arrays import Floats
 from fedboost.data.schema import Record, Schema
 from fedboost.errors import FedBoostError
 from fedboost.files import check_format, reading, write_atomically
-from fedboost.predictors.packed import MOST_BYTES, Packed, open_archive, zipped
+from fedboost.predictors.archive import MOST_BYTES, open_archive, zipped
+from fedboost.predictors.packed import Packed
 from fedboost.predictors.pool import Pool
 from fedboost.run_files import MODEL
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedboost.core.arrays import Floats
+from fedboost.core.arrays import Floats, Ints
 from fedboost.data.inputs import Features, Inputs, label_places
 from fedboost.data.schema import LABEL_FLOOR, Schema
 from fedboost.data.text import vocabulary_of
@@ -17,6 +17,7 @@ from fedboost.errors import FedBoostError, listing
 from fedboost.predictors.categorical import Categorical
 from fedboost.predictors.ngram import NGram
 
+MOST_OUTPUTS = 2**20  # at a time, so that memory does not grow with rows × labels
 _PUNCTUATION = re.compile(r"[^\w+]")  # what skl2onnx turns into underscores
 
 
@@ -33,15 +34,7 @@ def outputs(model: Any, features: Features | None, inputs: Inputs) -> Floats:
     if isinstance(model, Categorical):
         return model.likelihoods(inputs.X)
     X = raw_features(model, inputs) if features is None else inputs.encoded(features)
-    if schema.task == "classification":
-        return _probabilities(model, X, schema)
-    found = model.predict(X) if schema.task == "regression" else np.exp(model.score_samples(X))
-    values = np.asarray(found, float).ravel()
-    if len(values) != len(inputs) or np.isnan(values).any():
-        raise FedBoostError("it does not give one number for each row")
-    return np.asarray(
-        values.clip(schema.low, schema.high) if schema.task == "regression" else values
-    )
+    return _OUTPUTS[schema.task](model, X, schema)
 
 
 def observed(values: Floats, y: NDArray[Any] | None) -> Floats:
@@ -108,6 +101,23 @@ def _probabilities(model: Any, X: Any, schema: Schema) -> Floats:
     return aligned
 
 
+def _predictions(model: Any, X: Any, schema: Schema) -> Floats:
+    return _one_a_row(model.predict(X), X).clip(schema.low, schema.high)
+
+
+def _densities(model: Any, X: Any, schema: Schema) -> Floats:
+    return _one_a_row(np.exp(model.score_samples(X)), X)
+
+
+_OUTPUTS = {"classification": _probabilities, "regression": _predictions, "density": _densities}
+
+
+def _one_a_row(found: Any, X: Any) -> Floats:
+    if len(values := np.asarray(found, float).ravel()) != len(X) or np.isnan(values).any():
+        raise FedBoostError("it does not give one number for each row")
+    return values
+
+
 def _places(model: Any, width: int, schema: Schema) -> NDArray[np.int64]:
     """Where each of a model's columns of probabilities goes among the schema's labels."""
     classes = model.classes_
@@ -119,3 +129,15 @@ def _places(model: Any, width: int, schema: Schema) -> NDArray[np.int64]:
         own = listing(value_key(label) for label in classes)
         raise FedBoostError(f"its labels ({own}) are not the data's ({listing(schema.labels)})")
     return places
+
+
+def pieces(inputs: Inputs) -> list[Ints]:
+    step = MOST_OUTPUTS // max(len(inputs.schema.labels), 1)
+    return [np.arange(at, min(at + step, len(inputs))) for at in range(0, len(inputs), step)]
+
+
+def score(model: Any, features: Features | None, inputs: Inputs, y: NDArray[Any] | None) -> Floats:
+    """The paper's H for one predictor: its prediction, or its probability of what was observed."""
+    if y is None or len(parts := pieces(inputs)) <= 1:
+        return observed(outputs(model, features, inputs), y)
+    return np.concatenate([score(model, features, inputs.take(rows), y[rows]) for rows in parts])

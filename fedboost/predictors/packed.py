@@ -7,10 +7,7 @@ from typing import Any, Literal
 
 from fedboost.data.schema import Kind, Record
 from fedboost.errors import FedBoostError
-from fedboost.predictors.archive import MOST_BYTES, open_archive, zipped
 from fedboost.predictors.custom import PREDICTOR_CLASSES, unregistered
-
-__all__ = ["MOST_BYTES", "Header", "Origin", "Packed", "open_archive", "zipped"]
 
 Format = Literal["skops", "onnx", "categorical", "ngram", "custom"]
 

@@ -8,7 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from fedboost.errors import FedBoostError, listing
-from fedboost.predictors.packed import Packed
+from fedboost.predictors.categorical import Categorical
+from fedboost.predictors.custom import Predictor, full_name, register
+from fedboost.predictors.ngram import NGram
+from fedboost.predictors.packed import Header, Packed
+from fedboost.predictors.pool_folder import read_folder, write_folder
 
 
 class Pool:
@@ -53,15 +57,11 @@ class Pool:
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write a new folder that `Pool.load` and `--pool` read."""
-        from fedboost.predictors.pool_folder import write_folder
-
         write_folder(Path(folder), dict(self.items()))
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> "Pool":
         """Read a saved pool, a folder of skops and ONNX files, or one such file."""
-        from fedboost.predictors.pool_folder import read_folder
-
         return cls(read_folder(Path(folder)))
 
 
@@ -77,10 +77,6 @@ def blaming(name: str) -> Iterator[None]:
 
 
 def _packed(name: str, model: Any) -> Packed:
-    if isinstance(model, Packed):
-        return model
-    from fedboost.predictors.formats import pack
-
     with blaming(name):
         return pack(model)
 
@@ -90,3 +86,34 @@ def _unique(names: Iterable[str]) -> tuple[str, ...]:
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise FedBoostError(f"two predictors are named {repeated[0]!r}")
     return tuple(counts)
+
+
+def pack(model: Any, **header: Any) -> Packed:
+    """Serialise a fitted model. `header` adds fields to its `Header`."""
+    if isinstance(model, Packed):
+        return model
+    if isinstance(model, Categorical):
+        return Packed.of(Header(format="categorical", **header), model.to_bytes())
+    if isinstance(model, NGram):
+        return Packed.of(Header(format="ngram", **header), model.to_bytes())
+    if isinstance(model, Predictor):
+        name = full_name(register(type(model)))
+        return Packed.of(Header(format="custom", type=name, **header), model.to_bytes())
+
+    from sklearn.base import BaseEstimator
+    from sklearn.exceptions import NotFittedError
+    from sklearn.utils.validation import check_is_fitted
+
+    from fedboost.predictors import scikit
+
+    if not isinstance(model, BaseEstimator):
+        raise FedBoostError(
+            f"a {type(model).__name__} is not a scikit-learn model; export it to ONNX, or give it "
+            "the methods of fedboost.Predictor"
+        )
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        raise FedBoostError("it has not been fitted, and a pool never fits its models") from None
+    body, library = scikit.dumps(model)
+    return Packed.of(Header(format="skops", library=library, **header), body)

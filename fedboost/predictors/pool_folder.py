@@ -1,7 +1,6 @@
 """A pool on disk: a file for each model, and `pool.json` for their names, order and origins."""
 
 import hashlib
-import logging
 import re
 from pathlib import Path
 from typing import Literal
@@ -9,6 +8,7 @@ from typing import Literal
 from fedboost.data.schema import Record
 from fedboost.errors import FedBoostError, listing
 from fedboost.files import check_format, reading, write_atomically
+from fedboost.log import log
 from fedboost.predictors.archive import MOST_BYTES
 from fedboost.predictors.packed import Header, Packed
 
@@ -25,8 +25,11 @@ class _Entry(Record):
     header: Header
     sha256: str | None = None  # of the file; the first pools were saved without
 
+    def holds(self, content: bytes) -> bool:
+        return self.sha256 in (None, hashlib.sha256(content).hexdigest())
 
-class _Manifest(Record):
+
+class _PoolList(Record):
     format: Literal[1]
     predictors: list[_Entry]
 
@@ -42,7 +45,7 @@ def write_folder(folder: Path, predictors: dict[str, Packed]) -> None:
         (folder / file).write_bytes(packed.body)
         digest = hashlib.sha256(packed.body).hexdigest()
         entries.append(_Entry(name=name, file=file, header=packed.header, sha256=digest))
-    manifest = _Manifest(format=FORMAT, predictors=entries)
+    manifest = _PoolList(format=FORMAT, predictors=entries)
     write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=1, exclude_defaults=True))
 
 
@@ -63,7 +66,7 @@ def read_folder(folder: Path) -> dict[str, Packed]:
         else:
             unread.append(repr(path.name))
     if unread:
-        logging.getLogger("fedboost").warning(
+        log.warning(
             f"Not read in {folder}: {listing(unread, len(unread))}. A pool takes the .skops and "
             ".onnx files of one folder; export other libraries' models to ONNX."
         )
@@ -77,10 +80,21 @@ def read_saved(folder: Path) -> dict[str, Packed]:
     return {entry.name: _read_entry(folder, entry) for entry in _read_manifest(folder / MANIFEST)}
 
 
+def saved_files(folder: Path) -> list[Path]:
+    """The files that are still as they were saved in a folder, with their list last."""
+    if not (manifest := folder / MANIFEST).exists():
+        return []
+    files = {folder / Path(entry.file).name: entry for entry in _read_manifest(manifest)}
+    intact = [
+        path for path, entry in files.items() if path.is_file() and entry.holds(path.read_bytes())
+    ]
+    return [*intact, manifest]
+
+
 def _read_entry(folder: Path, entry: _Entry) -> Packed:
     with reading(path := folder / Path(entry.file).name, "model file"):
         content = _contents(path)
-        if entry.sha256 not in (None, hashlib.sha256(content).hexdigest()):
+        if not entry.holds(content):
             raise FedBoostError(
                 f"it is damaged, or is not the file that was saved as {entry.name!r}; put that "
                 "one back. A new model goes in a file of another name"
@@ -90,7 +104,7 @@ def _read_entry(folder: Path, entry: _Entry) -> Packed:
 
 def _read_manifest(path: Path) -> list[_Entry]:
     with reading(path, "list of a pool"):
-        return _Manifest.model_validate(check_format(path.read_bytes(), FORMAT)).predictors
+        return _PoolList.model_validate(check_format(path.read_bytes(), FORMAT)).predictors
 
 
 def _read_model(path: Path) -> Packed:

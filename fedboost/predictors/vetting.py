@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedboost.config import Task
+from fedboost.config import TaskName
 from fedboost.data.describe import plain_label
 from fedboost.data.inputs import Inputs
 from fedboost.data.schema import Column, Label, Schema
@@ -23,9 +23,9 @@ from fedboost.predictors.pool import Pool, blaming
 from fedboost.predictors.pool_folder import check_library
 
 
-def pool_task(pool: Pool) -> Task | None:
+def pool_task(pool: Pool) -> TaskName | None:
     """The task that the pool's models were fitted for, if they say."""
-    first_of: dict[Task | None, str] = {}
+    first_of: dict[TaskName | None, str] = {}
     for name, packed in pool.items():
         with blaming(name):
             check_library(packed)
@@ -138,7 +138,7 @@ def _follows_own_code(path: Owners) -> bool:
     return False
 
 
-def _task(packed: Packed) -> Task | None:
+def _task(packed: Packed) -> TaskName | None:
     model = packed.model
     if isinstance(model, Categorical | NGram):
         return "text" if isinstance(model, NGram) else "density"

@@ -6,25 +6,8 @@ from importlib.metadata import version
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from fedboost.report.console import Table
 from fedboost.report.plots import Plot, as_svg
-
-
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    bar: float | None = None  # from 0 to 1
-    tone: str = ""  # "good" or "bad"
-
-
-@dataclass(frozen=True)
-class Table:
-    """The first column names the row. A long table shows its top, and folds the rest away."""
-
-    head: Sequence[str]
-    rows: Sequence[Sequence[str | Cell]]
-    caption: str = ""
-    prose: bool = False  # whether the cells are words rather than numbers
-    shown: int = 20
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,11 @@ from typing import Any
 from rich.filesize import decimal
 
 from fedboost.errors import FedBoostError, listing
-from fedboost.report.layout import Section, Table
+from fedboost.report.console import Table
+from fedboost.report.layout import Section
 from fedboost.report.numbers import mean_and_spread, number
 from fedboost.report.plots import Curve, Lines
-from fedboost.report.record import Record
+from fedboost.report.record import StoredRun
 from fedboost.report.sections import (
     AXES,
     ESTIMATED,
@@ -24,7 +25,7 @@ from fedboost.report.sections import (
 )
 from fedboost.report.terminal import METRICS
 
-Groups = dict[str, list[Record]]
+Groups = dict[str, list[StoredRun]]
 
 _NAMED_BY_VALUE = ("strategy", "method")
 _UNTELLING = ("seed", "engine", "workers", "ray-address", "store-memory")
@@ -32,7 +33,7 @@ _SHOWN = ("loss", "worst_domain_loss", "accuracy", "perplexity")
 _SPLIT = ("data", "loader", "test", "target", "text", "client", "test-fraction")
 
 
-def overlay(runs: Sequence[Record]) -> list[Section | None]:
+def overlay(runs: Sequence[StoredRun]) -> list[Section | None]:
     if len(tasks := sorted({run.summary.task for run in runs})) > 1:
         raise FedBoostError(
             f"the runs' losses cannot be compared: their tasks are {listing(tasks)}"
@@ -51,13 +52,13 @@ def overlay(runs: Sequence[Record]) -> list[Section | None]:
     ]
 
 
-def _varied(runs: Sequence[Record]) -> list[str]:
+def _varied(runs: Sequence[StoredRun]) -> list[str]:
     """The settings in which the runs differ."""
     keys = dict.fromkeys([*_NAMED_BY_VALUE, *(key for run in runs for key in run.settings)])
     return [key for key in keys if len({as_text(run.settings.get(key)) for run in runs}) > 1]
 
 
-def _grouped(runs: Sequence[Record]) -> Groups:
+def _grouped(runs: Sequence[StoredRun]) -> Groups:
     """A group is named by just enough settings to set it apart, taken in order."""
 
     def kinds(keys: list[str]) -> int:
@@ -98,7 +99,7 @@ def _verdict(groups: Groups, varied: list[str]) -> list[str]:
     return sentences
 
 
-def results(every_run: Sequence[Record]) -> Table:
+def results(every_run: Sequence[StoredRun]) -> Table:
     groups = _grouped(every_run)
     scores = {
         label: [run.summary.test["ensemble"].model_dump() for run in runs if run.summary.test]
@@ -147,7 +148,7 @@ def _learning(groups: Groups, strategy: str) -> Section | None:
     return Section(f"Learning: {first.strategy}", sentences, plots)
 
 
-def _curve(label: str, runs: Sequence[Record], against: str) -> Curve | None:
+def _curve(label: str, runs: Sequence[StoredRun], against: str) -> Curve | None:
     for column in ("best_loss", "true_loss", "loss"):
         traces = [run.trace(column) for run in runs]
         if all(map(len, traces)):
@@ -158,5 +159,5 @@ def _curve(label: str, runs: Sequence[Record], against: str) -> Curve | None:
     return None
 
 
-def _bytes(runs: Sequence[Record]) -> int:
+def _bytes(runs: Sequence[StoredRun]) -> int:
     return round(fmean(run.summary.bytes_down + run.summary.bytes_up for run in runs))

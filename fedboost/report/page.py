@@ -8,7 +8,7 @@ from fedboost.report.layout import render
 from fedboost.report.numbers import counted
 from fedboost.report.overlay import overlay
 from fedboost.report.plots import Plot
-from fedboost.report.record import Record
+from fedboost.report.record import StoredRun
 from fedboost.report.sections import bar_charts, sections, subtitle
 from fedboost.run_files import REPORT
 from fedboost.summary import Summary
@@ -16,10 +16,10 @@ from fedboost.summary import Summary
 
 def write_report(folder: Path, summary: Summary) -> None:
     """Write the page of a run whose history, weights and settings are in its folder."""
-    write_atomically(folder / REPORT, page_of([Record.beside(folder, summary)])[0])
+    write_atomically(folder / REPORT, page_of([StoredRun.beside(folder, summary)])[0])
 
 
-def page_of(runs: Sequence[Record]) -> tuple[str, list[Plot]]:
+def page_of(runs: Sequence[StoredRun]) -> tuple[str, list[Plot]]:
     """The page, and the figures that can be saved beside it."""
     first, charts = runs[0], []
     if len(runs) == 1:

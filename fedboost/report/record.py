@@ -16,7 +16,7 @@ MOST_POINTS = 250
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class StoredRun:
     folder: Path
     summary: Summary
     history: pd.DataFrame  # round, bytes so far, loss, and perhaps true_loss and lower_bound
@@ -24,11 +24,11 @@ class Record:
     settings: dict[str, Any]
 
     @classmethod
-    def load(cls, folder: Path) -> "Record":
+    def load(cls, folder: Path) -> "StoredRun":
         return cls.beside(folder, read_summary(folder))
 
     @classmethod
-    def beside(cls, folder: Path, summary: Summary) -> "Record":
+    def beside(cls, folder: Path, summary: Summary) -> "StoredRun":
         """For a run whose summary is yet to be written."""
         with reading(path := folder / HISTORY, "run's history"):
             history = pd.read_csv(path, dtype=float)

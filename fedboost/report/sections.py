@@ -8,13 +8,14 @@ import pandas as pd
 from rich.filesize import decimal
 
 from fedboost.config import Experiment
-from fedboost.report.layout import Cell, Section, Table
+from fedboost.report.console import Cell, Table
+from fedboost.report.layout import Section
 from fedboost.report.numbers import counted, number
 from fedboost.report.plots import Bars, Curve, Lines, Plot
-from fedboost.report.record import Record
-from fedboost.report.terminal import METRICS, MIXTURES
+from fedboost.report.record import StoredRun
+from fedboost.report.terminal import MIXTURES, scores
 from fedboost.report.verdict import loss_name, verdict
-from fedboost.summary import Domain, Gain, Summary
+from fedboost.summary import Domain, SiteGain, Summary
 
 AXES: dict[str, dict[str, Any]] = {
     "round": {"name": "loss-against-rounds", "title": "Loss against rounds", "x_label": "round"},
@@ -38,10 +39,10 @@ ON_ESTIMATED = (
 _TONES = {"gains": "good", "loses": "bad"}
 
 
-def sections(run: Record) -> list[Section | None]:
+def sections(run: StoredRun) -> list[Section | None]:
     summary = run.summary
     return [
-        Section("Verdict", verdict(summary), tables=_scores(summary)),
+        Section("Verdict", verdict(summary), tables=scores(summary)),
         _progress(run),
         _weights(run),
         _domains(summary),
@@ -65,7 +66,7 @@ def objective_name(summary: Summary) -> str:
     return f"{'worst domain’s ' * (summary.strategy == 'aflboost')}{loss_name(summary)}"
 
 
-def bar_charts(run: Record) -> list[Plot]:
+def bar_charts(run: StoredRun) -> list[Plot]:
     """As figures, what the page shows as tables."""
     charts: list[Plot] = [Bars("weights", "Weights", "weight", run.weights.to_frame())]
     domains = _worst_first(run.summary.domains)
@@ -92,28 +93,11 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _scores(summary: Summary) -> list[Table]:
-    if not summary.test:
-        return []
-    shown = [key for key in METRICS if getattr(summary.test["ensemble"], key) is not None]
-    rows = [
-        [label, *(number(getattr(summary.test[name], key)) for key in shown)]
-        for name, label in MIXTURES.items()
-        if name in summary.test
-    ]
-    unit = "word" if summary.task == "text" else "row"
-    caption = (
-        f"On {counted(summary.test['ensemble'].rows, f'test {unit}')} at "
-        f"{counted(summary.evaluated_clients, 'client')}"
-    )
-    return [Table(["", *(METRICS[key] for key in shown)], rows, caption)]
-
-
-def _progress(run: Record) -> Section:
-    summary, exact = run.summary, run.summary.method == "exact"
+def _progress(run: StoredRun) -> Section:
+    summary = run.summary
     traces: dict[str, tuple[str, Any]] = {"true_loss": (MEASURED, "solid")}
     traces["loss"] = (ESTIMATED, "dotted")
-    if exact:
+    if "best_loss" in run.history:
         traces = {"best_loss": ("best so far", "solid")}
         traces["lower_bound"] = ("proven lower bound", "dashed")
     levels = {MIXTURES[k]: summary.fit[k] for k in ("uniform", "best_single") if k in summary.fit}
@@ -146,7 +130,7 @@ def _ceiling(curves: Sequence[Curve], levels: Mapping[str, float]) -> float | No
     return float(highest + (highest - lowest)) if highest > lowest else None
 
 
-def _weights(run: Record) -> Section:
+def _weights(run: StoredRun) -> Section:
     weights = run.weights
     most = int((weights.cumsum() < 0.9).sum()) + 1
     rows = [
@@ -206,7 +190,7 @@ def _sites(summary: Summary) -> Section | None:
     return Section("Sites", [sentence], tables=[Table(head, rows, shown=12)])
 
 
-def _gain(gain: Gain | None) -> str:
+def _gain(gain: SiteGain | None) -> str:
     if gain is None:
         return ""
     interval = "" if gain.low is None else f" ({gain.low:+.3g} to {gain.high:+.3g})"

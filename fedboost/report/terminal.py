@@ -3,15 +3,13 @@
 from collections import Counter
 from pathlib import Path
 
-from rich import box
-from rich.console import Console
 from rich.filesize import decimal
-from rich.table import Table
-from rich.text import Text
 
-from fedboost.errors import listing, printable
-from fedboost.report.numbers import number
+from fedboost.errors import listing
+from fedboost.report.console import Table, show
+from fedboost.report.numbers import counted, number
 from fedboost.summary import Summary
+from fedboost.tasks import TASKS
 
 MIXTURES = {
     "ensemble": "ensemble",
@@ -31,16 +29,12 @@ METRICS = {
 
 
 def print_summary(summary: Summary, folder: Path) -> None:
-    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     about = "about " if summary.rows_estimated else ""
-    console.print(
+    heading = (
         f"{about}{summary.rows:,} rows, {summary.clients:,} clients, "
         f"{summary.predictors:,} predictors, {summary.rounds:,} rounds of {summary.method}"
     )
-    if summary.test:
-        console.print(_table(summary), soft_wrap=False)
-    for line in [*findings(summary), f"Run folder: {folder}"]:
-        console.print(printable(line))
+    show([heading, *scores(summary), *findings(summary), f"Run folder: {folder}"])
 
 
 def findings(summary: Summary) -> list[str]:
@@ -53,8 +47,6 @@ def findings(summary: Summary) -> list[str]:
             f"{start}: no weights have a fitting loss below {proof.lower_bound:.6g}; "
             f"these have {proof.loss:.6g}, within {gap:.2g}."
         )
-    elif summary.method == "exact":
-        lines.append("The rounds ended before every client had the pool; give more --rounds.")
     if summary.test and summary.sites:
         verdicts = Counter(site.verdict for site in summary.sites)
         counts = ", ".join(f"{verdict}: {count:,}" for verdict, count in verdicts.most_common())
@@ -69,7 +61,7 @@ def findings(summary: Summary) -> list[str]:
         f"Sent {decimal(summary.bytes_down)} and received {decimal(summary.bytes_up)} in the "
         f"rounds; sending the whole pool each time would take {decimal(summary.bytes_whole_pool)}."
     )
-    if summary.method == "adaptive" and summary.bytes_down >= summary.bytes_whole_pool:
+    if summary.rounds > 1 and not proof and summary.bytes_down >= summary.bytes_whole_pool:
         lines.append("The budget holds the whole pool; --method exact would send it only once.")
     for kind in dict.fromkeys(fault.kind for fault in summary.faults):
         names = [fault.client for fault in summary.faults if fault.kind == kind]
@@ -77,12 +69,18 @@ def findings(summary: Summary) -> list[str]:
     return lines
 
 
-def _table(summary: Summary) -> Table:
+def scores(summary: Summary) -> list[Table]:
+    if not summary.test:
+        return []
     shown = [key for key in METRICS if getattr(summary.test["ensemble"], key) is not None]
-    table = Table("", box=box.SIMPLE_HEAD, pad_edge=False)
-    for key in shown:
-        table.add_column(METRICS[key], justify="right")
-    for name, label in MIXTURES.items():
-        if score := summary.test.get(name):
-            table.add_row(Text(label), *(number(getattr(score, key)) for key in shown))
-    return table
+    rows = [
+        [label, *(number(getattr(summary.test[name], key)) for key in shown)]
+        for name, label in MIXTURES.items()
+        if name in summary.test
+    ]
+    unit = TASKS[summary.task].example
+    caption = (
+        f"On {counted(summary.test['ensemble'].rows, f'test {unit}')} at "
+        f"{counted(summary.evaluated_clients, 'client')}"
+    )
+    return [Table(["", *(METRICS[key] for key in shown)], rows, caption)]

@@ -4,6 +4,7 @@ from fedboost.errors import listing
 from fedboost.report.numbers import number
 from fedboost.report.terminal import MIXTURES, findings
 from fedboost.summary import Summary
+from fedboost.tasks import TASKS
 
 LEVEL = 0.001  # losses that are within this share of each other are called level
 
@@ -15,7 +16,7 @@ def verdict(summary: Summary) -> list[str]:
 
 
 def loss_name(summary: Summary) -> str:
-    return "mean squared error" if summary.task == "regression" else "log loss"
+    return TASKS[summary.task].loss.name
 
 
 def _on_test_rows(summary: Summary) -> list[str]:

@@ -1,1 +1,1 @@
-"""A whole run on the server, and its run folder."""
+"""A whole run on the server, from its settings to its summary."""

@@ -8,9 +8,10 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedboost.errors import FedBoostError
-from fedboost.server.conduct import Progress, conduct
-from fedboost.server.experiment import orders_for, resolve, strategy_for
-from fedboost.strategies.faults import log
+from fedboost.log import log
+from fedboost.server.experiment import options_for, resolve, strategy_for
+from fedboost.server.run import run_on_grid
+from fedboost.stages.state import Progress
 
 app = ServerApp()
 
@@ -22,7 +23,7 @@ def main(grid: Grid, context: Context) -> None:
     if "settings" not in context.run_config:
         raise FedBoostError("the run config must give the experiment, as JSON, under `settings`")
     experiment = resolve(None, json.loads(str(context.run_config["settings"])))
-    conduct(strategy_for(experiment), grid, orders_for(experiment), _stopwatch())
+    run_on_grid(strategy_for(experiment), grid, options_for(experiment), _stopwatch())
 
 
 def _stopwatch() -> Progress:

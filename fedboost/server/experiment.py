@@ -1,17 +1,20 @@
-"""From an experiment's settings to a strategy and its orders."""
+"""From an experiment's settings to a strategy and the options of its run."""
 
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from fedboost.config import Experiment, Learning, Running, Settings, checked
 from fedboost.errors import FedBoostError
 from fedboost.files import read_toml, reading
+from fedboost.methods import method_named
 from fedboost.plugins import import_named
 from fedboost.predictors.pool import Pool
 from fedboost.run_files import EXPERIMENT, FORMAT
-from fedboost.server.conduct import Orders
+from fedboost.server.run import RunOptions
+from fedboost.stages.agreement import CONTRIBUTORS
 from fedboost.strategies.boost import AFLBoost, FedBoost
-from fedboost.strategies.setup import CONTRIBUTORS
 
 _PATHS = ("data", "test", "pool", "start-from", "out")
 
@@ -27,6 +30,8 @@ def resolve(file: Path | None, flags: dict[str, Any]) -> Experiment:
         replaced = ("data", "loader", "test", "sites") if {"data", "loader"} & set(values) else ()
         values = {k: v for k, v in inherited.items() if k not in ("pool", *replaced)} | values
     experiment = checked(Experiment, values)
+    if not experiment.plugin:  # which may add a method
+        method_named(experiment.method)
     paths = {"pool": tuple(path.expanduser().absolute() for path in experiment.pool)}
     for name in ("data", "test", "start_from"):
         if path := getattr(experiment, name):
@@ -45,8 +50,8 @@ def strategy_for(experiment: Experiment) -> FedBoost:
     return kind(pool or None, **settings)
 
 
-def orders_for(experiment: Experiment, notes: tuple[str, ...] = ()) -> Orders:
-    return Orders(
+def options_for(experiment: Experiment, notes: tuple[str, ...] = ()) -> RunOptions:
+    return RunOptions(
         running=Running(**experiment.part(Running)),
         settings=as_toml(experiment),
         out=experiment.out.expanduser().absolute(),
@@ -63,6 +68,14 @@ def as_toml(settings: Settings) -> dict[str, Any]:
     left_out = {"out", "overwrite", "resume"}
     values = settings.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=left_out)
     return dict(sorted(values.items()))
+
+
+def app_manifest(server: str, client: str, **config: str) -> str:
+    """The `pyproject.toml` of a Flower app that holds no code, and only names installed apps."""
+    project = {"name": "fedboost-run", "version": "1", "description": "-", "license": "MIT"}
+    components = {"serverapp": server, "clientapp": client}
+    app = {"publisher": "fedboost", "components": components, "config": config}
+    return tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -1,47 +1,81 @@
 """Adding the clients' test reports up into a run's summary."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from fedboost import protocol
-from fedboost.config import Task
-from fedboost.core import personal
 from fedboost.core.pruning import heaviest
-from fedboost.protocol import TestReport
-from fedboost.server.evaluation import Evaluation
-from fedboost.strategies.remembered import RememberedRounds
-from fedboost.strategies.session import Session
-from fedboost.summary import Bytes, Certificate, Domain, Gain, Pruning, Score, Site, Summary
+from fedboost.data.client_data import TEST_SET
+from fedboost.log import log
+from fedboost.runs.folder import Beginning
+from fedboost.runs.result import Outcome, Run
+from fedboost.site.tallies import TestReport
+from fedboost.stages.evaluation import Evaluation
+from fedboost.stages.weighing import Weighing
+from fedboost.summary import Certificate, Domain, Pruning, Score, SiteGain, SiteResult, Summary
+from fedboost.tasks import TASKS, Task
+
+_COUNTS = ["round", "bytes_down", "bytes_up", "asked", "replies"]
 
 
-def summarise(
-    session: Session, evaluation: Evaluation, notes: list[str], seconds: float
+def finished_run(
+    weighing: Weighing,
+    evaluation: Evaluation,
+    beginning: Beginning,
+    notes: Sequence[str],
+    seconds: float,
+) -> Run:
+    history = pd.DataFrame(weighing.run.history).astype(dict.fromkeys(_COUNTS, int))
+    if evaluation.curve:
+        history["true_loss"] = history["round"].map(evaluation.curve)
+    outcome = Outcome(
+        format=1,
+        weights=weighing.solution().weights.tolist(),
+        personal={name: r.personal for name, r in evaluation.reports.items() if r.personal},
+        holders=evaluation.holders,
+    )
+    summary = _summary(weighing, evaluation, [*notes, *beginning.setup.remarks], seconds)
+    return Run(weighing.run.pool, history, summary, outcome, beginning)
+
+
+def _summary(
+    weighing: Weighing, evaluation: Evaluation, notes: list[str], seconds: float
 ) -> Summary:
-    setup, pool, history = session.setup, session.pool, session.history
+    run, solution = weighing.run, weighing.solution()
+    setup, pool, history = run.setup, run.pool, run.history
     reports, fit = evaluation.reports, evaluation.fit
-    kept = np.flatnonzero(heaviest(session.rounds.weights(), evaluation.kept))
+    kept = np.flatnonzero(heaviest(solution.weights, evaluation.kept))
     mixtures = dict.fromkeys(name for report in reports.values() for name in report.tallies)
     if len(kept) == len(pool):
         mixtures.pop("unpruned", None)
     by_domain = {name: _domain_losses(reports, name) for name in mixtures}
-    test = {name: _score(reports, name, by_domain[name], setup.data.task) for name in mixtures}
+    test = {
+        name: _score(reports, name, by_domain[name], TASKS[setup.data.task]) for name in mixtures
+    }
     if test:
         test["best_single"].predictor = pool.names[evaluation.best]
     rows = sum(member.rows + member.test_rows for member in setup.members.values())
-    exact = isinstance(session.rounds, RememberedRounds)
+    certificate = None
+    if solution.bounds and np.isfinite(solution.bounds[0]):
+        loss, lower = solution.bounds
+        certificate = Certificate(loss=loss, lower_bound=lower, proven=solution.finished)
+    elif solution.bounds:
+        notes.append("The rounds ended before every client had the pool; give more --rounds.")
+        log.warning(notes[-1])
+    verdicts = reports.items() if setup.plan.remembers else ()
     return Summary(
         version=version("fedboost"),
         strategy="aflboost" if setup.plan.by_domain else "fedboost",
-        method=session.settings.method,
-        ledger=session.rounds.ledger,
+        method=weighing.settings.method,
+        ledger=solution.ledger,
         task=setup.data.task,
         rows=round(rows * setup.population / len(setup.members)),
         rows_estimated=not setup.complete,
-        clients=setup.population - (protocol.TEST_SET in setup.members),
+        clients=setup.population - (TEST_SET in setup.members),
         predictors=len(pool),
         rounds=len(history),
         seconds=round(seconds, 1),
@@ -49,20 +83,20 @@ def summarise(
         bytes_up=int(sum(row["bytes_up"] for row in history)),
         bytes_whole_pool=int(sum(row["asked"] for row in history)) * sum(pool.sizes),
         pool_bytes=sum(pool.sizes),
-        setup_bytes=Bytes(**vars(session.setup_traffic)),
-        evaluation_bytes=Bytes(**vars(evaluation.traffic)),
+        setup_bytes=run.accounts.traffic["set-up"],
+        evaluation_bytes=run.accounts.traffic["evaluation"],
         evaluated_clients=sum(bool(report.domains) for report in reports.values()),
         fit=fit,
         test=test,
-        certificate=_certificate(session),
+        certificate=certificate,
         model=Pruning(
             predictors=len(kept),
             size=sum(pool.sizes[place] for place in kept),
             cost=fit["ensemble"] - fit["unpruned"] if fit else None,
         ),
-        domains=_domains(by_domain, session.rounds.domain_weights()),
-        sites=[_site(*item) for item in reports.items() if exact and item[0] != protocol.TEST_SET],
-        faults=list(session.exchange.faults.entries.values()),
+        domains=_domains(by_domain, weighing.domain_weights()),
+        sites=[_site(name, report) for name, report in verdicts if name != TEST_SET],
+        faults=list(run.accounts.faults.values()),
         notes=notes,
     )
 
@@ -88,14 +122,12 @@ def _score(
     loss = float(np.average(losses, weights=sizes))
     score = Score(loss=loss, worst_domain_loss=losses.max(), rows=round(sizes.sum()))
     tallies = [report.tallies[name] for report in reports.values() if name in report.tallies]
-    if task == "classification":
+    if tallies[0].correct is not None:
         score.accuracy = sum(tally.correct or 0 for tally in tallies) / score.rows
         if ranks := [tally.ranks for tally in tallies if tally.ranks]:
             score.auc = _auc(*np.sum(ranks, axis=0))
-    elif task == "regression":
-        score.rmse = loss**0.5
-    elif task == "text":
-        score.perplexity = float(np.exp(loss))
+    if task.metric:
+        setattr(score, task.metric[0], task.metric[1](loss))
     return score
 
 
@@ -106,13 +138,11 @@ def _auc(negatives: Any, positives: Any) -> float | None:
 
 
 def _domains(by_mixture: Mapping[str, DomainLosses], weights: Mapping[str, float]) -> list[Domain]:
-    sizes = Counter(
-        {name: round(size) for name, (_, size) in by_mixture.get("ensemble", {}).items()}
-    )
+    sizes = {name: round(size) for name, (_, size) in by_mixture.get("ensemble", {}).items()}
     return [
         Domain(
             name=name,
-            test_rows=sizes[name],
+            test_rows=sizes.get(name, 0),
             losses={key: held[name][0] for key, held in by_mixture.items() if name in held},
             weight=weights.get(name),
         )
@@ -120,14 +150,14 @@ def _domains(by_mixture: Mapping[str, DomainLosses], weights: Mapping[str, float
     ]
 
 
-def _site(name: str, report: TestReport) -> Site:
+def _site(name: str, report: TestReport) -> SiteResult:
     losses = {
         mixture: float(np.average(tally.losses, weights=report.sizes))
         for mixture, tally in report.tallies.items()
     }
-    gains = {mixture: _gain(personal.Gain(*gain)) for mixture, gain in report.gains.items()}
+    gains = {mixture: _gain(*gain) for mixture, gain in report.gains.items()}
     otherwise: Any = "no model of its own" if losses else "too few rows to tell"
-    return Site(
+    return SiteResult(
         name=name,
         test_rows=round(sum(report.sizes)),
         alone=losses.get("alone"),
@@ -139,17 +169,7 @@ def _site(name: str, report: TestReport) -> Site:
     )
 
 
-def _gain(gain: personal.Gain) -> Gain:
-    low, high = (gain.low, gain.high) if np.isfinite(gain.low) else (None, None)
-    return Gain.model_validate(
-        {"mean": gain.mean, "low": low, "high": high, "verdict": gain.verdict}
-    )
-
-
-def _certificate(session: Session) -> Certificate | None:
-    if not isinstance(session.rounds, RememberedRounds):
-        return None
-    solver = session.rounds.state.exact.solver
-    if not np.isfinite(solver.upper):
-        return None
-    return Certificate(loss=solver.upper, lower_bound=solver.lower, proven=session.rounds.finished)
+def _gain(mean: float, low: float, high: float) -> SiteGain:
+    verdict: Any = "gains" if low > 0 else "loses" if high < 0 else "too few rows to tell"
+    interval = {"low": low, "high": high} if np.isfinite(low) else {}
+    return SiteGain(mean=mean, verdict=verdict, **interval)

@@ -13,25 +13,26 @@ from pathlib import Path
 from typing import Any
 
 from flwr.app import Context
-from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 from ray import cloudpickle
 
 from fedboost.client.disk import DiskStore
-from fedboost.client.handlers import Handlers
+from fedboost.client.handlers import serving
 from fedboost.config import Experiment
 from fedboost.data.client_data import ClientData, as_client
 from fedboost.data.holdout import hold_out
 from fedboost.errors import FedBoostError
+from fedboost.log import log
+from fedboost.protocol import Parcel
 from fedboost.report.terminal import print_summary
-from fedboost.server.conduct import conduct
-from fedboost.server.experiment import orders_for, resolve, strategy_for
-from fedboost.server.result import summary_of
+from fedboost.runs.result import records_of
+from fedboost.server.experiment import options_for, resolve, strategy_for
+from fedboost.server.run import run_on_grid
 from fedboost.sims import demo
 from fedboost.sims.flower_engine import JOB_VARIABLE, STORES, Job
-from fedboost.sims.population import Cast
-from fedboost.sims.simulation import cast_for
-from fedboost.strategies.faults import log
+from fedboost.sims.population import SimulatedClients
+from fedboost.sims.simulation import simulated_clients
+from fedboost.site.view import Site
 
 DEMO_ROUNDS = 50  # Flower's runtime does a few rounds a second
 
@@ -46,9 +47,9 @@ def main(grid: Grid, context: Context) -> None:
         return
     log.addHandler(logging.StreamHandler())
     experiment = _experiment(context)
-    run = conduct(strategy_for(experiment), grid, orders_for(experiment))
+    run = run_on_grid(strategy_for(experiment), grid, options_for(experiment))
     shutil.rmtree(experiment.out / STORES, ignore_errors=True)
-    print_summary(summary_of(run), experiment.out.absolute())
+    print_summary(records_of(run)[0], experiment.out.absolute())
 
 
 def _play_job(job: Job, grid: Grid) -> None:
@@ -57,14 +58,14 @@ def _play_job(job: Job, grid: Grid) -> None:
         def tell(**event: Any) -> None:
             events.write(json.dumps(event) + "\n")
 
-        class Relay(logging.Handler):
+        class EventWriter(logging.Handler):
             def emit(self, record: logging.LogRecord) -> None:
                 tell(log=record.getMessage(), level=record.levelno)
 
         tell(started=True)
-        log.addHandler(Relay())
+        log.addHandler(EventWriter())
         try:
-            conduct(job.strategy, grid, job.orders, lambda done: tell(round=done))
+            run_on_grid(job.strategy, grid, job.options, lambda done: tell(round=done))
         except Exception as error:
             tell(error=str(error) if isinstance(error, FedBoostError | OSError) else repr(error))
             raise
@@ -74,7 +75,7 @@ def _play_job(job: Job, grid: Grid) -> None:
 @cache
 def _job() -> Job:
     job: Job = cloudpickle.loads(Path(os.environ[JOB_VARIABLE]).read_bytes())
-    job.cast.install()
+    job.simulated.install()
     return job
 
 
@@ -87,54 +88,36 @@ def _experiment(context: Context) -> Experiment:
 
 
 @cache
-def _cast(experiment: Experiment | None, nodes: int) -> tuple[Cast, list[str]]:
+def _store(experiment: Experiment | None, nodes: int) -> DiskStore:
+    """A simulated node knows only its partition, so its rows and its folder follow from that."""
     if experiment is None:
-        cast = _job().cast
+        simulated = _job().simulated
     elif experiment.loader == demo.SETTINGS["loader"]:  # the demo suits any number of nodes
-        cast = Cast(
+        simulated = SimulatedClients(
             {
                 name: hold_out(as_client(name, rows), experiment.test_fraction, experiment.seed)
                 for name, rows in demo.clients(nodes).items()
             }
         )
     else:
-        cast = cast_for(experiment)[0]
-    if len(cast.clients) != nodes:
-        raise FedBoostError(f"the data has {len(cast.clients)} clients; set num-supernodes to that")
-    return cast, sorted(cast.clients)
+        simulated = simulated_clients(experiment)[0]
+    if len(simulated.clients) != nodes:
+        raise FedBoostError(
+            f"the data has {len(simulated.clients)} clients; set num-supernodes to that"
+        )
+    names = sorted(simulated.clients)
+    folder = _job().stores if experiment is None else experiment.out / STORES
+
+    def load(context: Context) -> ClientData:
+        return simulated.clients[names[int(context.node_config["partition-id"])]]
+
+    return DiskStore(load, simulated.models, folder)
 
 
-def _cast_of(context: Context) -> tuple[Cast, list[str]]:
+def open_site(context: Context, parcel: Parcel) -> Site:
+    """Ray sends the app with every message, and this by its name: a worker keeps its scores."""
     experiment = None if JOB_VARIABLE in os.environ else _experiment(context)
-    return _cast(experiment, int(context.node_config["num-partitions"]))
+    return _store(experiment, int(context.node_config["num-partitions"])).open(context, parcel)
 
 
-class _Nodes(Handlers):
-    """A simulated node knows only its partition, so its rows and its store follow from that."""
-
-    def __init__(self) -> None:
-        super().__init__(self._rows, None)
-        self.store = DiskStore(self.open_site, self._folder)
-
-    def models_for(self, context: Context) -> Any:
-        return _cast_of(context)[0].models
-
-    def _rows(self, context: Context) -> ClientData:
-        cast, names = _cast_of(context)
-        return cast.clients[names[int(context.node_config["partition-id"])]]
-
-    def _folder(self, context: Context) -> Path:
-        stores = _job().stores if JOB_VARIABLE in os.environ else _experiment(context).out / STORES
-        return stores / str(context.node_config["partition-id"])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Ray sends the app with every message; a worker keeps one, with its scores."""
-        return _nodes, ()
-
-
-@cache
-def _nodes() -> _Nodes:
-    return _Nodes()
-
-
-client = _nodes().attach(ClientApp())
+client = serving(open_site)

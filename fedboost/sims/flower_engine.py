@@ -19,13 +19,15 @@ import tomli_w
 from ray import cloudpickle
 
 from fedboost.errors import FedBoostError
-from fedboost.offline import local_ray_environment
-from fedboost.server.conduct import Orders, Progress
-from fedboost.server.folder import RunFolder
-from fedboost.server.result import Run
-from fedboost.sims.population import Cast
+from fedboost.log import log
+from fedboost.runs.folder import RunFolder
+from fedboost.runs.result import Run
+from fedboost.server.experiment import app_manifest
+from fedboost.server.run import RunOptions
+from fedboost.sims.population import SimulatedClients
+from fedboost.sims.ray_session import local_ray_environment
+from fedboost.stages.state import Progress
 from fedboost.strategies.boost import FedBoost, unstarted
-from fedboost.strategies.faults import log
 
 JOB_VARIABLE = "FEDBOOST_FLOWER_JOB"
 START_SECONDS = 240
@@ -37,23 +39,27 @@ class Job:
     """Handed to Flower's processes through a private scratch folder, as Ray hands over tasks."""
 
     strategy: FedBoost
-    cast: Cast
-    orders: Orders
+    simulated: SimulatedClients
+    options: RunOptions
     stores: Path
     events: Path  # lines of JSON from the ServerApp: log records, progress, and how it ended
 
 
 def run_on_flower(
-    strategy: FedBoost, cast: Cast, orders: Orders, workers: int | None, progress: Progress | None
+    strategy: FedBoost,
+    simulated: SimulatedClients,
+    options: RunOptions,
+    workers: int | None,
+    progress: Progress | None,
 ) -> Run:
     with tempfile.TemporaryDirectory(prefix="fedboost-") as name:
         scratch = Path(name)
-        out = orders.out or scratch / "run"
-        with RunFolder(out).claimed(orders.overwrite, orders.resume):
-            if not orders.resume:
+        out = options.out or scratch / "run"
+        with RunFolder(out).claimed(options.overwrite, options.resume):
+            if not options.resume:
                 shutil.rmtree(out / STORES, ignore_errors=True)
-        orders = replace(orders, out=out)
-        job = Job(unstarted(strategy), cast, orders, out / STORES, scratch / "events")
+        options = replace(options, out=out)
+        job = Job(unstarted(strategy), simulated, options, out / STORES, scratch / "events")
         job.events.touch()
         (scratch / "job").write_bytes(cloudpickle.dumps(job))  # type: ignore[no-untyped-call]
         _launch(scratch, job, workers, progress)
@@ -65,7 +71,7 @@ def _launch(scratch: Path, job: Job, workers: int | None, progress: Progress | N
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     environment = _write_app(scratch, port)
-    federation = f"num-supernodes={len(job.cast.clients)} client-resources-num-cpus=1"
+    federation = f"num-supernodes={len(job.simulated.clients)} client-resources-num-cpus=1"
     federation += f" init-args-num-cpus={workers}" if workers else ""
     link = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
     link += ["--port", str(port), "--disable-runtime-dependency-installation"]
@@ -117,20 +123,12 @@ class _Follower:
 
 def _write_app(scratch: Path, port: int) -> dict[str, str]:
     """Write a Flower app and a Flower home that name our SuperLink; return their environment."""
-    components = {
-        "serverapp": "fedboost.sims.flower_app:server",
-        "clientapp": "fedboost.sims.flower_app:client",
-    }
-    project = {"name": "fedboost-simulation", "version": "1", "description": "-", "license": "MIT"}
-    app = {"publisher": "fedboost", "components": components}
+    apps = "fedboost.sims.flower_app:server", "fedboost.sims.flower_app:client"
     link = {"default": "own", "own": {"address": f"127.0.0.1:{port}", "insecure": True}}
-    files: dict[str, dict[str, object]] = {
-        "app/pyproject.toml": {"project": project, "tool": {"flwr": {"app": app}}},
-        "flwr/config.toml": {"superlink": link},
-    }
-    for path, content in files.items():
+    files = {"app/pyproject.toml": app_manifest(*apps)}
+    for path, content in (files | {"flwr/config.toml": tomli_w.dumps({"superlink": link})}).items():
         (scratch / path).parent.mkdir()
-        (scratch / path).write_text(tomli_w.dumps(content))
+        (scratch / path).write_text(content)
     return {
         **os.environ,
         **local_ray_environment(scratch),

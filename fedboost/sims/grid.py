@@ -1,47 +1,71 @@
-"""Flower grids over simulated clients. An engine is only a grid: none knows the algorithm."""
+"""Playing simulated clients behind a Flower grid: the real ClientApp, with scores in memory.
+
+An engine is only a grid: none knows the algorithm. A simulated client's scores can always be
+worked out again from the run's pool, so unlike a real site it never lacks a predictor.
+"""
 
 import math
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
-from flwr.app import Message, RecordDict
-from flwr.proto.node_pb2 import NodeInfo
-from flwr.serverapp import Grid
-from flwr.supercore.run import Run
+from flwr.app import Context, Message, RecordDict
 
-from fedboost import protocol
+from fedboost.client.handlers import serving
+from fedboost.core.arrays import Floats, Ints
+from fedboost.core.losses import Examples
+from fedboost.data.client_data import ClientData
+from fedboost.flower_internals import Abilities, DirectMessages, NamedGrid
+from fedboost.plan import Plan
+from fedboost.predictors.packed import Packed
 from fedboost.predictors.pool import Pool
-from fedboost.sims.population import Cast
-from fedboost.sims.store import Group
-from fedboost.sims.worker import Worker
+from fedboost.protocol import Parcel, read_keys, read_plan
+from fedboost.sims.population import SimulatedClients
+from fedboost.site.rows import SiteRows
+from fedboost.site.scores import GroupScores, ScoreCache
+from fedboost.site.view import Site
 
-FIRST_NODE = 2  # the server is node 1
-MOST_IN_FIXED_BLOCKS = 2_000
-COHORT_BLOCK = 50
+MOST_IN_FIXED_GROUPS = 2_000
+MOST_IN_A_GROUP = 50
 
 
-class SimulatedGrid(Grid):
-    """Sorts messages into the groups that are scored together, the same on every engine.
+@dataclass(frozen=True)
+class Group:
+    """Messages for clients that are scored together.
 
-    A small population is met again and again, so it is cut into fixed blocks of about √N
-    neighbours whose scores are kept. In a large one a client seldom returns, and its neighbours
-    may never be drawn, so the round's own cohort is cut into equal blocks of at most 50.
+    A numbered group is a fixed set of neighbours, and its scores are kept. Without a number, it is
+    part of one round's cohort, and is scored for what that round sends it.
     """
 
-    def __init__(self, cast: Cast) -> None:
-        self._names = sorted(cast.clients)
-        self._fixed = len(self._names) <= MOST_IN_FIXED_BLOCKS
-        self._width = math.isqrt(len(self._names))
-        self._replies: dict[str, Message] = {}
-        self._pushed = 0
-        self._run = Run.create_empty(0)
+    number: int | None
+    members: Sequence[str]
+    names: Sequence[str]  # of each message's client
+    messages: Sequence[Message]
+
+
+class SimulatedGrid(NamedGrid):
+    """Sorts messages into the groups that are scored together, the same on every engine.
+
+    A small population is met again and again, so it is cut into fixed groups of about √N
+    neighbours. In a large one a client seldom returns, and its neighbours may never be drawn, so
+    the round's own cohort is cut into equal groups.
+    """
+
+    abilities = Abilities(simulated=True)
+
+    def __init__(self, simulated: SimulatedClients) -> None:
+        super().__init__(sorted(simulated.clients))
+        self._fixed = len(self.names) <= MOST_IN_FIXED_GROUPS
+        self._width = math.isqrt(len(self.names))
 
     @abstractmethod
     def _handle(self, groups: list[Group]) -> list[Message]: ...
 
     def share(self, plan: bytes, pool: Pool) -> None:
-        self._fixed |= protocol.read_plan(plan).remembers
+        """Let the clients work out any score."""
+        self._fixed |= read_plan(plan).remembers
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
@@ -49,71 +73,121 @@ class SimulatedGrid(Grid):
         """Simulated clients are never late: `timeout` would make results depend on the machine."""
         return self._handle(self._groups(list(messages)))
 
-    def get_node_ids(self) -> Iterable[int]:
-        return range(FIRST_NODE, FIRST_NODE + len(self._names))
-
-    def get_nodes(self) -> Iterable[NodeInfo]:
-        return (NodeInfo(node_id=at, name=name) for at, name in enumerate(self._names, FIRST_NODE))
-
-    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        messages = list(messages)
-        for self._pushed, message in enumerate(messages, self._pushed + 1):  # noqa: B020
-            vars(message.metadata)["_message_id"] = str(self._pushed)  # as Flower's own grids do
-        replies = self.send_and_receive(messages)
-        self._replies |= {reply.metadata.reply_to_message_id: reply for reply in replies}
-        return [message.metadata.message_id for message in messages]
-
-    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
-        return [self._replies.pop(each) for each in message_ids if each in self._replies]
-
-    def create_message(
-        self,
-        content: RecordDict,
-        message_type: str,
-        dst_node_id: int,
-        group_id: str,
-        ttl: float | None = None,
-    ) -> Message:
-        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
-
-    def set_run(self, run: Run) -> None:
-        self._run = run
-
-    @property
-    def run(self) -> Run:
-        return self._run
-
     def _most_groups(self) -> int:
         """How many workers an exchange with every client could keep busy."""
-        return math.ceil(len(self._names) / (self._width if self._fixed else COHORT_BLOCK))
+        return math.ceil(len(self.names) / (self._width if self._fixed else MOST_IN_A_GROUP))
 
     def _groups(self, messages: Sequence[Message]) -> list[Group]:
-        width, parts = self._width, math.ceil(len(messages) / COHORT_BLOCK)
+        width, parts = self._width, math.ceil(len(messages) / MOST_IN_A_GROUP)
         batches: dict[int, tuple[list[str], list[Message]]] = defaultdict(lambda: ([], []))
         for position, message in enumerate(messages):
-            place = message.metadata.dst_node_id - FIRST_NODE
-            block = place // width if self._fixed else position * parts // len(messages)
-            names, batch = batches[block]
-            names.append(self._names[place])
+            place = message.metadata.dst_node_id - self.FIRST_NODE
+            number = place // width if self._fixed else position * parts // len(messages)
+            names, batch = batches[number]
+            names.append(self.names[place])
             batch.append(message)
         if not self._fixed:
             return [Group(None, names, names, batch) for names, batch in batches.values()]
         return [
-            Group(block, self._names[block * width : (block + 1) * width], names, batch)
-            for block, (names, batch) in batches.items()
+            Group(number, self.names[number * width : (number + 1) * width], names, batch)
+            for number, (names, batch) in batches.items()
         ]
 
 
 class LocalGrid(SimulatedGrid):
     """Engine `local`: every client in this process."""
 
-    def __init__(self, cast: Cast, memory: float) -> None:
-        super().__init__(cast)
-        self._worker = Worker(cast, memory)
+    def __init__(self, simulated: SimulatedClients, memory: float) -> None:
+        super().__init__(simulated)
+        self.worker = Worker(simulated, memory)
 
     def share(self, plan: bytes, pool: Pool) -> None:
         super().share(plan, pool)
-        self._worker.store.share(plan, pool)
+        self.worker.share(plan, pool)
 
     def _handle(self, groups: list[Group]) -> list[Message]:
-        return [reply for group in groups for reply in self._worker.handle(group)]
+        return [reply for group in groups for reply in self.worker.handle(group)]
+
+
+class Worker(Site):
+    """Plays one client after another, and is the site that each query sees."""
+
+    def __init__(self, simulated: SimulatedClients, memory: float) -> None:
+        simulated.install()
+        self._simulated, self._memory, self._messages = simulated, memory, DirectMessages()
+        self._app = serving(self._open, self._messages)
+        self._context = Context(0, 0, {}, RecordDict(), {})  # the handler keeps nothing in it
+
+    def share(self, plan: bytes, pool: Pool) -> None:
+        self._plan, self._cache = read_plan(plan), ScoreCache(self._memory)
+        self._catalogue = [packed.key for packed in pool.packed]
+        self._pool = dict(zip(self._catalogue, pool.packed, strict=True))
+
+    def handle(self, group: Group) -> list[Message]:
+        self._group, replies = group, []
+        self._scores: GroupScores | None = None
+        for self._name, message in zip(group.names, group.messages, strict=True):
+            replies.append(self._app(message, self._context))
+        return replies
+
+    def data(self) -> ClientData:
+        return self._simulated.clients[self._name]
+
+    def rows(self) -> SiteRows:
+        if self._parcel.plan and not (self._parcel.keys or self._parcel.catalogue):
+            return self._rows(self._name, read_plan(self._parcel.plan))
+        scores, member = self._place()
+        return scores.sites[member]
+
+    def predictors(self) -> Sequence[Packed]:
+        return [self._pool[key] for key in self._keys()]
+
+    def scored(self) -> tuple[Examples, Floats]:
+        scores, member = self._place()
+        return scores.sites[member].examples, scores.scores(member, self._keys(), self._pool)
+
+    def test_outputs(self, packed: Packed, rows: Ints) -> Floats:
+        scores, member = self._place()
+        return scores.test_outputs(member, packed, rows)
+
+    def _open(self, context: Context, parcel: Parcel) -> Site:
+        self._parcel, self.limit = parcel, parcel.limit
+        return self
+
+    def _keys(self) -> list[int]:
+        return self._catalogue if self._parcel.catalogue else read_keys(self._parcel.keys)
+
+    def _rows(self, name: str, plan: Plan) -> SiteRows:
+        return SiteRows(self._simulated.clients[name], plan, self._simulated.models)
+
+    def _place(self) -> tuple[GroupScores, int]:
+        """The group's scores, and the client's place among them."""
+        if self._scores is None:
+            number = self._group.number
+            self._scores = (
+                self._cohort() if number is None else self._cache.get(number, self._sites)
+            )
+        if self._name not in self._scores.members:
+            self._rows(self._name, self._plan)  # it failed to load; fail again, for its own reply
+        return self._scores, self._scores.members[self._name]
+
+    def _sites(self) -> list[SiteRows]:
+        sites = []
+        for name in self._group.members:
+            with suppress(Exception):
+                sites.append(self._rows(name, self._plan))
+        return sites or [self._rows(self._name, self._plan)]
+
+    def _cohort(self) -> GroupScores:
+        """Score each predictor in one call, for just the clients that drew it."""
+        scores = GroupScores(self._sites(), self._memory)
+        drawn_by: dict[int, list[int]] = defaultdict(list)
+        for name, message in zip(self._group.names, self._group.messages, strict=True):
+            fields = self._messages.fields(message)
+            if "catalogue" not in fields and name in scores.members:
+                for key in read_keys(fields["keys"]):
+                    drawn_by[key].append(scores.members[name])
+        scores.reserve(len(drawn_by), len(self._pool))
+        for key, members in drawn_by.items():
+            scores.fill(self._pool[key], members)
+        return scores

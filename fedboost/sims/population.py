@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedboost.data.client_data import ClientData, GivenClients
-from fedboost.data.part import Part
+from fedboost.data.client_data import TEST_SET, ClientData, GivenClients
+from fedboost.data.client_rows import ClientRows
 from fedboost.errors import FedBoostError
+from fedboost.methods import METHODS
 from fedboost.predictors.custom import PREDICTOR_CLASSES, TRUSTED_NAMES
-from fedboost.protocol import TEST_SET
 
 if TYPE_CHECKING:
-    from fedboost.client.recipes import Chooser
+    from fedboost.site.recipes import Chooser
 
 
 class Population(Mapping[str, ClientData]):
@@ -37,7 +37,7 @@ class Population(Mapping[str, ClientData]):
             return self._clients[name]
         test = self._test[name]
         if name in self._test_only:
-            none = Part.training(test).take(np.arange(0))
+            none = ClientRows.training(test).take(np.arange(0))
             client = ClientData(name, none.X, none.y)
         else:
             client = self._clients[name]
@@ -51,15 +51,17 @@ class Population(Mapping[str, ClientData]):
 
 
 @dataclass(frozen=True)
-class Cast:
+class SimulatedClients:
     """What a worker is given. It comes from the user's own process, never from a client."""
 
     clients: Mapping[str, ClientData]
     models: "Chooser | None" = None
     classes: dict[str, Any] = field(default_factory=lambda: dict(PREDICTOR_CLASSES))
     trusted: frozenset[str] = field(default_factory=lambda: frozenset(TRUSTED_NAMES))
+    methods: dict[str, Any] = field(default_factory=lambda: dict(METHODS))
 
     def install(self) -> None:
         """Trust, in this process, what the user's process trusts."""
         PREDICTOR_CLASSES.update(self.classes)
         TRUSTED_NAMES.update(self.trusted)
+        METHODS.update(self.methods)

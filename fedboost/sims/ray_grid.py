@@ -7,22 +7,15 @@ from typing import Any
 
 import ray
 from flwr.app import Message
-from ray.exceptions import (
-    GetTimeoutError,
-    OutOfMemoryError,
-    RayActorError,
-    RayError,
-    WorkerCrashedError,
-)
+from ray import exceptions as failures
 
 from fedboost.errors import FedBoostError, last_line
+from fedboost.log import log
 from fedboost.predictors.pool import Pool
-from fedboost.sims.grid import SimulatedGrid
-from fedboost.sims.population import Cast
+from fedboost.sims.grid import Group, SimulatedGrid
+from fedboost.sims.population import SimulatedClients
 from fedboost.sims.ray_session import ray_session
-from fedboost.sims.ray_shard import Bundle, Letter, Shard, as_message, bundled
-from fedboost.sims.store import Group
-from fedboost.strategies.faults import log
+from fedboost.sims.ray_shard import MESSAGES, Bundle, Letter, Shard, bundled
 
 START_SECONDS = 240
 TRIES = 3  # of one call: clients that end every worker they meet must end the run
@@ -30,23 +23,23 @@ TRIES = 3  # of one call: clients that end every worker they meet must end the r
 
 @contextmanager
 def ray_grid(
-    cast: Cast, memory: float, workers: int | None, address: str | None
+    simulated: SimulatedClients, memory: float, workers: int | None, address: str | None
 ) -> Iterator["RayGrid"]:
-    with ray_session(address, workers), closing(RayGrid(cast, memory, workers)) as grid:
+    with ray_session(address, workers), closing(RayGrid(simulated, memory, workers)) as grid:
         yield grid
 
 
 class RayGrid(SimulatedGrid):
-    """A fixed block always goes to the same worker, which keeps its scores.
+    """A fixed group always goes to the same worker, which keeps its scores.
 
     Workers hold nothing that cannot be recomputed, so one that dies is replaced and asked again.
     """
 
-    def __init__(self, cast: Cast, memory: float, workers: int | None) -> None:
+    def __init__(self, simulated: SimulatedClients, memory: float, workers: int | None) -> None:
         """The workers divide `memory`. Each starts when it is first needed."""
-        super().__init__(cast)
+        super().__init__(simulated)
         try:
-            self._cast: Any = ray.put(cast)
+            self._simulated: Any = ray.put(simulated)
         except Exception as error:  # whatever the user's objects raise on being pickled
             reason = last_line(error.__cause__ or error)
             raise FedBoostError(f"the clients cannot be sent to Ray's workers: {reason}") from None
@@ -62,7 +55,7 @@ class RayGrid(SimulatedGrid):
     def close(self) -> None:
         for actor in self._actors.values():
             ray.kill(actor)
-        self._actors, self._loading, self._cast, self._shared = {}, {}, None, None
+        self._actors, self._loading, self._simulated, self._shared = {}, {}, None, None
 
     def share(self, plan: bytes, pool: Pool) -> None:
         super().share(plan, pool)
@@ -73,7 +66,7 @@ class RayGrid(SimulatedGrid):
     def _handle(self, groups: list[Group]) -> list[Message]:
         shards: dict[int, list[Group]] = defaultdict(list)
         for place, group in enumerate(groups):
-            number = place if group.block is None else group.block
+            number = place if group.number is None else group.number
             shards[number % self._count].append(group)
         calls = []
         for worker, shard in shards.items():
@@ -81,7 +74,7 @@ class RayGrid(SimulatedGrid):
                 self._start(worker, cpus=int(len(self._actors) < self._free))
             bundles = [bundled(group, self._plan) for group in shard]
             calls.append((worker, bundles, self._actors[worker].handle.remote(bundles)))
-        return [as_message(letter) for call in calls for letter in self._result(*call)]
+        return [MESSAGES.of(*letter) for call in calls for letter in self._result(*call)]
 
     def _result(self, worker: int, bundles: list[Bundle], call: Any) -> list[Letter]:
         for attempt in range(TRIES):
@@ -95,11 +88,11 @@ class RayGrid(SimulatedGrid):
                     ray.get(loading, timeout=START_SECONDS)
                 letters: list[Letter] = ray.get(call)
                 return letters
-            except (RayActorError, OutOfMemoryError, WorkerCrashedError):
+            except (failures.RayActorError, failures.OutOfMemoryError, failures.WorkerCrashedError):
                 continue
-            except GetTimeoutError:
+            except failures.GetTimeoutError:
                 raise FedBoostError(f"Ray started no worker within {START_SECONDS} s") from None
-            except RayError as error:
+            except failures.RayError as error:
                 raise FedBoostError(f"a Ray worker failed: {last_line(error)}") from None
         raise FedBoostError(
             f"a Ray worker died {TRIES} times over the same clients. It may be short of memory "
@@ -110,7 +103,7 @@ class RayGrid(SimulatedGrid):
         options = self._actor_class.options(num_cpus=cpus, scheduling_strategy="SPREAD")
         actor: Any = options.remote()
         self._actors[worker] = actor
-        self._loading[worker] = [actor.load.remote(self._cast, self._memory)]
+        self._loading[worker] = [actor.load.remote(self._simulated, self._memory)]
         if self._shared is not None:
             self._loading[worker].append(actor.share.remote(self._shared))
 

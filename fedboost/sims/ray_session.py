@@ -1,8 +1,12 @@
-"""A connection to Ray that contacts no host the user did not name, and leaves nothing behind."""
+"""A connection to Ray that contacts no host the user did not name, and leaves nothing behind.
+
+Every use of Ray's private parts is here. `tests/test_internals.py` fails if one of them changes.
+"""
 
 import logging
 import os
 import signal
+import site
 import socket
 import sys
 import tempfile
@@ -11,7 +15,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import grpc
@@ -21,16 +24,30 @@ from ray._private import ray_constants
 from ray._private.grpc_utils import init_grpc_channel
 
 from fedboost.errors import FedBoostError, last_line
-from fedboost.offline import SETTINGS, environment, local_ray_environment
-from fedboost.strategies.faults import log
+from fedboost.log import log
+from fedboost.offline import SETTINGS, environment
 
 CONNECT_SECONDS = 5
 LONGEST_SCRATCH_PARENT = 20  # Ray's sockets lie deep below it, and their paths may have 103 bytes
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+# Binds a local Ray to loopback. Otherwise it finds its address by a route to a public name server.
+# And starts a new one, where Ray would join whichever cluster was last started on this machine.
+LOCAL_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_ADDRESS": "local"}
 _QUIET = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 # Spare workers would only take memory, and Ray's usual low priority starves them on a busy machine.
 _LOCAL_CONFIG = {"prestart_worker_first_driver": False, "worker_niceness": 0}
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+def local_ray_environment(home: Path) -> dict[str, str]:
+    """The variables for processes that start a local Ray, with `home` as their home folder.
+
+    Ray asks three clouds' metadata services who it is unless ~/ray_bootstrap_config.yaml exists,
+    and has no switch for that. A scratch home holds the file, so the user's own stays as it is.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    user_packages = os.environ.get("PYTHONUSERBASE") or site.getuserbase()
+    return SETTINGS | LOCAL_RAY | {"HOME": str(home), "PYTHONUSERBASE": user_packages}
 
 
 @contextmanager
@@ -127,8 +144,14 @@ def _reach(address: str) -> str:
     return host
 
 
-def _constants(**values: Any) -> Any:
-    return patch.multiple(ray_constants, **values)
+@contextmanager
+def _constants(**values: Any) -> Iterator[None]:
+    before = {name: getattr(ray_constants, name) for name in values}
+    vars(ray_constants).update(values)
+    try:
+        yield
+    finally:
+        vars(ray_constants).update(before)
 
 
 def _shut_down(home: str) -> None:

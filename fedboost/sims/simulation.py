@@ -11,22 +11,24 @@ from fedboost.config import Engine, Experiment, Running, Simulating, checked, si
 from fedboost.data.describe import MOST_ASKED
 from fedboost.data.sources import open_clients
 from fedboost.errors import FedBoostError
+from fedboost.log import log
 from fedboost.plugins import import_named
 from fedboost.predictors.pool import Pool
+from fedboost.predictors.pool_folder import read_saved
 from fedboost.run_files import POOL
-from fedboost.server.conduct import Orders, Progress, conduct
-from fedboost.server.experiment import as_toml, orders_for, strategy_for
-from fedboost.server.folder import RunFolder
-from fedboost.server.result import Run
+from fedboost.runs.folder import RunFolder
+from fedboost.runs.result import Run
+from fedboost.server.experiment import as_toml, options_for, strategy_for
+from fedboost.server.run import RunOptions, run_on_grid
 from fedboost.sims.grid import LocalGrid, SimulatedGrid
-from fedboost.sims.population import Cast, Population
-from fedboost.sims.worker import one_thread, rare_collections
+from fedboost.sims.population import Population, SimulatedClients
+from fedboost.sims.tuning import one_thread, rare_collections
+from fedboost.stages.agreement import given_text
+from fedboost.stages.state import Progress
 from fedboost.strategies.boost import AFLBoost, FedBoost
-from fedboost.strategies.faults import log
-from fedboost.strategies.setup import given_text
 
 if TYPE_CHECKING:
-    from fedboost.client.recipes import Chooser
+    from fedboost.site.recipes import Chooser
 
 
 class _Options(Simulating, Running):
@@ -76,7 +78,7 @@ def simulate(
     if len(population) > MOST_ASKED and test is not None and not isinstance(test, Mapping):
         raise FedBoostError(f"with over {MOST_ASKED:,} clients, give the test rows by client")
     name = "aflboost" if isinstance(strategy, AFLBoost) else "fedboost"
-    orders = Orders(
+    run_options = RunOptions(
         running=options,
         settings={"strategy": name} | as_toml(strategy.settings) | as_toml(options),
         out=None if out is None else Path(out).absolute(),
@@ -85,7 +87,7 @@ def simulate(
         start_from=None if start_from is None else Path(start_from).absolute(),
         dropout=options.dropout,
     )
-    return _run(strategy, Cast(population, models), orders, options)
+    return _run(strategy, SimulatedClients(population, models), run_options, options)
 
 
 def run_experiment(experiment: Experiment, progress: Progress | None = None) -> Run:
@@ -93,29 +95,29 @@ def run_experiment(experiment: Experiment, progress: Progress | None = None) -> 
     with RunFolder(experiment.out).claimed(experiment.overwrite, experiment.resume):
         pass  # refuse a folder that is taken before reading any data
     strategy = strategy_for(experiment)
-    cast, notes = cast_for(experiment)
+    simulated, notes = simulated_clients(experiment)
     for note in notes:
         log.info("%s", note)
-    return _run(strategy, cast, orders_for(experiment, notes), experiment, progress)
+    return _run(strategy, simulated, options_for(experiment, notes), experiment, progress)
 
 
-def cast_for(experiment: Experiment) -> tuple[Cast, tuple[str, ...]]:
+def simulated_clients(experiment: Experiment) -> tuple[SimulatedClients, tuple[str, ...]]:
     for plugin in experiment.plugin:
         import_named(plugin)
-    earlier = [experiment.start_from / POOL] if experiment.start_from else []
-    source = open_clients(experiment, given_text(map(Pool.load, [*experiment.pool, *earlier])))
+    earlier = [Pool(read_saved(experiment.start_from / POOL))] if experiment.start_from else []
+    source = open_clients(experiment, given_text([*map(Pool.load, experiment.pool), *earlier]))
     models = import_named(experiment.models) if experiment.models else None
     if experiment.models and not callable(models):
         raise FedBoostError(
             f"--models {experiment.models} is not a function; write module:function"
         )
-    return Cast(source.clients, models), source.notes
+    return SimulatedClients(source.clients, models), source.notes
 
 
 def _run(
     strategy: FedBoost,
-    cast: Cast,
-    orders: Orders,
+    simulated: SimulatedClients,
+    run_options: RunOptions,
     options: Simulating,
     progress: Progress | None = None,
 ) -> Run:
@@ -123,16 +125,16 @@ def _run(
         raise FedBoostError(f"ray-address is for engine ray, not {options.engine}")
     if options.engine != "local":
         need_ray(f"engine {options.engine}", "use engine local")
-    if options.engine != "flower" and orders.running.timeout != Running().timeout:
+    if options.engine != "flower" and run_options.running.timeout != Running().timeout:
         log.warning(
             "timeout does not apply to engine %s, which awaits every client.", options.engine
         )
     if options.engine == "flower":
         from fedboost.sims.flower_engine import run_on_flower
 
-        return run_on_flower(strategy, cast, orders, options.workers, progress)
-    with one_thread(), rare_collections(), _grid(cast, options) as grid:
-        return conduct(strategy, grid, orders, progress)
+        return run_on_flower(strategy, simulated, run_options, options.workers, progress)
+    with one_thread(), rare_collections(), _grid(simulated, options) as grid:
+        return run_on_grid(strategy, grid, run_options, progress)
 
 
 def need_ray(user: str, otherwise: str) -> None:
@@ -145,10 +147,12 @@ def need_ray(user: str, otherwise: str) -> None:
         ) from None
 
 
-def _grid(cast: Cast, options: Simulating) -> AbstractContextManager[SimulatedGrid]:
+def _grid(
+    simulated: SimulatedClients, options: Simulating
+) -> AbstractContextManager[SimulatedGrid]:
     memory = size_in_bytes(options.store_memory)
     if options.engine == "local":
-        return nullcontext(LocalGrid(cast, memory))
+        return nullcontext(LocalGrid(simulated, memory))
     from fedboost.sims.ray_grid import ray_grid
 
-    return ray_grid(cast, memory, options.workers, options.ray_address)
+    return ray_grid(simulated, memory, options.workers, options.ray_address)

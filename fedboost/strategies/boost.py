@@ -5,34 +5,29 @@ ICML 2020.
 """
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fedboost.config import Learning, Method, checked
+from fedboost.config import Learning, checked
 from fedboost.core.arrays import Floats
 from fedboost.errors import FedBoostError
-from fedboost.mods import refuse_privacy_tools
-from fedboost.offline import stay_offline
+from fedboost.federation.accounts import all_failed
+from fedboost.federation.federation import Federation
+from fedboost.federation.roll_call import call_roll
+from fedboost.flower_internals import keep_flower_offline, refuse_privacy_tools
+from fedboost.log import log
+from fedboost.methods import method_named
+from fedboost.predictors.ensemble import Ensemble, mixture
 from fedboost.predictors.pool import Pool
-from fedboost.predictors.vetting import pool_task
-from fedboost.strategies.exchange import Exchange
-from fedboost.strategies.faults import log
-from fedboost.strategies.formulation import check_population
-from fedboost.strategies.host import Host
-from fedboost.strategies.roster import call_roll
-from fedboost.strategies.session import Session
-from fedboost.strategies.setup import set_up
-from fedboost.strategies.transport import is_flowers
+from fedboost.stages.agreement import agree_on_plan, task_of
+from fedboost.stages.gathering import gather_models
+from fedboost.stages.weighing import Weighing
 from fedboost.summary import Fault
-
-if TYPE_CHECKING:
-    from fedboost.predictors.ensemble import Ensemble
 
 TIMEOUT = 3600.0  # Flower's own default
 
@@ -48,53 +43,52 @@ class FedBoost(Strategy):
         The most that a message holds: a number of predictors, or bytes as in `"2MB"`.
     clients_per_round : int or None
         None means all. Method `exact` always asks all.
-    method : {"adaptive", "exact", "paper"}
+    method : {"adaptive", "exact", "paper", "em"}
     seed : int
     **settings
         Any other learning setting of the reference, such as `tolerance`, `ledger`,
         `contributors`, `sites`, or `sampling` and `step_size` for method `paper`.
     """
 
-    _by_domain: ClassVar[bool] = False
+    by_domain: ClassVar[bool] = False
 
     def __init__(
         self,
         models: Mapping[Any, Any] | Iterable[Any] | Pool | None = None,
         budget: int | str = 32,
         clients_per_round: int | None = 10,
-        method: Method = "adaptive",
+        method: str = "adaptive",
         seed: int = 0,
         **settings: Any,
     ) -> None:
-        stay_offline()
+        keep_flower_offline()
         settings |= {"budget": budget, "clients_per_round": clients_per_round or 0}
         self.settings = checked(Learning, settings | {"method": method, "seed": seed})
+        method_named(method)
         self._given = Pool(() if models is None else models)
         if models is not None and not len(self._given):
             raise FedBoostError("the pool is empty; leave it out to have the clients contribute")
-        self._host = Host()
-        self._session: Session | None = None
+        self._weighing: Weighing | None = None
+        self._handed_over = False
 
     @property
     def pool(self) -> Pool:
         """The given predictors, and once a run has started the contributed ones too."""
-        return self._session.pool if self._session else self._given
+        return self._weighing.run.pool if self._weighing else self._given
 
     @property
     def faults(self) -> list[Fault]:
         """The clients whose replies were left out, with how often and why."""
-        return list(self._session.exchange.faults.entries.values()) if self._session else []
+        return list(self._weighing.run.accounts.faults.values()) if self._weighing else []
 
-    def ensemble(self, arrays: ArrayRecord) -> "Ensemble":
+    def ensemble(self, arrays: ArrayRecord) -> Ensemble:
         """The estimator for the weights in `Result.arrays`, or in those given to `evaluate_fn`."""
-        from fedboost.predictors.ensemble import mixture
-
-        session, weights = session_of(self), _weights(arrays)
-        if weights is None or len(weights) != len(session.pool):
-            raise FedBoostError(f"the arrays must hold {len(session.pool)} 'weights'")
+        run, weights = weighing_of(self).run, _weights(arrays)
+        if weights is None or len(weights) != len(run.pool):
+            raise FedBoostError(f"the arrays must hold {len(run.pool)} 'weights'")
         if not (weights.min() >= 0 and abs(weights.sum() - 1) < 1e-4):
             raise FedBoostError("the weights must sum to 1, with none negative")
-        return mixture(session.pool, weights, session.setup.data)
+        return mixture(run.pool, weights, run.setup.data)
 
     def start(
         self,
@@ -111,27 +105,22 @@ class FedBoost(Strategy):
         Empty `initial_arrays` mean uniform weights. The two configs are not sent: the clients'
         handlers have no settings, and their bytes would count against the budget.
         """
-        session = self._set_up(grid, initial_arrays, timeout)
-        result = Result(arrays=_record(session.rounds.weights()))
-        number = len(session.history)
+        weighing = self._set_up(grid, initial_arrays, timeout)
+        result, history = Result(arrays=_record(weighing.solution().weights)), weighing.run.history
         while True:
-            if evaluate_fn and (metrics := evaluate_fn(number, result.arrays)) is not None:
-                result.evaluate_metrics_serverapp[number] = metrics
-            if number >= num_rounds or session.rounds.finished:
+            if evaluate_fn and (metrics := evaluate_fn(len(history), result.arrays)) is not None:
+                result.evaluate_metrics_serverapp[len(history)] = metrics
+            number = len(history) + 1
+            if number > num_rounds or weighing.method.solution(weighing.state).finished:
                 break
-            number += 1
             config = train_config or ConfigRecord()
             messages = list(self.configure_train(number, result.arrays, config, grid))
-            replies = session.exchange.carry(messages)
-            if self._host.dropout:
-                replies = session.exchange.drop_some(
-                    replies, self._host.dropout, self.settings.seed
-                )
-            arrays, metrics = self.aggregate_train(number, replies)
+            arrays, metrics = self.aggregate_train(number, weighing.federation.carry(messages))
             result.arrays = arrays or result.arrays
             result.train_metrics_clientapp[number] = metrics or MetricRecord()
-            self._host.round_done(session)
-        session.check_that_someone_answered()
+        if any(row["asked"] for row in history) and not any(row["replies"] for row in history):
+            errors = {each.client: each.detail for each in self.faults if each.kind != "missing"}
+            raise all_failed(errors, "in every round" if errors else "in any round")
         return result
 
     def configure_train(
@@ -139,17 +128,28 @@ class FedBoost(Strategy):
     ) -> Iterable[Message]:
         """Address this round's messages. The method's own state, not `arrays`, decides them."""
         refuse_privacy_tools()
-        session = self._session or self._set_up(grid, arrays, TIMEOUT)
-        return session.open_round(server_round)
+        weighing = self._weighing or self._set_up(grid, arrays, TIMEOUT)
+        request = self._request = weighing.method.ask(weighing.state, server_round)
+        return weighing.federation.open_round(
+            f"round {server_round}", request.queries, request.draw
+        )
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """Take a step. Returns the output weights so far, and the round's loss and bytes."""
-        session = session_of(self)
-        row = session.close_round(server_round, replies)
+        weighing, loss = weighing_of(self), np.nan
+        returns = weighing.federation.close_round(replies, weighing.method.needs.single_replies)
+        if returns.departures:  # what the method has learnt was about another objective
+            weighing.start()
+        elif returns.answer is not None:
+            loss = weighing.method.update(
+                weighing.state, server_round, self._request, returns.answer
+            )
+        solution = weighing.method.solution(weighing.state)
+        row = weighing.run.end_round(server_round, loss, solution, returns)
         metrics = {name.replace("_", "-"): value for name, value in row.items() if name != "round"}
-        return _record(session.rounds.weights()), MetricRecord(dict(metrics))
+        return _record(solution.weights), MetricRecord(dict(metrics))
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -169,24 +169,19 @@ class FedBoost(Strategy):
             *(type(self).__name__, settings.method, len(self.pool), settings.budget),
         )
 
-    def _set_up(self, grid: Grid, arrays: ArrayRecord, timeout: float) -> Session:
-        settings, host = self.settings, self._host
-        self._session = None
-        exchange = Exchange(grid, timeout, settings.wait, settings.byte_budget)
-        task = settings.task or pool_task(self._given)
-        task = task or (host.earlier.plan.data.task if host.earlier else None)
-        returning = host.former_clients() if is_flowers(grid) else ()  # others have all at once
-        roster = call_roll(exchange, settings, task, returning)
-        check_population(settings, self._by_domain, len(roster.names))
-        setup, pool = host.former_setup(roster) or set_up(
-            exchange, roster, settings, self._given, task, self._by_domain, host.earlier
-        )
-        names = list(setup.members) if setup.complete else roster.names
-        session = Session(settings, exchange, setup, names, pool, _weights(arrays), host.earlier)
-        self._session = session
-        self.summary()
-        host.ready(session)
-        return session
+    def _set_up(self, grid: Grid, arrays: ArrayRecord, timeout: float) -> Weighing:
+        """The first stages of a run, unless a whole run has been through them."""
+        if not self._handed_over:
+            settings, given, self._weighing = self.settings, self._given, None
+            federation, task = Federation(grid, settings, timeout), task_of(settings, given)
+            roster = call_roll(federation, settings, task)
+            run = agree_on_plan(federation, roster, settings, given, task, self.by_domain)
+            gather_models(federation, roster, run)
+            hand_over(self, Weighing(federation, run, settings, roster.names))
+        weighing, self._handed_over = weighing_of(self), False
+        if arrays and not weighing.run.history:
+            weighing.start(_weights(arrays))
+        return weighing
 
 
 class AFLBoost(FedBoost):
@@ -196,16 +191,27 @@ class AFLBoost(FedBoost):
     otherwise. `domain_cap` limits any one domain's weight: 0.25 guards the worst four together.
     """
 
-    _by_domain = True
+    by_domain = True
 
 
 # A strategy's attributes are public, so the rest of the package goes through these functions.
 
 
-def session_of(strategy: FedBoost) -> Session:
-    if strategy._session is None:
+def weighing_of(strategy: FedBoost) -> Weighing:
+    if strategy._weighing is None:
         raise FedBoostError("the strategy has not been started")
-    return strategy._session
+    return strategy._weighing
+
+
+def hand_over(strategy: FedBoost, weighing: Weighing) -> None:
+    """Have the strategy's next start carry on with this, and say what it will do."""
+    strategy._weighing, strategy._handed_over = weighing, True
+    strategy.summary()
+    setup = weighing.run.setup
+    about = "" if setup.complete else f", judged by a sample of {len(setup.members):,}"
+    log.info("Task: %s%s. --task overrides this.", setup.data.sentence(), about)
+    for remark in setup.remarks:
+        log.warning("%s", remark)
 
 
 def given_pool(strategy: FedBoost) -> Pool:
@@ -215,17 +221,8 @@ def given_pool(strategy: FedBoost) -> Pool:
 def unstarted(strategy: FedBoost) -> FedBoost:
     """A copy without any earlier run, whose grid could not go to another process."""
     fresh = copy.copy(strategy)
-    fresh._session = None
+    fresh._weighing = None
     return fresh
-
-
-@contextmanager
-def hosted(strategy: FedBoost, host: Host) -> Iterator[None]:
-    strategy._host = host
-    try:
-        yield
-    finally:
-        strategy._host = Host()
 
 
 def _record(weights: Floats) -> ArrayRecord:

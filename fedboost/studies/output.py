@@ -54,11 +54,11 @@ def write_study(
 
 
 @contextmanager
-def quiet_log(name: str = "fedboost", level: int = logging.WARNING) -> Iterator[None]:
-    """A study has too many runs for each to announce itself."""
+def quiet_log(name: str = "fedboost") -> Iterator[None]:
+    """A study has too many runs for each to announce itself. It gives the notes once."""
     log = logging.getLogger(name)
     before = log.level
-    log.setLevel(level)
+    log.setLevel(logging.ERROR)
     try:
         yield
     finally:

@@ -17,8 +17,8 @@ from fedboost.files import check_format, reading, write_atomically
 from fedboost.ownership import refuse_foreign
 from fedboost.report.terminal import METRICS
 from fedboost.run_files import SETUP
+from fedboost.runs.folder import RunFolder, lock_folder
 from fedboost.server.experiment import as_toml, resolve
-from fedboost.server.folder import RunFolder, lock_folder
 from fedboost.sims.simulation import need_ray, run_experiment
 from fedboost.studies.output import write_table
 from fedboost.summary import read_summary

@@ -175,3 +175,14 @@ def test_a_model_of_format_2_opens(tmp_path):
     stored = json.loads((FIXTURES / "format-2/model.json").read_text())
     answers = scored(load(FIXTURES / "format-2/model.fedboost"), tmp_path / "t.csv", stored["rows"])
     assert answers == pytest.approx(stored["predictions"])
+
+
+@pytest.mark.parametrize("carried", ["", "--carry site"])
+def test_overwrite_replaces_predictions_and_nothing_else(fedboost, carried):
+    fedboost("run --data table.csv --target outcome --client site --rounds 1 --contributors 1")
+    for _ in range(2):
+        fedboost(f"predict run table.csv --out scored.csv --overwrite {carried}")
+    Path("notes.csv").write_text("mine")
+    refusal = fedboost("predict run table.csv --out notes.csv --overwrite", fails=True)
+    assert "not a file that fedboost wrote" in refusal
+    assert Path("notes.csv").read_text() == "mine"

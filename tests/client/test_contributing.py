@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from fedboost import ClientData, FedBoost, FedBoostError, load, simulate
 from fedboost.config import Running
-from fedboost.server.conduct import Orders, conduct
+from fedboost.server.run import RunOptions, run_on_grid
 from tests.support import SITES, Wire, linear_only, models, pool, rows, sites, table, weights_on
 
 
@@ -125,7 +125,7 @@ def test_a_site_offers_its_own_model_and_keeps_its_own_ensemble(tmp_path):
     X, y = rows(5, 40)
     clients = {name: ClientData(name, *part, test=(X, y)) for name, part in sites().items()}
     strategy = FedBoost(models()[:2], method="exact")
-    run = conduct(strategy, Wire(clients, config=config), Orders(Running(), {}))
+    run = run_on_grid(strategy, Wire(clients, config=config), RunOptions(Running(), {}))
     assert run.pool.names[2:] == ("chur/ours",)
     own_loss = -np.log(load(tmp_path / "chur").predict_proba(X)[np.arange(40), y]).mean()
     assert run.summary["sites"][2]["personal"] == pytest.approx(own_loss)

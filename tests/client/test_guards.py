@@ -20,10 +20,10 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from fedboost import FedBoost, FedBoostError, simulate
-from fedboost.client import recipes
 from fedboost.config import Running
 from fedboost.predictors.guards import refuse_if_revealing
-from fedboost.server.conduct import Orders, conduct
+from fedboost.server.run import RunOptions, run_on_grid
+from fedboost.site import recipes
 from tests.support import Wire, models, sites
 
 rng = np.random.default_rng(0)
@@ -135,7 +135,7 @@ def test_a_sites_own_model_is_held_to_the_guard(tmp_path):
         DecisionTreeClassifier().fit(rng.normal(size=(60, 3)), LABEL), tmp_path / "ours.skops"
     )
     wire = Wire(sites(), config=lambda name: {"model": str(tmp_path / "ours.skops")})
-    run = conduct(FedBoost(models()[:1], method="exact"), wire, Orders(Running(), {}))
+    run = run_on_grid(FedBoost(models()[:1], method="exact"), wire, RunOptions(Running(), {}))
     assert len(run.pool) == 1
     assert "basel/ours: a DecisionTreeClassifier has a leaf of under 5" in str(run.summary["notes"])
 

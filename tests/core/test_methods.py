@@ -1,6 +1,8 @@
 """The three methods on bare score matrices, against closed forms and the central solver."""
 
 from dataclasses import replace
+from itertools import cycle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,11 +11,13 @@ from hypothesis import strategies as st
 from scipy.special import rel_entr
 
 from fedboost import FedBoost, simulate
-from fedboost.core.adaptive import Adaptive
-from fedboost.core.exact import Exact
-from fedboost.core.losses import Examples, gradient, judge
-from fedboost.core.paper import FLOOR, Paper
-from fedboost.core.problem import Census, Problem, Reply
+from fedboost.config import Learning
+from fedboost.core.losses import LOG_LOSS, SQUARED_LOSS, Examples
+from fedboost.core.problem import Census, Problem
+from fedboost.methods.adaptive import Adaptive
+from fedboost.methods.exact import Exact
+from fedboost.methods.paper import Paper
+from fedboost.protocol import Total, decode, encode
 from fedboost.studies.central import Pooled, optimum
 from tests import support
 
@@ -31,15 +35,35 @@ def problem_of(task, budget, cohort=None, seed=0):
     sizes = np.bincount(task.domains, task.counts)
     clients = np.arange(len(sizes))
     census = Census(clients, clients if task.cap else 0 * clients, sizes)
-    return Problem(
-        len(task.scores), len(sizes), cohort or len(sizes), budget, seed, census, task.cap
-    )
+    shape = len(task.scores), len(sizes), cohort or len(sizes)
+    return Problem(*shape, budget, seed, census, task.cap, loss=loss_of(task))
 
 
-def client_of(task, client):
+def loss_of(task):
+    return LOG_LOSS if task.targets is None else SQUARED_LOSS
+
+
+def paper(problem, *values, **settings):
+    names = ("sampling", "mirror", "step_size", "domain_step_size")
+    return Paper(problem, Learning(**dict(zip(names, values, strict=False)), **settings))
+
+
+def adaptive(problem, ledger):
+    return Adaptive(problem, Learning(ledger=ledger))
+
+
+def reply_of(task, client, query, picks=slice(None)):
     own = task.domains == client
     targets = None if task.targets is None else task.targets[own]
-    return Examples.of(task.counts[own], targets=targets), task.scores[:, own]
+    scored = Examples.of(loss_of(task), task.counts[own], None, targets), task.scores[:, own][picks]
+    return decode(query.reply, encode(query.answer(SimpleNamespace(scored=lambda: scored))))
+
+
+def total_of(task, query, replies):
+    sums = np.zeros((task.domains.max() + 1 if task.cap else 1, len(query.weights) + 2))
+    for client, reply in replies.items():
+        sums[client if task.cap else 0] += query.summand(reply)[0]
+    return Total(sums, len(replies))
 
 
 def uniform(task):
@@ -48,33 +72,27 @@ def uniform(task):
 
 def drive(method, task, rounds, watch=lambda draw: None):
     state = method.start(uniform(task))
-    clients = [client_of(task, client) for client in range(method.problem.clients)]
     for number in range(1, rounds + 1):
-        draw, replies = method.draw(state, number), {}
-        watch(draw)
-        for member, (client, picks) in enumerate(zip(draw.clients, draw.picks, strict=True)):
-            examples, scores = clients[client]
-            weights, chances = draw.weights[picks], draw.chances[picks]
-            if isinstance(method, Paper):
-                answer = gradient(examples, scores[picks], weights / chances, FLOOR)
-            else:
-                answer = judge(examples, scores[picks], weights, chances)
-            replies[member] = Reply(*answer, examples.sizes)
-        method.update(state, number, draw, replies)
-    return method.output(state)
+        request = method.ask(state, number)
+        watch(draw := request.draw)
+        asked = zip(draw.clients, cycle(request.queries), draw.picks)
+        replies = {client: reply_of(task, client, *query) for client, *query in asked}
+        if method.needs.single_replies:
+            method.update(state, number, request, dict(enumerate(replies.values())))
+        else:
+            method.update(state, number, request, total_of(task, request.queries[0], replies))
+    return method.solution(state).weights
 
 
-def solve(task, rounds, missing=0.0, watch=lambda solver: None):
-    method, rng = Exact(problem_of(task, 1)), np.random.default_rng(0)
-    state = method.start(uniform(task))
-    for _ in range(rounds):
-        replies = {}
-        for client in np.flatnonzero(state.awaited & (rng.random(len(state.awaited)) >= missing)):
-            examples, scores = client_of(task, client)
-            replies[client] = Reply(*gradient(examples, scores, state.solver.ask()), examples.sizes)
-        method.update(state, replies)
-        watch(state.solver)
-    return state.solver
+def solve(task, rounds, watch=lambda solver: None):
+    method = Exact(problem_of(task, 1), Learning())
+    solver = method.start(uniform(task))
+    for number in range(rounds):
+        (query,) = (request := method.ask(solver, number)).queries
+        replies = {client: reply_of(task, client, query) for client in set(task.domains)}
+        method.update(solver, number, request, total_of(task, query, replies))
+        watch(solver)
+    return solver
 
 
 def gap_left(task, weights):
@@ -98,7 +116,7 @@ def test_the_inequality_that_ends_the_proof_of_theorem_2(seed, squared, mirror, 
         full = task.scores @ slopes / len(slopes)
         norms.append(np.linalg.norm(full, np.inf if mirror == "entropy" else 2))
 
-    weights = drive(Paper(problem_of(task, 1), "none", mirror, step), task, rounds, watch)
+    weights = drive(paper(problem_of(task, 1), "none", mirror, step), task, rounds, watch)
     best, start = optimum(task), uniform(task)
     distance = ((best.weights - start) ** 2).sum() / 2
     if mirror == "entropy":
@@ -110,7 +128,7 @@ def test_the_inequality_that_ends_the_proof_of_theorem_2(seed, squared, mirror, 
 @pytest.mark.parametrize("mirror", ["entropy", "euclidean"])
 def test_a_step_of_the_paper_by_hand(mirror):
     task, draws = random_task(1, squared=True), []
-    method = Paper(problem_of(task, 6, cohort=2), "uniform", mirror, step_size=0.001, l1=0.7)
+    method = paper(problem_of(task, 6, cohort=2), "uniform", mirror, step_size=0.001, l1=0.7)
     average = drive(method, task, 2, draws.append)
     drawn, rows = draws[0].picks[0], np.isin(task.domains, draws[0].clients)
     scores = task.scores[drawn][:, rows]
@@ -129,7 +147,7 @@ def test_a_step_of_the_paper_by_hand(mirror):
 def test_the_papers_aflboost_nears_the_minimax_weights(mirror, cap):
     task, draws = random_task(2, cap=cap), []
     step = 0.3 if mirror == "entropy" else 0.02
-    method = Paper(problem_of(task, 1), "none", mirror, step, step)
+    method = paper(problem_of(task, 1), "none", mirror, step, step)
     assert gap_left(task, drive(method, task, 1200, draws.append)) < 0.1
     assert max(draw.domain_weights.max() for draw in draws) <= cap + 1e-12
 
@@ -139,13 +157,13 @@ def test_the_papers_aflboost_nears_the_minimax_weights(mirror, cap):
 @pytest.mark.parametrize("cap", [None, 1.0, 0.4])
 def test_adaptive_closes_most_of_the_gap(ledger, squared, cap):
     task = random_task(3, squared, cap, predictors=30)
-    weights = drive(Adaptive(problem_of(task, 12, cohort=3), ledger), task, 400)
+    weights = drive(adaptive(problem_of(task, 12, cohort=3), ledger), task, 400)
     assert gap_left(task, weights) < (0.1 if cap is None else 0.3)
 
 
 def test_the_ledger_gives_each_predictor_its_turn():
     task, draws = random_task(4, predictors=30), []
-    drive(Adaptive(problem_of(task, 8), ledger=True), task, 200, draws.append)
+    drive(adaptive(problem_of(task, 8), ledger=True), task, 200, draws.append)
     sent = np.bincount(np.concatenate([draw.picks[0] for draw in draws]), minlength=30)
     assert np.abs(sent - sum(draw.chances for draw in draws)).max() < 2.5
 
@@ -154,13 +172,13 @@ def test_the_ledger_gives_each_predictor_its_turn():
 def test_the_targets_unit_changes_nothing(unit):
     task = random_task(5, squared=True, cap=1.0)
     scaled = replace(task, scores=task.scores * unit, targets=task.targets * unit)
-    first, second = (drive(Adaptive(problem_of(t, 6), True), t, 50) for t in (task, scaled))
+    first, second = (drive(adaptive(problem_of(t, 6), True), t, 50) for t in (task, scaled))
     assert first == pytest.approx(second, abs=1e-9)
     assert solve(task, 10).best == pytest.approx(solve(scaled, 10).best, abs=1e-6)
 
 
-@given(st.integers(0, 999), st.booleans(), st.sampled_from([None, 1.0, 0.4]), st.floats(0, 0.5))
-def test_the_certified_bound_is_never_above_the_optimum(seed, squared, cap, missing):
+@given(st.integers(0, 999), st.booleans(), st.sampled_from([None, 1.0, 0.4]))
+def test_the_certified_bound_is_never_above_the_optimum(seed, squared, cap):
     task = random_task(seed, squared, cap)
     best = optimum(task).loss
 
@@ -169,7 +187,7 @@ def test_the_certified_bound_is_never_above_the_optimum(seed, squared, cap, miss
         if np.isfinite(solver.upper):
             assert solver.upper == pytest.approx(task.objective(solver.best))
 
-    assert np.isfinite(solve(task, 40, missing, watch).lower)
+    assert np.isfinite(solve(task, 40, watch).lower)
 
 
 @pytest.mark.parametrize("squared", [False, True])
@@ -186,7 +204,9 @@ def test_lemma_1_under_squared_distance():
     own, sizes = np.random.default_rng(0).dirichlet(np.ones(6), 3), np.array([5.0, 3, 2])
     task = Pooled(np.tile(own, 3), np.repeat(sizes, 6), np.repeat(np.arange(3), 6), own.ravel())
     assert solve(task, 30).best == pytest.approx(sizes / 10, abs=1e-6)
-    assert drive(Adaptive(problem_of(task, 3)), task, 300) == pytest.approx(sizes / 10, abs=2e-3)
+    assert drive(adaptive(problem_of(task, 3), False), task, 300) == pytest.approx(
+        sizes / 10, abs=2e-3
+    )
 
 
 @pytest.mark.parametrize("method", ["adaptive", "paper"])
@@ -194,6 +214,6 @@ def test_flower_only_carries_the_messages(method):
     clients = support.sites()
     task = support.pooled(clients)
     problem = problem_of(task, 4, cohort=2, seed=7)
-    bare = drive(Paper(problem) if method == "paper" else Adaptive(problem, True), task, 30)
+    bare = drive(paper(problem) if method == "paper" else adaptive(problem, True), task, 30)
     strategy = FedBoost(support.pool(), 4, 2, method, seed=7)
     assert simulate(strategy, clients, 30).weights == pytest.approx(bare, abs=1e-10)

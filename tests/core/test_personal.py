@@ -3,14 +3,15 @@ import pytest
 from scipy.optimize import minimize_scalar
 from scipy.stats import ttest_rel
 
-from fedboost.core.losses import Examples
-from fedboost.core.personal import Gain, personal_prior, refit
+from fedboost.core.losses import LOG_LOSS, SQUARED_LOSS, Examples
+from fedboost.core.personal import gain, personal_prior, refit
 from fedboost.core.pruning import count_to_keep, heaviest, losses_by_count
+from fedboost.server.summarise import _gain
 
 
 def test_with_point_masses_the_prior_is_five_more_rows():
     counts, prior = np.array([6.0, 1, 0]), np.array([0.2, 0.3, 0.5])
-    weights = refit(Examples.of(counts), np.eye(3), prior)
+    weights = refit(Examples.of(LOG_LOSS, counts), np.eye(3), prior)
     assert weights == pytest.approx((counts + 5 * prior) / 12, abs=1e-6)
 
 
@@ -24,7 +25,7 @@ def test_squared_loss_maximises_the_gaussian_posterior_in_any_unit(unit):
         error = np.mean((first * scores[0] + (1 - first) * scores[1] - targets) ** 2)
         return 10 * np.log(error) - 5 * (0.3 * np.log(first) + 0.7 * np.log(1 - first))
 
-    examples = Examples.of(np.ones(20), targets=targets * unit)
+    examples = Examples.of(SQUARED_LOSS, np.ones(20), targets=targets * unit)
     weights = refit(examples, scores * unit, np.array([0.3, 0.7]))
     assert weights[0] == pytest.approx(minimize_scalar(objective, bounds=(0, 1)).x, abs=1e-4)
 
@@ -41,22 +42,22 @@ def test_the_interval_is_a_paired_t_interval(shift, verdict):
     rng = np.random.default_rng(1)
     losses, counts = rng.normal(size=30), rng.integers(1, 3, 30)
     baseline = losses + shift + rng.normal(size=30)
-    gain = Gain.of(baseline, losses, counts.astype(float))
+    found = _gain(*gain(baseline, losses, counts.astype(float)))
     expected = ttest_rel(baseline.repeat(counts), losses.repeat(counts)).confidence_interval()
-    assert (gain.low, gain.high) == pytest.approx(tuple(expected))
-    assert gain.verdict == verdict
+    assert (found.low, found.high) == pytest.approx(tuple(expected))
+    assert found.verdict == verdict
 
 
 def test_a_handful_of_rows_gives_no_verdict():
-    assert Gain.of(np.full(4, 9.0), np.zeros(4), np.ones(4)).verdict == "too few rows to tell"
+    assert _gain(*gain(np.full(4, 9.0), np.zeros(4), np.ones(4))).verdict == "too few rows to tell"
 
 
 def test_losses_by_count_are_those_of_the_heaviest():
     scores, weights = np.random.default_rng(2).random((4, 6)), np.array([0.1, 0.5, 0.15, 0.25])
     expected = [-np.log(heaviest(weights, count) @ scores).mean() for count in range(1, 5)]
-    assert losses_by_count(Examples.of(np.ones(6)), scores, weights)[:, 0] == pytest.approx(
-        expected
-    )
+    assert losses_by_count(Examples.of(LOG_LOSS, np.ones(6)), scores, weights)[
+        :, 0
+    ] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedboost.core.paper import Paper, inclusion_chances
+from fedboost.config import Learning
 from fedboost.core.problem import Problem
 from fedboost.core.sampling import Lottery, chances_within_bytes, draw_within_bytes, explore
 from fedboost.core.simplex import scale_capped
+from fedboost.methods.paper import Paper, inclusion_chances
 
 WEIGHTS = np.array([0.4, 0.25, 0.15, 0.1, 0.05, 0.03, 0.02])
 weights = st.lists(st.floats(1e-6, 1), min_size=2, max_size=40).map(lambda w: np.array(w) / sum(w))
@@ -18,10 +19,10 @@ def within_chance(frequencies, chances, draws):
 
 @pytest.mark.parametrize("sampling", ["uniform", "weighted"])
 def test_the_papers_draw_is_unbiased_with_the_known_variance(sampling):
-    method = Paper(Problem(7, clients=1, cohort=1, budget=3, seed=0), sampling)
+    method = Paper(Problem(7, clients=1, cohort=1, budget=3, seed=0), Learning(sampling=sampling))
     state, boosted = method.start(WEIGHTS), np.zeros((8000, 7))
     for number, row in enumerate(boosted):
-        draw = method.draw(state, number)
+        draw = method.ask(state, number).draw
         for picks in draw.picks:
             row[picks] = draw.weights[picks] / draw.chances[picks]
     chances = np.full(7, 3 / 7) if sampling == "uniform" else np.minimum(1, 3 * WEIGHTS)

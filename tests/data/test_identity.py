@@ -10,15 +10,15 @@ import pandas as pd
 import pytest
 from flwr.app import Context, RecordDict
 
-from fedboost import ClientData, FedBoostError, protocol
+from fedboost import ClientData, FedBoostError
 from fedboost.client.app import load_site
 from fedboost.config import Data, checked, first_change
 from fedboost.data.agree import agree
 from fedboost.data.check import examine
 from fedboost.data.client_data import TEST_SET
+from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import describe
 from fedboost.data.inputs import conform
-from fedboost.data.part import Part
 from fedboost.data.remarks import remarks
 from fedboost.data.sources import open_clients
 from fedboost.data.values import category_hash
@@ -37,7 +37,7 @@ def settings(path, **keys):
 def batches(path, text=(), **keys):
     clients = list(open_clients(settings(path, **keys), text).clients.values())
     schema = agree([describe(client) for client in clients], pool_text=text)
-    return schema, [conform(Part.training(client), schema) for client in clients]
+    return schema, [conform(ClientRows.training(client), schema) for client in clients]
 
 
 def said(path, **keys):
@@ -167,7 +167,7 @@ def test_one_test_file_is_shared_and_read_as_the_training_rows_were(write, tmp_p
     test = frame(start=100, pay=["2.500"], code=["01"]).drop(columns="n")
     keys = {"test": write(test), "client": client, "drop": ["n"] if client else ["n", "site"]}
     clients = open_clients(settings(tmp_path / "sites", **keys)).clients
-    assert list(clients) == [protocol.TEST_SET, "a", "b"] and not len(clients[TEST_SET].y)
+    assert list(clients) == [TEST_SET, "a", "b"] and not len(clients[TEST_SET].y)
     assert clients[TEST_SET].test[0].iloc[0].to_dict() == {"code": "01", "pay": 2500}
     assert "No test rows" not in said(tmp_path / "sites", **keys)
 

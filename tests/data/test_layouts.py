@@ -8,9 +8,9 @@ import pytest
 from fedboost import FedBoostError
 from fedboost.config import Data
 from fedboost.data.agree import agree
+from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import describe
 from fedboost.data.inputs import conform
-from fedboost.data.part import Part
 from fedboost.data.sources import open_clients
 
 ARFF = "% two rows\n@RELATION r\n@attribute x0 real\n@attribute x1 {a,'b c'}\n@attribute y real\n"
@@ -50,7 +50,7 @@ def test_an_index_that_a_libsvm_file_never_uses_is_zero_there(write, tmp_path):
     assert [(each.name, each.gaps) for each in schema.columns] == [
         (name, False) for name in ("x1", "x90000000", "x2")
     ]
-    tables = [conform(Part.training(each), schema).inputs.X for each in sites.values()]
+    tables = [conform(ClientRows.training(each), schema).inputs.X for each in sites.values()]
     assert pd.concat(tables).to_numpy().tolist() == [[0.5, 2, 0], [3, 0, 0], [0, 0, 7]]
 
 

@@ -10,8 +10,9 @@ from flwr.proto.node_pb2 import NodeInfo
 
 from fedboost import ClientData, FedBoost, FedBoostError
 from fedboost.config import Running
-from fedboost.server.conduct import Orders, conduct
-from fedboost.strategies import transport
+from fedboost.federation import federation
+from fedboost.flower_internals import Abilities
+from fedboost.server.run import RunOptions, run_on_grid
 from tests.support import SITES, Wire, pool, sites, weights_on
 
 BERN = 12  # its node
@@ -20,7 +21,7 @@ BERN = 12  # its node
 class Live(Wire):
     """A dead node stays online until a message to it fails. `script` runs before each push."""
 
-    __module__ = "flwr.imitation"
+    abilities = Abilities(live=True)
 
     def __init__(self, script=None, keyed=False, **options):
         super().__init__(sites(), **options)
@@ -58,7 +59,7 @@ class Live(Wire):
 
 @pytest.fixture(autouse=True)
 def no_pause(monkeypatch):
-    monkeypatch.setattr(transport, "POLL_SECONDS", 0)
+    monkeypatch.setattr(federation, "POLL_SECONDS", 0)
 
 
 def strategy(method="exact", **settings):
@@ -135,7 +136,7 @@ def test_a_later_twin_displaces_nobody():
 def test_a_site_cannot_take_another_name_than_its_keys():
     grid = Live(keyed=True)
     grid.keys |= {11: "bern", BERN: "basel"}
-    with pytest.raises(FedBoostError, match="the key of 'bern' is 'basel'"):
+    with pytest.raises(FedBoostError, match="the key of 'basel' is 'bern'"):
         weights_on(grid, strategy(), 1)
 
 
@@ -162,15 +163,15 @@ def test_a_slow_site_misses_the_round_and_no_more():
     def script(grid, stage):
         grid.slow = {BERN} if stage == "round 2" else set()
 
-    orders = Orders(Running(rounds=3, timeout=0.5, evaluation_clients=0), {})
-    run = conduct(strategy("adaptive"), Live(script), orders)
+    orders = RunOptions(Running(rounds=3, timeout=0.5, evaluation_clients=0), {})
+    run = run_on_grid(strategy("adaptive"), Live(script), orders)
     assert run.history["replies"].tolist() == [4, 3, 4]
 
 
 def test_a_resumed_run_needs_its_sites_but_not_their_old_nodes(tmp_path):
     def run(grid, rounds):
-        orders = Orders(Running(rounds=rounds, evaluation_clients=0), {}, tmp_path, resume=True)
-        return conduct(strategy("adaptive", wait=0.3), grid, orders)
+        orders = RunOptions(Running(rounds=rounds, evaluation_clients=0), {}, tmp_path, resume=True)
+        return run_on_grid(strategy("adaptive", wait=0.3), grid, orders)
 
     run(Live(), 2)
     grid = Live()

@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from flwr.app import ArrayRecord, Context, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Context, RecordDict
 from flwr.common.serde import message_to_proto
 
-from fedboost import FedBoost, FedBoostError, protocol
+from fedboost import FedBoost, FedBoostError
 from fedboost.client.app import app, load_site
 from tests import support
 
@@ -66,7 +66,7 @@ def test_a_round_on_stored_scores_needs_neither_the_rows_nor_heavy_imports(file,
     strategy.start(grid, ArrayRecord(), 1)
     [first] = grid.rounds()
     question = {key: first.fields[key] for key in ("catalogue", "weights")}
-    first.message.content = protocol.content(question)
+    first.message.content = RecordDict({"fedboost": ConfigRecord(question)})
     file.unlink()
 
     done = subprocess.run(

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fedboost.report.page import page_of
-from fedboost.report.record import Record
+from fedboost.report.record import StoredRun
 from fedboost.summary import Fault
 
 PHONE, DESKTOP = 360, 1280
@@ -47,7 +47,7 @@ def test_the_page_opens_offline_with_names_as_text(browser, exact_run, hostile, 
 
 
 def test_a_thousand_predictors_and_clients_fold_away(browser, exact_run, tmp_path):
-    run, names = Record.load(exact_run), [f"name {number}" for number in range(1000)]
+    run, names = StoredRun.load(exact_run), [f"name {number}" for number in range(1000)]
     summary = run.summary
     summary.domains = [summary.domains[0].model_copy(update={"name": name}) for name in names]
     summary.sites = [summary.sites[0].model_copy(update={"name": name}) for name in names]

@@ -11,7 +11,7 @@ from fedboost.errors import FedBoostError
 from fedboost.ownership import FIGURE, is_ours
 from fedboost.report.overlay import overlay
 from fedboost.report.plots import Curve, Lines, as_svg
-from fedboost.report.record import Record
+from fedboost.report.record import StoredRun
 from fedboost.report.sections import sections
 from fedboost.report.verdict import verdict
 
@@ -35,7 +35,7 @@ def texts(svg):
     ],
 )
 def test_the_verdict_follows_the_numbers(seeded_runs, strategy, ensemble, words):
-    summary = Record.load(seeded_runs[0]).summary
+    summary = StoredRun.load(seeded_runs[0]).summary
     summary.strategy = strategy
     for name, loss in {"ensemble": ensemble, "uniform": 1.0, "best_single": 2.0}.items():
         summary.test[name].loss, summary.test[name].worst_domain_loss = loss, 10 - loss
@@ -58,7 +58,7 @@ def test_a_run_of_one_round_has_a_page(make_run, tmp_path, settings, words):
 
 def test_the_curves_are_the_history(seeded_runs):
     history = pd.read_csv(seeded_runs[0] / "history.csv")
-    by_round, by_bytes = sections(Record.load(seeded_runs[0]))[1].plots
+    by_round, by_bytes = sections(StoredRun.load(seeded_runs[0]))[1].plots
     measured = history.dropna(subset="true_loss")
     assert by_round.curves[0].x.tolist() == measured["round"].tolist()
     assert by_round.curves[0].y == pytest.approx(measured["true_loss"].to_numpy())
@@ -67,7 +67,7 @@ def test_the_curves_are_the_history(seeded_runs):
 
 def test_seeds_make_one_band_and_other_settings_their_own_curve(seeded_runs, make_run, tmp_path):
     folders = [*seeded_runs, make_run(tmp_path, budget=9, rounds=10)]
-    eight, nine = overlay([Record.load(folder) for folder in folders])[1].plots[0].curves
+    eight, nine = overlay([StoredRun.load(folder) for folder in folders])[1].plots[0].curves
     ends = [pd.read_csv(folder / "history.csv")["true_loss"].iloc[-1] for folder in seeded_runs]
     assert (eight.label, nine.label, nine.band) == ("budget 8", "budget 9", None)
     assert eight.y[-1] == pytest.approx(np.mean(ends))
@@ -108,7 +108,7 @@ def test_an_overlay_replaces_no_file_unasked(seeded_runs, exact_run, tmp_path, m
 
 
 def test_runs_of_different_tasks_are_not_overlaid(seeded_runs):
-    runs = [Record.load(folder) for folder in seeded_runs]
+    runs = [StoredRun.load(folder) for folder in seeded_runs]
     runs[0].summary.task = "regression"
     with pytest.raises(FedBoostError, match="tasks are density, regression"):
         overlay(runs)

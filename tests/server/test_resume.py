@@ -1,13 +1,15 @@
 import errno
 import json
+from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from fedboost import AFLBoost, FedBoost, FedBoostError, Run, simulate
-from fedboost.server import conduct
-from fedboost.server.folder import RunFolder
-from fedboost.strategies.session import Session
+from fedboost.runs.folder import RunFolder
+from fedboost.stages import state
+from fedboost.stages.state import RunState
 from tests.support import linear_only, models, pool, sites
 
 STRATEGIES = {
@@ -15,6 +17,7 @@ STRATEGIES = {
     "no ledger": lambda: FedBoost(pool(), "12kB", 2, ledger=False),
     "paper": lambda: AFLBoost(pool(), 4, 2, "paper", mirror="euclidean"),
     "exact": lambda: AFLBoost(pool(), 3, method="exact"),
+    "em": lambda: FedBoost(pool(), 3, method="em"),
     "contributed": lambda: FedBoost(budget=2, method="exact", tolerance=0),
 }
 
@@ -32,16 +35,16 @@ def same_run(first, second):
 def test_a_run_interrupted_again_and_again_equals_an_unbroken_one(name, tmp_path, monkeypatch):
     options = {"test": sites(), "dropout": 0.2, "models": linear_only, "resume": True}
     unbroken = simulate(STRATEGIES[name](), sites(), 30, out=tmp_path / "unbroken", **options)
-    close_round, stops = Session.close_round, [1, 3, 4, 17]
+    end_round, stops = RunState.end_round, [1, 3, 4, 17]
 
-    def interrupted(session, number, replies):
-        row = close_round(session, number, replies)
+    def interrupted(run, number, *rest):
         if stops and number == stops[0]:
             raise KeyboardInterrupt(stops.pop(0))
+        row = end_round(run, number, *rest)
+        run.checkpoint()
         return row
 
-    monkeypatch.setattr(Session, "close_round", interrupted)
-    monkeypatch.setattr(conduct._Keeper, "round_done", conduct._Keeper.checkpoint)
+    monkeypatch.setattr(RunState, "end_round", interrupted)
     while stops:
         with pytest.raises(KeyboardInterrupt):
             simulate(STRATEGIES[name](), sites(), 30, out=tmp_path / "broken", **options)
@@ -62,7 +65,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(conduct._Keeper, "round_done", conduct._Keeper.checkpoint)
+        patch.setattr(state, "time", SimpleNamespace(monotonic=count(step=100).__next__))
+        patch.setattr(state, "SLOWEST_SHARE", np.inf)
         patch.setattr(np, "savez", filling_up)
         simulate(FedBoost(pool(), 4), sites(), 10, out=tmp_path)
     resumed = simulate(FedBoost(pool(), 4), sites(), 10, out=tmp_path, resume=True)

@@ -9,8 +9,8 @@ from sklearn.preprocessing import FunctionTransformer
 
 from fedboost import FedBoost, FedBoostError, Pool, Run, load, simulate
 from fedboost.config import Running
-from fedboost.server.conduct import Orders, conduct
 from fedboost.server.experiment import resolve
+from fedboost.server.run import RunOptions, run_on_grid
 from fedboost.sims.simulation import run_experiment
 from fedboost.studies.central import optimum
 from tests.support import SITES, Wire, linear_only, models, pool, pooled, rows, sites
@@ -22,8 +22,8 @@ NAMED = dict(zip(pool().names, models(), strict=True))
 def test_sites_are_sent_only_what_they_lack(tmp_path, store_kept):
     def run(given, clients, stores, **orders):
         grid = Wire(clients, config=lambda name: {"store": str(tmp_path / stores / name)})
-        orders = Orders(Running(), {}, **orders)
-        return conduct(FedBoost(given, method="exact"), grid, orders), grid.predictors_sent()
+        orders = RunOptions(Running(), {}, **orders)
+        return run_on_grid(FedBoost(given, method="exact"), grid, orders), grid.predictors_sent()
 
     run(dict(list(NAMED.items())[:8]), sites(), "stores", out=tmp_path / "first")
     drifted = sites(count=60) | {"new": rows(77, 50)}
@@ -133,7 +133,7 @@ def spies(task):
 def test_no_inherited_model_meets_a_row_that_trained_it(
     change, first, second, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("fedboost.client.recipes.default_estimators", spies)
+    monkeypatch.setattr("fedboost.site.recipes.default_estimators", spies)
     coin_flips().to_csv(tmp_path / "old.csv", index=False)
     change(coin_flips()).to_csv(tmp_path / "new.csv", index=False)
     flags = {"target": "y", "client": "site", "rounds": 2, "out": tmp_path / "first"}

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from fedboost import FedBoost, FedBoostError, Run, simulate
 from fedboost.cli.main import cli
 from fedboost.ownership import is_ours
-from fedboost.server.folder import RunFolder
+from fedboost.runs.folder import RunFolder
 from tests.support import Wire, models, pool, sites, weights_on
 
 FIRST = Path(__file__).parents[1] / "fixtures/format-1"
@@ -53,14 +53,14 @@ def test_overwriting_a_run_keeps_what_was_added_to_its_pool(finished, tmp_path):
     out = shutil.copytree(finished, tmp_path / "run")
     (out / "pool/more").mkdir()
     mine = [out / "pool/notes.txt", out / "pool/more/0000-x.skops", out / ".lock"]
+    mine += [next(out.glob("pool/0003-*")), out / "pool/added.skops"]
     for path in mine:
         path.write_text("mine")
     simulate(FedBoost({"only": models()[0]}), sites(), 1, out=out, overwrite=True)
     assert Run.load(out).pool.names == ("only",)
-    assert len(list(out.glob("pool/*.skops"))) == 1
     RunFolder(out).clear()
     assert {path for path in out.rglob("*") if path.is_file()} == set(mine)
-    assert [path.read_text() for path in mine] == ["mine"] * 3
+    assert [path.read_text() for path in mine] == ["mine"] * 5
 
 
 def test_a_file_in_the_way_of_a_new_predictor_stops_the_run_with_the_old_one_whole(

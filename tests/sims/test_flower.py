@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from fedboost import FedBoost, FedBoostError, Run, offline, simulate
-from fedboost.sims import flower_engine
+from fedboost.sims import flower_engine, ray_session
 from tests.support import command, pool, sites, table
 
 ROOT = Path(__file__).parents[2]
@@ -37,7 +37,7 @@ def can_isolate():
 def launch(line, cwd, home):
     """Run a command with none of the guard's variables set, and see that nothing is left of it."""
     mark = uuid.uuid4().hex
-    guard = {*offline.SETTINGS, *offline.LOCAL_RAY}
+    guard = {*offline.SETTINGS, *ray_session.LOCAL_RAY}
     variables = {name: value for name, value in os.environ.items() if name not in guard}
     variables |= {"HOME": str(home), "TEST_MARK": mark}
     home.mkdir()
@@ -82,7 +82,7 @@ def test_engine_ray_contacts_nobody_either(tmp_path):
 
 def test_flwr_run_in_the_checkout_runs_the_demo(tmp_path):
     settings = [
-        f"{name}={value}" for name, value in offline.local_ray_environment(tmp_path).items()
+        f"{name}={value}" for name, value in ray_session.local_ray_environment(tmp_path).items()
     ]
     line = ["env", *settings, f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}"]
     line += [sys.executable, "-m", "fedboost.sims.supervisor", "--until-exit"]
@@ -97,7 +97,7 @@ def test_flwr_run_in_the_checkout_runs_the_demo(tmp_path):
 @pytest.mark.parametrize("file", ["Makefile", "README.md"])
 def test_the_settings_for_a_bare_flwr_run_are_given(file):
     text = (ROOT / file).read_text()
-    for name, value in (offline.SETTINGS | offline.LOCAL_RAY).items():
+    for name, value in (offline.SETTINGS | ray_session.LOCAL_RAY).items():
         assert f"{name}={value}" in text
     assert "ray_bootstrap_config.yaml" in text
 

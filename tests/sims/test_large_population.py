@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from fedboost import FedBoost, FedBoostError, simulate
-from fedboost.core.adaptive import Adaptive
+from fedboost.config import Learning
 from fedboost.core.problem import Problem
 from fedboost.data.describe import SAMPLE
+from fedboost.methods.adaptive import Adaptive
 from fedboost.sims.population import Population
 from tests import support
 
@@ -48,7 +49,9 @@ def test_only_a_sample_and_the_cohorts_are_ever_loaded():
 
 
 def test_a_cohort_is_drawn_from_more_clients_than_could_be_listed():
-    method = Adaptive(Problem(predictors=10, clients=10**15, cohort=100, budget=4, seed=0))
+    method = Adaptive(
+        Problem(predictors=10, clients=10**15, cohort=100, budget=4, seed=0), Learning()
+    )
     clients = method.draw(method.start(np.full(10, 0.1)), 1).clients
     assert len(set(clients.tolist())) == 100
     assert clients.max() > 10**14

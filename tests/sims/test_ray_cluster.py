@@ -13,8 +13,7 @@ import pytest
 import ray
 
 from fedboost import FedBoost, FedBoostError, simulate
-from fedboost.offline import local_ray_environment
-from fedboost.sims.ray_session import ray_session
+from fedboost.sims.ray_session import local_ray_environment, ray_session
 from tests import support
 from tests.sims.test_large_population import Crowd
 

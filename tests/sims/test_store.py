@@ -1,4 +1,4 @@
-"""The simulators' store: scoring in blocks, within a memory limit, never changes a result."""
+"""The simulators' store: scoring in groups, within a memory limit, never changes a result."""
 
 import gc
 
@@ -8,8 +8,8 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 from fedboost import FedBoost, simulate
-from fedboost.client.block import Blocks
 from fedboost.sims import grid
+from fedboost.site.scores import ScoreCache
 from tests import support
 from tests.sims.test_large_population import Crowd
 
@@ -49,9 +49,9 @@ def calls_in(*arguments, **settings):
 
 
 @pytest.fixture
-def cohort_blocks(monkeypatch):
+def cohort_groups(monkeypatch):
     """Treat any population as one whose clients seldom return."""
-    return lambda: monkeypatch.setattr(grid, "MOST_IN_FIXED_BLOCKS", 0)
+    return lambda: monkeypatch.setattr(grid, "MOST_IN_FIXED_GROUPS", 0)
 
 
 @pytest.mark.parametrize("method", ["adaptive", "exact"])
@@ -66,33 +66,33 @@ def test_eviction_changes_no_bit_and_no_byte(method):
     pd.testing.assert_frame_equal(tight.history, roomy.history, check_exact=True)
 
 
-def test_the_blocks_that_are_held_fit_the_limit(monkeypatch):
-    held, get = [], Blocks.get
+def test_the_groups_that_are_held_fit_the_limit(monkeypatch):
+    held, get = [], ScoreCache.get
 
-    def watched(blocks, key, sites):
-        block = get(blocks, key, sites)
-        held.append([each.size for each in blocks._blocks.values()])
-        return block
+    def watched(groups, key, sites):
+        group = get(groups, key, sites)
+        held.append([each.size for each in groups._groups.values()])
+        return group
 
-    monkeypatch.setattr(Blocks, "get", watched)
+    monkeypatch.setattr(ScoreCache, "get", watched)
     simulate(FedBoost(support.pool(), 8), Crowd(64), 10, store_memory="150kB")
     assert max(map(sum, held)) <= 150_000
     assert 1 < max(map(len, held)) < 8
 
 
-def test_a_predictor_is_called_once_for_a_block_of_clients_that_return():
+def test_a_predictor_is_called_once_for_a_group_of_clients_that_return():
     strategy = FedBoost(counted(), 10, None)
     vetting = calls_in(strategy, Crowd(1), 1) - 10
     assert calls_in(strategy, Crowd(25), 20) == vetting + 5 * 10
 
 
-def test_a_predictor_is_called_once_for_fifty_of_a_cohort(cohort_blocks):
-    cohort_blocks()
+def test_a_predictor_is_called_once_for_fifty_of_a_cohort(cohort_groups):
+    cohort_groups()
     strategy = FedBoost(counted(), 8, 100)
     assert calls_in(strategy, Crowd(150), 3) - calls_in(strategy, Crowd(150), 1) == 2 * 2 * 10
 
 
-def test_both_kinds_of_block_agree_with_clients_that_score_alone(cohort_blocks):
+def test_both_kinds_of_group_agree_with_clients_that_score_alone(cohort_groups):
     def trees(task):
         return {"tree": DecisionTreeClassifier(max_depth=2, random_state=0)}
 
@@ -101,15 +101,15 @@ def test_both_kinds_of_block_agree_with_clients_that_score_alone(cohort_blocks):
     strategy = FedBoost(budget=3, clients_per_round=4, cross_fit=True)
     alone = support.weights_on(support.Wire(clients, models=trees), strategy, 10)
     fixed = simulate(strategy, clients, 10, models=trees).weights
-    cohort_blocks()
+    cohort_groups()
     by_cohort = simulate(strategy, clients, 10, models=trees).weights
     np.testing.assert_allclose([fixed, by_cohort], [alone, alone], rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("by_cohort", [False, True])
-def test_one_client_s_bad_rows_do_not_fail_its_block(cohort_blocks, by_cohort):
+def test_one_client_s_bad_rows_do_not_fail_its_group(cohort_groups, by_cohort):
     if by_cohort:
-        cohort_blocks()
+        cohort_groups()
     clients = support.sites()
     clients["bern"][0][0, 1] = 1e9
     strategy = FedBoost(counted(), 8, None)

@@ -8,7 +8,7 @@ from flwr.app import Error, Message, RecordDict
 
 from fedboost import AFLBoost, ClientData, FedBoost, FedBoostError, simulate
 from fedboost.config import Running
-from fedboost.server.conduct import Orders, conduct
+from fedboost.server.run import RunOptions, run_on_grid
 from fedboost.studies.central import optimum
 from tests.support import SITES, Wire, linear_only, pool, pooled, sites, weights_on
 
@@ -176,7 +176,7 @@ def test_a_mods_or_a_crashed_apps_own_reason_ends_the_run_at_once(code):
 
 
 def test_a_bug_in_the_server_is_blamed_on_no_client(monkeypatch):
-    monkeypatch.setattr("fedboost.protocol.Reply", lambda *_: {}["the server's own"])
+    monkeypatch.setattr("fedboost.protocol.MixtureQuery.width", lambda *_: {}["the server's own"])
     strategy = FedBoost(pool())
     with pytest.raises(KeyError, match="the server's own"):
         weights_on(Wire(sites()), strategy, 1)
@@ -203,5 +203,8 @@ def test_test_figures_that_do_not_add_up_are_left_out(spoil):
 
     clients = {name: ClientData(name, *rows, test=rows) for name, rows in sites().items()}
     grid, strategy = Wire(clients, meddle=meddle), FedBoost(pool(), method="exact")
-    assert conduct(strategy, grid, Orders(Running(rounds=2), {})).summary["evaluated_clients"] == 3
+    assert (
+        run_on_grid(strategy, grid, RunOptions(Running(rounds=2), {})).summary["evaluated_clients"]
+        == 3
+    )
     assert named(strategy) == {("bern", "malformed")}

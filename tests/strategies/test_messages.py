@@ -29,7 +29,7 @@ from fedboost import (
     simulate,
 )
 from fedboost.config import Running
-from fedboost.server.conduct import Orders, conduct
+from fedboost.server.run import RunOptions, run_on_grid
 from fedboost.studies.central import optimum
 from tests.support import SITES, Wire, linear_only, models, pool, pooled, rows, sites, weights_on
 
@@ -106,7 +106,7 @@ def test_the_only_values_of_rows_that_leave_are_the_least_and_greatest_target(me
     clients = sites("regression")
     tested = {name: ClientData(name, X, y, test=(X + 1, y + 1)) for name, (X, y) in clients.items()}
     grid = Wire(tested, models=linear_only)
-    conduct(FedBoost(method=method), grid, Orders(Running(rounds=3), {}))
+    run_on_grid(FedBoost(method=method), grid, RunOptions(Running(rounds=3), {}))
     for name, (X, y) in clients.items():
         replies = [each.reply.content["fedboost"] for each in grid.log if each.client == name]
         values = np.append(X, y)
@@ -114,7 +114,9 @@ def test_the_only_values_of_rows_that_leave_are_the_least_and_greatest_target(me
 
 
 def test_a_real_site_keeps_its_own_weights_even_without_a_store():
-    run = conduct(FedBoost(pool(), method="exact"), Wire(sites()), Orders(Running(rounds=2), {}))
+    run = run_on_grid(
+        FedBoost(pool(), method="exact"), Wire(sites()), RunOptions(Running(rounds=2), {})
+    )
     with pytest.raises(FedBoostError, match="a real site keeps its own"):
         run.ensemble_for("bern")
 
@@ -143,7 +145,7 @@ def test_no_message_exceeds_a_byte_budget(seed, method, slack):
     grid = Wire({n: ClientData(n, None, y, test=(None, y)) for n, y in draws.items()})
     budget = int(slack * max(FedBoost(given).pool.sizes)) + 1500
     strategy = FedBoost(given, budget=f"{budget}B", seed=seed, **method)
-    run = conduct(strategy, grid, Orders(Running(rounds=12), {}))
+    run = run_on_grid(strategy, grid, RunOptions(Running(rounds=12), {}))
     assert run.summary["test"]
     assert max(transferred(m) for each in grid.log for m in (each.message, each.reply)) <= budget
 

@@ -12,8 +12,8 @@ from fedboost.errors import FedBoostError
 from fedboost.ownership import is_ours
 from fedboost.server.experiment import resolve
 from fedboost.sims.simulation import run_experiment
-from fedboost.studies.compare import averaging, contest, mixtures, outcome, pooled
-from fedboost.studies.compare.bench import Bench, NotApplicable
+from fedboost.studies.compare import averaging, contenders, mixtures, pooled, write_up
+from fedboost.studies.compare.split import NotApplicable, Split
 
 MODELS = f"{__name__}:linear_and_tree"
 SIZES = {"=1+1": 200, "b": 100, "c": 60}
@@ -43,82 +43,82 @@ def settings(table, target, **more):
 
 
 @pytest.fixture(scope="module")
-def bench(table):
-    return Bench(settings(table, "y>5", budget=4), {})
+def split(table):
+    return Split(settings(table, "y>5", budget=4), {})
 
 
 @pytest.mark.parametrize(("strategy", "method"), [("fedboost", "exact"), ("aflboost", "adaptive")])
-def test_the_bench_gives_what_a_run_gives(bench, tmp_path, strategy, method):
+def test_the_bench_gives_what_a_run_gives(split, tmp_path, strategy, method):
     changes = {"strategy": strategy, "method": method}
-    run = run_experiment(bench.experiment.model_copy(update=changes | {"out": tmp_path}))
-    attempt, summary = mixtures.boosted(bench, **changes), run.summary
+    run = run_experiment(split.experiment.model_copy(update=changes | {"out": tmp_path}))
+    attempt, summary = mixtures.boosted(split, **changes), run.summary
     end, sent = attempt.marks[-1], summary["bytes_down"] + summary["bytes_up"]
     assert attempt.weights == pytest.approx(run.weights, abs=1e-6)
     assert end.rounds == summary["rounds"]
     assert end.bytes == pytest.approx(sent + sum(summary["setup_bytes"].values()), rel=1e-3)
-    rivals = {"uniform": mixtures.uniform(bench)}
+    rivals = {"uniform": mixtures.uniform(split)}
     if method == "exact":
-        rivals |= {"alone": mixtures.alone(bench), "best_single": mixtures.best_single(bench)}
-        rivals["personal"] = mixtures.personal(bench, attempt)
+        rivals |= {"alone": mixtures.alone(split), "best_single": mixtures.best_single(split)}
+        rivals["personal"] = mixtures.personal(split, attempt)
     for name, rival in rivals.items():
         expected = summary["test"][name]
         assert rival.marks[-1].test_loss == pytest.approx(expected["loss"])
         assert rival.marks[-1].worst_domain_loss == pytest.approx(expected["worst_domain_loss"])
 
 
-def test_em_is_the_textbook_iteration_and_pays_for_delivery(bench):
-    attempt, scores = mixtures.expectation_maximisation(bench), bench.fitting.scores
+def test_em_is_the_textbook_iteration_and_pays_for_delivery(split):
+    attempt, scores = mixtures.expectation_maximisation(split), split.fitting.scores
     weights = np.full(6, 1 / 6)
     for _ in range(attempt.marks[-1].rounds - 1):  # six predictors, four a message: one more round
         weights *= (scores / (weights @ scores)).mean(axis=1)
     assert attempt.weights == pytest.approx(weights)
-    assert attempt.marks[1].bytes > bench.setup_bytes + 3 * sum(bench.pool.sizes)
+    assert attempt.marks[2].bytes > split.setup_bytes + 3 * sum(split.pool.sizes)
 
 
-def test_weights_by_size_follow_the_training_rows(bench):
-    rows = np.repeat([len(site.training) for site in bench.sites], 2)
-    expected = -np.log(rows / rows.sum() @ bench.test.scores).mean()
-    assert mixtures.by_training_size(bench).marks[-1].test_loss == pytest.approx(expected)
+def test_weights_by_size_follow_the_training_rows(split):
+    rows = np.repeat([len(site.training) for site in split.sites], 2)
+    expected = -np.log(rows / rows.sum() @ split.test.scores).mean()
+    assert mixtures.by_training_size(split).marks[-1].test_loss == pytest.approx(expected)
 
 
 def test_fedavg_reaches_least_squares_and_counts_its_model_both_ways(table):
-    bench = Bench(settings(table, "y", rounds=30), {})
+    split = Split(settings(table, "y", rounds=30), {})
     X, y = (
-        pd.concat(s.training.X for s in bench.sites),
-        np.hstack([s.training.y for s in bench.sites]),
+        pd.concat(s.training.X for s in split.sites),
+        np.hstack([s.training.y for s in split.sites]),
     )
     solution = linear_model.LinearRegression().fit(X, y)
-    attempt = averaging.federated_averaging(bench)
+    attempt = averaging.federated_averaging(split)
     assert attempt.objective == pytest.approx(np.mean((solution.predict(X) - y) ** 2), rel=0.005)
     array = 128 + 3 * 4 + len("linear")  # NumPy's header, three float32 and the key
     assert attempt.marks[1].bytes == 3 * (2 * array + len("num-examples") + 8)
     with pytest.raises(NotApplicable, match="log loss"):
-        mixtures.expectation_maximisation(bench)
+        mixtures.expectation_maximisation(split)
 
 
 def test_a_model_of_all_sites_uses_a_column_that_is_constant_at_each(table, tmp_path):
     rows = pd.read_csv(table).assign(age=lambda rows: rows["site"].map(SIZES))
     rows.assign(y=rows["y"] + rows["age"] / 10).to_csv(tmp_path / "aged.csv", index=False)
-    bench = Bench(settings(tmp_path / "aged.csv", "y", rounds=15), {})
+    split = Split(settings(tmp_path / "aged.csv", "y", rounds=15), {})
     # The noise has variance 1, and age adds over 30 to a model that cannot see it.
-    assert mixtures.uniform(bench).marks[-1].test_loss > 20
-    assert averaging.federated_averaging(bench).marks[-1].test_loss < 2
-    assert pooled.pooled_model(bench).marks[-1].test_loss < 2
+    assert mixtures.uniform(split).marks[-1].test_loss > 20
+    assert averaging.federated_averaging(split).marks[-1].test_loss < 2
+    assert pooled.pooled_model(split).marks[-1].test_loss < 2
 
 
 @pytest.mark.parametrize(
     ("ideal", "added", "chosen"),
     [(2, [], 2), (8, [8, 16], 8), (0.5, [0.5, 0.25], 0.5), (1000, [8, 16, 32, 64], 64)],
 )
-def test_a_grid_grows_past_its_best_and_later_seeds_keep_that(bench, ideal, added, chosen):
-    tried, some = [], mixtures.uniform(bench)
+def test_a_grid_grows_past_its_best_and_later_seeds_keep_that(split, ideal, added, chosen):
+    tried, some = [], mixtures.uniform(split)
 
     def attempt(step, handicap):
         tried.append((step, handicap))
         return replace(some, setting=(step, handicap), objective=abs(step - ideal) + handicap)
 
     for _ in range(2):
-        assert bench.tuned(f"to {ideal}", (1, 2, 4), (1, 0), attempt).setting == (chosen, 0)
+        assert split.tuned(f"to {ideal}", (1, 2, 4), (1, 0), attempt).setting == (chosen, 0)
     assert tried == [*product([1, 2, 4, *added], (1, 0)), (chosen, 0)]
 
 
@@ -128,11 +128,11 @@ def test_the_command_writes_every_method_and_names_each_winner(table, tmp_path):
     printed = CliRunner().invoke(compare, list(map(str, flags)), catch_exceptions=False).output
     results = pd.read_csv(tmp_path / "comparison.csv")
     assert results.groupby("method").size().tolist() == [2] * 16
-    assert results["bytes"].isna().eq(results["kind"] == contest.CENTRAL).all()
+    assert results["bytes"].isna().eq(results["kind"] == contenders.CENTRAL).all()
     assert not results["setting"].dropna().str.startswith("=").any()
     means = results.groupby(["kind", "method"])["test_loss"].mean()
-    ours, rivals = means[contest.OURS, contest.MEAN], means[contest.FEDERATED]
-    line = next(line for line in printed.splitlines() if line.startswith(f"{contest.MEAN}: "))
+    ours, rivals = means[contenders.OURS, contenders.MEAN], means[contenders.FEDERATED]
+    line = next(line for line in printed.splitlines() if line.startswith(f"{contenders.MEAN}: "))
     named = {name for name in rivals.index if name in line.partition("Beaten by")[2]}
     assert named == set(rivals.index[rivals < 0.999 * ours])
     assert (tmp_path / "figures/test-loss-against-bytes.pdf").exists()
@@ -142,19 +142,19 @@ def test_the_command_writes_every_method_and_names_each_winner(table, tmp_path):
 
 
 def test_a_baseline_that_wins_is_named_with_its_seeds():
-    losses = {contest.MEAN: (2, 2), contest.PERSONAL: (1, 1), contest.WORST: (2, 2)}
-    rows = [(name, contest.OURS, each) for name, each in losses.items()]
-    rows += [("rival", contest.FEDERATED, (0.5, 2.5)), ("oracle", contest.CENTRAL, (3, 3))]
+    losses = {contenders.MEAN: (2, 2), contenders.PERSONAL: (1, 1), contenders.WORST: (2, 2)}
+    rows = [(name, contenders.OURS, each) for name, each in losses.items()]
+    rows += [("rival", contenders.FEDERATED, (0.5, 2.5)), ("oracle", contenders.CENTRAL, (3, 3))]
     marks = pd.DataFrame(
         {"seed": seed, "method": name, "kind": kind, "bytes": 1, "test_loss": loss}
         for name, kind, each in rows
         for seed, loss in enumerate(each)
     ).assign(worst_domain_loss=1.0)
-    shared, personal, *_ = outcome.verdict(contest.Contest(marks, {}))
+    shared, personal, *_ = write_up.verdict(contenders.Comparison(marks, {}))
     assert "Beaten by a baseline: rival (1.500, in 1 of 2 seeds)" in shared
     assert "No baseline is lower" in personal
 
 
 def test_a_comparison_needs_test_rows(table):
     with pytest.raises(FedBoostError, match="needs test rows"):
-        Bench(settings(table, "y", test_fraction=0), {})
+        Split(settings(table, "y", test_fraction=0), {})

@@ -7,14 +7,14 @@ from click.testing import CliRunner
 from fedboost.cli.reproduce import reproduce
 from fedboost.errors import FedBoostError
 from fedboost.studies.reproduce.lemmas import blahut_arimoto
-from fedboost.studies.reproduce.programme import Plan, plans_for
+from fedboost.studies.reproduce.programme import ExperimentFile, plans_for
 
 SMALL_POWER_LAW = {"symbols": 60, "clients": 5, "budgets": [4, 12], "rounds": 80, "seeds": 1}
 SMALL_POWER_LAW |= {"step_size": 0.01, "l1": 0}
 
 
 def edited(folder, name, **changes):
-    plan = Plan.read(name)
+    plan = ExperimentFile.read(name)
     ours = plan.paper | plan.ours | {key.replace("_", "-"): each for key, each in changes.items()}
     path = folder / f"my-{name}.toml"
     path.write_text(tomli_w.dumps({"format": 1, "experiment": name, "ours": ours}))
@@ -22,7 +22,7 @@ def edited(folder, name, **changes):
 
 
 def run(folder, name, source=None, **changes):
-    return Plan.read(edited(folder, name, **changes)).run(source or {})
+    return ExperimentFile.read(edited(folder, name, **changes)).run(source or {})
 
 
 def invoke(*arguments):
@@ -53,7 +53,9 @@ def test_the_command_states_each_verdict_and_keeps_its_numbers(tmp_path):
     assert pd.read_csv(out / "claims.csv")["held"].tolist() == [True]
     assert "Held: weighted sampling ends below uniform" in printed
     assert "Ours, as only its appendix was available: symbols = 60" in printed
-    assert Plan.read(str(out / "appendix-d.toml")).design == Plan.read(file).design
+    assert (
+        ExperimentFile.read(str(out / "appendix-d.toml")).design == ExperimentFile.read(file).design
+    )
     assert (out / "figures/appendix-d-weighted.svg").exists()
     with pytest.raises(FedBoostError, match="give --overwrite"):
         invoke(file, "--out", out)
@@ -111,4 +113,4 @@ def test_a_wrong_request_is_refused(arguments, words):
 )
 def test_a_wrong_file_is_refused(tmp_path, changes, words):
     with pytest.raises(FedBoostError, match=words):
-        Plan.read(edited(tmp_path, "lemmas", **changes))
+        ExperimentFile.read(edited(tmp_path, "lemmas", **changes))

@@ -6,7 +6,6 @@ of settings, and its best round, both chosen on training rows.
 """
 
 import gc
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,16 +18,17 @@ from flwr.serverapp.strategy import FedAvg, QFedAvg
 from scipy.special import softmax
 from sklearn.pipeline import Pipeline
 
-from fedboost.client.recipes import recipes
 from fedboost.core.arrays import Floats
 from fedboost.core.sampling import generator
 from fedboost.data.inputs import Batch, conform
 from fedboost.data.schema import LABEL_FLOOR
+from fedboost.flower_internals import DirectMessages
 from fedboost.predictors.outputs import observed
-from fedboost.strategies.transport import Envelopes
-from fedboost.studies.compare.bench import Attempt, Bench, NotApplicable
+from fedboost.site.recipes import recipes
+from fedboost.studies.compare.split import Attempt, NotApplicable, Split
 from fedboost.studies.output import quiet_log
-from fedboost.studies.tracking import marked_rounds
+from fedboost.studies.replay import marked_rounds
+from fedboost.tasks import TASKS
 
 RATES = (0.03, 0.1, 0.3, 1.0, 3.0)  # in round 1; they fall in a line to nothing
 FAIR_RATES = (0.1, 0.3, 1.0)  # q-FedAvg shortens its own steps
@@ -37,21 +37,21 @@ FAIRNESS = (0.2, 1.0, 5.0)  # q-FedAvg's q
 BATCH = 128
 
 
-def federated_averaging(bench: Bench) -> Attempt:
-    return _tuned(bench, "FedAvg", RATES, (None,))
+def federated_averaging(split: Split) -> Attempt:
+    return _tuned(split, "FedAvg", RATES, (None,))
 
 
-def fair_averaging(bench: Bench) -> Attempt:
+def fair_averaging(split: Split) -> Attempt:
     """Tuned for the worst domain, which is what it is meant to help."""
-    return _tuned(bench, "QFedAvg", FAIR_RATES, FAIRNESS)
+    return _tuned(split, "QFedAvg", FAIR_RATES, FAIRNESS)
 
 
 def _tuned(
-    bench: Bench, name: str, rates: Sequence[float], fairness: Sequence[float | None]
+    split: Split, name: str, rates: Sequence[float], fairness: Sequence[float | None]
 ) -> Attempt:
-    model, variants = _Linear(bench), list(product(LOCAL_STEPS, fairness))
-    return bench.tuned(
-        name, rates, variants, lambda rate, variant: _train(bench, model, _Setting(rate, *variant))
+    model, variants = _Linear(split), list(product(LOCAL_STEPS, fairness))
+    return split.tuned(
+        name, rates, variants, lambda rate, variant: _train(split, model, _Setting(rate, *variant))
     )
 
 
@@ -69,18 +69,18 @@ class _Setting:
 class _Linear:
     """Softmax or least-squares regression, with the preprocessing of the sites' linear models."""
 
-    def __init__(self, bench: Bench) -> None:
-        self._schema = schema = bench.plan.data.across_sites()
-        if schema.task not in ("classification", "regression"):
+    def __init__(self, split: Split) -> None:
+        self._schema = schema = split.plan.data.across_sites()
+        if not TASKS[schema.task].supervised:
             raise NotApplicable("the linear model is for classification and regression")
-        batches = [conform(site.training, schema) for site in bench.sites if len(site.training)]
+        batches = [conform(site.training, schema) for site in split.sites if len(site.training)]
         self.rows = rows = Batch.joined(batches)
-        fitted = recipes(schema, bench.plan.seed, None)["linear"](rows)
+        fitted = recipes(schema, split.plan.seed, None)["linear"](rows)
         if not isinstance(fitted.model, Pipeline) or fitted.features is None or rows.y is None:
             raise NotApplicable("there is nothing for a linear model to learn")
         self.X, self.test_X = (
             np.insert(fitted.model[0].transform(each.inputs.encoded(fitted.features)), 0, 1, axis=1)
-            for each in (rows, bench.test_rows)
+            for each in (rows, split.test_rows)
         )
         self._centre, self._spread = rows.y.mean(), rows.y.std()
         standard = (rows.y[:, None] - self._centre) / self._spread
@@ -114,25 +114,25 @@ class _Linear:
         return np.asarray(softmax(X @ weights, axis=1) if self._schema.labels else X @ weights)
 
 
-def _train(bench: Bench, model: _Linear, setting: _Setting) -> Attempt:
-    training, experiment = bench.pooled(np.empty(0), model.rows), bench.experiment
+def _train(split: Split, model: _Linear, setting: _Setting) -> Attempt:
+    training, experiment = split.pooled(np.empty(0), model.rows), split.experiment
     marks, objectives, due = [], [], {0, *marked_rounds(experiment.rounds)}
     with _brisk_flower(), np.errstate(all="ignore"):  # too high a rate diverges, and is not chosen
-        for number, weights, sent in _rounds(bench, model, setting):
+        for number, weights, sent in _rounds(split, model, setting):
             if number in due:
                 losses = training.pointwise(model.scores(weights, model.X, model.rows.y))[0]
                 objectives.append(
                     training.means(losses).max() if setting.fairness else losses.mean()
                 )
-                test_scores = model.scores(weights, model.test_X, bench.test_rows.y)
-                marks.append(bench.mark(test_scores, number, sent))
+                test_scores = model.scores(weights, model.test_X, split.test_rows.y)
+                marks.append(split.mark(test_scores, number, sent))
     best = int(np.nanargmin(objectives))
     return Attempt(marks[: best + 1], str(setting), float(objectives[best]))
 
 
-def _rounds(bench: Bench, model: _Linear, setting: _Setting) -> Iterator[tuple[int, Floats, int]]:
+def _rounds(split: Split, model: _Linear, setting: _Setting) -> Iterator[tuple[int, Floats, int]]:
     """Each round's number, the model after it, and the bytes so far."""
-    experiment, envelopes = bench.experiment, Envelopes(bench.experiment.timeout)
+    experiment, messages = split.experiment, DirectMessages(split.experiment.timeout)
     clients = len(model.clients)
     cohort = min(experiment.clients_per_round or clients, clients)
     weights: Any = model.start
@@ -145,7 +145,7 @@ def _rounds(bench: Bench, model: _Linear, setting: _Setting) -> Iterator[tuple[i
         for client in np.sort(rng.choice(clients, cohort, replace=False)).tolist():
             content = model.reply(client, weights, cooled, rng)
             sent += arrays.count_bytes() + sum(record.count_bytes() for record in content.values())
-            replies.append(Message(content, reply_to=envelopes.wrap("train", client, "", {})))
+            replies.append(Message(content, reply_to=messages.request("train", client, "", {})))
         strategy = QFedAvg(cooled.rate, cooled.fairness) if cooled.fairness else FedAvg()
         if isinstance(strategy, QFedAvg):
             strategy.current_arrays = arrays
@@ -165,7 +165,7 @@ def _brisk_flower() -> Iterator[None]:
     """Flower logs every round, and QFedAvg collects garbage at every reply: 0.1 s unless frozen."""
     gc.freeze()
     try:
-        with quiet_log("flwr", logging.ERROR):
+        with quiet_log("flwr"):
             yield
     finally:
         gc.unfreeze()

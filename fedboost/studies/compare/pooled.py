@@ -6,47 +6,48 @@ import numpy as np
 from sklearn import ensemble, linear_model
 from sklearn.model_selection import KFold
 
-from fedboost.client.recipes import Fitted, recipes
 from fedboost.core.arrays import Floats
+from fedboost.data.client_rows import FOLDS
 from fedboost.data.inputs import Batch, conform
-from fedboost.data.part import FOLDS
 from fedboost.errors import gist
-from fedboost.predictors.scoring import score
-from fedboost.studies.compare.bench import Attempt, Bench, NotApplicable
+from fedboost.predictors.outputs import score
+from fedboost.site.recipes import Fitted, recipes
+from fedboost.studies.compare.split import Attempt, NotApplicable, Split
+from fedboost.tasks import TASKS
 
 TREES = 60
 
 
-def pooled_model(bench: Bench) -> Attempt:
+def pooled_model(split: Split) -> Attempt:
     """The kind of model that does best on a held-out third, fitted again to all training rows."""
-    schema = bench.plan.data
-    if schema.task == "density" and schema.columns:
+    schema = split.plan.data
+    if schema.columns and not TASKS[schema.task].supervised:
         raise NotApplicable("there is no default model for a density over features")
-    kinds = recipes(schema, bench.plan.seed, _estimators)
-    kept, held = _rows(bench, range(1, FOLDS)), _rows(bench, range(1))
+    kinds = recipes(schema, split.plan.seed, _estimators)
+    kept, held = _rows(split, range(1, FOLDS)), _rows(split, range(1))
     if not len(kept) or not len(held):
         raise NotApplicable("there are too few rows to choose a model")
 
     def held_out_loss(name: str) -> float:
-        return bench.pooled(_scores(kinds[name](kept), held)[None], held).objective(np.ones(1))
+        return split.pooled(_scores(kinds[name](kept), held)[None], held).objective(np.ones(1))
 
     best = min(kinds, key=held_out_loss)
-    return _judged(bench, kinds[best](_rows(bench, range(FOLDS))), best)
+    return _judged(split, kinds[best](_rows(split, range(FOLDS))), best)
 
 
-def stacking(bench: Bench) -> Attempt:
-    task = bench.plan.data.task
-    if task not in ("classification", "regression"):
+def stacking(split: Split) -> Attempt:
+    task = split.plan.data.task
+    if not TASKS[task].supervised:
         raise NotApplicable("scikit-learn stacks classifiers and regressors")
     kind = ensemble.StackingRegressor if task == "regression" else ensemble.StackingClassifier
     members = _estimators(task)
-    stack = kind(list(members.items()), cv=KFold(FOLDS, shuffle=True, random_state=bench.plan.seed))
-    fit = recipes(bench.plan.data, bench.plan.seed, lambda _: {"stack": stack})["stack"]
+    stack = kind(list(members.items()), cv=KFold(FOLDS, shuffle=True, random_state=split.plan.seed))
+    fit = recipes(split.plan.data, split.plan.seed, lambda _: {"stack": stack})["stack"]
     try:
-        fitted = fit(_rows(bench, range(FOLDS)))
+        fitted = fit(_rows(split, range(FOLDS)))
     except ValueError as error:  # such as a fold with one label
         raise NotApplicable(gist(error)) from error
-    return _judged(bench, fitted, ", ".join(members))
+    return _judged(split, fitted, ", ".join(members))
 
 
 def _estimators(task: str) -> dict[str, Any]:
@@ -63,17 +64,17 @@ def _estimators(task: str) -> dict[str, Any]:
     }
 
 
-def _rows(bench: Bench, folds: range) -> Batch:
+def _rows(split: Split, folds: range) -> Batch:
     parts = (
-        site.training.shuffled(np.isin(site.training.folds(bench.plan.seed), folds))
-        for site in bench.sites
+        site.training.shuffled(np.isin(site.training.folds(split.plan.seed), folds))
+        for site in split.sites
     )
-    return Batch.joined([conform(part, bench.plan.data.across_sites()) for part in parts])
+    return Batch.joined([conform(part, split.plan.data.across_sites()) for part in parts])
 
 
 def _scores(fitted: Fitted, rows: Batch) -> Floats:
     return score(fitted.model, fitted.features, rows.inputs, rows.y)
 
 
-def _judged(bench: Bench, fitted: Fitted, setting: str) -> Attempt:
-    return Attempt([bench.mark(_scores(fitted, bench.test_rows), None, None)], setting)
+def _judged(split: Split, fitted: Fitted, setting: str) -> Attempt:
+    return Attempt([split.mark(_scores(fitted, split.test_rows), None, None)], setting)

@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from fedboost.config import Settings
 from fedboost.core.sampling import generator
 from fedboost.errors import listing
-from fedboost.report.layout import Table
+from fedboost.report.console import Table
 from fedboost.report.numbers import mean_and_spread, number
 from fedboost.report.plots import Curve, Lines
 from fedboost.strategies.boost import FedBoost

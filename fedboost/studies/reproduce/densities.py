@@ -8,11 +8,10 @@ import numpy as np
 from fedboost.core.arrays import Floats, Ints
 from fedboost.predictors.categorical import Categorical
 from fedboost.predictors.pool import Pool
-from fedboost.sims.population import Cast, Population
+from fedboost.sims.population import Population, SimulatedClients
 from fedboost.strategies.boost import FedBoost
 from fedboost.studies.central import Pooled
-from fedboost.studies.replay import ReplayGrid
-from fedboost.studies.tracking import track
+from fedboost.studies.replay import ReplayGrid, track
 
 
 class Densities:
@@ -30,7 +29,7 @@ class Densities:
         self.counts, self.predictors, self._divergence = counts, predictors, divergence
         symbols = np.arange(counts.shape[1])
         clients = {at: (None, np.repeat(symbols, held)) for at, held in enumerate(counts)}
-        self._grid = ReplayGrid(Cast(Population(clients)))
+        self._grid = ReplayGrid(SimulatedClients(Population(clients)))
         self._pool = Pool(
             Categorical({int(symbol): row[symbol] for symbol in np.flatnonzero(row)})
             for row in predictors

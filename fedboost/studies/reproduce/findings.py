@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fedboost.report.layout import Table
+from fedboost.report.console import Table
 from fedboost.report.plots import Plot
 
 

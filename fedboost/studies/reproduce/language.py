@@ -8,12 +8,12 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from rich.filesize import decimal
 
 from fedboost.config import Settings
-from fedboost.report.layout import Table
+from fedboost.report.console import Table
 from fedboost.report.numbers import counted, number
 from fedboost.report.plots import Curve, Lines
 from fedboost.server.experiment import resolve
-from fedboost.studies.compare.bench import Attempt, Bench
 from fedboost.studies.compare.mixtures import boosted
+from fedboost.studies.compare.split import Attempt, Split
 from fedboost.studies.reproduce.appendix_d import ADAPTIVE, UNIFORM, UNSAMPLED, WEIGHTED
 from fedboost.studies.reproduce.findings import Claim, Findings
 
@@ -33,19 +33,19 @@ class Language(Settings):
 def language(design: Language, source: dict[str, Any]) -> Findings:
     """`source` has the flags that name the text."""
     shared = design.model_dump(include=_SHARED) | {"cross_fit": False}
-    bench = Bench(resolve(None, source | shared), {})
+    split = Split(resolve(None, source | shared), {})
 
     def published(step: float, name: str) -> Attempt:
-        return boosted(bench, f"{step:g}", method="paper", step_size=step, **samplings[name])
+        return boosted(split, f"{step:g}", method="paper", step_size=step, **samplings[name])
 
     samplings: dict[str, dict[str, Any]] = {
         UNIFORM: {"sampling": "uniform"},
         WEIGHTED: {"sampling": "weighted", "l1": design.l1},
         UNSAMPLED: {"sampling": "none"},
     }
-    attempts = {name: bench.tuned(name, design.step_sizes, [name], published) for name in samplings}
-    attempts[ADAPTIVE] = boosted(bench, method="adaptive")
-    attempts["method exact"] = boosted(bench, method="exact")
+    attempts = {name: split.tuned(name, design.step_sizes, [name], published) for name in samplings}
+    attempts[ADAPTIVE] = boosted(split, method="adaptive")
+    attempts["method exact"] = boosted(split, method="exact")
     table = pd.DataFrame(
         {"method": name, "round": at.rounds, "bytes": at.bytes, "test_loss": at.test_loss}
         for name, attempt in attempts.items()
@@ -67,7 +67,7 @@ def language(design: Language, source: dict[str, Any]) -> Findings:
         for name, run in runs.items()
     ]
     method = (
-        f"{counted(len(bench.sites), 'client')} and {counted(len(bench.pool), 'n-gram model')}. "
+        f"{counted(len(split.sites), 'client')} and {counted(len(split.pool), 'n-gram model')}. "
         "The claim on sampling is Appendix D's, tried on text; no number here can be set beside "
         "the paper's. Perplexity is on held-out lines, measured outside the protocol."
     )

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from fedboost.config import Settings
 from fedboost.core.arrays import Floats
 from fedboost.core.sampling import generator
-from fedboost.report.layout import Table
+from fedboost.report.console import Table
 from fedboost.report.numbers import number
 from fedboost.report.plots import Bars
 from fedboost.strategies.boost import AFLBoost, FedBoost

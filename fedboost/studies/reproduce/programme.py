@@ -11,7 +11,8 @@ from threadpoolctl import threadpool_limits
 from fedboost.config import Settings, checked
 from fedboost.errors import FedBoostError, listing
 from fedboost.files import read_toml, reading, write_atomically
-from fedboost.report.layout import Section, Table
+from fedboost.report.console import Table
+from fedboost.report.layout import Section
 from fedboost.studies.output import write_study
 from fedboost.studies.reproduce.appendix_d import AppendixD, appendix_d
 from fedboost.studies.reproduce.findings import Findings
@@ -38,7 +39,7 @@ class _File(Settings):
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExperimentFile:
     """An experiment's file. Its settings are in two tables: the paper's, and ours."""
 
     name: str
@@ -48,7 +49,7 @@ class Plan:
     source: bytes  # the file, as it was read
 
     @classmethod
-    def read(cls, name: str) -> "Plan":
+    def read(cls, name: str) -> "ExperimentFile":
         """By the name of a file that ships with the package, or by the path of your own."""
         path = Path(__file__).with_name(f"{name}.toml") if name in EXPERIMENTS else Path(name)
         if not path.is_file():
@@ -80,15 +81,15 @@ class Plan:
             return run(self.design, source) if self.name == ON_TEXT else run(self.design)
 
 
-Done = tuple[Plan, Findings]
+Done = tuple[ExperimentFile, Findings]
 
 
-def plans_for(names: Sequence[str], source: Mapping[str, Any]) -> list[Plan]:
+def plans_for(names: Sequence[str], source: Mapping[str, Any]) -> list[ExperimentFile]:
     """With no names: all, but for language modelling if no text is named."""
     names = list(dict.fromkeys(names)) or [
         name for name in EXPERIMENTS if source or name != ON_TEXT
     ]
-    plans = {plan.name: plan for plan in map(Plan.read, names)}
+    plans = {plan.name: plan for plan in map(ExperimentFile.read, names)}
     if len(plans) < len(names):
         raise FedBoostError("two of the files are for the same experiment; run them apart")
     if ON_TEXT in plans and not {"data", "text"} <= source.keys():

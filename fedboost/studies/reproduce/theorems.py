@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 from fedboost.config import Settings
 from fedboost.core.sampling import generator
 from fedboost.errors import listing
-from fedboost.report.layout import Table
+from fedboost.report.console import Table
 from fedboost.report.numbers import number
 from fedboost.report.plots import Curve, Lines
 from fedboost.strategies.boost import AFLBoost, FedBoost
@@ -56,7 +56,7 @@ def theorems(design: Theorems) -> Findings:
 
 
 @dataclass(frozen=True)
-class _Part:
+class _Bound:
     claim: Claim
     measurements: pd.DataFrame
     plot: Lines
@@ -83,7 +83,7 @@ class _Trial:
             highest = (-truths @ np.log(pool).T).max()
             self._players["domain_step_size"] = (np.log(len(truths)), highest)
 
-    def by_rounds(self) -> _Part:
+    def by_rounds(self) -> _Bound:
         horizons = sorted(self._design.horizons)
         excess = [self._excess(rounds, sampling="none") for rounds in horizons]
         bounds = [self._bound(rounds) for rounds in horizons]
@@ -101,11 +101,11 @@ class _Trial:
             Curve("bound, ∝ 1/√T", horizons, bounds, style="dashed"),
         ]
         table = self._table(rounds=horizons, budget=None, seed=0, excess_loss=excess, bound=bounds)
-        return _Part(
+        return _Bound(
             claim, table, self._plot("rounds", "T", curves), "-0.5", slope(horizons, excess)
         )
 
-    def by_budget(self) -> _Part:
+    def by_budget(self) -> _Bound:
         design = self._design
         budgets, seeds = sorted(design.budgets), range(design.seeds)
         runs = np.array(
@@ -136,7 +136,7 @@ class _Trial:
             self._table(rounds=design.rounds, budget=budgets, seed=seed, excess_loss=run)
             for seed, run in enumerate(runs)
         )
-        return _Part(
+        return _Bound(
             claim, table, self._plot("budget", "C", curves), "-1", slope(budgets, excess.tolist())
         )
 

@@ -1,0 +1,121 @@
+"""Some of a client's rows as its user gave them, checked and in one form."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fedboost.core.arrays import Flags, Ints
+from fedboost.data.client_data import ClientData
+from fedboost.data.values import as_category, fingerprint, row_hashes, tickets
+from fedboost.errors import FedBoostError
+
+FOLDS = 3
+NO_DOMAIN = "(missing)"
+
+
+@dataclass(frozen=True)
+class ClientRows:
+    """`X` is a DataFrame, a 2-D array, a 1-D array of lines of text, or None."""
+
+    X: Any
+    y: NDArray[Any] | None
+    domains: NDArray[np.str_]
+
+    @classmethod
+    def training(cls, client: ClientData) -> "ClientRows":
+        return cls._checked(client.name, client.X, client.y, client.domain)
+
+    @classmethod
+    def test(cls, client: ClientData) -> "ClientRows":
+        if client.test is None:
+            return cls.training(client).take(np.arange(0))
+        X, y, *rest = client.test
+        one_domain = client.domain if np.ndim(client.domain) == 0 else None
+        domain = rest[0] if rest and rest[0] is not None else one_domain
+        return cls._checked(client.name, X, y, domain)
+
+    @classmethod
+    def _checked(cls, name: str, X: Any, y: Any, domain: Any) -> "ClientRows":
+        if X is None and y is None:
+            raise FedBoostError(f"client {name!r} has neither X nor y")
+        X = None if X is None else as_table(X, lines=y is None)
+        if y is not None:
+            y = np.asarray(y)
+            y = y[:, 0] if y.shape[1:] == (1,) else y
+            if y.ndim != 1:
+                raise FedBoostError(f"client {name!r}: y must be one column, not shape {y.shape}")
+            if absent := np.count_nonzero(~np.isfinite(y) if y.dtype.kind == "f" else pd.isna(y)):
+                raise FedBoostError(f"client {name!r}: {absent:,} targets are missing or infinite")
+        count = len(y if X is None else X)
+        if np.ndim(domain) == 0:
+            domains = np.full(count, name if domain is None else _domain_name(domain))
+        else:
+            codes, distinct = pd.factorize(np.asarray(domain), use_na_sentinel=False)
+            domains = np.array([_domain_name(value) for value in distinct], str)[codes]
+        for what, values in (("y", y), ("domain", domains)):
+            if values is not None and len(values) != count:
+                raise FedBoostError(f"client {name!r}: X has {count} rows and {what} {len(values)}")
+        return cls(X, y, domains)
+
+    def __len__(self) -> int:
+        return len(self.domains)
+
+    def take(self, rows: Ints | Flags) -> "ClientRows":
+        X = self.X.iloc if isinstance(self.X, pd.DataFrame) else self.X
+        y = None if self.y is None else self.y[rows]
+        return ClientRows(None if X is None else X[rows], y, self.domains[rows])
+
+    @property
+    def is_text(self) -> bool:
+        return self.X is not None and self.X.ndim == 1
+
+    @cached_property
+    def hashes(self) -> NDArray[np.uint64]:
+        return row_hashes(self.X, self.y)
+
+    @property
+    def digest(self) -> str:
+        """Changes if any value does, but not with the order of the rows."""
+        return f"{fingerprint(self.hashes.sum()):016x}"
+
+    def fitting_half(self, seed: int) -> Flags:
+        """The rows set apart to fit a site's models. None are, if that would leave no others."""
+        fitting = tickets(self.hashes, seed, "fit") < 0.5
+        return fitting & ~fitting.all()
+
+    def folds(self, seed: int) -> Ints:
+        return (tickets(self.hashes, seed, "fold") * FOLDS).astype(np.int64)
+
+    def shuffled(self, rows: Flags) -> "ClientRows":
+        """These rows in an order set by their values, so a file's order changes no fitted model."""
+        chosen = np.flatnonzero(rows)
+        return self.take(chosen[np.argsort(self.hashes[chosen], kind="stable")])
+
+
+def as_table(X: Any, lines: bool = False) -> Any:
+    """A DataFrame as it is, and anything else as a 2-D array; lines of text stay 1-D."""
+    if isinstance(X, pd.DataFrame):
+        return X
+    if hasattr(X, "toarray"):  # a SciPy sparse matrix
+        return X.toarray()
+    table = X if isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
+    if table.ndim == 0:
+        raise FedBoostError(f"X must be a table or a list of lines, not {type(X).__name__}")
+    if table.dtype.kind == "O" and table.size and not _has_text(table):
+        table = np.where(pd.isna(table), np.nan, table).astype(float)
+    if table.ndim == 1 and lines and table.dtype.kind in "OU":
+        return table.astype(object)
+    return table.reshape(len(table), int(np.prod(table.shape[1:])))
+
+
+def _has_text(table: NDArray[Any]) -> bool:
+    numeric = ("integer", "floating", "mixed-integer-float", "boolean", "empty")
+    return pd.api.types.infer_dtype(table.ravel(), skipna=True) not in numeric
+
+
+def _domain_name(value: Any) -> str:
+    return NO_DOMAIN if pd.isna(value) else as_category(value)

@@ -1,0 +1,1 @@
+"""Asking the clients: the only code that talks to a Flower `Grid`."""

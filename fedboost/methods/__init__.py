@@ -1,0 +1,23 @@
+"""The ways to learn the weights, and the one table of them."""
+
+from typing import Any
+
+from fedboost.errors import FedBoostError, listing
+from fedboost.methods.adaptive import Adaptive
+from fedboost.methods.em import ExpectationMaximisation
+from fedboost.methods.exact import Exact
+from fedboost.methods.method import Method
+from fedboost.methods.paper import Paper
+
+METHODS: dict[str, type[Method[Any]]] = {
+    "adaptive": Adaptive,
+    "exact": Exact,
+    "paper": Paper,
+    "em": ExpectationMaximisation,
+}
+
+
+def method_named(name: str) -> type[Method[Any]]:
+    if name not in METHODS:
+        raise FedBoostError(f"method: should be one of {listing(METHODS)}, not {name!r}")
+    return METHODS[name]

@@ -1,0 +1,84 @@
+"""What the server and the clients settle before round 1."""
+
+import hashlib
+from functools import cache
+from importlib.metadata import version
+
+import numpy as np
+
+from fedboost.core.arrays import Floats, Ints
+from fedboost.data.schema import Record, Schema
+
+FEWEST_ROWS_TO_FIT = 5
+
+
+class Plan(Record):
+    """All that a client needs to know of a run."""
+
+    data: Schema
+    digest: str  # of all clients' rows, so that stored scores are never taken for other rows'
+    seed: int
+    contributing: float  # clients whose `ticket` is at most this fit models
+    cross_fit: bool
+    remembers: bool  # whether clients keep the pool, and so can find weights of their own
+    by_domain: bool
+    divergence: bool
+
+    def contributes(self, name: str, rows: int, fitting_rows: int) -> bool:
+        enough = (rows // 2 if self.cross_fit else fitting_rows) >= FEWEST_ROWS_TO_FIT
+        return enough and ticket(self.seed, name) <= self.contributing
+
+
+class Member(Record):
+    """A client, as it described itself."""
+
+    digest: str
+    rows: int
+    test_rows: int
+    sizes: dict[str, float]  # of the rows that weigh the pool, by domain
+
+
+class Setup(Record):
+    """All that the server knows of a run. With the pool, it is enough to resume."""
+
+    data: Schema
+    plan: Plan
+    population: int
+    members: dict[str, Member]  # every client, or a sample of a large population
+    remarks: list[str]
+
+    @property
+    def complete(self) -> bool:
+        return len(self.members) == self.population
+
+    @property
+    def domains(self) -> list[str]:
+        """Those that AFLBoost weighs; none for FedBoost."""
+        members = self.members.values() if self.plan.by_domain else ()
+        return sorted({domain for member in members for domain in member.sizes})
+
+    def cells(self) -> dict[str, tuple[Ints, Floats]]:
+        """For each client that weighs the pool: its domains' places, and its rows in each."""
+        places, cells = {name: at for at, name in enumerate(self.domains)}, {}
+        for name, member in self.members.items():
+            held = {places[key]: size for key, size in member.sizes.items()} if places else None
+            if member.sizes:
+                held = held or {0: sum(member.sizes.values())}
+                cells[name] = np.array([*held]), np.array([*held.values()], float)
+        return cells
+
+
+def ticket(seed: int, name: str) -> float:
+    """A client's seeded place in (0, 1]. The lowest contribute models."""
+    return (int(digest(f"{seed} {name}".encode()), 16) + 1) / 2**64
+
+
+def digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+
+
+@cache
+def versions() -> str:
+    """What both sides must have in common."""
+    minor = ".".join(version("scikit-learn").split(".")[:2])
+    return f"fedboost {version('fedboost')} with scikit-learn {minor}"

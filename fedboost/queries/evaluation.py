@@ -1,0 +1,62 @@
+"""The questions after the last round."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedboost.core.arrays import Floats
+from fedboost.core.pruning import losses_by_count
+from fedboost.protocol import DomainFigures, MixtureQuery, Query
+from fedboost.site.tallies import TestReport
+from fedboost.site.view import Site
+
+
+class Survey(MixtureQuery):
+    """The loss of each predictor alone, and then that of the heaviest one, two, and so on."""
+
+    kind, needs = "evaluate.fedboost_survey", "pool"
+
+    def width(self) -> int:
+        return 2 * len(self.weights)
+
+    def answer(self, site: Site) -> DomainFigures:
+        examples, scores = site.scored()
+        pruned = losses_by_count(examples, scores, self.weights)
+        values = np.vstack([[examples.losses(row) for row in scores], pruned])
+        return DomainFigures.summed(values.T, pruned[-1], examples)
+
+
+@dataclass
+class Measure(MixtureQuery):
+    """The losses of several mixtures. Only a simulator can afford it, so it is not counted."""
+
+    kind, needs, counted = "evaluate.fedboost_measure", "pool", False
+    mixtures: int
+
+    def width(self) -> int:
+        return self.mixtures
+
+    def answer(self, site: Site) -> DomainFigures:
+        examples, scores = site.scored()
+        values = examples.losses(self.weights.reshape(self.mixtures, -1) @ scores)
+        return DomainFigures.summed(values.T, values[-1], examples)
+
+
+@dataclass
+class Tested:
+    report: TestReport
+
+
+@dataclass
+class ScoreTestRows(Query[Tested]):
+    """How the mixtures do on a client's test rows. Its verdict is its own, so this is no sum."""
+
+    kind, reply, needs = "evaluate.fedboost_test", Tested, "pool"
+    weights: Floats
+    kept: int  # how many of the heaviest predictors the saved model has
+    best: int  # the best single predictor
+
+    def answer(self, site: Site) -> Tested:
+        from fedboost.site.testing import report_on_test_rows
+
+        return Tested(report_on_test_rows(site, self.weights, self.kept, self.best))

@@ -1,0 +1,142 @@
+"""The questions before round 1. Each imports what its answer needs only when it is asked."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fedboost.core.arrays import Floats
+from fedboost.errors import gist
+from fedboost.plan import FEWEST_ROWS_TO_FIT, versions
+from fedboost.predictors.packed import Packed
+from fedboost.protocol import Malformed, Query, Receipt, encode, framed_size, squeezed, unsqueezed
+from fedboost.site.view import Site
+
+if TYPE_CHECKING:
+    from fedboost.data.describe import Description
+
+
+@dataclass
+class Greeting:
+    name: str
+    version: str
+    description: bytes | None = None
+    offers: int | None = None  # whether it has a model of its own
+
+    @cached_property
+    def described(self) -> "Description | None":
+        from fedboost.data.describe import Description
+
+        readable = self.description is not None and self.version == versions()
+        return unsqueezed(Description, self.description or b"") if readable else None
+
+
+@dataclass
+class Name(Query[Greeting]):
+    kind, reply = "query.fedboost_name", Greeting
+    version: str = field(default_factory=versions)
+
+    def answer(self, site: Site) -> Greeting:
+        return Greeting(str(site.data().name), versions())
+
+
+@dataclass
+class Describe(Query[Greeting]):
+    """A client's name, and what a schema needs to know of its rows."""
+
+    kind, reply = "query.fedboost_describe", Greeting
+    seed: int
+    vocabulary: int
+    task: str | None = None
+
+    def answer(self, site: Site) -> Greeting:
+        from fedboost.data.describe import describe
+
+        task: Any = self.task
+        found = describe(site.data(), task, self.seed, self.vocabulary)
+        return Greeting(found.name, versions(), squeezed(found), int(site.own_models is not None))
+
+    def check(self, reply: Greeting, client: str, sizes: Floats | None) -> None:
+        if reply.version == versions() and reply.described is None:
+            raise Malformed("it lacks a description")
+
+
+@dataclass
+class Holding:
+    holds: int
+
+
+@dataclass
+class Holds(Query[Holding]):
+    """Whether the training rows had this digest, perhaps before more were added at one end."""
+
+    kind, reply = "query.fedboost_holds", Holding
+    digest: str
+    alone: int  # whether none may have been added
+
+    def answer(self, site: Site) -> Holding:
+        from fedboost.data.client_rows import ClientRows
+        from fedboost.data.values import fingerprint
+
+        hashes = ClientRows.training(site.data()).hashes
+        ends = [np.cumsum(rows)[FEWEST_ROWS_TO_FIT - 1 :] for rows in (hashes, hashes[::-1])]
+        sums = ends[0][-1:] if self.alone else np.concatenate(ends)
+        return Holding(int(int(self.digest, 16) in map(fingerprint, sums.tolist())))
+
+
+@dataclass
+class Gift:
+    next: int = 0  # where to go on, if the budget cut the reply short
+    names: list[str] = field(default_factory=list)
+    predictors: list[bytes] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    too_large: str | None = None  # a model that fits in no reply, and its size
+    size: int | None = None
+
+
+@dataclass
+class Contribute(Query[Gift]):
+    """A client's models from the `first` on: those that it has, and with `fit` those it can fit."""
+
+    kind, reply, needs = "train.fedboost_contribute", Gift, "plan"
+    fit: int
+    first: int
+
+    def answer(self, site: Site) -> Gift:
+        from fedboost.site.contribution import offers
+
+        gift, makers = Gift(), offers(site.rows(), bool(self.fit), site.own_models)
+        for place, (name, make) in list(enumerate(makers.items()))[self.first :]:
+            try:
+                payload = make().payload
+            except Exception as error:  # the site's other models may still be of use
+                gift.failures.append(f"{name}: {error}"[:300])
+                continue
+            fuller = replace(
+                gift, names=[*gift.names, name], predictors=[*gift.predictors, payload]
+            )
+            if site.limit and framed_size(encode(fuller)) > site.limit:
+                cut_short = replace(gift, next=place)
+                return cut_short if gift.names else Gift(too_large=name, size=len(payload))
+            gift = fuller
+        return gift
+
+    def check(self, reply: Gift, client: str, sizes: Floats | None) -> None:
+        try:
+            sent = zip(reply.names, reply.predictors, strict=True)
+            origins = [Packed(payload).header.origin for _, payload in sent]
+        except (ValueError, TypeError) as error:
+            raise Malformed(gist(error)) from None
+        if any(not origin or origin.site != client for origin in origins):
+            raise Malformed("a predictor is not marked as its own")
+
+
+@dataclass
+class Deliver(Query[Receipt]):
+    """Only a parcel of predictors, which the client has kept by the time that it answers."""
+
+    kind, reply = "train.fedboost_deliver", Receipt
+
+    def answer(self, site: Site) -> Receipt:
+        return Receipt(kept=1)

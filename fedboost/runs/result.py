@@ -1,0 +1,136 @@
+"""A finished run, in memory and in its folder."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from fedboost import run_files as files
+from fedboost.core.arrays import Floats
+from fedboost.core.pruning import heaviest
+from fedboost.data.schema import Record, Schema
+from fedboost.errors import FedBoostError, listing
+from fedboost.files import as_cell, check_format, reading, write_atomically
+from fedboost.predictors.ensemble import Ensemble, mixture
+from fedboost.predictors.pool import Pool
+from fedboost.predictors.pool_folder import read_saved
+from fedboost.runs.folder import Beginning, RunFolder
+from fedboost.summary import SiteResult, Summary, read_summary
+
+
+class Outcome(Record):
+    """The contents of `outcome.json`: what a program needs of a run, beyond its summary."""
+
+    format: Literal[1]
+    weights: list[float]
+    personal: dict[str, dict[int, float]]  # simulated sites' own weights, by place in the pool
+    holders: list[str]  # the clients that have the whole pool
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """What `simulate` returns.
+
+    Attributes
+    ----------
+    pool : Pool
+        Every predictor, given or contributed.
+    history : DataFrame
+        A row a round: `round`, `loss`, `bytes_down`, `bytes_up` and more.
+    """
+
+    pool: Pool
+    history: pd.DataFrame = field(repr=False)
+    _summary: Summary = field(repr=False)
+    _outcome: Outcome = field(repr=False)
+    _beginning: Beginning = field(repr=False)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """One for every predictor of the pool, in its order."""
+        return np.array(self._outcome.weights)
+
+    @cached_property
+    def ensemble(self) -> Ensemble:
+        """The fitted estimator, as it is saved: without the predictors that were pruned."""
+        kept = heaviest(self.weights, self._summary.model.predictors)
+        return mixture(self.pool, kept, self._schema)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The contents of `summary.json`."""
+        return self._summary.model_dump(exclude_none=True)
+
+    def ensemble_for(self, client: str) -> Ensemble:
+        """A simulated site's own ensemble, after a run with method `exact`."""
+        personal = self._outcome.personal
+        if not personal:
+            raise FedBoostError(
+                "this run has no site's own weights: they come from method exact, and a real "
+                "site keeps its own, as model.fedboost in its store"
+            )
+        if client not in personal:
+            raise FedBoostError(f"the run has no client {client!r}, only {listing(personal)}")
+        weights = np.zeros(len(self.pool))
+        weights[list(personal[client])] = list(personal[client].values())
+        return mixture(self.pool, weights, self._schema)
+
+    def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
+        """Write a run folder."""
+        target = RunFolder(Path(folder))
+        with target.claimed(overwrite, resume=False):
+            target.begin(self._beginning, self.pool)
+            write_results(self, target.path)
+
+    @classmethod
+    def load(cls, folder: str | PathLike[str]) -> "Run":
+        """Open a finished run's folder. Nothing is unpickled."""
+        summary = read_summary(path := Path(folder))
+        with reading(path / files.OUTCOME, "run's outcome"):
+            content = (path / files.OUTCOME).read_bytes()
+            outcome = Outcome.model_validate(check_format(content, files.FORMAT))
+        with reading(path / files.HISTORY, "run's history"):
+            history = pd.read_csv(path / files.HISTORY)
+        if len(pool := Pool(read_saved(path / files.POOL))) != len(outcome.weights):
+            raise FedBoostError(f"{path / files.POOL} has been changed since the run")
+        return cls(pool, history, summary, outcome, RunFolder(path).beginning())
+
+    @property
+    def _schema(self) -> Schema:
+        return self._beginning.setup.data.read_with(self._beginning.settings)
+
+
+# `Run` is public, so what the rest of the package needs of one goes through these functions.
+
+
+def records_of(run: Run) -> tuple[Summary, Beginning, Outcome]:
+    return run._summary, run._beginning, run._outcome
+
+
+def write_results(run: Run, path: Path) -> None:
+    from fedboost.report.page import write_report  # matplotlib: only a run with a folder pays
+
+    summary = run._summary
+    write_atomically(path / files.HISTORY, run.history.to_csv(index=False))
+    weights = pd.DataFrame({"predictor": map(as_cell, run.pool.names), "weight": run.weights})
+    write_atomically(path / files.WEIGHTS, weights.to_csv(index=False))
+    if summary.sites:
+        table = pd.DataFrame(map(_site_row, summary.sites))
+        write_atomically(path / files.SITES, table.to_csv(index=False))
+    write_atomically(path / files.OUTCOME, run._outcome.model_dump_json())
+    run.ensemble.save(path / files.MODEL)
+    write_report(path, summary)
+    write_atomically(path / files.SUMMARY, summary.model_dump_json(indent=1, exclude_none=True))
+
+
+def _site_row(site: SiteResult) -> dict[str, Any]:
+    row = {"site": as_cell(site.name), "test_rows": site.test_rows}
+    row |= {"alone": site.alone, "shared": site.shared, "personal": site.personal}
+    for name, gain in (("shared_gain", site.shared_gain), ("personal_gain", site.personal_gain)):
+        mean, low, high = (gain.mean, gain.low, gain.high) if gain else (None, None, None)
+        row |= {name: mean, f"{name}_low": low, f"{name}_high": high}
+    return row | {"verdict": site.verdict}

@@ -1,0 +1,104 @@
+"""A whole run on the server, on any grid, from top to bottom."""
+
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from flwr.app import ArrayRecord
+from flwr.serverapp import Grid
+
+from fedboost.config import Running
+from fedboost.errors import FedBoostError
+from fedboost.federation.federation import Federation
+from fedboost.federation.roll_call import call_roll
+from fedboost.log import log
+from fedboost.runs.folder import Beginning, RunFolder
+from fedboost.runs.result import Run, write_results
+from fedboost.server.summarise import finished_run
+from fedboost.stages.agreement import agree_on_plan, task_of
+from fedboost.stages.evaluation import check_budget, evaluate
+from fedboost.stages.gathering import gather_models
+from fedboost.stages.inheritance import Earlier
+from fedboost.stages.resuming import Resumption, pool_digest
+from fedboost.stages.state import Progress
+from fedboost.stages.weighing import Weighing
+from fedboost.strategies.boost import FedBoost, given_pool, hand_over
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """All that a run needs beside its strategy and its grid."""
+
+    running: Running
+    settings: dict[str, Any]  # the whole experiment, as its TOML file has it
+    out: Path | None = None
+    overwrite: bool = False
+    resume: bool = False
+    start_from: Path | None = None
+    dropout: float = 0.0
+    notes: Sequence[str] = ()
+
+
+def run_on_grid(
+    strategy: FedBoost, grid: Grid, options: RunOptions, progress: Progress | None = None
+) -> Run:
+    started, running = time.monotonic(), options.running
+    settings, given = strategy.settings, given_pool(strategy)
+    folder = None if options.out is None else RunFolder(options.out)
+    with folder.claimed(options.overwrite, options.resume) if folder else nullcontext():
+        former = earlier = None
+        if folder and options.resume and folder.resumable:
+            former = Resumption(folder, options.settings, given)
+        elif options.start_from:
+            earlier = Earlier.load(options.start_from, options.settings)
+
+        # Agree on the schema, and gather the predictors.
+        federation = Federation(grid, settings, running.timeout, options.dropout)
+        task = task_of(settings, given, earlier)
+        roster = call_roll(federation, settings, task, former.clients if former else ())
+        if former:
+            run = former.state(federation, roster)
+        else:
+            run = agree_on_plan(
+                federation, roster, settings, given, task, strategy.by_domain, earlier
+            )
+            gather_models(federation, roster, run)
+
+        # Only once nothing can be refused does the run replace what is in its folder.
+        weighing = Weighing(federation, run, settings, roster.names, earlier)
+        check_budget(weighing, running)
+        beginning = Beginning(
+            format=2, settings=options.settings, given=pool_digest(given), setup=run.setup
+        )
+        if former:
+            former.refuse_absences(roster, weighing.departed)
+        elif folder:
+            folder.begin(beginning, run.pool)
+        hand_over(strategy, weighing)
+        if former:
+            log.info("Resuming after round %d.", len(run.history))
+        run.folder, run.progress = folder, progress
+        run.checkpoint()
+        if progress:
+            progress(len(run.history))
+
+        # Weigh them.
+        result = strategy.start(grid, ArrayRecord(), running.rounds, running.timeout)
+        run.checkpoint()
+        if result.arrays["weights"].numpy().tolist() != weighing.solution().weights.tolist():
+            raise FedBoostError(
+                f"{type(strategy).__name__} changes the weights that aggregate_train returns, "
+                "but a run saves and tests the method's own; call the strategy's start instead"
+            )
+
+        # Evaluate, and write.
+        evaluation = evaluate(weighing, running)
+        seconds = time.monotonic() - started
+        finished = finished_run(weighing, evaluation, beginning, options.notes, seconds)
+        if folder:
+            folder.reopen(options.settings)
+            write_results(finished, folder.path)
+        return finished

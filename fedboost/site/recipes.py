@@ -1,0 +1,149 @@
+"""The models that a client fits on its own rows."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from threadpoolctl import threadpool_limits
+
+from fedboost.core.arrays import Floats
+from fedboost.data.inputs import Batch, Features
+from fedboost.data.schema import Schema
+from fedboost.data.text import MOST_ORDER, vocabulary_of
+from fedboost.errors import FedBoostError
+from fedboost.predictors.categorical import Categorical
+from fedboost.predictors.guards import FEWEST_ROWS, restrain, without_rare_values
+from fedboost.predictors.ngram import NGram
+
+Chooser = Callable[[str], Mapping[str, Any]]  # from the task to unfitted estimators, by name
+
+MOST_CATEGORIES = 50
+MANY_LABELS = 100  # with more, the default models are limited
+MOST_CELLS = 20_000_000  # rows × labels that a default model is then fitted on
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: Any
+    features: Features | None = None  # the columns that it takes as numbers
+    rows: int | None = None  # that it was fitted on, of a table
+
+
+Recipe = Callable[[Batch], Fitted]
+
+
+def recipes(schema: Schema, seed: int, choose: Chooser | None) -> dict[str, Recipe]:
+    if schema.task == "text":
+        return {f"{order}-gram": _ngram(order) for order in range(1, MOST_ORDER + 1)}
+    if schema.symbol_count:
+        return {"frequencies": _frequencies}
+    estimators = (choose or default_estimators)(schema.task)
+    if not isinstance(estimators, Mapping):
+        raise FedBoostError("the function that chooses models must return a dict of estimators")
+    return {str(name): _estimator(each, seed, choose is None) for name, each in estimators.items()}
+
+
+def default_estimators(task: str) -> dict[str, Any]:
+    """Small, quick and unlike each other."""
+    forest = {"n_estimators": 20, "max_leaf_nodes": 64, "min_samples_leaf": FEWEST_ROWS}
+    boosting = {"max_iter": 40, "max_leaf_nodes": 8, "min_samples_leaf": 2 * FEWEST_ROWS}
+    boosting |= {"max_bins": 32, "l2_regularization": 1, "early_stopping": False}
+    if task == "classification":
+        return {
+            "linear": LogisticRegression(C=0.3, max_iter=300),
+            "forest": RandomForestClassifier(**forest),
+            "boosting": HistGradientBoostingClassifier(learning_rate=0.15, **boosting),
+        }
+    if task == "regression":
+        return {
+            "linear": Ridge(),
+            "forest": RandomForestRegressor(max_features=0.5, **forest),
+            "boosting": HistGradientBoostingRegressor(learning_rate=0.15, **boosting),
+        }
+    raise FedBoostError("a density over features needs a pool, or --models to choose what to fit")
+
+
+def _ngram(order: int) -> Recipe:
+    def fit(batch: Batch) -> Fitted:
+        vocabulary = vocabulary_of(batch.inputs.schema.vocabulary)
+        return Fitted(NGram.count(batch.inputs.X, batch.counts, vocabulary, order))
+
+    return fit
+
+
+def _frequencies(batch: Batch) -> Fitted:
+    alphabet = batch.inputs.schema.symbol_count
+    return Fitted(Categorical.estimate(batch.inputs.X, batch.counts, alphabet))
+
+
+def _estimator(unfitted: Any, seed: int, is_default: bool) -> Recipe:
+    """A pipeline gets the columns as they are. Any other estimator is given our preprocessing."""
+
+    def fit(batch: Batch) -> Fitted:
+        inputs, schema, y = batch.inputs, batch.inputs.schema, batch.y
+        if schema.labels and y is not None:
+            if is_default and (labels := len(np.unique(y))) > MANY_LABELS:
+                if isinstance(unfitted, HistGradientBoostingClassifier):
+                    raise FedBoostError(
+                        f"it grows trees for each of {labels:,} labels; the limit is {MANY_LABELS}"
+                    )
+                y = y[: MOST_CELLS // labels]  # the rows come shuffled
+                inputs = inputs.take(np.arange(len(y)))
+            y = np.array(schema.labels)[y]
+        model = clone(unfitted)
+        restrain(model, len(inputs))
+        _seed(model, seed)
+        features = None if isinstance(model, Pipeline) else schema.features
+        if y is not None and (len(np.unique(y)) == 1 or features == ()):
+            constant = DummyClassifier() if schema.labels else DummyRegressor()
+            return Fitted(constant.fit(np.empty((len(y), 0)), y), ())
+        X = without_rare_values(inputs.X if features is None else inputs.encoded(features))
+        if features is not None:
+            model = make_pipeline(_preprocessing(X, features), model)
+        with warnings.catch_warnings(), threadpool_limits(1):  # one thread: the same bytes anywhere
+            warnings.simplefilter("ignore")  # a model that is short of convergence just weighs less
+            return Fitted(model.fit(X, y), features, len(X))
+
+    return fit
+
+
+def _seed(model: Any, seed: int) -> None:
+    """So that its folds can be fitted again."""
+    for name, value in model.get_params().items():
+        if name.endswith("random_state") and not isinstance(value, int):
+            model.set_params(**{name: seed})
+
+
+def _preprocessing(X: Floats, features: Features) -> Any:
+    numbers = make_pipeline(
+        SimpleImputer(add_indicator=True, keep_empty_features=True), StandardScaler()
+    )
+    numeric = [place for place, (_, kind) in enumerate(features) if kind != "category"]
+    categorical = [place for place, (_, kind) in enumerate(features) if kind == "category"]
+    if not categorical:
+        return numbers
+    categories = [_common(X[:, place]) for place in categorical]
+    encoder = OneHotEncoder(categories=categories, handle_unknown="ignore", sparse_output=False)
+    return ColumnTransformer([("numbers", numbers, numeric), ("categories", encoder, categorical)])
+
+
+def _common(column: Floats) -> Floats:
+    """The commonest categories, and the code of a missing one. Rare ones are never listed."""
+    values, counts = np.unique(column, return_counts=True)
+    top = np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]
+    return np.union1d(values[top][counts[top] >= FEWEST_ROWS], [-1.0])

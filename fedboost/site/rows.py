@@ -1,0 +1,88 @@
+"""One client's rows under a plan: which fit its models, which weigh the pool, which test."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fedboost.core.arrays import Floats
+from fedboost.core.losses import Examples
+from fedboost.data.client_data import ClientData
+from fedboost.data.client_rows import FOLDS, ClientRows
+from fedboost.data.inputs import Batch, conform
+from fedboost.errors import FedBoostError
+from fedboost.plan import Plan
+from fedboost.predictors.outputs import score
+from fedboost.predictors.packed import Origin
+from fedboost.tasks import TASKS
+
+if TYPE_CHECKING:
+    from fedboost.site.recipes import Chooser, Recipe
+
+
+class SiteRows:
+    def __init__(self, client: ClientData, plan: Plan, choose: "Chooser | None" = None) -> None:
+        self.name = client.name
+        self.plan = plan
+        self._client = client
+        self._choose = choose
+        self.training = ClientRows.training(client)
+        self.fitting = np.zeros(len(self.training), bool)
+        if plan.contributing:
+            half = self.training.fitting_half(plan.seed)
+            if plan.contributes(self.name, len(half), int(half.sum())):
+                self.fitting = np.ones_like(half) if plan.cross_fit else half
+        if plan.cross_fit:
+            # Fold by fold, since repeats of a word may be merged only within one.
+            folds = self.training.folds(plan.seed)
+            self._folds = [
+                conform(self.training.take(folds == at), plan.data) for at in range(FOLDS)
+            ]
+            self.weighing = Batch.joined(self._folds)
+        else:
+            rest = self.training.take(~self.fitting) if self.fitting.any() else self.training
+            self.weighing = conform(rest, plan.data)
+
+    @cached_property
+    def test(self) -> Batch:
+        return conform(ClientRows.test(self._client), self.plan.data)
+
+    @cached_property
+    def examples(self) -> Examples:
+        return self.examples_of(self.weighing, self.plan.by_domain)
+
+    def examples_of(self, batch: Batch, by_domain: bool) -> Examples:
+        domains = batch.domains if by_domain else None
+        symbols = (
+            np.unique(batch.inputs.X, return_inverse=True)[1] if self.plan.divergence else None
+        )
+        return Examples.of(TASKS[self.plan.data.task].loss, batch.counts, domains, batch.y, symbols)
+
+    @cached_property
+    def recipes(self) -> "dict[str, Recipe]":
+        from fedboost.site.recipes import recipes
+
+        return recipes(self.plan.data, self.plan.seed, self._choose)
+
+    def fitting_batch(self) -> Batch:
+        return conform(self.training.shuffled(self.fitting), self.plan.data)
+
+    def trained_on_weighing_rows(self, origin: Origin | None) -> bool:
+        if origin is None or origin.site != self.name or origin.recipe is None:
+            return False
+        return origin.cross_fitted or self.plan.cross_fit or not self.fitting.any()
+
+    def out_of_fold(self, origin: Origin) -> Floats:
+        """Scores that stand in for a model of the site's own: each row's from the other folds."""
+        same = self.plan.cross_fit and origin.digest == self.training.digest
+        if not same or origin.recipe not in self.recipes:
+            raise FedBoostError("this site fitted it, but its rows or models have changed since")
+        folds, scores = self.training.folds(self.plan.seed), []
+        for fold, held in enumerate(self._folds):
+            if len(held) == len(self.weighing):
+                raise FedBoostError("the site has too few rows to cross-fit")
+            if len(held):
+                others = conform(self.training.shuffled(folds != fold), self.plan.data)
+                fitted = self.recipes[origin.recipe](others)
+                scores.append(score(fitted.model, fitted.features, held.inputs, held.y))
+        return np.concatenate(scores)

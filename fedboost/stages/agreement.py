@@ -1,0 +1,111 @@
+"""Agreeing on the schema and the plan, and checking that the given pool fits them."""
+
+from collections.abc import Iterable, Sequence
+
+from fedboost.config import Learning, TaskName
+from fedboost.data.agree import agree
+from fedboost.data.describe import MOST_ASKED, Description
+from fedboost.data.remarks import remarks
+from fedboost.errors import FedBoostError
+from fedboost.federation.federation import Federation
+from fedboost.federation.roll_call import Roster
+from fedboost.methods import method_named
+from fedboost.plan import Member, Plan, Setup, digest, ticket
+from fedboost.predictors.categorical import Categorical
+from fedboost.predictors.pool import Pool
+from fedboost.predictors.vetting import pool_labels, pool_task, text_columns, vet
+from fedboost.stages.inheritance import Earlier, inherit
+from fedboost.stages.state import RunState
+
+CONTRIBUTORS = 70
+
+
+def task_of(settings: Learning, given: Pool, earlier: Earlier | None = None) -> TaskName | None:
+    """The task, if it is known before the clients are asked."""
+    return settings.task or pool_task(given) or (earlier.plan.data.task if earlier else None)
+
+
+def agree_on_plan(
+    federation: Federation,
+    roster: Roster,
+    settings: Learning,
+    given: Pool,
+    task: TaskName | None,
+    by_domain: bool,
+    earlier: Earlier | None = None,
+) -> RunState:
+    described, remembers = roster.descriptions, method_named(settings.method).needs.all_clients
+    if len(roster.names) > MOST_ASKED and (by_domain or remembers):
+        raise FedBoostError(
+            f"{'AFLBoost' if by_domain else f'method {settings.method}'} needs every client's "
+            f"size, so it takes at most {MOST_ASKED:,} clients, not {len(roster.names):,}"
+        )
+    most = settings.contributors
+    if most is None:
+        most = 0 if len(given) or settings.point_masses or earlier else CONTRIBUTORS
+
+    text = given_text([given, earlier.pool] if earlier else [given])
+    schema = agree(described, task, settings.vocabulary, (), text)
+    pool, notes = inherit(federation, roster, schema, given, earlier)
+    listed = schema.labels or schema.symbol_count  # if not, vetting names a predictor with labels
+    labels, unseen = pool_labels(pool, schema.labels) if listed else ([], [])
+    schema = agree(described, schema.task, settings.vocabulary, labels, text) if labels else schema
+    notes += remarks(schema, described) + unseen
+    if (settings.point_masses or settings.divergence) and not schema.symbol_count:
+        raise FedBoostError("point-masses and divergence are for a density over symbols")
+    if settings.point_masses:
+        masses = {f"point/{symbol}": Categorical({symbol: 1}) for symbol in schema.vocabulary}
+        pool += Pool({name: mass for name, mass in masses.items() if name not in pool.names})
+    notes += vet(pool, schema)
+
+    plan = Plan(
+        data=schema.for_clients(),
+        digest=digest(*(f"{each.name} {each.digest}".encode() for each in described)),
+        seed=settings.seed,
+        contributing=0,
+        cross_fit=most > 0 and (remembers if settings.cross_fit is None else settings.cross_fit),
+        remembers=remembers,
+        by_domain=by_domain,
+        divergence=settings.divergence,
+    )
+    split = {"contributing": _highest_ticket(plan, described, most)}
+    if earlier is not None and earlier.plan.contributing:
+        split = {"contributing": earlier.plan.contributing, "cross_fit": earlier.plan.cross_fit}
+    plan = plan.model_copy(update=split)
+    members = {each.name: _member(each, plan) for each in described}
+    setup = Setup(
+        data=schema, plan=plan, population=len(roster.names), members=members, remarks=notes
+    )
+    return RunState(setup, pool, federation.accounts)
+
+
+def given_text(pools: Iterable[Pool]) -> set[str]:
+    """The columns that models take as text, but for those that a client contributed."""
+    given = ({name: each for name, each in p.items() if not each.header.origin} for p in pools)
+    return {column for models in given for column in text_columns(Pool(models))}
+
+
+def _highest_ticket(plan: Plan, described: Sequence[Description], most: int) -> float:
+    """The ticket that lets `most` of the clients with enough rows contribute."""
+    anyone = plan.model_copy(update={"contributing": 1.0})
+    able = [
+        each.name
+        for each in described
+        if anyone.contributes(each.name, each.rows, each.fitting_rows)
+    ]
+    if most >= len(able):
+        return float(most > 0)
+    return sorted(ticket(plan.seed, name) for name in able)[most - 1] if most else 0.0
+
+
+def _member(description: Description, plan: Plan) -> Member:
+    contributes = plan.contributes(description.name, description.rows, description.fitting_rows)
+    sizes = description.sizes
+    if contributes and not plan.cross_fit:
+        sizes = {name: size - description.fitting_sizes[name] for name, size in sizes.items()}
+    return Member(
+        digest=description.digest,
+        rows=description.rows,
+        test_rows=description.test_rows,
+        sizes={name: size for name, size in sorted(sizes.items()) if size},
+    )

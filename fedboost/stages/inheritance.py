@@ -1,0 +1,110 @@
+"""Starting from an earlier run, without ever testing or weighing a model on rows that fitted it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedboost.config import Data
+from fedboost.data.schema import Schema
+from fedboost.errors import FedBoostError, listing
+from fedboost.federation.federation import Federation
+from fedboost.federation.roll_call import Roster
+from fedboost.plan import Plan
+from fedboost.predictors.packed import Origin
+from fedboost.predictors.pool import Pool
+from fedboost.queries.setup import Holds
+from fedboost.runs.result import Run, records_of
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """A finished run to start from."""
+
+    pool: Pool
+    weights: dict[str, float]
+    plan: Plan
+    holders: list[str]  # the clients that were sent its whole pool
+    digests: dict[str, str]  # of each client's training rows
+    same_split: bool  # whether the settings still send a row with the same values to the same part
+
+    @classmethod
+    def load(cls, folder: Path, settings: dict[str, Any]) -> "Earlier":
+        """The run in this folder, as the start of one with these settings."""
+        _, beginning, outcome = records_of(run := Run.load(folder))
+        setup, former = beginning.setup, beginning.settings
+        for key in ("seed", "test-fraction", "test-latest", "test-group"):
+            if setup.plan.contributing and former.get(key) != settings.get(key):
+                raise FedBoostError(
+                    f"{key} must stay {former.get(key)!r}: the earlier run's models were fitted "
+                    "on that split"
+                )
+        usual = Data().model_dump(mode="json", by_alias=True, exclude={"data", "loader", "test"})
+        same_split = (
+            all(former.get(key, value) == settings.get(key, value) for key, value in usual.items())
+            and ("test" in former) == ("test" in settings)
+            and "test-latest" not in settings
+        )
+        weights = dict(zip(run.pool.names, outcome.weights, strict=True))
+        digests = {name: member.digest for name, member in setup.members.items()}
+        return cls(run.pool, weights, setup.plan, outcome.holders, digests, same_split)
+
+
+def inherit(
+    federation: Federation, roster: Roster, schema: Schema, given: Pool, earlier: Earlier | None
+) -> tuple[Pool, list[str]]:
+    """The earlier pool's models that may stay, and the given ones, which replace namesakes."""
+    carried, names = earlier.pool if earlier else Pool(), set(roster.names)
+    keys = {packed.key for packed in carried.packed}
+    for name, packed in given.items():
+        origin = packed.header.origin
+        if origin and origin.recipe and origin.site in names and packed.key not in keys:
+            raise FedBoostError(
+                f"predictor {name!r} was fitted at client {origin.site!r}, which would score it on "
+                "the rows that trained it; to reuse a run's pool, start from that run"
+            )
+    pool = Pool(dict([*carried.items(), *given.items()]))
+    origins = (packed.header.origin for packed in pool.packed)
+    makers = {origin.site: origin for origin in origins if origin and origin.recipe}
+    changed = _changed(federation, roster, {site: makers[site] for site in makers.keys() & names})
+
+    # The rows of a site that is not here may have come back under another client's name.
+    digests = {each.name: each.digest for each in roster.descriptions}
+    newcomers = digests.items() - (earlier.digests if earlier else {}).items()
+    absent = makers.keys() - names if newcomers else set()
+    here = set(digests.values())
+    moved = {site for site in absent if makers[site].digest in here}
+    if earlier and not (earlier.same_split and _columns(earlier.plan.data) == _columns(schema)):
+        moved = absent
+    remarks = {
+        "These sites' rows have changed, so they fit their models again: {}.": changed,
+        "These sites' models are left out, since their rows may now be other clients': {}.": moved,
+        "Some models were fitted at sites that are not in this run: {}. If other clients now hold "
+        "those rows, the figures flatter them.": absent - moved,
+    }
+    kept = {
+        name: packed
+        for name, packed in pool.items()
+        if not (
+            (origin := packed.header.origin) and origin.recipe and origin.site in changed | moved
+        )
+    }
+    return Pool(kept), [text.format(listing(sorted(who))) for text, who in remarks.items() if who]
+
+
+def _changed(federation: Federation, roster: Roster, makers: dict[str, Origin]) -> set[str]:
+    """The sites that cannot show that the rows which fitted their models are training rows still.
+
+    Cross-fitted models need the very same rows, or their out-of-fold scores cannot be rebuilt.
+    """
+    digests = {each.name: each.digest for each in roster.descriptions}
+    doubted = {
+        site: Holds(origin.digest, int(origin.cross_fitted))
+        for site, origin in sorted(makers.items())
+        if digests.get(site) != origin.digest
+    }
+    answers = federation.each("set-up", doubted).answers
+    return {site for site in doubted if not (site in answers and answers[site].holds)}
+
+
+def _columns(schema: Schema) -> set[tuple[str, str]]:
+    return {(column.name, column.kind) for column in schema.columns if column.set_aside != "empty"}

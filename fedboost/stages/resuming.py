@@ -1,0 +1,55 @@
+"""Taking up a run from its folder, if it is still the same run."""
+
+from collections.abc import Collection
+from typing import Any
+
+from fedboost.config import first_change
+from fedboost.errors import FedBoostError, listing
+from fedboost.federation.federation import Federation
+from fedboost.federation.roll_call import Roster
+from fedboost.plan import digest
+from fedboost.predictors.pool import Pool
+from fedboost.predictors.pool_folder import read_saved
+from fedboost.protocol import key_bytes
+from fedboost.run_files import POOL
+from fedboost.runs.folder import RunFolder
+from fedboost.stages.state import RunState
+
+# These change no weight, so a resumed run may have others. Files are compared by their contents.
+_FREE = {
+    *("rounds", "timeout", "wait", "evaluation-clients", "keep", "prune-tolerance"),
+    *("engine", "workers", "ray-address", "store-memory", "data", "test", "pool", "start-from"),
+}
+
+
+def pool_digest(pool: Pool) -> str:
+    return digest(key_bytes(packed.key for packed in pool.packed), repr(pool.names).encode())
+
+
+class Resumption:
+    def __init__(self, folder: RunFolder, settings: dict[str, Any], given: Pool) -> None:
+        former = folder.beginning()
+        if change := first_change(former.settings, settings, _FREE):
+            raise FedBoostError(f"cannot resume: {change}")
+        if pool_digest(given) != former.given:
+            raise FedBoostError("cannot resume: the pool is not the one that the run began with")
+        self._folder, self._setup = folder, former.setup
+        self.clients = list(former.setup.members) if former.setup.complete else []
+
+    def state(self, federation: Federation, roster: Roster) -> RunState:
+        setup, members = self._setup, self._setup.members
+        if new := [each.name for each in roster.descriptions if each.name not in members]:
+            raise FedBoostError(f"cannot resume: these clients were not in the run: {listing(new)}")
+        if not setup.complete and len(roster.names) != setup.population:
+            raise FedBoostError(f"cannot resume: the run had {setup.population:,} clients")
+        if changed := [d.name for d in roster.descriptions if d.digest != members[d.name].digest]:
+            raise FedBoostError(
+                f"cannot resume: the rows or the schema have changed at {listing(changed)}"
+            )
+        run = RunState(setup, Pool(read_saved(self._folder.path / POOL)), federation.accounts)
+        run.restore(self._folder)
+        return run
+
+    def refuse_absences(self, roster: Roster, departed: Collection[str]) -> None:
+        if gone := self._setup.members.keys() - {*roster.names, *departed}:
+            raise FedBoostError(f"cannot resume: these clients are gone: {listing(sorted(gone))}")

@@ -1,0 +1,80 @@
+"""Running every contender, seed after seed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache, partial
+from typing import Any
+
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from fedboost.config import Experiment
+from fedboost.studies.compare import averaging, mixtures, pooled
+from fedboost.studies.compare.split import Attempt, NotApplicable, Split
+
+OURS, FEDERATED, CENTRAL = "fedboost", "baseline", "needs all rows in one place"
+MEAN, ADAPTIVE, PAPER = "FedBoost exact", "FedBoost adaptive", "FedBoost paper"
+PERSONAL = "FedBoost exact, own weights"
+WORST, WORST_ADAPTIVE = "AFLBoost exact", "AFLBoost adaptive"
+UNIFORM, ALONE, EM = "uniform weights", "each site alone", "federated EM"
+AVERAGING, FAIR_AVERAGING = "FedAvg, linear model", "QFedAvg, linear model"
+POOLED = "model of pooled rows"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    marks: pd.DataFrame  # a row for each seed, method and round at which it was judged
+    left_out: dict[str, str]  # why a method did not take part
+    notes: Sequence[str] = ()  # on how the data was read
+
+    @property
+    def results(self) -> pd.DataFrame:
+        """A row for each seed and method."""
+        return self.marks.groupby(["seed", "method"]).tail(1)
+
+
+def hold(experiment: Experiment, seeds: int, announce: Callable[[int, str], None]) -> Comparison:
+    """All contenders share one pool, which is cross-fitted unless the experiment says not."""
+    shared = {"strategy": "fedboost", "cross_fit": experiment.cross_fit is not False}
+    rows: list[dict[str, Any]] = []
+    left_out: dict[str, str] = {}
+    chosen: dict[str, Any] = {}
+    with threadpool_limits(1):
+        for seed in range(experiment.seed, experiment.seed + seeds):
+            announce(seed, "fitting and scoring the pool")
+            split = Split(experiment.model_copy(update=shared | {"seed": seed}), chosen)
+            for name, kind, enter in contenders(split):
+                announce(seed, name)
+                try:
+                    attempt = enter()
+                except NotApplicable as reason:
+                    left_out[name] = str(reason)
+                    continue
+                entry = {"seed": seed, "method": name, "kind": kind}
+                rows += [entry | asdict(at) | {"setting": attempt.setting} for at in attempt.marks]
+    marks = pd.DataFrame(rows).astype({"rounds": "Int64", "bytes": "Int64"})
+    return Comparison(marks, left_out, split.notes)
+
+
+def contenders(split: Split) -> Iterator[tuple[str, str, Callable[[], Attempt]]]:
+    boosted = partial(mixtures.boosted, split)
+    exact = cache(partial(boosted, method="exact"))
+    yield MEAN, OURS, exact
+    yield PERSONAL, OURS, lambda: mixtures.personal(split, exact())
+    yield ADAPTIVE, OURS, partial(boosted, method="adaptive")
+    yield PAPER, OURS, partial(mixtures.as_published, split)
+    yield WORST, OURS, partial(boosted, strategy="aflboost", method="exact")
+    yield WORST_ADAPTIVE, OURS, partial(boosted, strategy="aflboost", method="adaptive")
+    for name, kind, enter in (
+        (UNIFORM, FEDERATED, mixtures.uniform),
+        ("weights by training size", FEDERATED, mixtures.by_training_size),
+        ("best single predictor", FEDERATED, mixtures.best_single),
+        (ALONE, FEDERATED, mixtures.alone),
+        (EM, FEDERATED, mixtures.expectation_maximisation),
+        (AVERAGING, FEDERATED, averaging.federated_averaging),
+        (FAIR_AVERAGING, FEDERATED, averaging.fair_averaging),
+        ("central optimum", CENTRAL, mixtures.central),
+        ("stacking", CENTRAL, pooled.stacking),
+        (POOLED, CENTRAL, pooled.pooled_model),
+    ):
+        yield name, kind, partial(enter, split)

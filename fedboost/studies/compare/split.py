@@ -1,0 +1,121 @@
+"""One split of the data and one pool, on which every contender is trained and judged."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import product
+from typing import Any, TypeVar
+
+import numpy as np
+from flwr.app import ArrayRecord
+
+from fedboost.config import Experiment
+from fedboost.core.arrays import Floats
+from fedboost.core.losses import SQUARED_LOSS
+from fedboost.data.inputs import Batch
+from fedboost.errors import FedBoostError
+from fedboost.predictors.outputs import score
+from fedboost.predictors.pool import blaming
+from fedboost.server.experiment import strategy_for
+from fedboost.sims.simulation import simulated_clients
+from fedboost.stages.weighing import Weighing
+from fedboost.strategies.boost import weighing_of
+from fedboost.studies.central import Pooled
+from fedboost.studies.replay import ReplayGrid
+from fedboost.tasks import TASKS
+
+Variant = TypeVar("Variant")
+
+MOST_ADDED_STEPS = 4
+
+
+class NotApplicable(Exception):
+    """A contender cannot take on this task. The message says why."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Where a contender stood after some rounds. Bytes are both ways, set-up included."""
+
+    rounds: int | None  # None, like `bytes`, if all rows had to be in one place
+    bytes: int | None
+    test_loss: float
+    worst_domain_loss: float
+
+
+@dataclass(frozen=True)
+class Attempt:
+    marks: Sequence[Mark]  # the last is the result
+    setting: str = ""
+    objective: float = np.nan  # on training rows; it is what settings are chosen by
+    weights: Floats | None = field(default=None, repr=False)
+
+
+class Split:
+    """The sites, their pool and its scores, for one seed.
+
+    Attributes
+    ----------
+    fitting, test : Pooled
+        The pool's scores on the rows that weigh it and on the test rows, site after site.
+    """
+
+    def __init__(self, experiment: Experiment, chosen: dict[str, Any]) -> None:
+        """`chosen` holds the settings that tuning has picked; it is shared between seeds."""
+        self.experiment, self._chosen = experiment, chosen
+        players, notes = simulated_clients(experiment)
+        self.grid = ReplayGrid(players)
+        run = self.weighing(method="exact").run
+        self.pool, self.plan = run.pool, run.setup.plan
+        self.notes = (f"Task: {run.setup.data.sentence()}.", *notes, *run.setup.remarks)
+        self.setup_bytes = sum(vars(run.accounts.traffic["set-up"]).values())
+        store = self.grid.worker
+        self.sites, self.site_scores = store.sites, store.site_scores
+        self.test_rows = Batch.joined([site.test for site in self.sites])
+        if not len(self.test_rows):
+            raise FedBoostError("a comparison needs test rows; give a --test-fraction above 0")
+        self.fitting = self.pooled(store.scores, Batch.joined([s.weighing for s in self.sites]))
+        rows, scores = self.test_rows, []
+        for name, packed in self.pool.items():
+            with blaming(name):
+                scores.append(score(packed.model, packed.header.features, rows.inputs, rows.y))
+        self.test = self.pooled(np.array(scores), rows)
+
+    def weighing(self, **changes: Any) -> Weighing:
+        """A strategy that has been set up, and has run no round."""
+        strategy = strategy_for(self.experiment.model_copy(update=changes))
+        strategy.start(self.grid, ArrayRecord(), num_rounds=0)
+        return weighing_of(strategy)
+
+    def mark(self, test_scores: Floats, rounds: int | None, sent: int | None) -> Mark:
+        """Judge a model by its score for each test example."""
+        losses = self.test.pointwise(test_scores)[0]
+        mean = np.average(losses, weights=self.test.counts)
+        return Mark(rounds, sent, float(mean), float(self.test.means(losses).max()))
+
+    def tuned(
+        self,
+        name: str,
+        steps: Sequence[float],
+        variants: Sequence[Variant],
+        attempt: Callable[[float, Variant], Attempt],
+    ) -> Attempt:
+        """The attempt with the best objective. Later seeds keep the first seed's choice.
+
+        Every variant is tried with every step size. While the best step is the smallest or the
+        largest, the grid gains another beyond it.
+        """
+        tried, grid = cache(attempt), sorted(set(steps))
+        if name not in self._chosen:
+            for _ in range(1 + MOST_ADDED_STEPS):
+                best = min(product(grid, variants), key=lambda each: tried(*each).objective)
+                if len(grid) == 1 or grid[0] < best[0] < grid[-1]:
+                    break
+                neighbour = grid[1] if best[0] == grid[0] else grid[-2]
+                grid = sorted([*grid, best[0] ** 2 / neighbour])
+            self._chosen[name] = best
+        return tried(*self._chosen[name])
+
+    def pooled(self, scores: Floats, rows: Batch) -> Pooled:
+        targets = rows.y if TASKS[self.plan.data.task].loss is SQUARED_LOSS else None
+        return Pooled(scores, rows.counts, rows.domains, targets)

@@ -1,0 +1,138 @@
+"""A comparison in words, in a table and in figures."""
+
+import pandas as pd
+from rich.filesize import decimal
+
+from fedboost.config import Experiment
+from fedboost.report.console import Table
+from fedboost.report.layout import Section
+from fedboost.report.numbers import counted, mean_and_spread, number
+from fedboost.report.plots import Curve, Lines
+from fedboost.report.sections import settings_section
+from fedboost.report.verdict import LEVEL
+from fedboost.server.experiment import as_toml
+from fedboost.studies.compare import contenders as names
+from fedboost.studies.compare.contenders import Comparison
+from fedboost.studies.output import write_study
+
+RESULTS, CURVES = "comparison.csv", "curves.csv"
+LOSSES = {"test_loss": "test loss", "worst_domain_loss": "worst domain's test loss"}
+_DRAWN = {
+    "test_loss": (
+        names.MEAN,
+        names.ADAPTIVE,
+        names.PAPER,
+        names.EM,
+        names.AVERAGING,
+        names.PERSONAL,
+    ),
+    "worst_domain_loss": (names.WORST, names.WORST_ADAPTIVE, names.MEAN, names.FAIR_AVERAGING),
+}
+_LEVELS = (names.UNIFORM, names.ALONE, names.POOLED)
+_METHOD = (
+    "Every method has the same test rows, and every mixture the same pool. Bytes are both ways: "
+    "the rounds, and for a mixture the set-up in which clients send their models. Handing out "
+    "the finished model is counted for none.",
+    "Settings are chosen on the first seed's training rows. FedAvg and QFedAvg also stop at their "
+    "best round on those rows, and are given features scaled on all rows at no cost.",
+)
+
+
+def write_comparison(comparison: Comparison, experiment: Experiment) -> None:
+    results = comparison.results
+    chosen = results[results["setting"] != ""].drop_duplicates(["method", "setting"])
+    choices = Table(
+        ("method", "setting"), chosen[["method", "setting"]].values.tolist(), prose=True
+    )
+    settings = {k: v for k, v in as_toml(experiment).items() if k not in ("strategy", "method")}
+    sections = [
+        Section("Verdict", verdict(comparison)),
+        Section("Results", tables=[table(comparison)]),
+        Section("Loss against bytes", ["A band is the range over seeds."], figures(comparison)),
+        Section("How it was measured", _METHOD, tables=[choices]),
+        settings_section(settings),
+    ]
+    heading = "FedBoost and its alternatives", f"Over {counted(results['seed'].nunique(), 'seed')}."
+    write_study(experiment.out, {RESULTS: results, CURVES: comparison.marks}, heading, sections)
+
+
+def verdict(comparison: Comparison) -> list[str]:
+    results = comparison.results
+    kinds = dict(zip(results["method"], results["kind"], strict=True))
+    federated = [name for name, kind in kinds.items() if kind == names.FEDERATED]
+    central = [name for name, kind in kinds.items() if kind == names.CENTRAL]
+    sent = results.groupby("method")["bytes"].mean()
+    cheaper = [
+        f"{name} ({decimal(round(sent[name]))})"
+        for name in federated
+        if sent[name] < sent[names.MEAN]
+    ]
+    return [
+        _challenge(results, "test_loss", names.MEAN, federated, "baseline"),
+        _challenge(results, "test_loss", names.PERSONAL, federated, "baseline"),
+        _challenge(results, "worst_domain_loss", names.WORST, federated, "baseline"),
+        _challenge(results, "test_loss", names.MEAN, central, "method that needs all rows"),
+        f"{names.MEAN} takes {decimal(round(sent[names.MEAN]))}. These take less: "
+        f"{'; '.join(cheaper)}.",
+        *(f"Left out: {name}, since {reason}." for name, reason in comparison.left_out.items()),
+        *comparison.notes,
+    ]
+
+
+def table(comparison: Comparison) -> Table:
+    rows = []
+    for name, runs in comparison.results.groupby("method", sort=False):
+        row = [str(name), *(mean_and_spread(runs[key]) for key in LOSSES)]
+        if runs["kind"].iloc[0] == names.CENTRAL:
+            rows.append([f"{name} *", *row[1:], "", ""])
+        else:
+            rows.append(
+                [*row, f"{runs['rounds'].mean():,.0f}", decimal(round(runs["bytes"].mean()))]
+            )
+    caption = f"Means, ± the standard deviation over seeds. * {names.CENTRAL.capitalize()}."
+    return Table(("method", "test loss", "worst domain", "rounds", "bytes"), rows, caption)
+
+
+def figures(comparison: Comparison) -> list[Lines]:
+    marks = comparison.marks[comparison.marks["bytes"].fillna(0) > 0]
+    plots = []
+    for key, label in LOSSES.items():
+        means = comparison.results.groupby("method")[key].mean()
+        curves = [
+            Curve.over(name, [run for _, run in runs.groupby("seed")], "bytes", key, "rounds")
+            for name in _DRAWN[key]
+            if len(runs := marks[marks["method"] == name])
+        ]
+        levels = {name: float(means[name]) for name in _LEVELS if name in means}
+        ends = [*levels.values(), *(curve.y[-1] for curve in curves)]
+        plots.append(
+            Lines(
+                f"{key.replace('_', '-')}-against-bytes",
+                f"{label.capitalize()} against bytes",
+                "bytes both ways, set-up included",
+                label,
+                curves,
+                levels,
+                x_scale="bytes",
+                top=max(ends) + 0.4 * (max(ends) - min(ends)),
+            )
+        )
+    return plots
+
+
+def _challenge(results: pd.DataFrame, key: str, ours: str, rivals: list[str], noun: str) -> str:
+    """Name each rival whose mean loss is lower, and say in how many seeds it was."""
+    losses = results.pivot(index="seed", columns="method", values=key)
+    means = losses.mean()
+    ranked = sorted(rivals, key=lambda name: means[name])
+    winners = [
+        f"{name} ({number(means[name])}, in {(losses[name] < losses[ours]).sum()} of "
+        f"{counted(len(losses), 'seed')})"
+        for name in ranked
+        if means[name] < means[ours] - LEVEL * abs(means[ours])
+    ]
+    start = f"{ours}: {LOSSES[key]} {number(means[ours])}."
+    if winners:
+        return f"{start} Beaten by a {noun}: {'; '.join(winners)}."
+    nearest = f"{ranked[0]} ({number(means[ranked[0]])})"
+    return f"{start} No {noun} is lower by {LEVEL:.1%}; the best is {nearest}."

@@ -1,0 +1,116 @@
+"""The shape that docs/architecture.md describes is the shape of the code."""
+
+import ast
+import re
+import subprocess
+import sys
+from collections import Counter
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import grimp
+import numpy as np
+import pytest
+
+import fedboost
+from fedboost import AFLBoost, FedBoost, simulate
+from fedboost.methods import METHODS
+from fedboost.studies.central import optimum
+from tests.support import Wire, pool, pooled, sites, weights_on
+
+PACKAGE = Path(fedboost.__file__).parent
+SOURCES = {path.relative_to(PACKAGE).as_posix(): path.read_text() for path in PACKAGE.rglob("*.py")}
+PAGE = (PACKAGE.parent / "docs/architecture.md").read_text()
+
+
+def files_with(pattern):
+    return {name for name, source in SOURCES.items() if re.search(pattern, source)}
+
+
+@pytest.fixture
+def example():
+    """The page's method and its query, which no file of the package knows."""
+    (code,) = re.findall(r"^```python\n(.*?)^```", PAGE, re.M | re.S)
+    exec(compile(code, "architecture.md", "exec"), names := {"__name__": __name__})
+    yield names
+    del METHODS["frank-wolfe"]
+
+
+def test_a_new_method_with_a_new_query_needs_no_change_to_the_package(example, tmp_path):
+    def strategy():
+        return FedBoost(pool(), budget=4, method="frank-wolfe")
+
+    whole, central = simulate(strategy(), sites(), 60, test=sites()), pooled(sites())
+    assert central.objective(whole.weights) == pytest.approx(optimum(central).loss, abs=2e-3)
+    assert whole.summary["method"] == "frank-wolfe"
+
+    grid = Wire(sites())
+    assert weights_on(grid, strategy(), 60) == pytest.approx(whole.weights)
+    assert grid.log[-1].message.metadata.message_type == example["Blend"].kind
+
+    for rounds in (7, 60):
+        resumed = simulate(strategy(), sites(), rounds, out=tmp_path, resume=True)
+    assert resumed.weights.tolist() == whole.weights.tolist()
+
+
+def test_em_takes_the_textbooks_steps():
+    central, weights = pooled(sites()), np.full(10, 0.1)
+    for _ in range(5):
+        weights = (weights[:, None] * central.scores / (weights @ central.scores)).mean(axis=1)
+    assert simulate(FedBoost(pool(), method="em"), sites(), 5).weights == pytest.approx(weights)
+    with pytest.raises(fedboost.FedBoostError, match="EM is for log loss, under FedBoost"):
+        simulate(AFLBoost(pool(), method="em"), sites(), 1)
+
+
+def test_only_the_settings_ask_which_method_is_in_use():
+    names = "|".join([*METHODS, *(method.__name__ for method in METHODS.values())])
+    assert files_with(rf"(method [!=]= |method in |isinstance\(.*)\W?({names})\b") == {"config.py"}
+
+
+def test_private_parts_are_used_in_one_file_each():
+    public = r"app|clientapp|serverapp|serverapp\.strategy"
+    assert files_with(rf"(from|import) flwr(?!\.({public}) import)") == {"flower_internals.py"}
+    assert files_with(r"\bray\._") == {"sims/ray_session.py"}
+    assert not files_with("unittest")
+
+
+def test_only_the_federation_talks_to_a_grid():
+    calls = r"grid\.(send_and_receive|push_messages|pull_messages|get_node\w+)\("
+    assert files_with(calls) == {"federation/federation.py"}
+
+
+def test_no_import_goes_in_a_circle():
+    graph = grimp.build_graph("fedboost", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) == len(graph.modules)
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for source in SOURCES.values() for node in ast.walk(ast.parse(source)))
+    counts = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in counts.items() if count > 1] == []
+
+
+def test_loading_a_run_or_a_model_imports_no_flower():
+    code = "import sys, fedboost as f; f.Run.load(sys.argv[1]).ensemble; f.load(sys.argv[1]); "
+    code += "print({'flwr', 'ray'} & {*sys.modules})"
+    run = Path(__file__).parent / "fixtures/format-1/finished"
+    assert subprocess.check_output([sys.executable, "-c", code, run], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_round_crosses_at_most_twelve_files(method):
+    crossed = set()
+
+    def note(frame, event, argument):
+        if (path := Path(frame.f_code.co_filename)).is_relative_to(PACKAGE):
+            crossed.add(path.relative_to(PACKAGE).as_posix())
+
+    class Traced(FedBoost):
+        def configure_train(self, server_round, *arguments):
+            sys.setprofile(note if server_round == 4 else None)
+            return super().configure_train(server_round, *arguments)
+
+    simulate(Traced(pool(), method=method), sites(), 5)
+    assert 8 < len(crossed) <= 12, " ".join(sorted(crossed))
+    assert method != "adaptive" or all(f"`{name}`" in PAGE for name in crossed)

@@ -1,18 +1,26 @@
+import sys
 from dataclasses import replace
 from itertools import product
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
 from click.testing import CliRunner
-from sklearn import linear_model, tree
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp.strategy import FedXgbBagging, FedXgbCyclic
+from sklearn import linear_model, metrics, tree
+from sklearn.model_selection import KFold
 
 from fedboost.cli.compare import compare
 from fedboost.errors import FedBoostError
+from fedboost.flower_internals import DirectMessages
 from fedboost.ownership import is_ours
 from fedboost.server.experiment import resolve
 from fedboost.sims.simulation import run_experiment
-from fedboost.studies.compare import averaging, contenders, mixtures, pooled, write_up
+from fedboost.studies.compare import averaging, contenders, flower_trees, mixtures, pooled, write_up
+from fedboost.studies.compare.boosters import CodedRows
 from fedboost.studies.compare.split import NotApplicable, Split
 
 MODELS = f"{__name__}:linear_and_tree"
@@ -106,6 +114,95 @@ def test_a_model_of_all_sites_uses_a_column_that_is_constant_at_each(table, tmp_
     assert pooled.pooled_model(split).marks[-1].test_loss < 2
 
 
+@pytest.fixture(scope="module")
+def wards(table):
+    """The table with a category that shifts the target, and three grades of that target."""
+    rows = pd.read_csv(table)
+    ward = np.random.default_rng(1).integers(3, size=len(rows))
+    rows = rows.assign(ward=np.array(["x", "y", "z"])[ward], y=rows["y"] + 4 * (ward == 1))
+    rows["grade"] = pd.qcut(rows["y"], 3, labels=["low", "fair", "high"])
+    rows.to_csv(path := table.with_name("wards.csv"), index=False)
+    return path
+
+
+@pytest.mark.parametrize("strategy", [FedXgbBagging, FedXgbCyclic])
+@pytest.mark.parametrize(("target", "drop"), [("y", "grade"), ("y>6", "grade"), ("grade", "y")])
+def test_trees_and_bytes_are_those_of_sending_the_whole_model(wards, strategy, target, drop):
+    split = Split(settings(wards, target, drop=drop, rounds=5, cross_fit=False), {})
+    training = flower_trees.TreeTraining(split, cyclic := strategy is FedXgbCyclic)
+    table, everyone = training.table, np.ones_like(training.held)
+    setting = flower_trees.TreeSetting(rate=0.6, depth=3)
+    *_, (_, predicted, counted) = training.rounds(setting, everyone, table.X[:0])
+
+    def matrix(rows):
+        found = training._matrix(table.X[rows], table.y[rows])
+        found.set_base_margin(np.full((rows.sum(), *np.shape(training._start)), training._start))
+        return found
+
+    parameters = training._objective | {"eta": 0.6 if cyclic else 0.2, "max_depth": 3, "nthread": 1}
+    server, model, sent = strategy(), b"", 0
+    request = DirectMessages().request("train", 1, "", {})
+    for number in range(5):
+        replies, server.current_bst = [], model
+        for site in [number % 3] if cyclic else range(3):
+            rows = matrix(training.owners == site)
+            grown = xgboost.train(parameters, rows, 1, xgb_model=bytearray(model) or None)
+            reply = (grown if cyclic else grown[grown.num_boosted_rounds() - 1 :]).save_raw("json")
+            down, up = (ArrayRecord([np.frombuffer(each, np.uint8)]) for each in (model, reply))
+            content = RecordDict({"arrays": up, "metrics": MetricRecord({"num-examples": 1})})
+            sent += down.count_bytes() + sum(record.count_bytes() for record in content.values())
+            replies.append(Message(content, reply_to=request))
+        model = server.aggregate_train(number + 1, replies)[0]["0"].numpy().tobytes()
+    expected = xgboost.Booster({"nthread": 1}, model_file=bytearray(model)).predict(
+        matrix(everyone)
+    )
+    assert predicted == pytest.approx(expected, abs=1e-5)
+    assert counted == pytest.approx(sent, rel=0.01)
+
+
+def test_trees_are_tuned_on_rows_that_they_were_not_fitted_to(table, tmp_path):
+    rows = pd.read_csv(table)
+    noise = np.random.default_rng(2).normal(size=len(rows))
+    rows.assign(y=noise).to_csv(tmp_path / "noise.csv", index=False)
+    split = Split(settings(tmp_path / "noise.csv", "y", rounds=8, cross_fit=False), {})
+    # Deep trees learn their rows' noise by heart, so on other rows no tree at all is best.
+    training = flower_trees.TreeTraining(split, cyclic=True)
+    y, held = training.table.rows.y, training.held
+    expected = pytest.approx(np.mean((y[held] - y.mean()) ** 2)), 0
+    assert training.validated(flower_trees.TreeSetting(rate=1, depth=6)) == expected
+
+
+def test_lightgbm_has_the_number_of_trees_that_is_best_across_folds(wards):
+    split = Split(settings(wards, "y>6", drop="grade", cross_fit=False), {})
+    table = CodedRows(split.plan.data, [site.training for site in split.sites])
+    trees, test = pooled.tuned_lightgbm(table, 0).current_iteration(), split.test_rows
+
+    def fitted(rows, count):
+        model = lightgbm.LGBMClassifier(
+            n_estimators=count, learning_rate=0.05, n_jobs=1, verbose=-1
+        )
+        return model.fit(table.X[rows], table.y[rows], categorical_feature=[2]).booster_
+
+    losses = np.zeros(3)
+    for kept, held in KFold(5, shuffle=True, random_state=0).split(table.X):
+        model = fitted(kept, 2 * trees)
+        for at, count in enumerate((trees // 2, trees, 2 * trees)):
+            chances = model.predict(table.X[held], num_iteration=count)
+            losses[at] += metrics.log_loss(table.y[held], chances)
+    assert losses.argmin() == 1
+    expected = metrics.log_loss(test.y, fitted(slice(None), trees).predict(table.coded(test)))
+    assert pooled.lightgbm(split).marks[-1].test_loss == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("enter", "name"), [(pooled.lightgbm, "lightgbm"), (flower_trees.bagging, "xgboost")]
+)
+def test_a_contender_without_its_library_names_the_extra(split, monkeypatch, enter, name):
+    monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(NotApplicable, match=rf"needs {name}: pip install 'fedboost\[compare\]'"):
+        enter(split)
+
+
 @pytest.mark.parametrize(
     ("ideal", "added", "chosen"),
     [(2, [], 2), (8, [8, 16], 8), (0.5, [0.5, 0.25], 0.5), (1000, [8, 16, 32, 64], 64)],
@@ -127,7 +224,7 @@ def test_the_command_writes_every_method_and_names_each_winner(table, tmp_path):
     flags += ["--models", MODELS, "--out", tmp_path]
     printed = CliRunner().invoke(compare, list(map(str, flags)), catch_exceptions=False).output
     results = pd.read_csv(tmp_path / "comparison.csv")
-    assert results.groupby("method").size().tolist() == [2] * 16
+    assert results.groupby("method").size().tolist() == [2] * 19
     assert results["bytes"].isna().eq(results["kind"] == contenders.CENTRAL).all()
     assert not results["setting"].dropna().str.startswith("=").any()
     means = results.groupby(["kind", "method"])["test_loss"].mean()

@@ -9,7 +9,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from fedboost.config import Experiment
-from fedboost.studies.compare import averaging, mixtures, pooled
+from fedboost.studies.compare import averaging, flower_trees, mixtures, pooled
 from fedboost.studies.compare.split import Attempt, NotApplicable, Split
 
 OURS, FEDERATED, CENTRAL = "fedboost", "baseline", "needs all rows in one place"
@@ -18,7 +18,8 @@ PERSONAL = "FedBoost exact, own weights"
 WORST, WORST_ADAPTIVE = "AFLBoost exact", "AFLBoost adaptive"
 UNIFORM, ALONE, EM = "uniform weights", "each site alone", "federated EM"
 AVERAGING, FAIR_AVERAGING = "FedAvg, linear model", "QFedAvg, linear model"
-POOLED = "model of pooled rows"
+BAGGING, CYCLIC = "FedXgbBagging", "FedXgbCyclic"
+POOLED, LIGHTGBM = "model of pooled rows", "LightGBM on pooled rows"
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,11 @@ def contenders(split: Split) -> Iterator[tuple[str, str, Callable[[], Attempt]]]
         (EM, FEDERATED, mixtures.expectation_maximisation),
         (AVERAGING, FEDERATED, averaging.federated_averaging),
         (FAIR_AVERAGING, FEDERATED, averaging.fair_averaging),
+        (BAGGING, FEDERATED, flower_trees.bagging),
+        (CYCLIC, FEDERATED, flower_trees.cyclic),
         ("central optimum", CENTRAL, mixtures.central),
         ("stacking", CENTRAL, pooled.stacking),
         (POOLED, CENTRAL, pooled.pooled_model),
+        (LIGHTGBM, CENTRAL, pooled.lightgbm),
     ):
         yield name, kind, partial(enter, split)

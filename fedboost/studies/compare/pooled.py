@@ -11,11 +11,17 @@ from fedboost.data.client_rows import FOLDS
 from fedboost.data.inputs import Batch, conform
 from fedboost.errors import gist
 from fedboost.predictors.outputs import score
+from fedboost.report.numbers import counted
 from fedboost.site.recipes import Fitted, recipes
+from fedboost.studies.compare.boosters import CodedRows, library
 from fedboost.studies.compare.split import Attempt, NotApplicable, Split
 from fedboost.tasks import TASKS
 
 TREES = 60
+LIGHTGBM_RATE = 0.05
+LIGHTGBM_FOLDS = 5
+LIGHTGBM_PATIENCE = 50  # trees without a gain
+LIGHTGBM_MOST_TREES = 5_000
 
 
 def pooled_model(split: Split) -> Attempt:
@@ -48,6 +54,31 @@ def stacking(split: Split) -> Attempt:
     except ValueError as error:  # such as a fold with one label
         raise NotApplicable(gist(error)) from error
     return _judged(split, fitted, ", ".join(members))
+
+
+def lightgbm(split: Split) -> Attempt:
+    table = CodedRows(split.plan.data, [site.training for site in split.sites])
+    model, test = tuned_lightgbm(table, split.plan.seed), split.test_rows
+    mark = split.mark(table.scores(model.predict(table.coded(test)), test.y), None, None)
+    return Attempt([mark], counted(model.current_iteration(), "tree"))
+
+
+def tuned_lightgbm(table: CodedRows, seed: int) -> Any:
+    """A booster of all rows, with the number of trees that cross-validation finds best."""
+    lgb = library("lightgbm")
+    if len(table.X) < LIGHTGBM_FOLDS:
+        raise NotApplicable("there are too few rows to choose its number of trees")
+    parameters: dict[str, Any] = {"objective": "binary" if table.labels else "regression"}
+    if table.labels > 2:
+        parameters = {"objective": "multiclass", "num_class": table.labels}
+    parameters |= {"learning_rate": LIGHTGBM_RATE, "seed": seed, "num_threads": 1, "verbose": -1}
+    parameters |= {"deterministic": True, "force_col_wise": True}
+    categorical = np.flatnonzero(table.categorical).tolist()
+    rows = lgb.Dataset(table.X, table.y, categorical_feature=categorical, free_raw_data=False)
+    folds = KFold(LIGHTGBM_FOLDS, shuffle=True, random_state=seed).split(table.X)
+    stopping = [lgb.early_stopping(LIGHTGBM_PATIENCE, verbose=False)]
+    losses, _ = lgb.cv(parameters, rows, LIGHTGBM_MOST_TREES, folds, callbacks=stopping).values()
+    return lgb.train(parameters, rows, int(np.argmin(losses)) + 1)
 
 
 def _estimators(task: str) -> dict[str, Any]:

@@ -1,0 +1,187 @@
+"""XGBoost's trees, each grown at one site, and joined by Flower's own strategies.
+
+Flower sends the whole model every round, and parses it again for every reply, so its time grows
+with the square of the rounds. Here it joins only each round's trees, and the rows' margins carry
+the earlier ones. The model is the same, and the bytes are counted as if it had travelled whole.
+
+The baselines are given for free the categories' numbers and the mean target of all sites, and the
+best of a grid of settings and their best round, both chosen on held-out training rows.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp.strategy import FedXgbBagging, FedXgbCyclic
+from scipy.special import expit, softmax
+from sklearn.preprocessing import OneHotEncoder
+
+from fedboost.core.arrays import Flags, Floats
+from fedboost.core.sampling import generator
+from fedboost.flower_internals import DirectMessages
+from fedboost.site.recipes import MOST_CATEGORIES
+from fedboost.studies.compare.boosters import CodedRows, library
+from fedboost.studies.compare.split import Attempt, Mark, NotApplicable, Split
+from fedboost.studies.output import quiet_log
+from fedboost.studies.replay import marked_rounds
+
+RATES = (0.1, 0.3, 1.0)  # of a round: bagging divides it among the round's trees
+DEPTHS = (2, 4, 6)
+PATIENCE = 20  # rounds without a gain; cyclic also gets two turns of every site
+
+
+def bagging(split: Split) -> Attempt:
+    return _tuned(TreeTraining(split, cyclic=False), split)
+
+
+def cyclic(split: Split) -> Attempt:
+    return _tuned(TreeTraining(split, cyclic=True), split)
+
+
+@dataclass(frozen=True)
+class TreeSetting:
+    rate: float
+    depth: int
+
+
+class TreeTraining:
+    def __init__(self, split: Split, cyclic: bool) -> None:
+        self._split, self.cyclic = split, cyclic
+        training = [site.training for site in split.sites]
+        self.table = table = CodedRows(split.plan.data, training)
+        self._xgboost = library("xgboost")
+        self.owners = np.repeat(np.arange(len(training)), [len(part) for part in training])
+        self.held = np.concatenate([part.folds(split.plan.seed) == 0 for part in training])
+        if self.held.all() or not self.held.any():
+            raise NotApplicable("there are too few rows to choose its settings")
+        self._start: Any = 0.0
+        self._objective: dict[str, Any] = {"objective": "reg:squarederror"}
+        if table.labels:
+            self._start = np.log(np.bincount(table.y.astype(int), minlength=table.labels) + 1.0)
+            # One tree for all labels, since bagging keeps only the first tree of a reply.
+            self._objective = {"objective": "multi:softprob", "num_class": table.labels}
+            self._objective["multi_strategy"] = "multi_output_tree"
+        if table.labels == 2:
+            self._start = self._start[1] - self._start[0]
+            self._objective = {"objective": "binary:logistic"}
+
+    def validated(self, setting: TreeSetting) -> tuple[float, int]:
+        """The least loss on the held-out third of the training rows, and its round."""
+        table, held = self.table, self.held
+        assert table.rows.y is not None
+        judge, y = self._split.pooled(np.empty(0), table.rows), table.rows.y
+        patience = max(PATIENCE, 2 * len(self._split.sites) * self.cyclic)
+        best = np.inf, 0
+        for number, predicted, _ in self.rounds(setting, ~held, table.X[:0]):
+            best = min(best, (judge.pointwise(table.scores(predicted, y))[0][held].mean(), number))
+            if number >= best[1] + patience:
+                break
+        return best
+
+    def tested(self, setting: TreeSetting, rounds: int) -> list[Mark]:
+        """Train on all training rows."""
+        table, test, marks = self.table, self._split.test_rows, []
+        due, everyone = {*marked_rounds(self._split.experiment.rounds)}, np.ones_like(self.held)
+        for number, predicted, sent in self.rounds(setting, everyone, table.coded(test)):
+            if number in due or number == rounds:
+                scores = table.scores(predicted[len(table.X) :], test.y)
+                marks.append(self._split.mark(scores, number, sent))
+            if number == rounds:
+                break
+        return marks
+
+    def rounds(
+        self, setting: TreeSetting, fitting: Flags, X: Floats
+    ) -> Iterator[tuple[int, Floats, int]]:
+        """Each round's number, predictions for the training rows and `X`, and the bytes so far."""
+        experiment, table = self._split.experiment, self.table
+        sites = [np.flatnonzero(fitting & (self.owners == at)) for at in np.unique(self.owners)]
+        sites = [rows for rows in sites if len(rows)]
+        matrices = [self._matrix(table.X[rows], table.y[rows]) for rows in sites]
+        cohort = 1 if self.cyclic else min(experiment.clients_per_round or len(sites), len(sites))
+        parameters = self._objective | {"eta": setting.rate / cohort, "max_depth": setting.depth}
+        parameters |= {"nthread": 1, "verbosity": 0}
+        followed = self._matrix(np.vstack([table.X, X]))
+        margins = np.full((followed.num_row(), *np.shape(self._start)), self._start, np.float32)
+        sent = whole = 0  # `whole` is the size of the model with every tree so far
+        yield 0, self._predicted(margins), sent
+        for number in range(1, experiment.rounds + 1):
+            rng = generator(experiment.seed, "averaging", number)
+            drawn = np.sort(rng.choice(len(sites), cohort, replace=False)).tolist()
+            replies = []
+            for site in [(number - 1) % len(sites)] if self.cyclic else drawn:
+                matrices[site].set_base_margin(margins[sites[site]])
+                tree = self._xgboost.train(parameters, matrices[site], 1).save_raw("json")
+                metrics = MetricRecord({"num-examples": len(sites[site])})
+                replies.append(RecordDict({"arrays": _record(tree), "metrics": metrics}))
+            joined = self._joined(number, replies)
+            sent += cohort * (_record(b"").count_bytes() + whole)
+            sent += sum(record.count_bytes() for reply in replies for record in reply.values())
+            growth = _size_of_trees(joined) if whole else len(joined)
+            if self.cyclic and whole:  # the site returns the earlier trees too
+                sent += whole + growth - len(joined)
+            whole += growth
+            followed.set_base_margin(margins)
+            booster = self._xgboost.Booster({"nthread": 1}, model_file=bytearray(joined))
+            margins = booster.predict(followed, output_margin=True)
+            if not np.abs(margins).max() < 1e6:  # too high a rate diverges, and is not chosen
+                return
+            yield number, self._predicted(margins), sent
+
+    def _joined(self, number: int, replies: list[RecordDict]) -> bytes:
+        strategy = FedXgbCyclic() if self.cyclic else FedXgbBagging()
+        if isinstance(strategy, FedXgbBagging):
+            strategy.current_bst = b""
+        request = DirectMessages(self._split.experiment.timeout).request("train", 1, "", {})
+        messages = [Message(reply, reply_to=request) for reply in replies]
+        arrays, _ = strategy.aggregate_train(number, messages)
+        assert arrays is not None
+        return arrays["0"].numpy().tobytes()
+
+    def _matrix(self, X: Floats, y: Floats | None = None) -> Any:
+        categorical = self.table.categorical
+        if self.table.labels > 2 and categorical.any():  # such trees cannot split on categories
+            X = np.hstack([X[:, ~categorical], self._one_hot.transform(X[:, categorical])])
+            categorical = np.zeros(X.shape[1], bool)
+        kinds = np.where(categorical, "c", "q").tolist()
+        return self._xgboost.DMatrix(X, y, feature_types=kinds, enable_categorical=True, nthread=1)
+
+    @cached_property
+    def _one_hot(self) -> Any:
+        encoder = OneHotEncoder(
+            max_categories=MOST_CATEGORIES, handle_unknown="ignore", sparse_output=False
+        )
+        return encoder.fit(self.table.X[:, self.table.categorical])
+
+    def _predicted(self, margins: Any) -> Floats:
+        if self.table.labels > 2:
+            return np.asarray(softmax(margins, axis=1))
+        return np.asarray(expit(margins) if self.table.labels else margins)
+
+
+def _tuned(training: TreeTraining, split: Split) -> Attempt:
+    validated, described = cache(training.validated), {}
+
+    def attempt(rate: float, depth: int) -> Attempt:
+        described[name := f"rate {rate:.2g}, depth {depth}"] = setting = TreeSetting(rate, depth)
+        return Attempt((), name, validated(setting)[0])
+
+    with quiet_log("flwr"):
+        best = split.tuned(f"trees, cyclic {training.cyclic}", RATES, DEPTHS, attempt)
+        setting = described[best.setting]
+        marks = training.tested(setting, validated(setting)[1])
+    return Attempt(marks, best.setting, best.objective)
+
+
+def _size_of_trees(model: bytes) -> int:
+    """The length of the list of trees in a model's JSON, which is what they add to another's."""
+    start = model.index(b"[", model.index(b'"trees":'))
+    return json.JSONDecoder().raw_decode(model[start:].decode())[1]
+
+
+def _record(model: bytes) -> ArrayRecord:
+    return ArrayRecord([np.frombuffer(model, np.uint8)])

@@ -1,0 +1,81 @@
+"""The agreed view of each column: as one of 256 cells for trees, and as a linear model's terms."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fedboost.core.arrays import Flags, Floats, Ints
+from fedboost.joint.limits import MOST_COLUMNS
+from fedboost.joint.records import Octets, require, within
+
+CELLS = 256  # cell 0 is for missing values, and for categories that are rare or new
+HASH_SLACK = 8  # a category is known by its hash without this many last bits
+TERM_UNIT = 1024  # a term is a whole number of steps of 1 / this
+TERM_BOUND = 5  # in standard deviations
+
+
+@dataclass(frozen=True)
+class Bins:
+    categorical: Flags  # (columns,)
+    sizes: Ints  # (columns,): how many keys each has
+    keys: Floats  # column after column, ascending: the edges between bins, or the categories
+    centres: Floats  # (columns,)
+    spreads: Floats  # (columns,)
+    gaps: Flags  # (columns,): whether enough numbers are missing to give that a term
+
+    def __len__(self) -> int:
+        return len(self.categorical)
+
+    @cached_property
+    def filled(self) -> Ints:
+        """Each column's number of cells, apart from cell 0."""
+        return self.sizes + ~self.categorical
+
+    @cached_property
+    def term_starts(self) -> Ints:
+        """Where each column's terms begin, and lastly their number. Term 0 is the intercept.
+
+        A number has a term, and one more if it has gaps. Categories have one for each cell.
+        """
+        return np.cumsum(np.append(1, np.where(self.categorical, self.sizes + 1, 1 + self.gaps)))
+
+    @property
+    def term_count(self) -> int:
+        return int(self.term_starts[-1])
+
+    def check(self) -> None:
+        each = (self.categorical, self.sizes, self.centres, self.spreads, self.gaps)
+        require({array.shape for array in each} == {(len(self),)}, "its columns")
+        require(len(self) <= MOST_COLUMNS and within(self.sizes, 0, CELLS), "its columns")
+        require(within(self.filled, 0, CELLS) and self.keys.shape == (self.sizes.sum(),), "bins")
+        require(np.isfinite(np.r_[self.keys, self.centres, self.spreads]).all(), "its bins")
+        require((self.spreads > 0).all(), "its columns' scales")
+
+    def cells(self, X: Floats) -> Octets:
+        """Each value's cell, shape (columns, rows)."""
+        cells = np.zeros(X.shape[::-1], np.uint8)
+        for column, keys in enumerate(np.split(self.keys, np.cumsum(self.sizes))[:-1]):
+            values = X[:, column]
+            if self.categorical[column]:
+                values = np.floor(values / 2**HASH_SLACK)
+                places = np.searchsorted(keys, values)
+                known = np.append(keys, np.nan)[places] == values
+            else:
+                places, known = np.searchsorted(keys, values), np.isfinite(values)
+            cells[column] = (places + 1) * known
+        return cells
+
+    def terms(self, X: Floats, cells: Octets) -> csr_array:
+        """The linear model's inputs as integers, shape (rows, terms): their sums are exact."""
+        with np.errstate(over="ignore"):
+            standard = (X / 2 - self.centres / 2) / self.spreads * 2
+        missing = cells.T == 0
+        values = np.where(missing, self.gaps, standard.clip(-TERM_BOUND, TERM_BOUND))
+        values = np.where(self.categorical, 1, values)
+        places = self.term_starts[:-1] + np.where(self.categorical, cells.T, missing & self.gaps)
+        steps = np.rint(np.insert(values, 0, 1, axis=1) * TERM_UNIT).astype(np.int64)
+        starts = np.arange(len(X) + 1) * (len(self) + 1)
+        entries = steps.ravel(), np.insert(places, 0, 0, axis=1).ravel(), starts
+        return csr_array(entries, shape=(len(X), self.term_count))

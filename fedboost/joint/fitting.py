@@ -1,0 +1,162 @@
+"""The server's side: one state, which asks a question a round and learns from the summed reply."""
+
+import math
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fedboost.core.arrays import Flags, Ints
+from fedboost.errors import FedBoostError
+from fedboost.joint import limits, records, settings
+from fedboost.joint.growth import Growth
+from fedboost.joint.linear import Descent
+from fedboost.joint.losses import Target, base_margin
+from fedboost.joint.model import Model
+from fedboost.joint.questions import MARK, Question, Setup
+from fedboost.joint.survey import Pass, Survey
+
+VERSION = 1
+FRAME = 1_500  # bytes of a question that are not its arrays, at most
+LINEAR_STEPS = 100
+
+
+@dataclass
+class Fitting:
+    """All that the server knows. It has either a survey, or the setup that the survey led to."""
+
+    seed: int
+    labels: int
+    limit: float  # bytes in a question or a reply
+    survey: Survey | None
+    setup: Setup | None = None
+    growth: Growth | None = None  # None if there is no column to split
+    descent: Descent | None = None
+    checksum: int = 0
+    rounds: int = 0
+    version: int = VERSION
+
+    @classmethod
+    def start(
+        cls, categorical: ArrayLike, labels: int, seed: int, limit: int | None = None
+    ) -> "Fitting":
+        """`categorical` has a flag for each column. `labels` is their number, 0 for regression."""
+        kinds = np.asarray(categorical, bool)
+        limits.refuse_beyond(len(kinds), limits.MOST_COLUMNS, "columns")
+        limits.refuse_beyond(labels, limits.MOST_LABELS, "labels")
+        if limit is not None and limit < limits.LEAST_BYTES:
+            raise _too_tight(limit, f"at least {limits.LEAST_BYTES:,}")
+        survey = Survey.of(kinds if labels else np.append(kinds, False))
+        return cls(int(seed), int(labels), float(limit or math.inf), survey)
+
+    @property
+    def finished(self) -> bool:
+        return self.survey is None and not self._learning
+
+    @property
+    def reply_length(self) -> int:
+        """How many 64-bit integers answer the present question."""
+        if self.survey is not None:
+            return self._pass(self.survey)[1].reply_length
+        return sum(part.reply_length for part in self._learning)
+
+    def question(self) -> bytes:
+        """This round's question, for a site that answered the last one. It fits the limit."""
+        if self.survey is not None:
+            return records.to_bytes(Question(survey=self._pass(self.survey)[1]), MARK)
+        question = self._whole_question()
+        is_first = self.descent is not None and self.descent.steps_left == LINEAR_STEPS
+        if is_first and len(whole := records.to_bytes(question, MARK)) <= self.limit:
+            return whole
+        log = question.log[-1:] if question.log is not None and question.rounding else None
+        return records.to_bytes(replace(question, setup=None, log=log), MARK)
+
+    def catch_up(self) -> bytes:
+        """The same question, for a site that remembers nothing. It may exceed the limit."""
+        return self.question() if self.survey else records.to_bytes(self._whole_question(), MARK)
+
+    def update(self, reply: Ints) -> None:
+        """Take the sum of all sites' replies, modulo 2⁶⁴."""
+        if reply.shape != (self.reply_length,) or reply.dtype != np.int64:
+            raise FedBoostError(f"a reply for a joint model must be {self.reply_length:,} integers")
+        if self.survey is not None:
+            self._take_counts(self.survey, reply)
+        elif self.setup is not None:
+            if self.growth is not None and not self.growth.done:
+                sums, reply = np.split(reply, [self.growth.reply_length])
+                self.growth.update(sums, self.setup.bins, self.setup.target)
+                if not self.growth.done:
+                    self.checksum = zlib.crc32(self.growth.log[-1].tobytes(), self.checksum)
+            if self.descent is not None and not self.descent.done:
+                self.descent.update(reply, self.setup.target)
+        self.rounds += 1
+
+    def result(self) -> dict[str, Model]:
+        """The models `trees` and `linear`, once finished."""
+        if not self.finished or self.setup is None or self.descent is None:
+            raise FedBoostError("the joint models are not fitted yet")
+        blank = Model(self.setup.target, self.setup.bins)
+        trees = self.growth and self.growth.trees(blank.bins)
+        return {
+            "trees": replace(blank, trees=trees or None),
+            "linear": replace(blank, weights=self.descent.best),
+        }
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: array.copy() for name, array in records.to_arrays(self).items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Fitting":
+        records.require(arrays.get("version") == VERSION, "it is from another version of fedboost")
+        return records.from_arrays(cls, {name: np.array(arrays[name]) for name in arrays})
+
+    @property
+    def _learning(self) -> list[Growth | Descent]:
+        return [part for part in (self.growth, self.descent) if part and not part.done]
+
+    def _whole_question(self) -> Question:
+        growth, descent = self.growth, self.descent
+        return Question(
+            setup=self.setup,
+            log=growth.log if growth else None,
+            checksum=self.checksum,
+            rounding=growth.rounding if growth and not growth.done else None,
+            weights=descent.weights if descent and not descent.done else None,
+        )
+
+    def _pass(self, survey: Survey) -> tuple[Flags, Pass]:
+        due = survey.due((self.limit - FRAME) / 8 - self.labels)
+        return due, Pass(self.labels, survey.spans.take(due), survey.halvings[due])
+
+    def _take_counts(self, survey: Survey, reply: Ints) -> None:
+        label_counts, counts = np.split(reply, [max(self.labels, 1)])
+        rows = int(label_counts.sum())
+        limits.refuse_beyond(rows, limits.MOST_ROWS, "rows")
+        if rows <= 0:
+            raise FedBoostError("no client has a row to train on")
+        survey.absorb(self._pass(survey)[0], counts)
+        if survey.halvings.any():
+            return
+        columns = len(survey.categorical) - (not self.labels)
+        if self.labels:
+            target = Target(self.labels, rows, base_margin(label_counts))
+        else:
+            target = Target(0, rows, np.zeros(1), *survey.scale(columns))
+        bins, means = survey.bins(columns, rows)
+        descent = Descent.starting(means, target.outputs, max(64.0, 2.0 * columns), LINEAR_STEPS)
+        room = self.limit - FRAME - 8 * descent.reply_length
+        layout = settings.shrunk(settings.layout_for(target, bins), room)
+        if layout is None:
+            raise _too_tight(int(self.limit), "more, with this many columns, categories and labels")
+        self.survey, self.setup, self.descent = None, Setup(target, bins, layout), descent
+        self.checksum = self.setup.checksum
+        if columns:
+            self.growth = Growth.starting(self.seed, layout, settings.pace_for(target), bins)
+            self.checksum = zlib.crc32(self.growth.log.tobytes(), self.checksum)
+
+
+def _too_tight(limit: int, need: str) -> FedBoostError:
+    return FedBoostError(f"a budget of {limit:,} bytes is too small: joint models need {need}")

@@ -1,0 +1,25 @@
+"""What joint models can take on, and why no more."""
+
+from fedboost.errors import FedBoostError
+
+FOLDS = 5
+FEWEST_ROWS = 5  # no category and no leaf's value stands for fewer rows than this
+
+# A site keeps a margin for each row, label and fold, and each leaf's value has a number a label.
+MOST_LABELS = 100
+# Agreeing on bins costs a site up to 25 kB for each column, and a tree sees at most 32 of them.
+MOST_COLUMNS = 2_000
+# A histogram's sums have 32 bits. With this many rows in all, each row is left 16 steps either way.
+MOST_ROWS = 2**26
+# Every client answers every round with some 300 kB, however few its rows: 300 MB a round in all.
+MOST_CLIENTS = 1_000
+# A reply must hold one pass over one column's values.
+LEAST_BYTES = 20_000
+
+MOST_TREES = 300  # in each fold's forest
+MOST_DEPTH = 16
+
+
+def refuse_beyond(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise FedBoostError(f"joint models take at most {most:,} {what}, and there are {count:,}")

@@ -1,0 +1,182 @@
+"""A site's side: its rows, and a cache of where they stand in the forests."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import csr_array
+
+from fedboost.core.arrays import Flags, Floats, Ints
+from fedboost.errors import FedBoostError
+from fedboost.joint import linear, records
+from fedboost.joint.histograms import BLOCK_ROWS, Block, Rounding
+from fedboost.joint.layout import CLOSED
+from fedboost.joint.limits import FOLDS, MOST_DEPTH, MOST_LABELS, MOST_TREES
+from fedboost.joint.model import check_weights
+from fedboost.joint.questions import MARK, Question, Setup
+from fedboost.joint.records import Octets, Singles, require, within
+
+
+@dataclass(frozen=True)
+class Rows:
+    X: Floats  # (rows, columns). NaN is missing; a category is its 32-bit hash, or -1 if missing
+    y: Floats  # (rows,): the places of labels, or numbers
+    folds: Ints  # (rows,): from 0 to 4
+    categorical: Flags  # (columns,)
+
+    @classmethod
+    def of(cls, X: ArrayLike, y: ArrayLike, folds: ArrayLike, categorical: ArrayLike) -> "Rows":
+        arrays = np.asarray(X, float), np.asarray(y, float), np.asarray(folds, np.int64)
+        rows = cls(*arrays, np.asarray(categorical, bool))
+        if not rows.X.shape == rows.y.shape + rows.categorical.shape or rows.X.ndim != 2:
+            raise FedBoostError("X must have a row for each target and a column for each kind")
+        if rows.folds.shape != rows.y.shape or not within(rows.folds, 0, FOLDS):
+            raise FedBoostError(f"each row needs a fold from 0 to {FOLDS - 1}")
+        if not np.isfinite(rows.y).all():
+            raise FedBoostError("some targets are missing or infinite")
+        return rows
+
+    def check_labels(self, labels: int) -> None:
+        if labels and not within(self.y, 0, labels):
+            raise FedBoostError("some rows have a label that the joint models do not know")
+
+
+@dataclass
+class Follower:
+    """Rows under one setup. It follows the news, and gives the sums that are asked for."""
+
+    rows: Rows
+    setup: Setup
+    start: Floats  # (rows, outputs): the margins that the models add to
+    checksum: int  # of the setup and the news so far
+    latest: Octets  # (1, bytes): the last news
+    rounds: int = 0
+
+    @classmethod
+    def starting(cls, rows: Rows, setup: Setup, start: Floats) -> "Follower":
+        nothing = np.zeros((1, setup.layout.news.itemsize), np.uint8)
+        setup.layout.read(nothing)["opened"] = CLOSED
+        return cls(rows, setup, start, setup.checksum, nothing)
+
+    @cached_property
+    def truths(self) -> Floats:
+        return self.setup.target.truths(self.rows.y)
+
+    @cached_property
+    def _cells(self) -> Octets:
+        return self.setup.bins.cells(self.rows.X)
+
+    @cached_property
+    def _terms(self) -> csr_array:
+        return self.setup.bins.terms(self.rows.X, self._cells)
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        count, folds, layout = len(self.start), self.rows.folds, self.setup.layout
+        parts = np.array_split(np.arange(count), count // BLOCK_ROWS + 1)
+        return [
+            Block.of(self._cells[:, part], self.truths[part], folds[part], self.start[part], layout)
+            for part in parts
+        ]
+
+    def follow(self, log: Octets) -> None:
+        layout = self.setup.layout
+        for place in range(len(log)):
+            before, self.latest = self.latest, log[place : place + 1]
+            both = layout.read(before)[0], layout.read(self.latest)[0]
+            for block in self.blocks:
+                block.follow(layout, self.setup.bins, *both, self.rounds)
+            self.checksum = zlib.crc32(self.latest.tobytes(), self.checksum)
+            self.rounds += 1
+
+    def tree_sums(self, rounding: Rounding) -> Ints:
+        layout, target = self.setup.layout, self.setup.target
+        asked = layout, target, layout.read(self.latest)[0], self.rounds - 1, rounding
+        total = self.blocks[0].sums(*asked)
+        for block in self.blocks[1:]:
+            total += block.sums(*asked)
+        return total
+
+    def linear_sums(self, weights: Singles) -> Ints:
+        rows = self._terms, self.start, self.truths, self.rows.folds
+        return linear.sums(*rows, self.setup.target, weights)
+
+
+class Member:
+    """One site in a joint fit. Its reply depends on its rows and the question alone."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        self._follower: Follower | None = None
+
+    def answer(self, data: bytes) -> Ints | None:
+        """The reply to a question, or None if the site is behind and needs `Fitting.catch_up`."""
+        question, rows = records.from_bytes(Question, data, MARK), self.rows
+        if (survey := question.survey) is not None:
+            require(0 <= survey.labels <= MOST_LABELS, "its labels")
+            rows.check_labels(survey.labels)
+            survey.check(len(rows.categorical) + (not survey.labels))
+            return survey.answer(rows.X, rows.y, rows.categorical)
+        if (follower := self._caught_up(question)) is None:
+            return None
+        setup, parts = follower.setup, [np.empty(0, np.int64)]
+        if question.rounding is not None:
+            require(follower.rounds and question.rounding.check_against(setup.layout), "rounding")
+            parts.append(follower.tree_sums(question.rounding))
+        if question.weights is not None:
+            check_weights(question.weights, setup.bins, setup.target)
+            parts.append(follower.linear_sums(question.weights))
+        return np.concatenate(parts)
+
+    def _caught_up(self, question: Question) -> Follower | None:
+        follower = self._follower
+        if follower is not None and follower.checksum == question.checksum:
+            return follower
+        if question.setup is not None:
+            follower = self._fresh(question.setup)
+        log = np.empty(0, np.uint8) if question.log is None else question.log
+        if follower is None or zlib.crc32(log.tobytes(), follower.checksum) != question.checksum:
+            require(question.setup is None, "its checksum")
+            return None
+        if log.size:
+            require(follower.rounds + len(log) <= MOST_TREES + MOST_DEPTH + 1, "too many rounds")
+            follower.setup.layout.check_log(log, len(follower.setup.bins))
+            follower.follow(log)
+        self._follower = follower
+        return follower
+
+    def _fresh(self, setup: Setup) -> Follower:
+        for part in setup.target, setup.bins, setup.layout:
+            part.check()
+        require(setup.layout.outputs == setup.target.outputs, "its outputs")
+        require(np.array_equal(setup.bins.categorical, self.rows.categorical), "its columns")
+        if len(self.rows.y) > setup.target.rows:
+            raise FedBoostError("the site has more rows than were counted when the fit began")
+        self.rows.check_labels(setup.target.labels)
+        start = np.tile(setup.target.base, (len(self.rows.y), 1))
+        return Follower.starting(self.rows, setup, start)
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """The rows and the cache, for a process that lives for one message. These are no copies."""
+        if self._follower is None:
+            return records.to_arrays(self.rows, "rows.")
+        arrays = records.to_arrays(self._follower)
+        for place, block in enumerate(self._follower.blocks):
+            arrays |= records.to_arrays(block, f"{place}.")
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Member":
+        arrays = {name: np.array(arrays[name]) for name in arrays}
+        member = cls(records.from_arrays(Rows, arrays, "rows."))
+        if "checksum" in arrays:
+            member._follower = records.from_arrays(Follower, arrays)
+            places = range(len(member.rows.y) // BLOCK_ROWS + 1)
+            member._follower.blocks = [
+                records.from_arrays(Block, arrays, f"{at}.") for at in places
+            ]
+        return member

@@ -1,0 +1,38 @@
+"""What the server sends to the sites. Its reply is one vector of integers, to be summed."""
+
+import zlib
+from dataclasses import dataclass
+
+from fedboost.joint.bins import Bins
+from fedboost.joint.histograms import Rounding
+from fedboost.joint.layout import Layout
+from fedboost.joint.losses import Target
+from fedboost.joint.records import Octets, Singles, to_arrays
+from fedboost.joint.survey import Pass
+
+MARK = b"fbj1"
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the survey settled."""
+
+    target: Target
+    bins: Bins
+    layout: Layout
+
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(b"".join(array.tobytes() for array in to_arrays(self).values()))
+
+
+@dataclass(frozen=True)
+class Question:
+    """Either a pass of the survey, or a round of the trees, the linear model or both."""
+
+    survey: Pass | None = None
+    setup: Setup | None = None  # with it, the question needs nothing that a site remembers
+    log: Octets | None = None  # (rounds, bytes): the latest news, or with `setup` all of it
+    checksum: int = 0  # of the setup and all news, these included
+    rounding: Rounding | None = None  # given if the trees' sums are wanted
+    weights: Singles | None = None  # given if the linear model's are

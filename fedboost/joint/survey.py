@@ -1,0 +1,208 @@
+"""Bins, categories and scales from summed counts. No site sends a range, a quantile or a name.
+
+Each value becomes a 64-bit key in the same order. The server keeps the spans of keys that hold any
+rows, and each pass divides them further, the fuller ones more finely. A regression's target is
+surveyed as one more column.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedboost.core.arrays import Flags, Floats, Ints
+from fedboost.joint.bins import CELLS, HASH_SLACK, TERM_BOUND, Bins
+from fedboost.joint.limits import FEWEST_ROWS
+from fedboost.joint.records import Octets, Places, require, within
+
+Keys = NDArray[np.uint64]
+
+PIECE_BITS = 10  # a pass divides a column of numbers into at most 2¹⁰ pieces
+CATEGORY_PIECES = 2048
+KNOWN = 32 + HASH_SLACK  # a category's hash is the top half of its key
+PASSES = 3  # more are made only for many categories, or for numbers that differ very little
+_SIGN = np.uint64(1 << 63)
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Disjoint ranges of keys, in order of column and then of key."""
+
+    column: Places
+    low: Keys
+    bits: Octets  # each holds 2**bits keys
+
+    def take(self, which: Ints | Flags) -> "Spans":
+        return Spans(self.column[which], self.low[which], self.bits[which])
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A question: how many rows have each label, and how many fall in each piece of each span?"""
+
+    labels: int
+    spans: Spans
+    halvings: Octets  # a span is cut into 2**halvings equal pieces
+
+    @property
+    def pieces(self) -> Ints:
+        return 1 << self.halvings.astype(np.int64)
+
+    @property
+    def reply_length(self) -> int:
+        return max(self.labels, 1) + int(self.pieces.sum())
+
+    def check(self, columns: int) -> None:
+        spans = self.spans
+        shapes = {each.shape for each in (spans.column, spans.low, spans.bits, self.halvings)}
+        require(shapes == {(len(spans.low),)} and within(spans.column, 0, columns), "its spans")
+        require(within(self.halvings, 1, PIECE_BITS + 1) and within(spans.bits, 1, 65), "pieces")
+        require((self.halvings <= spans.bits).all(), "its pieces")
+        require(self.pieces.sum() <= columns * CATEGORY_PIECES, "its pieces")
+
+    def answer(self, X: Floats, y: Floats, categorical: Flags) -> Ints:
+        starts = np.cumsum(self.pieces) - self.pieces
+        counts = np.zeros(self.pieces.sum(), np.int64)
+        shifts = (self.spans.bits - self.halvings).astype(np.uint64)
+        for column in np.unique(self.spans.column):
+            mine = np.flatnonzero(self.spans.column == column)
+            is_target = column == len(categorical)
+            keys = _keys(y, False) if is_target else _keys(X[:, column], categorical[column])
+            span = mine[np.searchsorted(self.spans.low[mine], keys, side="right") - 1]
+            piece = (keys - self.spans.low[span]) >> shifts[span]  # a key below all wraps around
+            inside = piece >> self.halvings[span] == 0
+            np.add.at(counts, starts[span[inside]] + piece[inside].astype(np.int64), 1)
+        rows = np.bincount(y.astype(np.int64), minlength=self.labels) if self.labels else [len(y)]
+        return np.concatenate([rows, counts])
+
+
+@dataclass
+class Survey:
+    categorical: Flags  # (columns,), with a regression's target
+    passes: Ints  # (columns,): how many each has had
+    spans: Spans
+    counts: Ints  # the rows in each span
+    halvings: Octets  # what each span is to undergo next; all 0 once the survey is complete
+
+    @classmethod
+    def of(cls, categorical: Flags) -> "Survey":
+        count = len(categorical)
+        bits, halvings = np.full(count, 64, np.uint8), np.full(count, PIECE_BITS, np.uint8)
+        whole = Spans(np.arange(count, dtype=np.int32), np.zeros(count, np.uint64), bits)
+        return cls(
+            categorical, np.zeros(count, np.int64), whole, np.ones(count, np.int64), halvings
+        )
+
+    def due(self, room: float) -> Flags:
+        """The spans of as many columns as a reply of `room` numbers can cover."""
+        pieces = (1 << self.halvings.astype(np.int64)) * (self.halvings > 0)
+        fits = np.cumsum(np.bincount(self.spans.column, pieces)) <= room
+        return np.asarray(fits[self.spans.column] & (self.halvings > 0))
+
+    def absorb(self, due: Flags, counts: Ints) -> None:
+        """Replace the spans that were asked about by those of their pieces that hold rows."""
+        halvings = self.halvings * due
+        pieces = 1 << halvings.astype(np.int64)
+        parent = np.repeat(np.arange(len(due)), pieces)
+        place = np.arange(len(parent)) - (np.cumsum(pieces) - pieces)[parent]
+        column, bits = self.spans.column[parent], (self.spans.bits - halvings)[parent]
+        spans = Spans(column, self.spans.low[parent] + (place.astype(np.uint64) << bits), bits)
+        all_counts = self.counts[parent]
+        all_counts[due[parent]] = counts
+        asked = np.unique(self.spans.column[due])
+        self.passes[asked] += 1
+
+        kept = np.flatnonzero(all_counts >= np.where(self.categorical[column], FEWEST_ROWS, 1))
+        self.spans, self.counts = spans.take(kept), all_counts[kept]
+        self.halvings = self.halvings[parent[kept]]
+        for each in asked:
+            if len(mine := np.flatnonzero(self.spans.column == each)):
+                plan = self._category_halvings if self.categorical[each] else self._number_halvings
+                self.halvings[mine] = plan(mine, self.passes[each])
+
+    def _category_halvings(self, mine: Ints, passes: int) -> Ints:
+        """Follow only the fullest spans, and with spare ones, since some hold several categories."""
+        fullest = np.argsort(-self.counts[mine], kind="stable")[: 2 * CELLS]
+        most = min(7, int(np.log2(CATEGORY_PIECES / len(fullest))))
+        halvings = np.zeros(len(mine), np.int64)
+        halvings[fullest] = np.minimum(most, self.spans.bits[mine[fullest]] - KNOWN)
+        return halvings
+
+    def _number_halvings(self, mine: Ints, passes: int) -> Ints:
+        spans, shares = self.spans.take(mine), self.counts[mine] / self.counts[mine].sum()
+        wanted = (shares + 1 / len(mine)) / 2
+        if passes >= PASSES:  # go on only where full spans are wide beside the column's whole range
+            lows, highs = _bounds(spans)
+            wide = highs / 2 - lows / 2 > (highs[-1] / 2 - lows[0] / 2) / CELLS
+            wanted *= wide & (shares > 4 / CELLS) & (self.counts[mine] > 1)
+        halvings = np.log2(np.maximum(wanted * 2**PIECE_BITS, 1)).astype(np.int64)
+        return np.minimum(halvings, spans.bits)
+
+    def scale(self, column: int, bound: float = np.inf) -> tuple[float, float]:
+        """A column's mean and standard deviation, with values held within `bound` of those."""
+        mine = self.spans.column == column
+        lows, highs = _bounds(self.spans.take(mine))
+        values, counts = lows / 2 + highs / 2, self.counts[mine]
+        if len(values) < 2:
+            return float(values.sum()), max(float((highs - lows).sum()), np.finfo(float).tiny)
+        for _ in range(20):  # an outlier loses its hold by a factor each time
+            size = np.abs(values).max()  # squares must neither overflow nor vanish
+            mean = np.average(values / size, weights=counts)
+            spread = np.sqrt(np.average((values / size - mean) ** 2, weights=counts))
+            held = (values / size).clip(mean - bound * spread, mean + bound * spread) * size
+            if np.mean(np.abs(held / 2 - values / 2)) == 0 or len(np.unique(values)) < 10:
+                break
+            values = held
+        return float(mean * size), max(float(spread * size), np.finfo(float).tiny)
+
+    def bins(self, columns: int, rows: int) -> tuple[Bins, Floats]:
+        """The bins of the first `columns`, and the mean of each of their linear terms."""
+        keys, means = [], [np.ones(1)]
+        scales, gaps = np.tile([0.0, 1.0], (columns, 1)), np.zeros(columns, bool)
+        for column in range(columns):
+            mine = self.spans.column == column
+            spans, counts = self.spans.take(mine), self.counts[mine]
+            if self.categorical[column]:
+                known = np.flatnonzero(spans.bits == KNOWN)
+                top = np.sort(known[np.argsort(-counts[known], kind="stable")[: CELLS - 1]])
+                keys.append((spans.low[top] >> np.uint64(KNOWN)).astype(float))
+                means.append(np.append(rows - counts[top].sum(), counts[top]) / rows)
+            else:
+                keys.append(_edges(spans, counts))
+                scales[column] = self.scale(column, TERM_BOUND) if len(counts) > 1 else (0, 1e308)
+                gaps[column] = rows - counts.sum() >= FEWEST_ROWS
+                means.append(np.array([0, 1 - counts.sum() / rows][: 1 + gaps[column]]))
+        sizes = np.array([len(each) for each in keys], np.int64)
+        centres, spreads = scales.T.copy()
+        every = np.concatenate([np.empty(0), *keys])
+        bins = Bins(self.categorical[:columns], sizes, every, centres, spreads, gaps)
+        return bins, np.concatenate(means)
+
+
+def _edges(spans: Spans, counts: Ints) -> Floats:
+    """Quantiles, each halfway across the gap between two spans."""
+    lasts = np.arange(len(counts) - 1)
+    if len(counts) >= CELLS:
+        mass = counts.astype(float)
+        for _ in range(20):  # one common value must not use up the bins
+            mass = np.minimum(mass, mass.sum() / (CELLS - 1))
+        marks = np.arange(1, CELLS - 1) / (CELLS - 1) * mass.sum()
+        lasts = np.intersect1d(lasts, np.searchsorted(np.cumsum(mass) + mass / 2, marks))
+    lows, highs = _bounds(spans)
+    return np.asarray(highs[lasts] / 2 + lows[lasts + 1] / 2)
+
+
+def _keys(values: Floats, categorical: bool) -> Keys:
+    if categorical:
+        return values[(values >= 0) & (values < 2**32)].astype(np.uint64) << np.uint64(32)
+    bits = (values[np.isfinite(values)] + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0
+    return np.where(bits & _SIGN, ~bits, bits | _SIGN)
+
+
+def _bounds(spans: Spans) -> tuple[Floats, Floats]:
+    """The least and the greatest number in each span."""
+    keys = np.array([spans.low, spans.low + ((np.uint64(1) << spans.bits) - np.uint64(1))])
+    most = np.finfo(float).max
+    keys = keys.clip(*_keys(np.array([-most, most]), False))
+    lows, highs = np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float64)
+    return lows, highs

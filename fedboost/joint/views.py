@@ -1,0 +1,54 @@
+"""Drawing what a new tree may see. Columns and edges that have gained before are drawn more."""
+
+import numpy as np
+from numpy.random import Generator
+
+from fedboost.core.arrays import TINY, Flags, Floats, Ints
+from fedboost.joint.bins import CELLS, Bins
+from fedboost.joint.layout import Layout
+
+COLUMN_TRUST = 0.7  # the share of a draw that follows past gains; the rest is even
+CELL_TRUST = 0.4
+POWER = 0.5
+
+
+def draw_views(layout: Layout, bins: Bins, merit: Floats, rng: Generator) -> tuple[Ints, Flags]:
+    """For each fold, some columns and the cells of each that are kept apart.
+
+    `merit`, shape (folds, columns, cells), holds the recent gains of splits just below each cell.
+    """
+    usable = bins.filled + bins.gaps > 1 - bins.categorical
+    odds = _blend(merit.sum(axis=-1) ** POWER, usable, COLUMN_TRUST)
+    waits = rng.exponential(size=odds.shape) / (odds + 1e-12)
+    columns = np.argsort(waits, axis=1, kind="stable")[:, : layout.viewed]
+
+    filled, cell = bins.filled[columns], np.arange(CELLS)
+    shares = _share_out(filled, layout.codes - layout.viewed)
+    lowest = ~bins.categorical[columns][..., None] & (cell == 1)  # it parts numbers from gaps
+    free = (cell > 0) & (cell <= filled[..., None]) & ~lowest
+    odds = _blend(merit[np.arange(len(merit))[:, None], columns], free, CELL_TRUST)
+    return columns, lowest | _systematic(odds, shares - lowest.any(axis=-1), rng)
+
+
+def _blend(merit: Floats, allowed: Flags, trust: float) -> Floats:
+    merit = merit * allowed
+    even = allowed / (allowed.sum(axis=-1, keepdims=True) + TINY)
+    return np.asarray(trust * merit / (merit.sum(-1, keepdims=True) + TINY) + (1 - trust) * even)
+
+
+def _share_out(wants: Ints, room: int) -> Ints:
+    """Give each column what it wants, up to the highest common limit that the room allows."""
+    offers = np.minimum(wants[:, None], np.arange(1, CELLS)[:, None])
+    return np.asarray(offers[np.arange(len(wants)), (offers.sum(axis=-1) <= room).sum(axis=1) - 1])
+
+
+def _systematic(odds: Floats, counts: Ints, rng: Generator) -> Flags:
+    """Draw at most `counts` along the last axis, evenly spaced by the odds from a random start."""
+    certain = (odds > 0) & ((odds > 0).sum(axis=-1) <= counts)[..., None]
+    for _ in range(3):
+        rest = odds * ~certain
+        left = counts[..., None] - certain.sum(axis=-1, keepdims=True)
+        chances = rest / (rest.sum(axis=-1, keepdims=True) + TINY) * left
+        certain, drawn = certain | (chances >= 1), certain
+    marks = np.floor(np.cumsum(chances, axis=-1) + rng.uniform(1e-6, 1 - 1e-6, left.shape))
+    return np.asarray(drawn | (np.diff(marks, axis=-1, prepend=0) > 0))

@@ -13,6 +13,8 @@ from fedboost.joint.records import Octets, require, within
 CELLS = 256  # cell 0 is for missing values, and for categories that are rare or new
 HASH_SLACK = 8  # a category is known by its hash without this many last bits
 TERM_UNIT = 1024  # a term is a whole number of steps of 1 / this
+BEND = 1.0
+BENDING_BINS = 8
 TERM_BOUND = 5  # in standard deviations
 
 
@@ -34,12 +36,16 @@ class Bins:
         return self.sizes + ~self.categorical
 
     @cached_property
-    def term_starts(self) -> Ints:
-        """Where each column's terms begin, and lastly their number. Term 0 is the intercept.
+    def _slots(self) -> Flags:
+        """Which of a row's entries each column has: its value, a gap's flag, and two of rank."""
+        bends = ~self.categorical & (self.filled >= BENDING_BINS)
+        return np.c_[np.ones(len(self), bool), self.gaps, bends, bends]
 
-        A number has a term, and one more if it has gaps. Categories have one for each cell.
-        """
-        return np.cumsum(np.append(1, np.where(self.categorical, self.sizes + 1, 1 + self.gaps)))
+    @cached_property
+    def term_starts(self) -> Ints:
+        """Where each column's terms begin, and lastly their number. Term 0 is the intercept."""
+        counts = np.where(self.categorical, self.sizes + 1, self._slots.sum(axis=1))
+        return np.cumsum(np.append(1, counts))
 
     @property
     def term_count(self) -> int:
@@ -72,10 +78,14 @@ class Bins:
         with np.errstate(over="ignore"):
             standard = (X / 2 - self.centres / 2) / self.spreads * 2
         missing = cells.T == 0
-        values = np.where(missing, self.gaps, standard.clip(-TERM_BOUND, TERM_BOUND))
-        values = np.where(self.categorical, 1, values)
-        places = self.term_starts[:-1] + np.where(self.categorical, cells.T, missing & self.gaps)
-        steps = np.rint(np.insert(values, 0, 1, axis=1) * TERM_UNIT).astype(np.int64)
-        starts = np.arange(len(X) + 1) * (len(self) + 1)
-        entries = steps.ravel(), np.insert(places, 0, 0, axis=1).ravel(), starts
+        ranks = (2 * (cells.T - 0.5) / np.maximum(self.filled, 1) - 1) * ~missing
+        plain = np.where(missing, 0, standard.clip(-TERM_BOUND, TERM_BOUND))
+        bent = BEND * ranks, BEND * 2 * (ranks**2 - 1 / 3) * ~missing
+        values = np.stack([np.where(self.categorical, 1, plain), missing, *bent], axis=-1)
+        firsts = self.term_starts[:-1] + cells.T * self.categorical
+        places = firsts[..., None] + np.cumsum(self._slots, axis=1) - 1
+        steps = np.rint(np.insert(values[:, self._slots], 0, 1, axis=1) * TERM_UNIT)
+        places = np.insert(places[:, self._slots], 0, 0, axis=1)
+        starts = np.arange(len(X) + 1) * places.shape[1]
+        entries = steps.astype(np.int64).ravel(), places.ravel(), starts
         return csr_array(entries, shape=(len(X), self.term_count))

@@ -19,7 +19,7 @@ from fedboost.joint.views import draw_views
 
 MOST_STEP = 2.0  # of a classifier's margin, by one tree
 MEMORY = 0.95  # a past gain's merit fades by this each round
-PRIORITY = 0.0
+PRIORITY = 0.5
 EXTRA = 0
 
 

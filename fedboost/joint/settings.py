@@ -11,14 +11,20 @@ from fedboost.joint.limits import FOLDS, MOST_TREES
 from fedboost.joint.losses import Target
 
 
+PER = 8
+DEEP = 80
 def layout_for(target: Target, bins: Bins) -> Layout:
     viewed = int(np.clip(round(0.6 * len(bins)), 1, 16))
-    codes = min(192, int((np.sort(bins.filled)[-viewed:] + 1).sum()))
-    return Layout(6, 8, viewed, codes, 2 if target.outputs > 1 else 1, target.outputs)
+    each = np.clip(np.sqrt(target.rows) / PER, 3, 14)
+    codes = min(max(32, round(viewed * each)), int((np.sort(bins.filled)[-viewed:] + 3).sum()))
+    depth = int(np.clip(round(np.log2(target.rows * np.sqrt(target.outputs) / DEEP)), 2, 9))
+    return Layout(depth, 8, viewed, max(codes, 3), 1, target.outputs)
 
 
 def pace_for(target: Target) -> Pace:
-    return Pace(0.2, 10 if target.labels else 1, 10, MOST_TREES, 10, 0.0005)
+    if target.labels:
+        return Pace(0.2, 5, 1, MOST_TREES, 10, 0.0005)
+    return Pace(0.15, 1, 5, MOST_TREES, 10, 0.0005)
 
 
 def shrunk(layout: Layout, room: float) -> Layout | None:

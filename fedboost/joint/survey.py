@@ -15,6 +15,7 @@ from fedboost.joint.bins import CELLS, HASH_SLACK, TERM_BOUND, Bins
 from fedboost.joint.limits import FEWEST_ROWS
 from fedboost.joint.records import Octets, Places, require, within
 
+from fedboost.joint import bins as B
 Keys = NDArray[np.uint64]
 
 PIECE_BITS = 10  # a pass divides a column of numbers into at most 2¹⁰ pieces
@@ -171,7 +172,7 @@ class Survey:
                 keys.append(_edges(spans, counts))
                 scales[column] = self.scale(column, TERM_BOUND) if len(counts) > 1 else (0, 1e308)
                 gaps[column] = rows - counts.sum() >= FEWEST_ROWS
-                means.append(np.array([0, 1 - counts.sum() / rows][: 1 + gaps[column]]))
+                means.append(np.array([0, 1 - counts.sum() / rows][: 1 + gaps[column]] + [0, 0] * (len(keys[-1]) + 1 >= B.BENDING_BINS)))
         sizes = np.array([len(each) for each in keys], np.int64)
         centres, spreads = scales.T.copy()
         every = np.concatenate([np.empty(0), *keys])

@@ -9,7 +9,10 @@ from fedboost.joint.layout import Layout
 
 COLUMN_TRUST = 0.7  # the share of a draw that follows past gains; the rest is even
 CELL_TRUST = 0.4
-POWER = 0.5
+POWER = 1
+CLAIM = 0.5
+WHIM = 0
+_LEVELS = np.geomspace(0.9, 64 * CELLS, 128)
 
 
 def draw_views(layout: Layout, bins: Bins, merit: Floats, rng: Generator) -> tuple[Ints, Flags]:
@@ -23,7 +26,8 @@ def draw_views(layout: Layout, bins: Bins, merit: Floats, rng: Generator) -> tup
     columns = np.argsort(waits, axis=1, kind="stable")[:, : layout.viewed]
 
     filled, cell = bins.filled[columns], np.arange(CELLS)
-    shares = _share_out(filled, layout.codes - layout.viewed)
+    claims = np.take_along_axis(odds, columns, axis=1) ** CLAIM * rng.exponential(size=columns.shape) ** WHIM
+    shares = _share_out(filled, claims, layout.codes - layout.viewed)
     lowest = ~bins.categorical[columns][..., None] & (cell == 1)  # it parts numbers from gaps
     free = (cell > 0) & (cell <= filled[..., None]) & ~lowest
     odds = _blend(merit[np.arange(len(merit))[:, None], columns], free, CELL_TRUST)
@@ -36,10 +40,12 @@ def _blend(merit: Floats, allowed: Flags, trust: float) -> Floats:
     return np.asarray(trust * merit / (merit.sum(-1, keepdims=True) + TINY) + (1 - trust) * even)
 
 
-def _share_out(wants: Ints, room: int) -> Ints:
-    """Give each column what it wants, up to the highest common limit that the room allows."""
-    offers = np.minimum(wants[:, None], np.arange(1, CELLS)[:, None])
-    return np.asarray(offers[np.arange(len(wants)), (offers.sum(axis=-1) <= room).sum(axis=1) - 1])
+def _share_out(wants: Ints, claims: Floats, room: int) -> Ints:
+    """Divide the room in proportion to the claims, giving no column more than it wants."""
+    claims = claims / (claims.max(axis=1, keepdims=True) + TINY)
+    offers = np.minimum(wants[:, None], 2 + (claims[:, None] * _LEVELS[:, None]).astype(int))
+    fitting = (offers.sum(axis=-1) <= room).sum(axis=1)
+    return np.asarray(offers[np.arange(len(wants)), fitting - 1])
 
 
 def _systematic(odds: Floats, counts: Ints, rng: Generator) -> Flags:

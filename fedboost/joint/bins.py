@@ -13,8 +13,7 @@ from fedboost.joint.records import Octets, require, within
 CELLS = 256  # cell 0 is for missing values, and for categories that are rare or new
 HASH_SLACK = 8  # a category is known by its hash without this many last bits
 TERM_UNIT = 1024  # a term is a whole number of steps of 1 / this
-BEND = 1.0
-BENDING_BINS = 8
+BENDING_BINS = 8  # a number with this many bins has two terms of its rank, so its effect can bend
 TERM_BOUND = 5  # in standard deviations
 
 
@@ -36,15 +35,15 @@ class Bins:
         return self.sizes + ~self.categorical
 
     @cached_property
-    def _slots(self) -> Flags:
-        """Which of a row's entries each column has: its value, a gap's flag, and two of rank."""
+    def _entries(self) -> Flags:
+        """Which of these each column gives a row: its value, a gap's flag, its rank, and rank²."""
         bends = ~self.categorical & (self.filled >= BENDING_BINS)
-        return np.c_[np.ones(len(self), bool), self.gaps, bends, bends]
+        return np.column_stack([np.ones(len(self), bool), self.gaps, bends, bends])
 
     @cached_property
     def term_starts(self) -> Ints:
         """Where each column's terms begin, and lastly their number. Term 0 is the intercept."""
-        counts = np.where(self.categorical, self.sizes + 1, self._slots.sum(axis=1))
+        counts = np.where(self.categorical, self.sizes + 1, self._entries.sum(axis=1))
         return np.cumsum(np.append(1, counts))
 
     @property
@@ -57,7 +56,7 @@ class Bins:
         require(len(self) <= MOST_COLUMNS and within(self.sizes, 0, CELLS), "its columns")
         require(within(self.filled, 0, CELLS) and self.keys.shape == (self.sizes.sum(),), "bins")
         require(np.isfinite(np.r_[self.keys, self.centres, self.spreads]).all(), "its bins")
-        require((self.spreads > 0).all(), "its columns' scales")
+        require((self.spreads > 0).all() and not (self.gaps & self.categorical).any(), "its terms")
 
     def cells(self, X: Floats) -> Octets:
         """Each value's cell, shape (columns, rows)."""
@@ -80,12 +79,12 @@ class Bins:
         missing = cells.T == 0
         ranks = (2 * (cells.T - 0.5) / np.maximum(self.filled, 1) - 1) * ~missing
         plain = np.where(missing, 0, standard.clip(-TERM_BOUND, TERM_BOUND))
-        bent = BEND * ranks, BEND * 2 * (ranks**2 - 1 / 3) * ~missing
+        bent = ranks, 2 * (ranks**2 - 1 / 3) * ~missing
         values = np.stack([np.where(self.categorical, 1, plain), missing, *bent], axis=-1)
         firsts = self.term_starts[:-1] + cells.T * self.categorical
-        places = firsts[..., None] + np.cumsum(self._slots, axis=1) - 1
-        steps = np.rint(np.insert(values[:, self._slots], 0, 1, axis=1) * TERM_UNIT)
-        places = np.insert(places[:, self._slots], 0, 0, axis=1)
+        places = firsts[..., None] + np.cumsum(self._entries, axis=1) - 1
+        steps = np.rint(np.insert(values[:, self._entries], 0, 1, axis=1) * TERM_UNIT)
+        places = np.insert(places[:, self._entries], 0, 0, axis=1)
         starts = np.arange(len(X) + 1) * places.shape[1]
         entries = steps.astype(np.int64).ravel(), places.ravel(), starts
         return csr_array(entries, shape=(len(X), self.term_count))

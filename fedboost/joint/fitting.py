@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fedboost.core.arrays import Flags, Ints
+from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.errors import FedBoostError
 from fedboost.joint import limits, records, settings
+from fedboost.joint.bins import Bins
 from fedboost.joint.growth import Growth
 from fedboost.joint.linear import Descent
 from fedboost.joint.losses import Target, base_margin
@@ -99,9 +100,9 @@ class Fitting:
         if not self.finished or self.setup is None or self.descent is None:
             raise FedBoostError("the joint models are not fitted yet")
         blank = Model(self.setup.target, self.setup.bins)
-        trees = self.growth and self.growth.trees(blank.bins)
+        trees = self.growth.trees(blank.bins) if self.growth else None
         return {
-            "trees": replace(blank, trees=trees or None),
+            "trees": replace(blank, trees=trees),
             "linear": replace(blank, weights=self.descent.best),
         }
 
@@ -145,15 +146,24 @@ class Fitting:
             target = Target(self.labels, rows, base_margin(label_counts))
         else:
             target = Target(0, rows, np.zeros(1), *survey.scale(columns))
-        bins, means = survey.bins(columns, rows)
-        descent = Descent.starting(means, target.outputs, max(64.0, 2.0 * columns), LINEAR_STEPS)
-        room = self.limit - FRAME - 8 * descent.reply_length
-        layout = settings.shrunk(settings.layout_for(target, bins), room)
-        if layout is None:
-            raise _too_tight(int(self.limit), "more, with this many columns, categories and labels")
+        self._begin(target, *survey.bins(columns, rows))
+
+    def _begin(self, target: Target, bins: Bins, shares: Floats) -> None:
+        """Start both models. `shares` are the means of the linear terms that are flags."""
+        weights = bins.term_count * target.outputs
+        limits.refuse_beyond(weights, limits.MOST_WEIGHTS, "linear weights (terms × labels)")
+        variances = np.where(shares > 0, shares * (1 - shares), 1)
+        penalty = max(64.0, 2.0 * len(bins))  # the first and highest
+        descent = Descent.starting(shares, variances, target.outputs, penalty, LINEAR_STEPS)
+        for layout in settings.smaller_layouts(settings.layout_for(target, bins)):
+            need = FRAME + 8 * descent.reply_length + settings.message_bytes(layout)
+            if need <= self.limit:
+                break
+        else:
+            raise _too_tight(int(self.limit), f"{need:,} for these columns and labels")
         self.survey, self.setup, self.descent = None, Setup(target, bins, layout), descent
         self.checksum = self.setup.checksum
-        if columns:
+        if len(bins):
             self.growth = Growth.starting(self.seed, layout, settings.pace_for(target), bins)
             self.checksum = zlib.crc32(self.growth.log.tobytes(), self.checksum)
 

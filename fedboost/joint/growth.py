@@ -10,7 +10,7 @@ from fedboost.core.sampling import generator
 from fedboost.joint.bins import CELLS, Bins
 from fedboost.joint.histograms import Rounding
 from fedboost.joint.layout import CLOSED, Layout, News, codes_of_cells, flags, steps, unpaired
-from fedboost.joint.limits import FEWEST_ROWS, FOLDS
+from fedboost.joint.limits import FEWEST_ROWS, FOLDS, MOST_TREES
 from fedboost.joint.losses import Target
 from fedboost.joint.model import Trees
 from fedboost.joint.records import Octets
@@ -18,19 +18,22 @@ from fedboost.joint.splits import best_splits
 from fedboost.joint.views import draw_views
 
 MOST_STEP = 2.0  # of a classifier's margin, by one tree
+LEAST_GAIN = 5e-4  # a fall in the held-out loss by less than this share of it counts as nothing
 MEMORY = 0.95  # a past gain's merit fades by this each round
-PRIORITY = 0.5
-EXTRA = 0
+CATEGORY_ROWS = 10  # a category's mean slope is shrunk as if by this many more typical rows
 
 
 @dataclass(frozen=True)
 class Pace:
+    """The settings that only the server needs."""
+
     rate: float
     ridge: float  # in typical rows
     least: float  # typical rows on each side of a split
-    most_trees: int
-    patience: int  # stop once this many trees have lowered the held-out loss
-    least_gain: float  # by less than this share of it
+    unevenness: float  # see `draw_views`
+    negligible: float  # a fall in the mean loss that counts as nothing
+    patience: int = 10  # stop once this many trees, or the last tenth of them, have gained nothing
+    most_trees: int = MOST_TREES
 
 
 @dataclass
@@ -60,11 +63,10 @@ class Growth:
 
     @property
     def rounding(self) -> Rounding:
-        shape = FOLDS, self.layout.outputs, 2 * self.layout.words - 1
-        signs = np.broadcast_to((-1) ** np.arange(shape[1])[:, None], shape).astype(np.int8)
-        mixtures = generator(self.seed, "mixtures", len(self.log)).permuted(signs, axis=1)
+        alternating = np.tile((-1) ** np.arange(self.layout.outputs), (FOLDS, 1)).astype(np.int8)
+        signs = generator(self.seed, "signs", len(self.log)).permuted(alternating, axis=1)
         error = np.sqrt(2 * self.losses[-1]) if len(self.losses) else 1.0
-        return Rounding(max(float(error), 1e-9), mixtures)
+        return Rounding(max(float(error), 1e-9), signs)
 
     def update(self, reply: Ints, bins: Bins, target: Target) -> None:
         layout, following = self.layout, self._blank()
@@ -74,31 +76,33 @@ class Growth:
         self.done = self._is_spent()
         if self.done:
             return
+        leaves = leaves.reshape(FOLDS, layout.leaves, -1)
         if len(self.log) > layout.depth:
-            leaves = leaves.reshape(FOLDS, layout.leaves, -1)
-            sums = unpaired(leaves[..., :-1]) / [curvature_unit, slope_unit]
-            following["values"] = self._values(sums, leaves[..., -1:], target)
-        sums = unpaired(histograms).reshape(-1, layout.codes, 2 * layout.words)
-        sums = np.ascontiguousarray(sums.transpose(2, 0, 1))
-        sums[1:] *= curvature_unit / slope_unit
-        self._split(sums, _typical(target) * curvature_unit, bins, following)
+            slopes, curvatures = unpaired(leaves[..., :-1])
+            values = self._values(slopes / slope_unit, curvatures / curvature_unit, target)
+            following["values"] = values * (leaves[..., -1:] >= FEWEST_ROWS)
+        # Histograms stay in steps, where sums and differences are exact.
+        sums = unpaired(histograms.reshape(-1, layout.codes))
+        self._split(sums, _typical(target) * curvature_unit, slope_unit, bins, following)
         self._publish(following, bins)
 
     def _is_spent(self) -> bool:
         losses, pace = self.losses[self.layout.depth :], self.pace  # with 0, 1, 2... trees
-        if len(losses) <= pace.patience:
+        patience = max(pace.patience, len(losses) // 10)
+        if len(losses) <= patience:
             return False
-        earlier, lately = losses[: -pace.patience].min(), losses[-pace.patience :].min()
-        return len(losses) > pace.most_trees or bool(lately >= earlier * (1 - pace.least_gain))
+        earlier, lately = losses[:-patience].min(), losses[-patience:].min()
+        stalled = earlier - lately <= max(LEAST_GAIN * earlier, pace.negligible)
+        return bool(stalled) or len(losses) > pace.most_trees
 
-    def _values(self, sums: Floats, rows: Ints, target: Target) -> Floats:
+    def _values(self, slopes: Floats, curvatures: Floats, target: Target) -> Floats:
         """A shortened Newton step in each leaf."""
         ridge = self.pace.ridge * _typical(target) / target.outputs
-        values = -self.pace.rate * sums[..., 1] / (sums[..., 0] + ridge) * (rows >= FEWEST_ROWS)
-        return np.asarray(values.clip(-MOST_STEP, MOST_STEP) if target.labels else values)
+        values = -self.pace.rate * slopes / (curvatures + ridge)
+        return values.clip(-MOST_STEP, MOST_STEP) if target.labels else values
 
-    def _split(self, sums: Floats, row: float, bins: Bins, following: News) -> None:
-        """Split the open leaves, and open the children of the best splits on each level."""
+    def _split(self, sums: Floats, row: float, unit: float, bins: Bins, following: News) -> None:
+        """Split the open leaves. `row` is a typical row's curvature and `unit` a slope of one."""
         layout, recent = self.layout, self.news[::-1][: self.layout.depth]
         opened = recent["opened"][0]
         fold, slot = np.nonzero(opened != CLOSED)
@@ -108,7 +112,8 @@ class Growth:
         firsts = np.take_along_axis(table[..., 0], places, axis=-1).astype(np.int64)
         kinds = np.take_along_axis(bins.categorical[recent["columns"]], places, axis=-1)
         ridge, least = self.pace.ridge * row, self.pace.least * row
-        found = best_splits(sums, firsts[level, fold], kinds[level, fold], ridge, least, row)
+        at = level, fold
+        found = best_splits(sums, firsts[at], kinds[at], ridge, least, CATEGORY_ROWS * row)
 
         place = places[level, fold, found.cuts]
         following["split_on"][fold, slot] = place
@@ -117,12 +122,16 @@ class Growth:
         column, cut = recent["columns"][level, fold, place], table[level, fold, place]
         cell = (cut > found.cuts[:, None]).argmax(axis=1) * ~bins.categorical[column]
         self.merit *= MEMORY
-        np.add.at(self.merit, (fold, column, cell), found.gains)
+        np.add.at(self.merit, (fold, column, cell), found.gains / unit**2)
 
         promise = np.zeros((FOLDS, layout.slots, 2))
-        promise[fold, slot] = (
-            found.gains[:, None] * found.weights**PRIORITY * (found.weights >= 2 * least)
-        )
+        divisible = found.weights >= 2 * least
+        promise[fold, slot] = found.gains[:, None] * np.sqrt(found.weights) * divisible
+        self._open_children(promise, following)
+
+    def _open_children(self, promise: Floats, following: News) -> None:
+        """Fill each level's slots with the most promising sides of the splits above it."""
+        layout, opened = self.layout, self.news["opened"][-1]
         children = np.stack(np.broadcast_arrays(opened, np.arange(1, layout.leaves)), axis=-1)
         for depth in range(1, layout.depth):
             above, here = layout.levels == depth - 1, layout.levels == depth
@@ -138,7 +147,7 @@ class Growth:
 
     def _publish(self, news: News, bins: Bins) -> None:
         rng = generator(self.seed, "views", len(self.log))
-        news["columns"], kept = draw_views(self.layout, bins, self.merit, rng)
+        news["columns"], kept = draw_views(self.layout, bins, self.merit, self.pace.unevenness, rng)
         news["kept"] = np.packbits(kept, axis=-1)
         self.log = np.vstack([self.log, np.frombuffer(news.tobytes(), np.uint8)])
 
@@ -146,15 +155,13 @@ class Growth:
         """The forests as they were at the lowest held-out loss, read back from the news."""
         layout, news = self.layout, self.news
         count = int(self.losses[layout.depth :].argmin())
-        count = min(count + EXTRA, len(self.losses) - layout.depth - 1)
         tree, fold = np.indices((count, FOLDS)).reshape(2, -1, 1)
         slot = np.arange(layout.slots)
         parents = news["opened"][tree + layout.levels, fold, slot]
         decided = tree + layout.levels + 1, fold, slot
         masks, places = news["right"][decided], news["split_on"][decided]
         is_split = masks.any(axis=-1)
-        view = tree + 0 * slot, fold + 0 * slot, places
-        view = view[0][is_split], view[1][is_split], view[2][is_split]
+        view = tuple(each[is_split] for each in np.broadcast_arrays(tree, fold, places))
         right = np.take_along_axis(flags(masks[is_split]), codes_of_cells(news, bins)[view], 1)
 
         # Number the splits and then the leaves, and link them from the last slot up.

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
 from fedboost.core.arrays import Floats, Ints
-from fedboost.joint.bins import CELLS, Bins
-from fedboost.joint.layout import CLOSED, Layout, News, codes_of_cells, flags, paired, steps
+from fedboost.joint.bins import CELLS
+from fedboost.joint.layout import CLOSED, Layout, News, flags, paired, steps
 from fedboost.joint.limits import FOLDS
 from fedboost.joint.losses import Target
-from fedboost.joint.records import Octets
+from fedboost.joint.records import Octets, Places, require, within
 
 BLOCK_ROWS = 4096  # rows are summed in blocks, which bounds the working memory
+_FOLDS = np.arange(FOLDS)[:, None]
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,30 @@ class Rounding:
     """How this round's slopes become integers."""
 
     error: float  # a regression's root mean squared error so far
-    mixtures: NDArray[np.int8]  # (folds, outputs, sums): the signs that mix many labels' slopes
+    signs: NDArray[np.int8]  # (folds, outputs): they mix many labels' slopes into one
 
-    def check_against(self, layout: Layout) -> bool:
-        fits = self.mixtures.shape == (FOLDS, layout.outputs, 2 * layout.words - 1)
-        return fits and 1e-12 < self.error < 1e12 and bool(np.isin(self.mixtures, (-1, 0, 1)).all())
+    def check(self, layout: Layout) -> None:
+        require(self.signs.shape == (FOLDS, layout.outputs), "its signs")
+        require(within(self.signs, -1, 2) and 1e-12 < self.error < 1e12, "its rounding")
+
+
+@dataclass(frozen=True)
+class Round:
+    """One round's news as tables to look rows up in. Slots are numbered through all five folds."""
+
+    number: int
+    news: News
+    slot_of: Ints  # (depth, folds, 256): each leaf's slot, or -1
+    starts: Places  # each slot's place among the histograms
+    size: int  # of all histograms
+
+    @classmethod
+    def of(cls, layout: Layout, news: News, number: int) -> "Round":
+        slot_of = np.full((layout.depth, FOLDS, 256), -1)
+        places = (number - layout.levels) % layout.depth
+        slot_of[places, _FOLDS, news["opened"]] = np.arange(FOLDS * layout.slots).reshape(FOLDS, -1)
+        ends = np.cumsum(news["opened"] != CLOSED, dtype=np.int32) * layout.codes
+        return cls(number, news, slot_of, ends - layout.codes, int(ends[-1]))
 
 
 @dataclass
@@ -61,85 +81,89 @@ class Block:
         return cls(cells.copy(), truths, folds, tickets, margins, codes, leaves, leaves[0].copy())
 
     def __post_init__(self) -> None:
-        self._open: tuple[Ints, Ints] | None = None
+        self._open: tuple[Ints, Ints] | None = None  # kept from `sums` for the next `follow`
 
-    def follow(self, layout: Layout, bins: Bins, before: News, news: News, number: int) -> None:
-        """Take round `number`'s news: add the finished trees, apply the splits, start new trees."""
+    def check(self, layout: Layout) -> None:
+        """Check what `_scatter` relies on."""
+        leaves = within(self.leaves, 0, layout.leaves) and within(self.finishing, 0, layout.leaves)
+        require(leaves and within(self.codes, 0, layout.codes), "a site's cache")
+
+    def follow(self, layout: Layout, before: Round, news: News, codes: Octets) -> None:
+        """Add the finished trees, apply the splits, and start trees with these `codes_of_cells`."""
         self.margins += news["values"].reshape(-1, layout.outputs).take(self._ends(layout), axis=0)
 
-        at, slots = self._open or self._in_open_leaves(layout, before, number - 1)
-        codes = self.codes.take(at * layout.viewed + news["split_on"].take(slots))
-        moving = np.flatnonzero(flags(news["right"]).take(slots * CELLS + codes))
+        (at, slots), self._open = self._in_open_leaves(before), None
+        seen = at * layout.viewed
+        seen += news["split_on"].astype(np.int64).take(slots)
+        lookups = slots * CELLS
+        lookups += self.codes.take(seen)
+        moving = np.flatnonzero(flags(news["right"]).take(lookups))
         right_leaves = np.tile(np.arange(1, layout.leaves, dtype=np.uint8), FOLDS)
         self.leaves.ravel()[at.take(moving)] = right_leaves.take(slots.take(moving))
-        self._open = None
 
-        place = number % layout.depth
+        place = (before.number + 1) % layout.depth
         self.finishing = self.leaves[place].copy()
         self.leaves[place] = 0
-        table = codes_of_cells(news, bins)
-        starts = np.arange(0, table.size, CELLS).reshape(FOLDS, -1, 1)
-        self.codes[place] = table.take(self.cells[news["columns"]] + starts).transpose(0, 2, 1)
+        starts = np.arange(0, codes.size, CELLS).reshape(FOLDS, -1, 1)
+        self.codes[place] = codes.take(self.cells[news["columns"]] + starts).transpose(0, 2, 1)
 
-    def sums(
-        self, layout: Layout, target: Target, news: News, number: int, rounding: Rounding
-    ) -> Ints:
-        """These rows' part of the reply, as `Layout.reply_length` describes it."""
+    def sums(self, layout: Layout, target: Target, now: Round, rounding: Rounding) -> list[Ints]:
+        """These rows' part of the reply, in the three pieces that `Layout.reply_length` lists."""
         expected = target.expected(self.margins)
         held_out = expected[self.folds, np.arange(len(self.folds))]
-        loss = target.counted_losses(held_out, self.truths).sum()
+        loss = target.counted_losses(held_out, self.truths).sum(keepdims=True)
 
-        training = (self.folds != np.arange(FOLDS)[:, None])[..., None]
+        training = (self.folds != _FOLDS)[..., None]
         most, slope_unit, curvature_unit = steps(target.rows, target.labels, rounding.error)
-        # Rounding at random, by the row's own hash, is right on average however coarse the steps.
-        dither = (_scrambled(self.tickets + np.uint64(number)) >> np.uint64(40))[:, None] / 2**24
         slopes = ((expected - self.truths) * slope_unit).clip(-most, most)
-        slopes = np.floor(slopes + dither).astype(np.int64) * training
         curvatures = target.curvatures(expected) * curvature_unit
-        words = paired(slopes, (curvatures + dither).astype(np.int64) * training)
-        by_leaf = np.concatenate([words, training], axis=-1).reshape(-1, layout.outputs + 1)
-        leaves = _scatter(self._ends(layout).reshape(-1, 1), by_leaf, FOLDS * layout.leaves)
+        # Rounding at random, by the row's own hash, is right on average however coarse the steps.
+        dither = (_scrambled(self.tickets + np.uint64(now.number)) >> np.uint64(40)) / 2**24
 
+        def counted(slopes: Floats, curvatures: Floats) -> Ints:
+            high, low = np.floor(slopes + dither[:, None]), curvatures + dither[:, None]
+            return paired(high.astype(np.int64), low.astype(np.int64)) * training
+
+        words = counted(slopes, curvatures)
+        by_leaf = np.concatenate([words, training], axis=-1).reshape(-1, layout.outputs + 1)
+        leaves = _scatter(self._ends(layout).ravel(), 1, by_leaf, FOLDS * layout.leaves)
         if layout.outputs > 1:
-            mixed = slopes @ rounding.mixtures
-            total = (curvatures.sum(axis=-1, keepdims=True) + dither).astype(np.int64) * training
-            words = paired(mixed[..., ::2], np.concatenate([total, mixed[..., 1::2]], axis=-1))
-        at, slots = self._open = self._open or self._in_open_leaves(layout, news, number)
-        is_open = news["opened"].ravel() != CLOSED
-        starts = ((np.cumsum(is_open) - 1) * layout.codes).astype(np.int32)
-        places = (
-            self.codes.reshape(-1, layout.viewed).take(at, axis=0) + starts.take(slots)[:, None]
-        )
-        words = np.tile(words.reshape(-1, layout.words), (layout.depth, 1)).take(at, axis=0)
-        histograms = _scatter(places, words, is_open.sum() * layout.codes)
-        return np.concatenate([[loss], leaves.ravel(), histograms.ravel()])
+            mixed = (slopes * rounding.signs[:, None]).sum(axis=-1, keepdims=True)
+            words = counted(mixed, curvatures.sum(axis=-1, keepdims=True))
+
+        at, slots = self._in_open_leaves(now)
+        places = now.starts.take(slots).repeat(layout.viewed)
+        places += self.codes.reshape(-1, layout.viewed).take(at, axis=0).ravel()
+        words = np.tile(words.ravel(), layout.depth).take(at)
+        return [loss, leaves.ravel(), _scatter(places, layout.viewed, words, now.size)]
 
     def _ends(self, layout: Layout) -> Ints:
         """Each row's leaf in the finishing trees, numbered through all five."""
-        return self.finishing + np.arange(FOLDS)[:, None] * layout.leaves
+        return self.finishing + _FOLDS * layout.leaves
 
-    def _in_open_leaves(self, layout: Layout, news: News, number: int) -> tuple[Ints, Ints]:
-        """Which elements of `leaves` are open in this round, and their slots among all folds'."""
-        slot_of = np.full((layout.depth, FOLDS, 256), -1)
-        places = (number - layout.levels) % layout.depth
-        every = np.arange(FOLDS * layout.slots).reshape(FOLDS, -1)
-        slot_of[places, np.arange(FOLDS)[:, None], news["opened"]] = every
-        starts = np.arange(0, slot_of.size, 256).reshape(layout.depth, FOLDS, 1)
-        slots = slot_of.take(self.leaves + starts).ravel()
-        at = np.flatnonzero(slots >= 0)
-        return at, slots.take(at)
+    def _in_open_leaves(self, now: Round) -> tuple[Ints, Ints]:
+        """Which elements of `leaves` are open in the present round, and their slots."""
+        if self._open is None:
+            starts = np.arange(0, now.slot_of.size, 256).reshape(-1, FOLDS, 1)
+            slots = now.slot_of.take(self.leaves + starts).ravel()
+            at = np.flatnonzero(slots >= 0)
+            self._open = at, slots.take(at)
+        return self._open
 
 
-def _scatter(places: NDArray[np.integer], words: Ints, size: int) -> Ints:
-    """Add each row of `words` at each of that row's `places`, giving shape (size, words)."""
-    count, each = places.shape
-    starts = np.arange(0, places.size + 1, each, dtype=places.dtype)
-    ones = _ones(places.size.bit_length())[: places.size]
-    return np.asarray(csc_array((ones, places.ravel(), starts), shape=(size, count)) @ words)
+def _scatter(places: Ints | Places, each: int, words: Ints, size: int) -> Ints:
+    """Add each row of `words` at `each` of the `places`, in an array of `size` rows.
+
+    A sparse product does that in one pass, and exactly. It does not check the places.
+    """
+    starts = np.arange(0, len(places) + 1, each, dtype=places.dtype)
+    ones = _ones(len(places).bit_length())[: len(places)]
+    return np.asarray(csc_array((ones, places, starts), shape=(size, len(words))) @ words)
 
 
 @cache
 def _ones(bits: int) -> Ints:
+    """SciPy would copy a slice of less than half of this."""
     return np.ones(2**bits - 1, np.int64)
 
 

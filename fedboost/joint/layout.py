@@ -23,7 +23,7 @@ from fedboost.joint.records import Octets, require, within
 News = NDArray[Any]  # of type `Layout.news`
 
 CLOSED = 255  # in place of a leaf's number: the slot is not in use
-MOST_VIEWED = 32
+MOST_VIEWED = 16
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,6 @@ class Layout:
     width: int  # the most slots on a level
     viewed: int  # columns in a view
     codes: int  # the most codes in a view
-    words: int  # numbers in a reply for each code; each holds two sums
     outputs: int
 
     @cached_property
@@ -69,13 +68,15 @@ class Layout:
         return log.view(self.news)[:, 0]
 
     def reply_length(self, opened: int) -> int:
-        """The held-out loss, the finishing trees' leaves, and the open leaves' histograms."""
-        return 1 + FOLDS * self.leaves * (self.outputs + 1) + opened * self.codes * self.words
+        """The held-out loss; the finishing trees' leaves, each with a word an output and a count;
+        and the open leaves' histograms, with a word a code. A word holds a slope and a curvature.
+        """
+        return 1 + FOLDS * self.leaves * (self.outputs + 1) + opened * self.codes
 
     def check(self) -> None:
         require(0 < self.depth <= MOST_DEPTH and 0 < self.width < CLOSED, "its trees' shape")
         require(self.leaves < CLOSED and 0 < self.viewed <= MOST_VIEWED, "its trees' shape")
-        require(0 < self.codes <= CELLS and 0 < self.words <= 4, "its histograms' shape")
+        require(0 < self.codes <= CELLS, "its histograms' shape")
 
     def check_log(self, log: Octets, columns: int) -> None:
         require(log.shape[1:] == (self.news.itemsize,), "the size of its news")
@@ -116,11 +117,10 @@ def steps(rows: int, labels: int, error: float) -> tuple[int, float, float]:
 
 
 def paired(high: Ints, low: Ints) -> Ints:
-    """Two numbers in one word. Adding words adds both, so long as the sums fit 32 bits."""
+    """Two numbers in a word, the low one not negative. Adding words adds both, within 32 bits."""
     return (high << 32) + low
 
 
 def unpaired(words: Ints) -> Floats:
-    """The sums in the words, on a new last axis: the low one and then the high one."""
-    low = words.astype(np.int32)
-    return np.stack([low, (words - low) >> 32], axis=-1, dtype=float)
+    """The sums in the words, on a new first axis: the high ones and then the low ones."""
+    return np.array([words >> 32, words & 0xFFFFFFFF], float)

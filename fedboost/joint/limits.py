@@ -7,11 +7,13 @@ FEWEST_ROWS = 5  # no category and no leaf's value stands for fewer rows than th
 
 # A site keeps a margin for each row, label and fold, and each leaf's value has a number a label.
 MOST_LABELS = 100
-# Agreeing on bins costs a site up to 25 kB for each column, and a tree sees at most 32 of them.
+# Agreeing on bins costs a site up to 25 kB for each column, and a tree sees at most 16 of them.
 MOST_COLUMNS = 2_000
-# A histogram's sums have 32 bits. With this many rows in all, each row is left 16 steps either way.
+# A linear model's terms times its outputs: each costs a site 40 bytes a round, the server 1 kB.
+MOST_WEIGHTS = 200_000
+# A histogram's sums have 32 bits. With this many rows in all, each row is left 15 steps either way.
 MOST_ROWS = 2**26
-# Every client answers every round with some 300 kB, however few its rows: 300 MB a round in all.
+# Every client answers every round with up to 450 kB, however few its rows: 450 MB a round in all.
 MOST_CLIENTS = 1_000
 # A reply must hold one pass over one column's values.
 LEAST_BYTES = 20_000

@@ -16,17 +16,12 @@ from fedboost.joint.limits import FOLDS
 from fedboost.joint.losses import Target
 from fedboost.joint.records import Singles
 
-HISTORY = 12
+HISTORY = 12  # steps that L-BFGS remembers
 EASING = 4.0  # the penalty is divided by this at each stage
 LEAST_PENALTY = 0.01
 INTERCEPT_PENALTY = 0.5  # keeps the margin of a label with no rows finite
 STAGE_STEPS = 15
 TOLERANCE = 3e-4  # a stage ends when the next step promises less than this share of the loss
-
-
-def reply_length(terms: int, outputs: int) -> int:
-    """The held-out loss, and for each fold the loss on the others and its gradient."""
-    return 1 + FOLDS * (1 + terms * outputs)
 
 
 def margins(terms: csr_array, weights: Singles) -> Floats:
@@ -63,6 +58,7 @@ class Descent:
     which the intercept does not disturb."""
 
     means: Floats  # (terms,)
+    variances: Floats  # (terms,): a rough guess will do
     penalty: float
     steps_left: int
     trial: Floats  # the point that awaits its reply
@@ -72,16 +68,31 @@ class Descent:
     moves: Floats  # (history, folds, terms, outputs): recent steps,
     changes: Floats  # and what each did to the gradient
     best: Singles  # the weights of the stage with the lowest held-out loss,
+    best_penalty: float = math.inf  # its penalty,
     best_loss: float = math.inf  # and that loss
     stage_steps: int = 0
     done: bool = False
 
     @classmethod
-    def starting(cls, means: Floats, outputs: int, penalty: float, steps: int) -> "Descent":
+    def starting(
+        cls, means: Floats, variances: Floats, outputs: int, penalty: float, steps: int
+    ) -> "Descent":
         zero = np.zeros((FOLDS, len(means), outputs))
         none, unknown = np.empty((0, *zero.shape)), np.full(FOLDS, np.inf)
         best = zero.astype(np.float32)
-        return cls(means, penalty, steps, zero, zero, unknown, zero, none, none, best)
+        return cls(
+            means,
+            np.append(1, variances[1:]),
+            penalty,
+            steps,
+            zero,
+            zero,
+            unknown,
+            zero,
+            none,
+            none,
+            best,
+        )
 
     @property
     def weights(self) -> Singles:
@@ -92,7 +103,8 @@ class Descent:
 
     @property
     def reply_length(self) -> int:
-        return reply_length(*self.trial.shape[1:])
+        """The held-out loss, and for each fold the loss on the others and its gradient."""
+        return 1 + FOLDS + self.trial.size
 
     @property
     def _penalties(self) -> Floats:
@@ -123,7 +135,8 @@ class Descent:
         if settled or self.stage_steps >= STAGE_STEPS or self.steps_left <= 0:
             self.done = bool(held_out >= self.best_loss * (1 - TOLERANCE))
             if held_out < self.best_loss:
-                self.best, self.best_loss = weights, float(held_out)
+                self.best, self.best_penalty = weights, self.penalty
+                self.best_loss = float(held_out)
             self.penalty, self.stage_steps = self.penalty / EASING, 0
             self.done |= self.steps_left <= 0 or self.penalty < LEAST_PENALTY
             step = self._step(target)
@@ -134,24 +147,21 @@ class Descent:
     def _step(self, target: Target) -> Floats:
         """The two loops of L-BFGS (Nocedal and Wright, algorithm 7.4), from a diagonal guess."""
         penalties = self._penalties
-        variances = np.where((self.means > 0) & (self.means < 1), self.means * (1 - self.means), 1)
         curvature = target.rows * (0.2 / target.outputs if target.labels else 1)
-        guess = 1 / (curvature * variances[:, None] + penalties)
+        guess = 1 / (curvature * self.variances[:, None] + penalties)
         step = -(self.gradient + penalties * self.point)
         if not len(self.moves):
             return np.asarray(step * guess / np.sqrt(len(self.means)))
         changes = self.changes + penalties * self.moves
         bends = _dot(self.moves, changes)
         inverses = (bends > 1e-20) / np.maximum(bends, 1e-20)  # ρ
-        shares = []  # α
-        for move, change, inverse in zip(
-            self.moves[::-1], changes[::-1], inverses[::-1], strict=True
-        ):
+        history, shares = list(zip(self.moves, changes, inverses, strict=True)), []  # α
+        for move, change, inverse in reversed(history):
             shares.append(inverse * _dot(move, step))
             step = step - shares[-1] * change
         size = bends[-1] / (_dot(changes[-1], guess * changes[-1]) + TINY)
         step = step * guess * np.where(inverses[-1] > 0, size, 1)
-        for move, change, inverse in zip(self.moves, changes, inverses, strict=True):
+        for move, change, inverse in history:
             step = step + (shares.pop() - inverse * _dot(change, step)) * move
         return np.asarray(step)
 

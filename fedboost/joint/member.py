@@ -3,7 +3,8 @@
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from scipy.sparse import csr_array
 from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.errors import FedBoostError
 from fedboost.joint import linear, records
-from fedboost.joint.histograms import BLOCK_ROWS, Block, Rounding
-from fedboost.joint.layout import CLOSED
+from fedboost.joint.histograms import BLOCK_ROWS, Block, Round, Rounding
+from fedboost.joint.layout import CLOSED, codes_of_cells
 from fedboost.joint.limits import FOLDS, MOST_DEPTH, MOST_LABELS, MOST_TREES
 from fedboost.joint.model import check_weights
 from fedboost.joint.questions import MARK, Question, Setup
@@ -71,7 +72,7 @@ class Follower:
         return self.setup.bins.cells(self.rows.X)
 
     @cached_property
-    def _terms(self) -> csr_array:
+    def terms(self) -> csr_array:
         return self.setup.bins.terms(self.rows.X, self._cells)
 
     @cached_property
@@ -83,26 +84,26 @@ class Follower:
             for part in parts
         ]
 
+    @cached_property
+    def _round(self) -> Round:
+        return Round.of(self.setup.layout, self.setup.layout.read(self.latest)[0], self.rounds - 1)
+
     def follow(self, log: Octets) -> None:
         layout = self.setup.layout
-        for place in range(len(log)):
-            before, self.latest = self.latest, log[place : place + 1]
-            both = layout.read(before)[0], layout.read(self.latest)[0]
+        for place, news in enumerate(layout.read(log)):
+            codes = codes_of_cells(news, self.setup.bins)
             for block in self.blocks:
-                block.follow(layout, self.setup.bins, *both, self.rounds)
+                block.follow(layout, self._round, news, codes)
+            self._round, self.latest = Round.of(layout, news, self.rounds), log[place : place + 1]
             self.checksum = zlib.crc32(self.latest.tobytes(), self.checksum)
             self.rounds += 1
 
     def tree_sums(self, rounding: Rounding) -> Ints:
-        layout, target = self.setup.layout, self.setup.target
-        asked = layout, target, layout.read(self.latest)[0], self.rounds - 1, rounding
-        total = self.blocks[0].sums(*asked)
-        for block in self.blocks[1:]:
-            total += block.sums(*asked)
-        return total
+        asked = self.setup.layout, self.setup.target, self._round, rounding
+        return reduce(iadd, (np.concatenate(block.sums(*asked)) for block in self.blocks))
 
     def linear_sums(self, weights: Singles) -> Ints:
-        rows = self._terms, self.start, self.truths, self.rows.folds
+        rows = self.terms, self.start, self.truths, self.rows.folds
         return linear.sums(*rows, self.setup.target, weights)
 
 
@@ -125,7 +126,8 @@ class Member:
             return None
         setup, parts = follower.setup, [np.empty(0, np.int64)]
         if question.rounding is not None:
-            require(follower.rounds and question.rounding.check_against(setup.layout), "rounding")
+            require(follower.rounds, "it lacks news")
+            question.rounding.check(setup.layout)
             parts.append(follower.tree_sums(question.rounding))
         if question.weights is not None:
             check_weights(question.weights, setup.bins, setup.target)
@@ -174,9 +176,9 @@ class Member:
         arrays = {name: np.array(arrays[name]) for name in arrays}
         member = cls(records.from_arrays(Rows, arrays, "rows."))
         if "checksum" in arrays:
-            member._follower = records.from_arrays(Follower, arrays)
+            follower = member._follower = records.from_arrays(Follower, arrays)
             places = range(len(member.rows.y) // BLOCK_ROWS + 1)
-            member._follower.blocks = [
-                records.from_arrays(Block, arrays, f"{at}.") for at in places
-            ]
+            follower.blocks = [records.from_arrays(Block, arrays, f"{at}.") for at in places]
+            for block in follower.blocks:
+                block.check(follower.setup.layout)
         return member

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -119,6 +120,11 @@ class Model:
                 each[fold, rows] += self.trees.margins(cells[:, rows], fold)
         return np.asarray(each.mean(axis=0) if folds is None else each[folds, np.arange(len(X))])
 
+    def __add__(self, other: "Model") -> "Model":
+        """Add what another model with the same bins and target's scale has learned."""
+        trees, weights = _both(self.trees, other.trees), _both(self.weights, other.weights)
+        return Model(self.target, self.bins, trees, weights)
+
     def to_bytes(self) -> bytes:
         return records.to_bytes(self, MARK)
 
@@ -132,6 +138,10 @@ class Model:
         if model.weights is not None:
             check_weights(model.weights, model.bins, model.target)
         return model
+
+
+def _both(one: Any, other: Any) -> Any:
+    return other if one is None else one if other is None else one + other
 
 
 def check_weights(weights: Singles, bins: Bins, target: Target) -> None:

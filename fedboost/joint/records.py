@@ -79,7 +79,7 @@ def from_bytes(kind: type[Record], data: bytes, mark: bytes) -> Record:
             array = np.frombuffer(contents, str(dtype), math.prod(map(int, shape)), start)
             arrays[str(name)] = array.reshape(shape).copy()
             start += array.nbytes
-    except (zlib.error, ValueError, TypeError, OverflowError, RecursionError) as error:
+    except (zlib.error, ValueError, TypeError, OverflowError, RecursionError, SyntaxError) as error:
         require(False, gist(error))
     require(stream.eof and not stream.unused_data and start == len(contents), "its length")
     return from_arrays(kind, arrays)

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedboost.core.arrays import Flags, Floats, Ints
+from fedboost.core.arrays import TINY, Flags, Floats, Ints
 
-CATEGORY_SMOOTHING = 10.0  # in rows: a rare category is ordered nearer the middle
-CATEGORY_DISCOUNT = 0.5
+CATEGORY_DISCOUNT = 0.5  # categories are ordered by the very sums that judge them, which flatters
 
 
 @dataclass(frozen=True)
@@ -19,42 +18,40 @@ class Splits:
 
 
 def best_splits(
-    sums: Floats, firsts: Ints, categorical: Flags, ridge: float, least: float, row: float
+    sums: Floats, firsts: Ints, categorical: Flags, ridge: float, least: float, smoothing: float
 ) -> Splits:
-    """Search the histograms `sums`, shape (curvature and then slopes, leaves, codes).
+    """Search the histograms `sums`: slopes and curvatures, shape (2, leaves, codes).
 
     For each leaf and code, `firsts` gives the first code of the same column, and `categorical`
-    that column's kind. Each side must have a curvature of `least`; `row` is a typical row's.
+    that column's kind. Each side needs a curvature of `least`. A category with less than
+    `smoothing` is ordered nearer the middle. Missing numbers try both sides.
     """
-    count, codes = firsts.shape
-    leaf, code = np.arange(count), np.arange(codes)
-    starts = leaf[:, None] * codes
+    leaf, code = np.arange(len(firsts)), np.arange(firsts.shape[1])
+    starts = leaf[:, None] * len(code)
     total = (sums * (firsts == 0)).sum(axis=-1, keepdims=True)
     order = np.broadcast_to(code, firsts.shape)
     if categorical.any():
-        mean = total[1] / (total[0] + ridge)
-        lean = (sums[1] - mean * sums[0]) / (sums[0] + CATEGORY_SMOOTHING * row)
-        lean /= 4 * np.abs(lean).max(axis=1, keepdims=True) + 1e-300
+        lean = (sums[0] - total[0] / (total[1] + ridge) * sums[1]) / (sums[1] + smoothing)
+        lean /= 4 * np.abs(lean).max(axis=1, keepdims=True) + TINY  # so columns stay apart
         order = np.argsort(np.where(categorical, firsts + lean, code), axis=1, kind="stable")
-        sums = sums.reshape(len(sums), -1).take(order + starts, axis=1)
+        sums = sums.reshape(2, -1).take(order + starts, axis=1)
     running = np.cumsum(sums, axis=-1)
-    after_first = running.reshape(len(sums), -1).take(firsts + starts, axis=1)
-    missing = sums.reshape(len(sums), -1).take(firsts + starts, axis=1)
-    present = running - after_first
+    missing = sums.reshape(2, -1).take(firsts + starts, axis=1)  # or the first category
+    present = running - running.reshape(2, -1).take(firsts + starts, axis=1)
 
     def score(part: Floats) -> Floats:
-        return np.asarray((part[1:] ** 2).sum(axis=0) / (part[0] + ridge))
+        return np.asarray(part[0] ** 2 / (part[1] + ridge))
 
     def gains_of(left: Floats) -> Floats:
         right = total - left
-        allowed = np.minimum(left[0], right[0]) >= least
+        allowed = np.minimum(left[1], right[1]) >= least
         return np.asarray((score(left) + score(right) - score(total)) * allowed)
 
     with_missing = gains_of(present + missing) * np.where(categorical, CATEGORY_DISCOUNT, 1)
     without = gains_of(present) * ~categorical
     cuts = np.maximum(with_missing, without).argmax(axis=1)
     at = leaf, cuts
-    weight, whole = present[0][at], total[0, :, 0]
+    weight, whole = present[1][at], total[1, :, 0]
     # Where no value was missing, one that is will follow the heavier side.
     tied = with_missing[at] == without[at]
     missing_right = np.where(tied, 2 * weight < whole, without[at] > with_missing[at])
@@ -62,6 +59,6 @@ def best_splits(
     right = np.zeros(firsts.shape, bool)
     np.put_along_axis(right, order, code > cuts[:, None], axis=1)
     right[leaf, firsts[at]] |= missing_right
-    weight = weight + missing[0][at] * ~missing_right
+    weight = weight + missing[1][at] * ~missing_right
     gains = np.maximum(with_missing[at], without[at]).clip(0)
     return Splits(gains, order[at], right & (gains > 0)[:, None], np.c_[weight, whole - weight])

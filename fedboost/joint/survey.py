@@ -15,13 +15,13 @@ from fedboost.joint.bins import CELLS, HASH_SLACK, TERM_BOUND, Bins
 from fedboost.joint.limits import FEWEST_ROWS
 from fedboost.joint.records import Octets, Places, require, within
 
-from fedboost.joint import bins as B
 Keys = NDArray[np.uint64]
 
 PIECE_BITS = 10  # a pass divides a column of numbers into at most 2¹⁰ pieces
-CATEGORY_PIECES = 2048
+CATEGORY_PIECES = 2048  # and a column of categories into at most this many
 KNOWN = 32 + HASH_SLACK  # a category's hash is the top half of its key
 PASSES = 3  # more are made only for many categories, or for numbers that differ very little
+_LEAST = float(np.finfo(float).tiny)
 _SIGN = np.uint64(1 << 63)
 
 
@@ -120,9 +120,13 @@ class Survey:
             if len(mine := np.flatnonzero(self.spans.column == each)):
                 plan = self._category_halvings if self.categorical[each] else self._number_halvings
                 self.halvings[mine] = plan(mine, self.passes[each])
+        spans = self.spans
+        followed = (self.halvings > 0) | (spans.bits == KNOWN) | ~self.categorical[spans.column]
+        self.spans, self.counts = spans.take(followed), self.counts[followed]
+        self.halvings = self.halvings[followed]
 
     def _category_halvings(self, mine: Ints, passes: int) -> Ints:
-        """Follow only the fullest spans, and with spare ones, since some hold several categories."""
+        """Follow only the fullest spans, with some to spare: one may hold several categories."""
         fullest = np.argsort(-self.counts[mine], kind="stable")[: 2 * CELLS]
         most = min(7, int(np.log2(CATEGORY_PIECES / len(fullest))))
         halvings = np.zeros(len(mine), np.int64)
@@ -134,7 +138,7 @@ class Survey:
         wanted = (shares + 1 / len(mine)) / 2
         if passes >= PASSES:  # go on only where full spans are wide beside the column's whole range
             lows, highs = _bounds(spans)
-            wide = highs / 2 - lows / 2 > (highs[-1] / 2 - lows[0] / 2) / CELLS
+            wide = highs / 2 - lows / 2 > max((highs[-1] / 2 - lows[0] / 2) / CELLS, _LEAST)
             wanted *= wide & (shares > 4 / CELLS) & (self.counts[mine] > 1)
         halvings = np.log2(np.maximum(wanted * 2**PIECE_BITS, 1)).astype(np.int64)
         return np.minimum(halvings, spans.bits)
@@ -145,39 +149,41 @@ class Survey:
         lows, highs = _bounds(self.spans.take(mine))
         values, counts = lows / 2 + highs / 2, self.counts[mine]
         if len(values) < 2:
-            return float(values.sum()), max(float((highs - lows).sum()), np.finfo(float).tiny)
+            return float(values.sum()), max(float((highs - lows).sum()), _LEAST)
         for _ in range(20):  # an outlier loses its hold by a factor each time
             size = np.abs(values).max()  # squares must neither overflow nor vanish
             mean = np.average(values / size, weights=counts)
             spread = np.sqrt(np.average((values / size - mean) ** 2, weights=counts))
-            held = (values / size).clip(mean - bound * spread, mean + bound * spread) * size
-            if np.mean(np.abs(held / 2 - values / 2)) == 0 or len(np.unique(values)) < 10:
+            if np.abs(values / size - mean).max() <= bound * spread or len(set(values)) < 10:
                 break
-            values = held
-        return float(mean * size), max(float(spread * size), np.finfo(float).tiny)
+            values = (values / size).clip(mean - bound * spread, mean + bound * spread) * size
+        return float(mean * size), max(float(spread * size), _LEAST)
 
     def bins(self, columns: int, rows: int) -> tuple[Bins, Floats]:
-        """The bins of the first `columns`, and the mean of each of their linear terms."""
-        keys, means = [], [np.ones(1)]
+        """The bins of the first `columns`, and the share of rows in each term that is a flag."""
+        keys, flagged = [], []
         scales, gaps = np.tile([0.0, 1.0], (columns, 1)), np.zeros(columns, bool)
         for column in range(columns):
             mine = self.spans.column == column
             spans, counts = self.spans.take(mine), self.counts[mine]
             if self.categorical[column]:
-                known = np.flatnonzero(spans.bits == KNOWN)
-                top = np.sort(known[np.argsort(-counts[known], kind="stable")[: CELLS - 1]])
+                top = np.sort(np.argsort(-counts, kind="stable")[: CELLS - 1])
                 keys.append((spans.low[top] >> np.uint64(KNOWN)).astype(float))
-                means.append(np.append(rows - counts[top].sum(), counts[top]) / rows)
+                flagged.append(np.append(rows - counts[top].sum(), counts[top]))
             else:
                 keys.append(_edges(spans, counts))
+                # A constant gets so wide a scale that its term is always zero.
                 scales[column] = self.scale(column, TERM_BOUND) if len(counts) > 1 else (0, 1e308)
                 gaps[column] = rows - counts.sum() >= FEWEST_ROWS
-                means.append(np.array([0, 1 - counts.sum() / rows][: 1 + gaps[column]] + [0, 0] * (len(keys[-1]) + 1 >= B.BENDING_BINS)))
+                flagged.append(np.array([0, rows - counts.sum()][: 1 + gaps[column]]))
         sizes = np.array([len(each) for each in keys], np.int64)
         centres, spreads = scales.T.copy()
         every = np.concatenate([np.empty(0), *keys])
         bins = Bins(self.categorical[:columns], sizes, every, centres, spreads, gaps)
-        return bins, np.concatenate(means)
+        shares = np.zeros(bins.term_count)
+        for start, counts in zip(bins.term_starts, flagged, strict=False):
+            shares[start : start + len(counts)] = counts / rows
+        return bins, shares
 
 
 def _edges(spans: Spans, counts: Ints) -> Floats:

@@ -9,24 +9,25 @@ from fedboost.joint.layout import Layout
 
 COLUMN_TRUST = 0.7  # the share of a draw that follows past gains; the rest is even
 CELL_TRUST = 0.4
-POWER = 1
-CLAIM = 0.5
-WHIM = 0
 _LEVELS = np.geomspace(0.9, 64 * CELLS, 128)
 
 
-def draw_views(layout: Layout, bins: Bins, merit: Floats, rng: Generator) -> tuple[Ints, Flags]:
+def draw_views(
+    layout: Layout, bins: Bins, merit: Floats, unevenness: float, rng: Generator
+) -> tuple[Ints, Flags]:
     """For each fold, some columns and the cells of each that are kept apart.
 
     `merit`, shape (folds, columns, cells), holds the recent gains of splits just below each cell.
+    With `unevenness`, a few columns of each view get most of its codes, by chance.
     """
-    usable = bins.filled + bins.gaps > 1 - bins.categorical
-    odds = _blend(merit.sum(axis=-1) ** POWER, usable, COLUMN_TRUST)
+    usable = bins.filled + bins.gaps + bins.categorical > 1
+    odds = _blend(merit.sum(axis=-1), usable, COLUMN_TRUST)
     waits = rng.exponential(size=odds.shape) / (odds + 1e-12)
     columns = np.argsort(waits, axis=1, kind="stable")[:, : layout.viewed]
 
     filled, cell = bins.filled[columns], np.arange(CELLS)
-    claims = np.take_along_axis(odds, columns, axis=1) ** CLAIM * rng.exponential(size=columns.shape) ** WHIM
+    luck = rng.exponential(size=columns.shape) ** unevenness
+    claims = np.sqrt(np.take_along_axis(odds, columns, axis=1)) * luck
     shares = _share_out(filled, claims, layout.codes - layout.viewed)
     lowest = ~bins.categorical[columns][..., None] & (cell == 1)  # it parts numbers from gaps
     free = (cell > 0) & (cell <= filled[..., None]) & ~lowest
@@ -41,7 +42,7 @@ def _blend(merit: Floats, allowed: Flags, trust: float) -> Floats:
 
 
 def _share_out(wants: Ints, claims: Floats, room: int) -> Ints:
-    """Divide the room in proportion to the claims, giving no column more than it wants."""
+    """Divide the room in proportion to the claims, with two at least and no more than is wanted."""
     claims = claims / (claims.max(axis=1, keepdims=True) + TINY)
     offers = np.minimum(wants[:, None], 2 + (claims[:, None] * _LEVELS[:, None]).astype(int))
     fitting = (offers.sum(axis=-1) <= room).sum(axis=1)
@@ -51,10 +52,11 @@ def _share_out(wants: Ints, claims: Floats, room: int) -> Ints:
 def _systematic(odds: Floats, counts: Ints, rng: Generator) -> Flags:
     """Draw at most `counts` along the last axis, evenly spaced by the odds from a random start."""
     certain = (odds > 0) & ((odds > 0).sum(axis=-1) <= counts)[..., None]
-    for _ in range(3):
+    chances = np.zeros(odds.shape)
+    for _ in range(3):  # what is certain needs no more, and leaves the rest to the others
+        certain |= chances >= 1
         rest = odds * ~certain
         left = counts[..., None] - certain.sum(axis=-1, keepdims=True)
         chances = rest / (rest.sum(axis=-1, keepdims=True) + TINY) * left
-        certain, drawn = certain | (chances >= 1), certain
     marks = np.floor(np.cumsum(chances, axis=-1) + rng.uniform(1e-6, 1 - 1e-6, left.shape))
-    return np.asarray(drawn | (np.diff(marks, axis=-1, prepend=0) > 0))
+    return np.asarray(certain | (np.diff(marks, axis=-1, prepend=0) > 0))

@@ -31,7 +31,7 @@ class Pace:
     ridge: float  # in typical rows
     least: float  # typical rows on each side of a split
     unevenness: float  # see `draw_views`
-    negligible: float  # a fall in the mean loss that counts as nothing
+    negligible: float  # a fall by this share of the first loss counts as nothing, too
     patience: int = 10  # stop once this many trees, or the last tenth of them, have gained nothing
     most_trees: int = MOST_TREES
 
@@ -92,7 +92,7 @@ class Growth:
         if len(losses) <= patience:
             return False
         earlier, lately = losses[:-patience].min(), losses[-patience:].min()
-        stalled = earlier - lately <= max(LEAST_GAIN * earlier, pace.negligible)
+        stalled = earlier - lately <= max(LEAST_GAIN * earlier, pace.negligible * losses[0])
         return bool(stalled) or len(losses) > pace.most_trees
 
     def _values(self, slopes: Floats, curvatures: Floats, target: Target) -> Floats:
@@ -160,7 +160,7 @@ class Growth:
         parents = news["opened"][tree + layout.levels, fold, slot]
         decided = tree + layout.levels + 1, fold, slot
         masks, places = news["right"][decided], news["split_on"][decided]
-        is_split = masks.any(axis=-1)
+        is_split = masks.max(axis=-1) > 0
         view = tuple(each[is_split] for each in np.broadcast_arrays(tree, fold, places))
         right = np.take_along_axis(flags(masks[is_split]), codes_of_cells(news, bins)[view], 1)
 

@@ -139,7 +139,7 @@ class Block:
 
     def _ends(self, layout: Layout) -> Ints:
         """Each row's leaf in the finishing trees, numbered through all five."""
-        return self.finishing + _FOLDS * layout.leaves
+        return np.asarray(self.finishing + _FOLDS * layout.leaves)
 
     def _in_open_leaves(self, now: Round) -> tuple[Ints, Ints]:
         """Which elements of `leaves` are open in the present round, and their slots."""

@@ -13,7 +13,7 @@ MOST_COLUMNS = 2_000
 MOST_WEIGHTS = 200_000
 # A histogram's sums have 32 bits. With this many rows in all, each row is left 15 steps either way.
 MOST_ROWS = 2**26
-# Every client answers every round with up to 450 kB, however few its rows: 450 MB a round in all.
+# Every client answers every round with about 300 kB, however few its rows: 300 MB a round in all.
 MOST_CLIENTS = 1_000
 # A reply must hold one pass over one column's values.
 LEAST_BYTES = 20_000

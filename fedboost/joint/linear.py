@@ -108,12 +108,12 @@ class Descent:
 
     @property
     def _penalties(self) -> Floats:
-        return np.r_[INTERCEPT_PENALTY, np.full(len(self.means) - 1, self.penalty)][:, None]
+        return np.append(INTERCEPT_PENALTY, np.full(len(self.means) - 1, self.penalty))[:, None]
 
     def update(self, reply: Ints, target: Target) -> None:
         held_out, losses = reply[0] / target.loss_unit, reply[1 : 1 + FOLDS] / target.loss_unit
-        gradient = reply[1 + FOLDS :].reshape(-1, FOLDS, target.outputs).transpose(1, 0, 2)
-        gradient = np.ascontiguousarray(gradient) / (TERM_UNIT * _slope_unit(target))
+        counted = reply[1 + FOLDS :].reshape(-1, FOLDS, target.outputs).transpose(1, 0, 2)
+        gradient = np.ascontiguousarray(counted) / (TERM_UNIT * _slope_unit(target))
         gradient[:, 1:] -= self.means[1:, None] * gradient[:, :1]
 
         move, weights = self.trial - self.point, self.weights

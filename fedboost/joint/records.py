@@ -34,7 +34,7 @@ def within(array: NDArray[Any], low: float, high: float) -> bool:
 
 def to_arrays(record: Any, prefix: str = "") -> dict[str, NDArray[Any]]:
     """Nested records get dotted names, and None is left out."""
-    arrays = {}
+    arrays: dict[str, NDArray[Any]] = {}
     for field in fields(record):
         value = getattr(record, field.name)
         if is_dataclass(value):

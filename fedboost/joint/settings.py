@@ -26,9 +26,11 @@ def layout_for(target: Target, bins: Bins) -> Layout:
 
 
 def pace_for(target: Target) -> Pace:
+    if target.outputs > 1:
+        return Pace(rate=0.2, ridge=3.0, least=0.5, unevenness=0.0, negligible=2e-4)
     if target.labels:
-        return Pace(rate=0.2, ridge=8.0, least=2.0, unevenness=2.0, negligible=1e-4)
-    return Pace(rate=0.15, ridge=1.0, least=5.0, unevenness=0.0, negligible=1e-7)
+        return Pace(rate=0.2, ridge=8.0, least=2.0, unevenness=2.0, negligible=2e-4)
+    return Pace(rate=0.15, ridge=1.0, least=5.0, unevenness=0.0, negligible=2e-7)
 
 
 def smaller_layouts(layout: Layout) -> Iterator[Layout]:

@@ -141,7 +141,7 @@ class Survey:
             wide = highs / 2 - lows / 2 > max((highs[-1] / 2 - lows[0] / 2) / CELLS, _LEAST)
             wanted *= wide & (shares > 4 / CELLS) & (self.counts[mine] > 1)
         halvings = np.log2(np.maximum(wanted * 2**PIECE_BITS, 1)).astype(np.int64)
-        return np.minimum(halvings, spans.bits)
+        return np.asarray(np.minimum(halvings, spans.bits))
 
     def scale(self, column: int, bound: float = np.inf) -> tuple[float, float]:
         """A column's mean and standard deviation, with values held within `bound` of those."""

@@ -72,16 +72,20 @@ class Follower:
         return self.setup.bins.cells(self.rows.X)
 
     @cached_property
-    def terms(self) -> csr_array:
-        return self.setup.bins.terms(self.rows.X, self._cells)
+    def _parts(self) -> list[Ints]:
+        return np.array_split(np.arange(len(self.start)), len(self.start) // BLOCK_ROWS + 1)
+
+    @cached_property
+    def terms(self) -> list[csr_array]:
+        """The linear model's inputs, block by block."""
+        return [self.setup.bins.terms(self.rows.X[at], self._cells[:, at]) for at in self._parts]
 
     @cached_property
     def blocks(self) -> list[Block]:
-        count, folds, layout = len(self.start), self.rows.folds, self.setup.layout
-        parts = np.array_split(np.arange(count), count // BLOCK_ROWS + 1)
+        folds, layout = self.rows.folds, self.setup.layout
         return [
-            Block.of(self._cells[:, part], self.truths[part], folds[part], self.start[part], layout)
-            for part in parts
+            Block.of(self._cells[:, at], self.truths[at], folds[at], self.start[at], layout)
+            for at in self._parts
         ]
 
     @cached_property
@@ -103,8 +107,12 @@ class Follower:
         return reduce(iadd, (np.concatenate(block.sums(*asked)) for block in self.blocks))
 
     def linear_sums(self, weights: Singles) -> Ints:
-        rows = self.terms, self.start, self.truths, self.rows.folds
-        return linear.sums(*rows, self.setup.target, weights)
+        folds, target = self.rows.folds, self.setup.target
+        each = (
+            linear.sums(terms, self.start[at], self.truths[at], folds[at], target, weights)
+            for terms, at in zip(self.terms, self._parts, strict=True)
+        )
+        return reduce(iadd, each)
 
 
 class Member:

@@ -15,6 +15,7 @@ from fedboost.joint.losses import Target
 from fedboost.joint.records import Octets, Places, Singles, require, within
 
 MARK = b"fedboost joint model 1\n"
+_ROWS_AT_ONCE = 2**12
 _AT_ONCE = 2**15  # pairs of a row and a tree: few enough to stay in the processor's cache
 
 
@@ -105,8 +106,8 @@ class Model:
         if X.shape[1:] != (len(self.bins),):
             raise FedBoostError(f"X has shape {X.shape}, but {len(self.bins)} columns are expected")
         total = np.tile(self.target.base, (len(X), 1))
-        for first in range(0, len(X), _AT_ONCE):
-            rows = slice(first, first + _AT_ONCE)
+        for first in range(0, len(X), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
             total[rows] += self._learned(X[rows], None if folds is None else folds[rows])
         return total
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import vstack
 
 from fedboost.core.arrays import TINY, Floats
 from fedboost.joint import settings
@@ -70,7 +71,7 @@ def prior(names: Collection[str], shared: Mapping[str, float], own_models: int) 
 
 
 def _ridge(follower: Follower) -> Model:
-    target, terms = follower.setup.target, follower.terms / TERM_UNIT
+    target, terms = follower.setup.target, vstack(follower.terms, "csr") / TERM_UNIT
     means = terms.mean(axis=0)
     variances = (terms.power(2).mean(axis=0) - means**2).clip(0)
     descent = Descent.starting(means, variances, target.outputs, PENALTY, STEPS)

@@ -122,7 +122,7 @@ class Block:
 
         def counted(slopes: Floats, curvatures: Floats) -> Ints:
             high, low = np.floor(slopes + dither[:, None]), curvatures + dither[:, None]
-            return paired(high.astype(np.int64), low.astype(np.int64)) * training
+            return np.asarray(paired(high.astype(np.int64), low.astype(np.int64)) * training)
 
         words = counted(slopes, curvatures)
         by_leaf = np.concatenate([words, training], axis=-1).reshape(-1, layout.outputs + 1)

@@ -90,9 +90,8 @@ class Survey:
         count = len(categorical)
         bits, halvings = np.full(count, 64, np.uint8), np.full(count, PIECE_BITS, np.uint8)
         whole = Spans(np.arange(count, dtype=np.int32), np.zeros(count, np.uint64), bits)
-        return cls(
-            categorical, np.zeros(count, np.int64), whole, np.ones(count, np.int64), halvings
-        )
+        unknown = np.full(count, FEWEST_ROWS)  # enough to keep a column until its turn comes
+        return cls(categorical, np.zeros(count, np.int64), whole, unknown, halvings)
 
     def due(self, room: float) -> Flags:
         """The spans of as many columns as a reply of `room` numbers can cover."""

@@ -75,6 +75,14 @@ def test_every_message_fits_the_budget():
     assert np.mean((fitting.result()["trees"].predict(X) - rows.y) ** 2) < 0.2
 
 
+def test_a_budget_changes_no_bin():
+    rows = table(0)
+    tight = next(each for each, _ in rounds(rows, 0, limit=limits.LEAST_BYTES) if each.setup)
+    free = surveyed(rows, 0)
+    assert tight.rounds > free.rounds
+    assert records.to_bytes(tight.setup.bins, b"") == records.to_bytes(free.setup.bins, b"")
+
+
 def test_what_is_past_a_limit_is_refused_by_name():
     with pytest.raises(FedBoostError, match="at most 100 labels"):
         Fitting.start([False], 101, 0)

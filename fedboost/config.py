@@ -37,6 +37,7 @@ Notation = Literal[
     "by value",  # the same, of --categorical: a model is given `1.0` as `1`
     "verbatim",  # categories, among which `1.1` and `1.10` differ
 ]
+_TRUE = {"true", "1", "on", "t", "y", "yes"}  # as pydantic reads a flag
 # In `ill:<=5=low`, a sign of comparison keeps its `=`.
 RESPELLING = re.compile(r"(.+?)(?<![<>!])=(.*)")
 
@@ -164,6 +165,7 @@ class Learning(Settings):
     """What a strategy does. `FedBoost` and `AFLBoost` take these as keyword arguments."""
 
     method: str = setting("adaptive", "How the weights are learned: adaptive, exact, paper or em.")
+    joint: bool = setting(False, "Fit trees and a linear model across the sites. Implies exact.")
     budget: Amount = setting(32, "Most that a message holds: predictors, or bytes as in 2MB.")
     clients_per_round: int | None = setting(
         10, "Clients asked a round; 0 for all. Method exact asks all.", ge=0
@@ -171,7 +173,7 @@ class Learning(Settings):
     seed: int = setting(0, "Seed of every random choice.", ge=0, lt=2**32)
     task: TaskName | None = setting(None, "Kind of problem. Default: guessed from the target.")
     contributors: int | None = setting(
-        None, "Most clients that contribute models. Default: 70, or 0 with a pool.", ge=0
+        None, "Most clients that contribute models. Default: 70; 0 with a pool or --joint.", ge=0
     )
     cross_fit: bool | None = setting(
         None, "Use every training row both to fit and to weigh. Default: on with exact."
@@ -194,8 +196,16 @@ class Learning(Settings):
     def byte_budget(self) -> int | None:
         return size_in_bytes(self.budget) if isinstance(self.budget, str) else None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _joint_implies_exact(cls, values: Any) -> Any:
+        joint = isinstance(values, Mapping) and str(values.get("joint")).lower() in _TRUE
+        return {"method": "exact", **values} if joint else values
+
     @model_validator(mode="after")
     def _method_fits(self) -> Self:
+        if self.joint and self.cross_fit is False:
+            raise ValueError("joint models use every training row, so they need cross-fit")
         if self.method == "paper" and isinstance(self.budget, str):
             raise ValueError("method paper takes a budget in predictors, not in bytes")
         return self

@@ -12,7 +12,7 @@ from pathlib import Path
 from fedboost import run_files as files
 from fedboost.errors import FedBoostError
 
-PREDICTIONS, FIGURE = "predictions", "figure"
+PREDICTIONS, FIGURE, JOINT_MODEL = "predictions", "figure", "joint model"
 _LOOKED_AT = 2**16  # bytes at each end
 _ZIP = rb"PK\x03\x04.{26}"  # then the name of the first entry
 _SIGNATURES = {
@@ -24,6 +24,7 @@ _SIGNATURES = {
     files.SITES: rb"site,test_rows,alone,shared,personal,",
     files.OUTCOME: rb'\{"format":\d+,"weights":',
     files.MODEL: _ZIP + rb"model\.json",
+    files.OWN: _ZIP + rb"model\.json",
     files.REPORT: rb".*<footer>Made by fedboost ",
     files.SUMMARY: rb'\{\s*"format": \d+,\s*"version":',
     "sweep.json": rb'\{\s*"format": \d+,\s*"settings":',
@@ -38,6 +39,7 @@ _SIGNATURES = {
     PREDICTIONS: (
         rb"([^\n]*,)?(prediction(,\"?probability_[^\n]*)?|log_likelihood|perplexity,next_words)\r?\n"
     ),
+    JOINT_MODEL: rb"fedboost joint model ",
     FIGURE: rb".*Made by fedboost",
 }
 

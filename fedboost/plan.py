@@ -23,6 +23,7 @@ class Plan(Record):
     remembers: bool  # whether clients keep the pool, and so can find weights of their own
     by_domain: bool
     divergence: bool
+    joint: bool = False  # whether sites fit models together, and tune them at home
 
     def contributes(self, name: str, rows: int, fitting_rows: int) -> bool:
         enough = (rows // 2 if self.cross_fit else fitting_rows) >= FEWEST_ROWS_TO_FIT

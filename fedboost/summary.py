@@ -32,6 +32,14 @@ class Bytes:
     up: int = 0
 
 
+class Joint(BaseModel):
+    """What fitting the joint models took, over all sites."""
+
+    rounds: int
+    bytes_down: int
+    bytes_up: int
+
+
 class Score(BaseModel):
     """One mixture on the test rows. Loss is log loss in nats, or mean squared error."""
 
@@ -105,6 +113,7 @@ class Summary(BaseModel):
     bytes_up: int
     bytes_whole_pool: int  # had every message of the rounds carried the whole pool
     pool_bytes: int
+    joint: Joint | None = None
     setup_bytes: Bytes
     evaluation_bytes: Bytes
     evaluated_clients: int

@@ -20,7 +20,13 @@ from tests.support import Wire
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The other pages' commands need the public data sets or Docker, or take minutes.
-RUN_IN_FULL = ["README.md", "docs/own-data.md", "docs/own-models.md", "docs/flower-app.md"]
+RUN_IN_FULL = [
+    "README.md",
+    "docs/joint.md",
+    "docs/own-data.md",
+    "docs/own-models.md",
+    "docs/flower-app.md",
+]
 SLOW = re.compile(r"--engine|^fedboost (reproduce|sweep|compare)")  # these have tests of their own
 
 

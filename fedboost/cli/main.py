@@ -14,9 +14,10 @@ from fedboost.cli.options import PATH, flags, given
 from fedboost.cli.report import report
 from fedboost.cli.reproduce import reproduce
 from fedboost.cli.sweep import sweep
-from fedboost.config import Data, Experiment, Reading, checked
+from fedboost.config import Columns, Data, Experiment, Reading, checked
 from fedboost.errors import FedBoostError
 from fedboost.offline import stay_offline
+from fedboost.run_files import MODEL
 
 INTERRUPTED = 130
 
@@ -81,6 +82,29 @@ def predict(
     from fedboost.cli.predict import predict_file
 
     predict_file(model, file, out, overwrite, client, plugin, carry, given(values))
+
+
+@cli.command()
+@click.argument("model", type=PATH)
+@click.argument("file", type=PATH)
+@click.option("--out", type=PATH, default=Path(MODEL), help=f"File to write. Default: {MODEL}.")
+@click.option("--overwrite", is_flag=True, help="Replace that file, if it holds a model.")
+@click.option("--models", help="module:function that chooses the site's own models.")
+@click.option("--plugin", multiple=True, help="Module to import first. Repeatable.")
+@flags(Columns, without={"categorical", "text", "domain", "task"})
+def adapt(
+    model: Path,
+    file: Path,
+    out: Path,
+    overwrite: bool,
+    models: str | None,
+    plugin: tuple[str, ...],
+    **values: Any,
+) -> None:
+    """Tune the joint MODEL of a run on a site's own FILE, with no server."""
+    from fedboost.cli.adapt import adapt_file
+
+    adapt_file(model, file, out, overwrite, models, plugin, given(values))
 
 
 @cli.command()

@@ -8,6 +8,7 @@ from fedboost.report.terminal import print_summary
 from fedboost.runs.result import records_of
 from fedboost.server.experiment import resolve
 from fedboost.sims.simulation import run_experiment
+from fedboost.stages.state import JOINT
 
 
 def run_and_show(file: Path | None, flags: dict[str, Any]) -> None:
@@ -15,9 +16,14 @@ def run_and_show(file: Path | None, flags: dict[str, Any]) -> None:
     with progress_bar() as bar:
         task = bar.add_task("Setting up", total=None)
 
-        def advance(done: int) -> None:
-            stage = "Rounds" if done < experiment.rounds else "Evaluating"
-            bar.update(task, description=stage, completed=done, total=experiment.rounds)
+        joint = bar.add_task("Joint rounds", total=None, visible=False)
+
+        def advance(stage: str, done: int) -> None:
+            """Nobody knows beforehand how many joint rounds there will be."""
+            bar.update(joint, visible=stage == JOINT, completed=done)
+            name = "Rounds" if done < experiment.rounds else "Evaluating"
+            shown: Any = {"description": name, "completed": done, "total": experiment.rounds}
+            bar.update(task, visible=stage != JOINT, **({} if stage == JOINT else shown))
 
         run = run_experiment(experiment, advance)
     print_summary(records_of(run)[0], experiment.out)

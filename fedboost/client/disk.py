@@ -3,6 +3,7 @@
     predictors/<key>              each predictor as it came
     catalogues/<name>.npz         a run's plan, and its pool's keys
     scores/<run>/<key>.npy        a predictor's row of H, beside examples.npz
+    joint/<plan>.npz              during a joint fit: the rows, and their places in the trees
     model.fedboost                the site's own ensemble
 
 All but the last can be deleted at any time. Stored scores are read with NumPy alone.
@@ -27,6 +28,7 @@ from fedboost.core.losses import Examples
 from fedboost.data.client_data import ClientData
 from fedboost.errors import FedBoostError
 from fedboost.files import write_atomically
+from fedboost.joint import Participant
 from fedboost.ownership import refuse_foreign
 from fedboost.plan import digest
 from fedboost.plugins import import_named
@@ -74,6 +76,7 @@ class DiskSite(Site):
             read_keys(parcel.keys),
         )
         self._pool = dict(zip(self._keys, map(Packed, parcel.predictors or ()), strict=True))
+        self.simulated = store.simulated_folder is not None
         if "model" in self._config:
             self.own_models = Path(str(self._config["model"]))
         # A client of the sampled methods keeps nothing, unless it was given a place to.
@@ -136,18 +139,42 @@ class DiskSite(Site):
     def test_outputs(self, packed: Packed, rows: Ints) -> Floats:
         return self._scores().test_outputs(0, packed, rows)
 
-    def keep_own(self, weights: Floats) -> bool:
-        from fedboost.data.new_rows import as_read_at_site
-        from fedboost.predictors.ensemble import mixture
-        from fedboost.predictors.pool import Pool
+    def keep_own(self, shared: Floats) -> None:
+        from fedboost.site.testing import own_ensemble
 
+        (self._folder / self._joint).unlink(missing_ok=True)
         if "store" in self._config:
             refuse_foreign([self._folder / MODEL])
-            pool, rows = Pool(dict(enumerate(self.predictors()))), self.rows()
-            mixture(pool, weights, as_read_at_site(rows.plan.data, rows.training.X)).save(
-                self._folder / MODEL
-            )
-        return self._store.simulated_folder is None
+            own_ensemble(self, shared).save(self._folder / MODEL)
+
+    def participant(self) -> Participant | None:
+        try:
+            return Participant.from_arrays(_read(self._folder / self._joint) or {})
+        except FedBoostError:
+            for earlier in self._folder.glob(f"joint/{_HEX * 16}.npz"):
+                earlier.unlink(missing_ok=True)
+            return None
+
+    def keep_participant(self, participant: Participant) -> None:
+        self._write(self._joint, _npz(participant.to_arrays()))
+
+    def keep_piece(self, key: int, start: int, data: bytes) -> None:
+        """The whole is checked against its key when it is read."""
+        if not (path := self._folder / "predictors" / key_name(key)).exists():
+            self._write(f"predictors/{path.name}", b"")
+        with path.open("r+b") as file:
+            file.seek(start)
+            file.write(data)
+
+    def take_pieces(self, key: int) -> bytes:
+        path = self._folder / "predictors" / key_name(key)
+        whole = path.read_bytes() if path.exists() else b""
+        path.unlink(missing_ok=True)
+        return whole if Packed(whole).key == key else b""
+
+    @property
+    def _joint(self) -> str:
+        return f"joint/{digest(self._plan)}.npz"
 
     def _load_rows(self) -> "SiteRows":
         from fedboost.site.rows import SiteRows

@@ -18,8 +18,9 @@ from fedboost.flower_internals import (
 )
 from fedboost.methods import METHODS
 from fedboost.protocol import Lacking, Parcel, Query, decode, encode, framed_size
-from fedboost.queries.evaluation import Measure, ScoreTestRows, Survey
-from fedboost.queries.setup import Contribute, Deliver, Describe, Holds, Name
+from fedboost.queries.evaluation import FetchHomeModels, Measure, ScoreTestRows, Survey
+from fedboost.queries.joint import FitJointly
+from fedboost.queries.setup import Contribute, Deliver, Describe, Holds, Name, Piece
 from fedboost.site.view import Site
 
 if TYPE_CHECKING:
@@ -29,8 +30,8 @@ OpenSite = Callable[[Context, Parcel], Site]
 
 # Every query that a client answers, beside that of each method.
 QUERIES: list[type[Query[Any]]] = [
-    *(Name, Describe, Holds, Contribute, Deliver),
-    *(Survey, ScoreTestRows, Measure),
+    *(Name, Describe, Holds, Contribute, Deliver, Piece, FitJointly),
+    *(Survey, ScoreTestRows, Measure, FetchHomeModels),
 ]
 
 

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedboost import protocol
-from fedboost.core.arrays import Flags
+from fedboost.core.arrays import Flags, Ints
 from fedboost.errors import FedBoostError
 from fedboost.plan import digest
 from fedboost.predictors.pool import Pool
 from fedboost.protocol import Fields, Parcel, Receipt, encode
-from fedboost.queries.setup import Deliver
+from fedboost.queries.setup import Deliver, Piece
+from fedboost.site.view import key_name
+
+_BESIDE = 8 + protocol.FRAMING_A_PREDICTOR  # bytes that go with each predictor
 
 
 @dataclass
@@ -20,6 +23,7 @@ class Holdings:
 
     briefed: Flags  # (clients,): the plan, and the catalogue of the pool
     held: Flags  # (clients, predictors)
+    begun: Ints  # (clients,): bytes of the joint model that is on its way in pieces
 
 
 class Delivery:
@@ -31,16 +35,21 @@ class Delivery:
         self._plan, self._pool, self._count, self._limit = plan, pool, count or len(pool), limit
         self._keys = protocol.key_bytes(packed.key for packed in pool.packed)
         self._catalogue = digest(plan, self._keys)
-        self._sizes = np.array(pool.sizes) + 8 + protocol.FRAMING_A_PREDICTOR
+        self._sizes = np.array(pool.sizes) + _BESIDE
         self._in_transit: dict[str, list[int]] = {}
+        self._reached: dict[str, int] = {}  # where the pieces in transit end
         self.holdings = Holdings(
-            np.zeros(len(names), bool), np.zeros((len(names), len(pool)), bool)
+            np.zeros(len(names), bool),
+            np.zeros((len(names), len(pool)), bool),
+            np.zeros(len(names), int),
         )
 
     def check_budget(self) -> None:
-        largest, room = self._sizes.max(), self._room(Parcel(catalogue=self._catalogue))
-        if self._limit and largest > room:
-            raise too_large(self._pool, self._limit, int(largest + self._limit - room))
+        """A joint model's size is not the user's choice, so it alone may go in pieces."""
+        whole = Pool({name: each for name, each in self._pool.items() if not each.header.joint})
+        largest = max(whole.sizes, default=0) + _BESIDE
+        if self._limit and largest > (room := self._room(Parcel(catalogue=self._catalogue))):
+            raise too_large(whole, self._limit, int(largest + self._limit - room))
 
     def assume_held(self, holders: Collection[str], keys: Collection[int]) -> None:
         """Trust that these clients still have these predictors. One that does not will say so."""
@@ -58,10 +67,13 @@ class Delivery:
             parcel.plan, parcel.catalogue_keys = self._plan, self._keys
         room, lacking = self._room(parcel), np.flatnonzero(~self.holdings.held[place]).tolist()
         chosen = self._in_transit[name] = []
+        self._reached.pop(name, None)
         for predictor in lacking:
             if len(chosen) < self._count and self._sizes[predictor] <= room:
                 chosen.append(predictor)
                 room -= self._sizes[predictor]
+        if lacking and not (chosen or parcel.plan) and self._pool.packed[lacking[0]].header.joint:
+            return Piece.kind, encode(parcel) | encode(self._piece(name, lacking[0], int(room)))
         if chosen:
             parcel.keys = protocol.key_bytes(self._pool.packed[at].key for at in chosen)
             parcel.predictors = [self._pool.packed[at].payload for at in chosen]
@@ -72,7 +84,7 @@ class Delivery:
 
     def note(self, name: str, receipt: Receipt) -> None:
         place, holdings = self._places[name], self.holdings
-        holdings.briefed[place] = not receipt.lost
+        holdings.briefed[place], holdings.begun[place] = not receipt.lost, 0
         if receipt.lost:
             holdings.held[place] = False
         elif receipt.lacks:
@@ -80,6 +92,15 @@ class Delivery:
             holdings.held[place] = bits == 0
         else:
             holdings.held[place, self._in_transit[name]] = True
+            holdings.begun[place] = self._reached.pop(name, 0)
+
+    def _piece(self, name: str, predictor: int, room: int) -> Piece:
+        packed, start = self._pool.packed[predictor], int(self.holdings.begun[self._places[name]])
+        if (end := start + room) < len(packed.payload):
+            self._reached[name] = end
+        else:
+            self._in_transit[name] = [predictor]
+        return Piece(key_name(packed.key), start, packed.payload[start:end])
 
     def _room(self, parcel: Parcel) -> float:
         return (self._limit or np.inf) - protocol.framed_size(encode(parcel)) - protocol.FIELD_NAMES

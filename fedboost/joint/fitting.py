@@ -17,8 +17,8 @@ from fedboost.joint.growth import Growth
 from fedboost.joint.linear import Descent
 from fedboost.joint.losses import Target, base_margin
 from fedboost.joint.model import Model
-from fedboost.joint.questions import MARK, Question, Setup
-from fedboost.joint.survey import Pass, Survey
+from fedboost.joint.questions import MARK, Design, Question
+from fedboost.joint.survey import Counting, Pass
 
 VERSION = 1
 FRAME = 1_500  # bytes of a question that are not its arrays, at most
@@ -32,8 +32,9 @@ class Fitting:
     seed: int
     labels: int
     limit: float  # bytes in a question or a reply
-    survey: Survey | None
-    setup: Setup | None = None
+    overhead: int  # of them, those that the message around it takes
+    survey: Counting | None
+    setup: Design | None = None
     growth: Growth | None = None  # None if there is no column to split
     descent: Descent | None = None
     checksum: int = 0
@@ -42,16 +43,21 @@ class Fitting:
 
     @classmethod
     def start(
-        cls, categorical: ArrayLike, labels: int, seed: int, limit: int | None = None
+        cls,
+        categorical: ArrayLike,
+        labels: int,
+        seed: int,
+        limit: int | None = None,
+        overhead: int = 0,
     ) -> "Fitting":
         """`categorical` has a flag for each column. `labels` is their number, 0 for regression."""
         kinds = np.asarray(categorical, bool)
         limits.refuse_beyond(len(kinds), limits.MOST_COLUMNS, "columns")
         limits.refuse_beyond(labels, limits.MOST_LABELS, "labels")
-        if limit is not None and limit < limits.LEAST_BYTES:
-            raise _too_tight(limit, f"at least {limits.LEAST_BYTES:,}")
-        survey = Survey.of(kinds if labels else np.append(kinds, False))
-        return cls(int(seed), int(labels), float(limit or math.inf), survey)
+        if limit is not None and limit < limits.LEAST_BYTES + overhead:
+            raise _too_tight(limit, f"at least {limits.LEAST_BYTES + overhead:,}")
+        survey = Counting.of(kinds if labels else np.append(kinds, False))
+        return cls(int(seed), int(labels), float(limit or math.inf), overhead, survey)
 
     @property
     def finished(self) -> bool:
@@ -70,7 +76,7 @@ class Fitting:
             return records.to_bytes(Question(survey=self._pass(self.survey)[1]), MARK)
         question = self._whole_question()
         is_first = self.descent is not None and self.descent.steps_left == LINEAR_STEPS
-        if is_first and len(whole := records.to_bytes(question, MARK)) <= self.limit:
+        if is_first and len(whole := records.to_bytes(question, MARK)) <= self._room:
             return whole
         log = question.log[-1:] if question.log is not None and question.rounding else None
         return records.to_bytes(replace(question, setup=None, log=log), MARK)
@@ -115,6 +121,10 @@ class Fitting:
         return records.from_arrays(cls, {name: np.array(arrays[name]) for name in arrays})
 
     @property
+    def _room(self) -> float:
+        return self.limit - self.overhead
+
+    @property
     def _learning(self) -> list[Growth | Descent]:
         return [part for part in (self.growth, self.descent) if part and not part.done]
 
@@ -128,11 +138,11 @@ class Fitting:
             weights=descent.weights if descent and not descent.done else None,
         )
 
-    def _pass(self, survey: Survey) -> tuple[Flags, Pass]:
-        due = survey.due((self.limit - FRAME) / 8 - self.labels)
+    def _pass(self, survey: Counting) -> tuple[Flags, Pass]:
+        due = survey.due((self._room - FRAME) / 8 - self.labels)
         return due, Pass(self.labels, survey.spans.take(due), survey.halvings[due])
 
-    def _take_counts(self, survey: Survey, reply: Ints) -> None:
+    def _take_counts(self, survey: Counting, reply: Ints) -> None:
         label_counts, counts = np.split(reply, [max(self.labels, 1)])
         rows = int(label_counts.sum())
         limits.refuse_beyond(rows, limits.MOST_ROWS, "rows")
@@ -156,12 +166,12 @@ class Fitting:
         penalty = max(64.0, 2.0 * len(bins))  # the first and highest
         descent = Descent.starting(shares, variances, target.outputs, penalty, LINEAR_STEPS)
         for layout in settings.smaller_layouts(settings.layout_for(target, bins)):
-            need = FRAME + 8 * descent.reply_length + settings.message_bytes(layout)
+            need = self.overhead + FRAME + 8 * descent.reply_length + settings.message_bytes(layout)
             if need <= self.limit:
                 break
         else:
             raise _too_tight(int(self.limit), f"{need:,} for these columns and labels")
-        self.survey, self.setup, self.descent = None, Setup(target, bins, layout), descent
+        self.survey, self.setup, self.descent = None, Design(target, bins, layout), descent
         self.checksum = self.setup.checksum
         if len(bins):
             self.growth = Growth.starting(self.seed, layout, settings.pace_for(target), bins)

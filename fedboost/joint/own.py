@@ -11,53 +11,42 @@ from fedboost.joint import settings
 from fedboost.joint.bins import TERM_UNIT
 from fedboost.joint.growth import Growth
 from fedboost.joint.linear import Descent
-from fedboost.joint.member import Follower, Rows
 from fedboost.joint.model import Model
-from fedboost.joint.questions import Setup
+from fedboost.joint.participant import FoldedRows, Follower
+from fedboost.joint.questions import Design
 
 PENALTY = 1024.0  # the first and highest
 STEPS = 40
 DEPTH = 3
-OWN_SHARE = 0.1  # of the prior, for the site's own models
-CORRECTED_SHARE = 0.8  # of a joint model's part of it, for its corrections
+CORRECTED_SHARE = 0.8  # of a joint model's part of the prior, for its corrections
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A model that a site may mix into its own."""
-
-    model: Model
-    out_of_fold: Floats  # its predictions for the site's rows, each made without that row
+    correction: Model  # to be added to the joint model
+    out_of_fold: Floats  # the sum's predictions for the site's rows, each made without that row
 
 
-def candidates(
-    joint: Mapping[str, Model], rows: Rows, seed: int, took_part: bool = True
-) -> dict[str, Candidate]:
-    """The joint models and their corrections, with names such as `trees` and `trees+ridge`.
-
-    A site that took part must give the folds that it had then. Any other may choose them freely.
-    """
-    found = {}
-    for name, model in joint.items():
-        rows.check_labels(model.target.labels)
-        start = model.margins(rows.X, rows.folds if took_part else None)
-        found[name] = Candidate(model, model.target.predictions(start))
-        if len(np.unique(rows.folds)) < 2:
-            continue
-        target = replace(model.target, rows=len(rows.y), base=np.zeros(model.target.outputs))
-        layout = replace(settings.layout_for(target, model.bins), depth=DEPTH)
-        follower = Follower.starting(rows, Setup(target, model.bins, layout), start)
-        corrections = {"ridge": _ridge(follower)}
-        if model.trees is not None:
-            corrections["trees"] = _trees(follower, seed)
-        for kind, correction in corrections.items():
-            held_out = target.predictions(start + correction.margins(rows.X, rows.folds))
-            found[f"{name}+{kind}"] = Candidate(model + correction, held_out)
-    return found
+def candidates(model: Model, rows: FoldedRows, seed: int) -> dict[str, Candidate]:
+    """The corrections `ridge` and, for a forest, `trees`. Rows must keep the folds they had."""
+    rows.check_labels(model.target.labels)
+    if len(np.unique(rows.folds)) < 2:
+        return {}
+    start = model.margins(rows.X, rows.folds)
+    target = replace(model.target, rows=len(rows.y), base=np.zeros(model.target.outputs))
+    layout = replace(settings.layout_for(target, model.bins), depth=DEPTH)
+    follower = Follower.starting(rows, Design(target, model.bins, layout), start)
+    corrections = {"ridge": _ridge(follower)}
+    if model.trees is not None:
+        corrections["trees"] = _trees(follower, seed)
+    return {
+        kind: Candidate(each, target.predictions(start + each.margins(rows.X, rows.folds)))
+        for kind, each in corrections.items()
+    }
 
 
-def prior(names: Collection[str], shared: Mapping[str, float], own_models: int) -> Floats:
-    """Prior weights for the named candidates, and then for that many models of the site's own.
+def prior(names: Collection[str], shared: Mapping[str, float]) -> Floats:
+    """Prior weights for joint models and their corrections, named as `trees` and `trees+ridge`.
 
     `shared` has the joint models' weights in the shared model. None is left without a chance.
     """
@@ -66,8 +55,7 @@ def prior(names: Collection[str], shared: Mapping[str, float], own_models: int) 
     for name, base in zip(names, bases, strict=True):
         part = 1 - CORRECTED_SHARE if name == base else CORRECTED_SHARE / (bases.count(base) - 1)
         weights.append(part * (0.9 * shared[base] / total + 0.1 / len(shared)))
-    own = np.full(own_models, OWN_SHARE / max(own_models, 1))
-    return np.append(np.array(weights) / sum(weights) * (1 - own.sum()), own)
+    return np.divide(weights, sum(weights), dtype=np.float64)
 
 
 def _ridge(follower: Follower) -> Model:

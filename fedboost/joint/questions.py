@@ -14,7 +14,7 @@ MARK = b"fbj1"
 
 
 @dataclass(frozen=True)
-class Setup:
+class Design:
     """What the survey settled."""
 
     target: Target
@@ -31,7 +31,7 @@ class Question:
     """Either a pass of the survey, or a round of the trees, the linear model or both."""
 
     survey: Pass | None = None
-    setup: Setup | None = None  # with it, the question needs nothing that a site remembers
+    setup: Design | None = None  # with it, the question needs nothing that a site remembers
     log: Octets | None = None  # (rounds, bytes): the latest news, or with `setup` all of it
     checksum: int = 0  # of the setup and all news, these included
     rounding: Rounding | None = None  # given if the trees' sums are wanted

@@ -78,7 +78,7 @@ class Pass:
 
 
 @dataclass
-class Survey:
+class Counting:
     categorical: Flags  # (columns,), with a regression's target
     passes: Ints  # (columns,): how many each has had
     spans: Spans
@@ -86,7 +86,7 @@ class Survey:
     halvings: Octets  # what each span is to undergo next; all 0 once the survey is complete
 
     @classmethod
-    def of(cls, categorical: Flags) -> "Survey":
+    def of(cls, categorical: Flags) -> "Counting":
         count = len(categorical)
         bits, halvings = np.full(count, 64, np.uint8), np.full(count, PIECE_BITS, np.uint8)
         whole = Spans(np.arange(count, dtype=np.int32), np.zeros(count, np.uint64), bits)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fedboost.config import Learning
 from fedboost.errors import FedBoostError, listing
 from fedboost.methods.adaptive import Adaptive
 from fedboost.methods.em import ExpectationMaximisation
@@ -21,3 +22,13 @@ def method_named(name: str) -> type[Method[Any]]:
     if name not in METHODS:
         raise FedBoostError(f"method: should be one of {listing(METHODS)}, not {name!r}")
     return METHODS[name]
+
+
+def method_for(settings: Learning) -> type[Method[Any]]:
+    method = method_named(settings.method)
+    if settings.joint and not method.needs.all_clients:
+        raise FedBoostError(
+            f"joint models need every site in every round, but method {settings.method} samples "
+            "them; use method exact"
+        )
+    return method

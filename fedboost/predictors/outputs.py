@@ -46,6 +46,13 @@ def observed(values: Floats, y: NDArray[Any] | None) -> Floats:
     return scores
 
 
+def bounded(values: Floats, schema: Schema) -> Floats:
+    """Probabilities of all the schema's labels, or predictions, as `outputs` would give them."""
+    if schema.labels:
+        return (1 - LABEL_FLOOR) * values + LABEL_FLOOR / len(schema.labels)
+    return values.clip(schema.low, schema.high)
+
+
 def column_places(names: Iterable[str], schema: Schema) -> list[int]:
     """Where the columns that a model names are in the schema.
 
@@ -102,7 +109,7 @@ def _probabilities(model: Any, X: Any, schema: Schema) -> Floats:
 
 
 def _predictions(model: Any, X: Any, schema: Schema) -> Floats:
-    return _one_a_row(model.predict(X), X).clip(schema.low, schema.high)
+    return bounded(_one_a_row(model.predict(X), X), schema)
 
 
 def _densities(model: Any, X: Any, schema: Schema) -> Floats:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from fedboost.data.schema import Kind, Record
+from fedboost.data.schema import Kind, Label, Record
 from fedboost.errors import FedBoostError
 from fedboost.predictors.custom import PREDICTOR_CLASSES, unregistered
 
-Format = Literal["skops", "onnx", "categorical", "ngram", "custom"]
+Format = Literal["skops", "onnx", "categorical", "ngram", "joint", "custom"]
 
 
 class Origin(Record):
@@ -20,6 +20,17 @@ class Origin(Record):
     rows: int = 0  # that it was fitted on
     digest: str = ""  # of all the site's training rows at the time
     cross_fitted: bool = False
+    at_home: bool = False  # it is part of the site's own model, and was never in a pool
+
+
+class Together(Record):
+    """How a joint model was fitted."""
+
+    labels: tuple[Label, ...] = ()
+    seed: int  # of its folds
+    sites: tuple[str, ...]
+    digest: str  # of all the run's training rows; empty if a site had left
+    corrects: int | None = None  # the key of the model that it must be added to
 
 
 class Header(Record):
@@ -28,6 +39,7 @@ class Header(Record):
     library: str | None = None  # skops: the version of scikit-learn that saved it
     features: tuple[tuple[str, Kind], ...] | None = None  # it takes these columns, as numbers
     origin: Origin | None = None
+    joint: Together | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +89,11 @@ def _read(header: Header, body: bytes) -> Any:
         from fedboost.predictors.onnx_model import OnnxModel
 
         return OnnxModel(body)
+    if header.format == "joint":
+        from fedboost.predictors.joint_model import read_joint
+
+        labels = header.joint.labels if header.joint else ()
+        return read_joint(body, [kind for _, kind in header.features or ()], labels)
     if header.format == "custom":
         if header.type not in PREDICTOR_CLASSES:
             raise FedBoostError(unregistered(str(header.type)))

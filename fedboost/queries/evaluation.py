@@ -1,11 +1,12 @@
 """The questions after the last round."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fedboost.core.arrays import Floats
 from fedboost.core.pruning import losses_by_count
+from fedboost.errors import FedBoostError
 from fedboost.protocol import DomainFigures, MixtureQuery, Query
 from fedboost.site.tallies import TestReport
 from fedboost.site.view import Site
@@ -60,3 +61,27 @@ class ScoreTestRows(Query[Tested]):
         from fedboost.site.testing import report_on_test_rows
 
         return Tested(report_on_test_rows(site, self.weights, self.kept, self.best))
+
+
+@dataclass
+class HomeModels:
+    names: list[str] = field(default_factory=list)
+    predictors: list[bytes] = field(default_factory=list)
+
+
+@dataclass
+class FetchHomeModels(Query[HomeModels]):
+    """A simulated site has no store, so its run keeps its models. A real site refuses."""
+
+    kind, reply, needs, counted = "evaluate.fedboost_home", HomeModels, "pool", False
+    weights: Floats
+
+    def answer(self, site: Site) -> HomeModels:
+        from fedboost.site.home import home_of
+
+        if not site.simulated:
+            raise FedBoostError("a site's own models stay with it")
+        home = home_of(site, self.weights)
+        weights = home.personal[len(self.weights) :]
+        kept = [name for name, weight in zip(home.models, weights, strict=True) if weight]
+        return HomeModels(kept, [home.models[name].payload for name in kept])

@@ -140,3 +140,17 @@ class Deliver(Query[Receipt]):
 
     def answer(self, site: Site) -> Receipt:
         return Receipt(kept=1)
+
+
+@dataclass
+class Piece(Query[Receipt]):
+    """Part of a joint model, or of a question about one, that the budget cannot hold whole."""
+
+    kind, reply = "train.fedboost_piece", Receipt
+    key: str
+    start: int
+    piece: bytes
+
+    def answer(self, site: Site) -> Receipt:
+        site.keep_piece(int(self.key, 16), self.start, self.piece)
+        return Receipt(kept=1)

@@ -182,10 +182,10 @@ def _sites(summary: Summary) -> Section | None:
             summary.sites, key=lambda s: (s.verdict != "loses", s.verdict != "gains")
         )
     ]
-    head = ("site", "verdict", "gain (95% interval)", "alone", "own weights", "shared", "test rows")
+    head = ("site", "verdict", "gain (95% interval)", "alone", "own model", "shared", "test rows")
     sentence = (
-        "A site gains if its own weights over the whole pool have a lower test loss than its best "
-        "mixture of the models that it would have alone, and the interval leaves out zero."
+        "A site gains if its own model, built on the whole pool, has a lower test loss than its "
+        "best mixture of the models that it would have alone, and the interval leaves out zero."
     )
     return Section("Sites", [sentence], tables=[Table(head, rows, shown=12)])
 
@@ -209,8 +209,10 @@ def _faults(summary: Summary) -> Section:
 
 
 def _traffic(summary: Summary) -> Section:
+    joint = summary.joint
     stages = {
         "set-up": (summary.setup_bytes.down, summary.setup_bytes.up),
+        **({"joint rounds": (joint.bytes_down, joint.bytes_up)} if joint else {}),
         "rounds": (summary.bytes_down, summary.bytes_up),
         "final evaluation": (summary.evaluation_bytes.down, summary.evaluation_bytes.up),
     }

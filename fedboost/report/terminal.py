@@ -15,7 +15,7 @@ MIXTURES = {
     "ensemble": "ensemble",
     "uniform": "uniform weights",
     "best_single": "best single predictor",
-    "personal": "each site's own weights",
+    "personal": "each site's own model",
     "alone": "each site alone",
 }
 METRICS = {
@@ -50,17 +50,19 @@ def findings(summary: Summary) -> list[str]:
     if summary.test and summary.sites:
         verdicts = Counter(site.verdict for site in summary.sites)
         counts = ", ".join(f"{verdict}: {count:,}" for verdict, count in verdicts.most_common())
-        lines.append(f"Sites with their own weights, against staying alone: {counts}.")
+        lines.append(f"Sites with their own model, against staying alone: {counts}.")
     if (model := summary.model).predictors < summary.predictors:
         cost = "" if model.cost is None else f"; fitting loss changed by {model.cost:+.2g}"
         lines.append(
             f"The saved model keeps {model.predictors:,} of {summary.predictors:,} predictors "
             f"({decimal(model.size)}){cost}."
         )
-    lines.append(
-        f"Sent {decimal(summary.bytes_down)} and received {decimal(summary.bytes_up)} in the "
-        f"rounds; sending the whole pool each time would take {decimal(summary.bytes_whole_pool)}."
-    )
+    if (joint := summary.joint) and joint.rounds:
+        each = (joint.bytes_down + joint.bytes_up) // summary.clients
+        lines.append(f"The joint models took {joint.rounds:,} rounds, and {decimal(each)} a site.")
+    traffic = f"Sent {decimal(summary.bytes_down)} and received {decimal(summary.bytes_up)}"
+    whole = f"sending the whole pool each time would take {decimal(summary.bytes_whole_pool)}"
+    lines.append(f"{traffic} to weigh the pool." if joint else f"{traffic} in the rounds; {whole}.")
     if summary.rounds > 1 and not proof and summary.bytes_down >= summary.bytes_whole_pool:
         lines.append("The budget holds the whole pool; --method exact would send it only once.")
     for kind in dict.fromkeys(fault.kind for fault in summary.faults):

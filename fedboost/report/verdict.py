@@ -44,7 +44,7 @@ def _on_test_rows(summary: Summary) -> list[str]:
     ]
     if "alone" in losses and summary.test["alone"].rows == summary.test["personal"].rows:
         sentences.append(
-            f"With weights of their own the sites have {number(losses['personal'])}, and so do "
+            f"With models of their own the sites have {number(losses['personal'])}, and so do "
             f"{_standing(losses['personal'], losses['alone'])} staying alone "
             f"({number(losses['alone'])})."
         )

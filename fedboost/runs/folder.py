@@ -14,7 +14,7 @@ from fedboost import run_files as files
 from fedboost.data.schema import Record
 from fedboost.errors import FedBoostError
 from fedboost.files import SCRATCH, check_format, reading, replacing, write_atomically
-from fedboost.ownership import is_ours, not_ours, refuse_foreign, remove_if_empty
+from fedboost.ownership import JOINT_MODEL, is_ours, not_ours, refuse_foreign, remove_if_empty
 from fedboost.plan import Setup
 from fedboost.predictors.pool import Pool
 from fedboost.predictors.pool_folder import MANIFEST, saved_files
@@ -89,6 +89,16 @@ class RunFolder:
             self.write_settings(beginning.settings)
             folder.mkdir(exist_ok=True)
             for file in saved:
+                shutil.move(file, folder / file.name)
+
+    def extend_pool(self, pool: Pool) -> None:
+        """Add the joint models, which are the last of `pool`. Here the list comes last."""
+        with tempfile.TemporaryDirectory(dir=self.path, prefix=SCRATCH) as scratch:
+            pool.save(scratch)
+            listed = saved_files(folder := self.path / files.POOL)
+            new = [file for file in Path(scratch).iterdir() if folder / file.name not in listed]
+            refuse_foreign((folder / file.name for file in new), JOINT_MODEL)
+            for file in (*new, Path(scratch) / MANIFEST):
                 shutil.move(file, folder / file.name)
 
     def clear(self) -> None:

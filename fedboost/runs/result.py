@@ -16,6 +16,8 @@ from fedboost.data.schema import Record, Schema
 from fedboost.errors import FedBoostError, listing
 from fedboost.files import as_cell, check_format, reading, write_atomically
 from fedboost.predictors.ensemble import Ensemble, mixture
+from fedboost.predictors.joint_pool import completed
+from fedboost.predictors.model_file import read_model, write_model
 from fedboost.predictors.pool import Pool
 from fedboost.predictors.pool_folder import read_saved
 from fedboost.runs.folder import Beginning, RunFolder
@@ -27,7 +29,7 @@ class Outcome(Record):
 
     format: Literal[1]
     weights: list[float]
-    personal: dict[str, dict[int, float]]  # simulated sites' own weights, by place in the pool
+    personal: dict[str, dict[int, float]]  # simulated sites' own weights, by place in pool + own
     holders: list[str]  # the clients that have the whole pool
 
 
@@ -48,6 +50,7 @@ class Run:
     _summary: Summary = field(repr=False)
     _outcome: Outcome = field(repr=False)
     _beginning: Beginning = field(repr=False)
+    _own: Pool = field(default_factory=Pool, repr=False)  # what simulated sites made at home
 
     @cached_property
     def weights(self) -> Floats:
@@ -75,9 +78,9 @@ class Run:
             )
         if client not in personal:
             raise FedBoostError(f"the run has no client {client!r}, only {listing(personal)}")
-        weights = np.zeros(len(self.pool))
-        weights[list(personal[client])] = list(personal[client].values())
-        return mixture(self.pool, weights, self._schema)
+        every, by_key = self.pool + self._own, {each.key: each for each in self.pool.packed}
+        own = {every.names[at]: completed(every.packed[at], by_key) for at in personal[client]}
+        return mixture(Pool(own), np.array(list(personal[client].values())), self._schema)
 
     def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
         """Write a run folder."""
@@ -97,7 +100,9 @@ class Run:
             history = pd.read_csv(path / files.HISTORY)
         if len(pool := Pool(read_saved(path / files.POOL))) != len(outcome.weights):
             raise FedBoostError(f"{path / files.POOL} has been changed since the run")
-        return cls(pool, history, summary, outcome, RunFolder(path).beginning())
+        housed = any(max(weights) >= len(pool) for weights in outcome.personal.values())
+        own = read_model(path / files.OWN)[0] if housed else Pool()
+        return cls(pool, history, summary, outcome, RunFolder(path).beginning(), own)
 
     @property
     def _schema(self) -> Schema:
@@ -122,6 +127,8 @@ def write_results(run: Run, path: Path) -> None:
         table = pd.DataFrame(map(_site_row, summary.sites))
         write_atomically(path / files.SITES, table.to_csv(index=False))
     write_atomically(path / files.OUTCOME, run._outcome.model_dump_json())
+    if len(run._own):
+        write_model(path / files.OWN, run._own, np.zeros(len(run._own)), run._schema)
     run.ensemble.save(path / files.MODEL)
     write_report(path, summary)
     write_atomically(path / files.SUMMARY, summary.model_dump_json(indent=1, exclude_none=True))

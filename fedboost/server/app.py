@@ -11,7 +11,7 @@ from fedboost.errors import FedBoostError
 from fedboost.log import log
 from fedboost.server.experiment import options_for, resolve, strategy_for
 from fedboost.server.run import run_on_grid
-from fedboost.stages.state import Progress
+from fedboost.stages.state import JOINT, Progress
 
 app = ServerApp()
 
@@ -30,10 +30,11 @@ def _stopwatch() -> Progress:
     """Logs how long the set-up takes, and then each round."""
     started, first = time.monotonic(), True
 
-    def lap(done: int) -> None:
+    def lap(stage: str, done: int) -> None:
         nonlocal started, first
         now = time.monotonic()
-        log.info("%s took %.1f s.", "Set-up" if first else f"Round {done}", now - started)
+        name = f"Joint round {done}" if stage == JOINT else f"Round {done}"
+        log.info("%s took %.1f s.", "Set-up" if first or not done else name, now - started)
         started, first = now, False
 
     return lap

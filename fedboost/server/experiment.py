@@ -8,7 +8,7 @@ import tomli_w
 from fedboost.config import Experiment, Learning, Running, Settings, checked
 from fedboost.errors import FedBoostError
 from fedboost.files import read_toml, reading
-from fedboost.methods import method_named
+from fedboost.methods import method_for
 from fedboost.plugins import import_named
 from fedboost.predictors.pool import Pool
 from fedboost.run_files import EXPERIMENT, FORMAT
@@ -27,11 +27,14 @@ def resolve(file: Path | None, flags: dict[str, Any]) -> Experiment:
             raise FedBoostError(f"{earlier} is not the folder of a finished run")
         inherited = _read(Path(earlier) / EXPERIMENT)
         # Its pool comes from its folder, and new data takes the place of its data.
-        replaced = ("data", "loader", "test", "sites") if {"data", "loader"} & set(values) else ()
+        replaced = ["data", "loader", "test", "sites"] if {"data", "loader"} & set(values) else []
+        replaced += (
+            ("method", "cross-fit") if values.get("joint") and not inherited.get("joint") else ()
+        )
         values = {k: v for k, v in inherited.items() if k not in ("pool", *replaced)} | values
     experiment = checked(Experiment, values)
     if not experiment.plugin:  # which may add a method
-        method_named(experiment.method)
+        method_for(experiment)
     paths = {"pool": tuple(path.expanduser().absolute() for path in experiment.pool)}
     for name in ("data", "test", "start_from"):
         if path := getattr(experiment, name):
@@ -44,7 +47,7 @@ def strategy_for(experiment: Experiment) -> FedBoost:
         import_named(plugin)
     pool = sum(map(Pool.load, experiment.pool), Pool())
     settings = experiment.part(Learning)
-    if experiment.models and experiment.contributors is None:
+    if experiment.models and experiment.contributors is None and not experiment.joint:
         settings["contributors"] = CONTRIBUTORS
     kind = AFLBoost if experiment.strategy == "aflboost" else FedBoost
     return kind(pool or None, **settings)

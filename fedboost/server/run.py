@@ -1,7 +1,7 @@
 """A whole run on the server, on any grid, from top to bottom."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,12 +18,13 @@ from fedboost.log import log
 from fedboost.runs.folder import Beginning, RunFolder
 from fedboost.runs.result import Run, write_results
 from fedboost.server.summarise import finished_run
-from fedboost.stages.agreement import agree_on_plan, task_of
+from fedboost.stages.agreement import agree_on_plan, announce, task_of
 from fedboost.stages.evaluation import check_budget, evaluate
 from fedboost.stages.gathering import gather_models
 from fedboost.stages.inheritance import Earlier
+from fedboost.stages.joining import Joining, is_due
 from fedboost.stages.resuming import Resumption, pool_digest
-from fedboost.stages.state import Progress
+from fedboost.stages.state import WEIGHING, Progress
 from fedboost.stages.weighing import Weighing
 from fedboost.strategies.boost import FedBoost, given_pool, hand_over
 
@@ -68,22 +69,38 @@ def run_on_grid(
             gather_models(federation, roster, run)
 
         # Only once nothing can be refused does the run replace what is in its folder.
-        weighing = Weighing(federation, run, settings, roster.names, earlier)
-        check_budget(weighing, running)
+        def begin(departed: Collection[str]) -> None:
+            if former:
+                former.refuse_absences(roster, departed)
+            elif folder and not run.folder:
+                folder.begin(beginning, run.pool)
+            run.folder = folder
+            run.checkpoint()
+
         beginning = Beginning(
             format=2, settings=options.settings, given=pool_digest(given), setup=run.setup
         )
-        if former:
-            former.refuse_absences(roster, weighing.departed)
-        elif folder:
-            folder.begin(beginning, run.pool)
+        run.progress = progress
+        announce(settings, run.setup)
+
+        # Fit the joint models.
+        if is_due(settings, run):
+            joining = Joining(federation, run)
+            if former:
+                log.info("Resuming after joint round %d.", run.joint_rounds)
+                begin(joining.departed)
+            joining.survey()
+            begin(joining.departed)
+            joining.fit()
+
+        weighing = Weighing(federation, run, settings, roster.names, earlier)
+        check_budget(weighing, running)
+        begin(weighing.departed)
         hand_over(strategy, weighing)
         if former:
             log.info("Resuming after round %d.", len(run.history))
-        run.folder, run.progress = folder, progress
-        run.checkpoint()
         if progress:
-            progress(len(run.history))
+            progress(WEIGHING, len(run.history))
 
         # Weigh them.
         result = strategy.start(grid, ArrayRecord(), running.rounds, running.timeout)

@@ -11,12 +11,25 @@ import pandas as pd
 from fedboost.core.pruning import heaviest
 from fedboost.data.client_data import TEST_SET
 from fedboost.log import log
+from fedboost.predictors.packed import Packed
+from fedboost.predictors.pool import Pool
+from fedboost.queries.evaluation import HomeModels
 from fedboost.runs.folder import Beginning
 from fedboost.runs.result import Outcome, Run
 from fedboost.site.tallies import TestReport
 from fedboost.stages.evaluation import Evaluation
+from fedboost.stages.state import JOINT
 from fedboost.stages.weighing import Weighing
-from fedboost.summary import Certificate, Domain, Pruning, Score, SiteGain, SiteResult, Summary
+from fedboost.summary import (
+    Certificate,
+    Domain,
+    Joint,
+    Pruning,
+    Score,
+    SiteGain,
+    SiteResult,
+    Summary,
+)
 from fedboost.tasks import TASKS, Task
 
 _COUNTS = ["round", "bytes_down", "bytes_up", "asked", "replies"]
@@ -32,14 +45,29 @@ def finished_run(
     history = pd.DataFrame(weighing.run.history).astype(dict.fromkeys(_COUNTS, int))
     if evaluation.curve:
         history["true_loss"] = history["round"].map(evaluation.curve)
+    personal, own = _own_models(evaluation, len(weighing.run.pool))
     outcome = Outcome(
         format=1,
         weights=weighing.solution().weights.tolist(),
-        personal={name: r.personal for name, r in evaluation.reports.items() if r.personal},
+        personal=personal,
         holders=evaluation.holders,
     )
     summary = _summary(weighing, evaluation, [*notes, *beginning.setup.remarks], seconds)
-    return Run(weighing.run.pool, history, summary, outcome, beginning)
+    return Run(weighing.run.pool, history, summary, outcome, beginning, own)
+
+
+def _own_models(evaluation: Evaluation, shared: int) -> tuple[dict[str, dict[int, float]], Pool]:
+    """Simulated sites' weights, by place in the pool and then in one pool of all their models."""
+    personal, own = {}, dict[str, Packed]()
+    for site, report in evaluation.reports.items():
+        home, weights = evaluation.homes.get(site, HomeModels()), report.personal or {}
+        places = [at for at in weights if at < shared]
+        places += range(shared + len(own), shared + len(own) + len(home.names))
+        if weights and len(places) == len(weights):
+            personal[site] = dict(zip(places, weights.values(), strict=True))
+            names = (f"{site}/own/{name}" for name in home.names)
+            own |= dict(zip(names, map(Packed, home.predictors), strict=True))
+    return personal, Pool(own)
 
 
 def _summary(
@@ -66,6 +94,8 @@ def _summary(
     elif solution.bounds:
         notes.append("The rounds ended before every client had the pool; give more --rounds.")
         log.warning(notes[-1])
+    traffic = run.accounts.traffic[JOINT]
+    joint = Joint(rounds=run.joint_rounds, bytes_down=traffic.down, bytes_up=traffic.up)
     verdicts = reports.items() if setup.plan.remembers else ()
     return Summary(
         version=version("fedboost"),
@@ -83,6 +113,7 @@ def _summary(
         bytes_up=int(sum(row["bytes_up"] for row in history)),
         bytes_whole_pool=int(sum(row["asked"] for row in history)) * sum(pool.sizes),
         pool_bytes=sum(pool.sizes),
+        joint=joint if setup.plan.joint else None,
         setup_bytes=run.accounts.traffic["set-up"],
         evaluation_bytes=run.accounts.traffic["evaluation"],
         evaluated_clients=sum(bool(report.domains) for report in reports.values()),
@@ -95,7 +126,7 @@ def _summary(
             cost=fit["ensemble"] - fit["unpruned"] if fit else None,
         ),
         domains=_domains(by_domain, weighing.domain_weights()),
-        sites=[_site(name, report) for name, report in verdicts if name != TEST_SET],
+        sites=[site_result(name, report) for name, report in verdicts if name != TEST_SET],
         faults=list(run.accounts.faults.values()),
         notes=notes,
     )
@@ -150,7 +181,7 @@ def _domains(by_mixture: Mapping[str, DomainLosses], weights: Mapping[str, float
     ]
 
 
-def _site(name: str, report: TestReport) -> SiteResult:
+def site_result(name: str, report: TestReport) -> SiteResult:
     losses = {
         mixture: float(np.average(tally.losses, weights=report.sizes))
         for mixture, tally in report.tallies.items()

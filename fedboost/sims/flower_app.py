@@ -65,7 +65,9 @@ def _play_job(job: Job, grid: Grid) -> None:
         tell(started=True)
         log.addHandler(EventWriter())
         try:
-            run_on_grid(job.strategy, grid, job.options, lambda done: tell(round=done))
+            run_on_grid(
+                job.strategy, grid, job.options, lambda at, done: tell(stage=at, round=done)
+            )
         except Exception as error:
             tell(error=str(error) if isinstance(error, FedBoostError | OSError) else repr(error))
             raise

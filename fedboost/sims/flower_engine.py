@@ -79,7 +79,7 @@ def _launch(scratch: Path, job: Job, workers: int | None, progress: Progress | N
     deadline = time.monotonic() + START_SECONDS
 
     with (scratch / "log").open("wb") as output, job.events.open() as events:
-        follower = _Follower(events, progress)
+        follower = _EventReader(events, progress)
 
         def wait(done: Callable[[], bool], *processes: subprocess.Popen[bytes]) -> None:
             while True:
@@ -98,7 +98,7 @@ def _launch(scratch: Path, job: Job, workers: int | None, progress: Progress | N
                 wait(follower.finished, superlink, submitter)
 
 
-class _Follower:
+class _EventReader:
     """Passes on the ServerApp's events. `flwr run` exits with 0 even if the app fails."""
 
     def __init__(self, events: IO[str], progress: Progress | None) -> None:
@@ -113,7 +113,7 @@ class _Follower:
             if "log" in event:
                 log.log(event["level"], "%s", event["log"])
             elif "round" in event and self._progress:
-                self._progress(event["round"])
+                self._progress(event["stage"], event["round"])
             elif "error" in event:
                 raise FedBoostError(event["error"])
             elif "finished" in event:

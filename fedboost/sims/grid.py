@@ -18,6 +18,7 @@ from fedboost.core.arrays import Floats, Ints
 from fedboost.core.losses import Examples
 from fedboost.data.client_data import ClientData
 from fedboost.flower_internals import Abilities, DirectMessages, NamedGrid
+from fedboost.joint import Participant
 from fedboost.plan import Plan
 from fedboost.predictors.packed import Packed
 from fedboost.predictors.pool import Pool
@@ -112,13 +113,18 @@ class LocalGrid(SimulatedGrid):
 class Worker(Site):
     """Plays one client after another, and is the site that each query sees."""
 
+    simulated = True
+
     def __init__(self, simulated: SimulatedClients, memory: float) -> None:
         simulated.install()
         self._simulated, self._memory, self._messages = simulated, memory, DirectMessages()
         self._app = serving(self._open, self._messages)
         self._context = Context(0, 0, {}, RecordDict(), {})  # the handler keeps nothing in it
+        self._participants: dict[tuple[str, bytes | None], Participant] = {}  # by name and plan
+        self._pieces: dict[str, bytes] = {}
 
     def share(self, plan: bytes, pool: Pool) -> None:
+        self._participants.clear()
         self._plan, self._cache = read_plan(plan), ScoreCache(self._memory)
         self._catalogue = [packed.key for packed in pool.packed]
         self._pool = dict(zip(self._catalogue, pool.packed, strict=True))
@@ -149,6 +155,20 @@ class Worker(Site):
     def test_outputs(self, packed: Packed, rows: Ints) -> Floats:
         scores, member = self._place()
         return scores.test_outputs(member, packed, rows)
+
+    def participant(self) -> Participant | None:
+        return self._participants.get((self._name, self._parcel.plan))
+
+    def keep_participant(self, participant: Participant) -> None:
+        self._participants[self._name, self._parcel.plan] = participant
+
+    def keep_piece(self, key: int, start: int, data: bytes) -> None:
+        if not self._parcel.catalogue:  # it has the pool anyway
+            self._pieces[self._name] = self._pieces.get(self._name, b"")[:start] + data
+
+    def take_pieces(self, key: int) -> bytes:
+        whole = self._pieces.pop(self._name, b"")
+        return whole if Packed(whole).key == key else b""
 
     def _open(self, context: Context, parcel: Parcel) -> Site:
         self._parcel, self.limit = parcel, parcel.limit

@@ -1,7 +1,7 @@
 """One client's rows under a plan: which fit its models, which weigh the pool, which test."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class SiteRows:
         self.plan = plan
         self._client = client
         self._choose = choose
+        self.home: tuple[bytes, Any] | None = None  # its own mixture, and the weights it is for
         self.training = ClientRows.training(client)
         self.fitting = np.zeros(len(self.training), bool)
         if plan.contributing:
@@ -64,8 +65,8 @@ class SiteRows:
 
         return recipes(self.plan.data, self.plan.seed, self._choose)
 
-    def fitting_batch(self) -> Batch:
-        return conform(self.training.shuffled(self.fitting), self.plan.data)
+    def fitting_batch(self, everything: bool = False) -> Batch:
+        return conform(self.training.shuffled(self.fitting | everything), self.plan.data)
 
     def trained_on_weighing_rows(self, origin: Origin | None) -> bool:
         if origin is None or origin.site != self.name or origin.recipe is None:
@@ -77,12 +78,15 @@ class SiteRows:
         same = self.plan.cross_fit and origin.digest == self.training.digest
         if not same or origin.recipe not in self.recipes:
             raise FedBoostError("this site fitted it, but its rows or models have changed since")
+        return self.cross_fitted(origin.recipe)
+
+    def cross_fitted(self, recipe: str) -> Floats:
         folds, scores = self.training.folds(self.plan.seed), []
         for fold, held in enumerate(self._folds):
             if len(held) == len(self.weighing):
                 raise FedBoostError("the site has too few rows to cross-fit")
             if len(held):
                 others = conform(self.training.shuffled(folds != fold), self.plan.data)
-                fitted = self.recipes[origin.recipe](others)
+                fitted = self.recipes[recipe](others)
                 scores.append(score(fitted.model, fitted.features, held.inputs, held.y))
         return np.concatenate(scores)

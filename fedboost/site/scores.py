@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fedboost.core.arrays import Floats, Ints
 from fedboost.data.inputs import Batch, Features, Inputs
 from fedboost.errors import FedBoostError
+from fedboost.predictors.joint_pool import out_of_fold
 from fedboost.predictors.outputs import MOST_OUTPUTS, outputs, score
 from fedboost.predictors.packed import Packed
 from fedboost.predictors.pool import blaming
@@ -91,7 +92,9 @@ class GroupScores:
         origin = packed.header.origin
         maker = self.members.get(origin.site, -1) if origin else -1
         calls = [members]
-        if maker >= 0 and maker in members and self.sites[maker].trained_on_weighing_rows(origin):
+        if packed.header.joint:
+            calls = [[member] for member in members]
+        elif maker >= 0 and maker in members and self.sites[maker].trained_on_weighing_rows(origin):
             calls = [[maker], [member for member in members if member != maker]]
         for group in filter(None, calls):
             try:
@@ -131,7 +134,9 @@ class GroupScores:
     def _score(self, packed: Packed, members: Sequence[int], scores: NDArray[Any]) -> None:
         stack, site, origin = self._weighing, self.sites[members[0]], packed.header.origin
         with blaming(key_name(packed.key)):
-            if origin is not None and site.trained_on_weighing_rows(origin):
+            if packed.header.joint:
+                scores[stack.spans[members[0]]] = out_of_fold(packed, site.weighing)
+            elif origin is not None and site.trained_on_weighing_rows(origin):
                 scores[stack.spans[members[0]]] = site.out_of_fold(origin)
             elif len(members) == len(self.sites):
                 scores[:] = score(packed.model, packed.header.features, stack.inputs, stack.y)

@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from fedboost.core.arrays import Floats
-from fedboost.core.personal import ROUNDING, gain, personal_prior, refit
+from fedboost.core.personal import ROUNDING, gain
 from fedboost.core.pruning import heaviest
-from fedboost.predictors.outputs import observed, pieces
-from fedboost.predictors.packed import Packed
+from fedboost.data.new_rows import as_read_at_site
+from fedboost.predictors.ensemble import Ensemble, mixture
+from fedboost.predictors.outputs import observed, outputs, pieces
+from fedboost.predictors.pool import Pool
+from fedboost.site.home import home_of
 from fedboost.site.tallies import AUC_BINS, Tally, TestReport
 from fedboost.site.view import Site
 
@@ -22,11 +25,17 @@ def report_on_test_rows(site: Site, weights: Floats, kept: int, best: int) -> Te
         "uniform": np.full(len(weights), 1 / len(weights)),
         "best_single": (np.arange(len(weights)) == best).astype(float),
     }
-    personal = None
+    personal, shared = None, len(predictors)
     if own.plan.remembers:
-        mixtures |= _own_mixtures(site, predictors, weights)
-        if not site.keep_own(mixtures["personal"]):
-            personal = {at: w for at, w in enumerate(mixtures["personal"].tolist()) if w}
+        home = home_of(site, weights)
+        predictors = home.whole(predictors)
+        mixtures = {name: np.pad(each, (0, len(home.models))) for name, each in mixtures.items()}
+        mixtures["personal"] = home.personal
+        if home.alone is not None:
+            mixtures["alone"] = home.alone
+        site.keep_own(weights)
+        if site.simulated:
+            personal = {at: w for at, w in enumerate(home.personal.tolist()) if w}
     if not len(test := own.test):
         return TestReport(domains=[], sizes=[], tallies={}, personal=personal)
 
@@ -34,8 +43,11 @@ def report_on_test_rows(site: Site, weights: Floats, kept: int, best: int) -> Te
     right = np.zeros(scores.shape, bool)
     for rows in pieces(test.inputs):
         y, mixed = None if test.y is None else test.y[rows], [0.0] * len(table)
-        for weights, packed in zip(table.T, predictors, strict=True):
-            values = site.test_outputs(packed, rows)
+        for at, (weights, packed) in enumerate(zip(table.T, predictors, strict=True)):
+            if at < shared:
+                values = site.test_outputs(packed, rows)
+            else:
+                values = outputs(packed.model, packed.header.features, test.inputs.take(rows))
             for place in np.flatnonzero(weights).tolist():
                 mixed[place] += weights[place] * values
         for place, values in enumerate(map(np.asarray, mixed)):
@@ -48,11 +60,11 @@ def report_on_test_rows(site: Site, weights: Floats, kept: int, best: int) -> Te
     losses = dict(zip(mixtures, examples.loss.value(scores, targets), strict=True))
     tallies = {
         name: Tally(
-            losses=examples.losses(mixture).tolist(),
+            losses=examples.losses(found).tolist(),
             correct=float(hits.sum()) if labels else None,
-            ranks=_ranks(mixture, targets) if labels == 2 else None,
+            ranks=_ranks(found, targets) if labels == 2 else None,
         )
-        for name, mixture, hits in zip(mixtures, scores, right, strict=True)
+        for name, found, hits in zip(mixtures, scores, right, strict=True)
     }
     compared = ("ensemble", "personal") if "alone" in losses else ()
     gains = {name: gain(losses["alone"], losses[name], test.counts) for name in compared}
@@ -62,16 +74,12 @@ def report_on_test_rows(site: Site, weights: Floats, kept: int, best: int) -> Te
     )
 
 
-def _own_mixtures(site: Site, predictors: Sequence[Packed], shared: Floats) -> dict[str, Floats]:
-    """The site's own weights, and the best that it could do without the other sites."""
-    examples, scores = site.scored()
-    makers = [packed.header.origin and packed.header.origin.site for packed in predictors]
-    own = np.array([maker == site.rows().name for maker in makers])
-    mixtures = {"personal": refit(examples, scores, personal_prior(shared, own))}
-    at_hand = own | np.array([maker is None for maker in makers])  # given models need no partner
-    if at_hand.any() and len(site.rows().test):
-        mixtures["alone"] = refit(examples, scores, at_hand / at_hand.sum())
-    return mixtures
+def own_ensemble(site: Site, shared: Floats, names: Sequence[str] = ()) -> Ensemble:
+    """A site is not told the names of the pool's predictors, so by default it numbers them."""
+    home, pool, rows = home_of(site, shared), site.predictors(), site.rows()
+    named = [*(names or range(len(pool))), *(f"own/{name}" for name in home.models)]
+    whole = Pool(dict(zip(named, home.whole(pool), strict=True)))
+    return mixture(whole, home.personal, as_read_at_site(rows.plan.data, rows.training.X))
 
 
 def _ranks(scores: Floats, y: Any) -> list[list[int]]:

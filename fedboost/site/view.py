@@ -11,12 +11,14 @@ from fedboost.data.client_data import ClientData
 from fedboost.predictors.packed import Packed
 
 if TYPE_CHECKING:
+    from fedboost.joint import Participant
     from fedboost.site.rows import SiteRows
 
 
 class Site(ABC):
     """One client, with the plan and the predictors that a message is about."""
 
+    simulated = False  # if so, the run keeps its own model for it
     limit: int | None = None  # the most bytes that the reply may take
     own_models: Path | None = None  # fitted models that its own config offers
 
@@ -38,9 +40,24 @@ class Site(ABC):
     def test_outputs(self, packed: Packed, rows: Ints) -> Floats:
         """What a predictor says about one of the `pieces` of its test rows."""
 
-    def keep_own(self, weights: Floats) -> bool:
-        """Keep the site's own weights. False at a simulated site, whose run keeps them."""
-        return False
+    def keep_own(self, shared: Floats) -> None:  # noqa: B027
+        """Save its own ensemble, if it has a place for one."""
+
+    # What a site keeps between messages. All of it can be sent or worked out again.
+
+    def participant(self) -> "Participant | None":
+        """Its part in the joint fit under this plan, as it was last kept."""
+        return None
+
+    def keep_participant(self, participant: "Participant") -> None:  # noqa: B027
+        pass
+
+    def keep_piece(self, key: int, start: int, data: bytes) -> None:  # noqa: B027
+        """Part of a predictor or a question that is too large for one message."""
+
+    def take_pieces(self, key: int) -> bytes:
+        """The whole that came in pieces, or nothing if one is missing."""
+        return b""
 
 
 def key_name(key: int) -> str:

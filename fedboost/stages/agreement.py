@@ -1,20 +1,24 @@
 """Agreeing on the schema and the plan, and checking that the given pool fits them."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from fedboost.config import Learning, TaskName
 from fedboost.data.agree import agree
+from fedboost.data.client_data import TEST_SET
 from fedboost.data.describe import MOST_ASKED, Description
 from fedboost.data.remarks import remarks
 from fedboost.errors import FedBoostError
 from fedboost.federation.federation import Federation
 from fedboost.federation.roll_call import Roster
+from fedboost.log import log
 from fedboost.methods import method_named
 from fedboost.plan import Member, Plan, Setup, digest, ticket
 from fedboost.predictors.categorical import Categorical
 from fedboost.predictors.pool import Pool
 from fedboost.predictors.vetting import pool_labels, pool_task, text_columns, vet
 from fedboost.stages.inheritance import Earlier, inherit
+from fedboost.stages.joining import NAMES, refuse_joint
 from fedboost.stages.state import RunState
 
 CONTRIBUTORS = 70
@@ -42,15 +46,23 @@ def agree_on_plan(
         )
     most = settings.contributors
     if most is None:
-        most = 0 if len(given) or settings.point_masses or earlier else CONTRIBUTORS
+        at_home = settings.joint and not by_domain
+        most = 0 if len(given) or settings.point_masses or earlier or at_home else CONTRIBUTORS
 
     text = given_text([given, earlier.pool] if earlier else [given])
     schema = agree(described, task, settings.vocabulary, (), text)
-    pool, notes = inherit(federation, roster, schema, given, earlier)
+    if settings.joint:
+        refuse_joint(schema, sum(name != TEST_SET for name in roster.names))
+    rows = digest(*(f"{each.name} {each.digest}".encode() for each in described))
+    earlier, notes = earlier.reusable(settings, schema, rows) if earlier else (None, [])
+    pool, remarked = inherit(federation, roster, schema, given, earlier)
+    if settings.joint and (taken := set(NAMES) & set(given.names)):
+        raise FedBoostError(f"the pool has a {min(taken)!r} already; start from its run instead")
     listed = schema.labels or schema.symbol_count  # if not, vetting names a predictor with labels
     labels, unseen = pool_labels(pool, schema.labels) if listed else ([], [])
     schema = agree(described, schema.task, settings.vocabulary, labels, text) if labels else schema
-    notes += remarks(schema, described) + unseen
+    notes += remarked + remarks(schema.across_sites() if settings.joint else schema, described)
+    notes += unseen
     if (settings.point_masses or settings.divergence) and not schema.symbol_count:
         raise FedBoostError("point-masses and divergence are for a density over symbols")
     if settings.point_masses:
@@ -58,18 +70,20 @@ def agree_on_plan(
         pool += Pool({name: mass for name, mass in masses.items() if name not in pool.names})
     notes += vet(pool, schema)
 
+    cross_fit = remembers if settings.cross_fit is None else settings.cross_fit
     plan = Plan(
         data=schema.for_clients(),
-        digest=digest(*(f"{each.name} {each.digest}".encode() for each in described)),
+        digest=rows,
         seed=settings.seed,
         contributing=0,
-        cross_fit=most > 0 and (remembers if settings.cross_fit is None else settings.cross_fit),
+        cross_fit=settings.joint or (most > 0 and cross_fit),
+        joint=settings.joint,
         remembers=remembers,
         by_domain=by_domain,
         divergence=settings.divergence,
     )
     split = {"contributing": _highest_ticket(plan, described, most)}
-    if earlier is not None and earlier.plan.contributing:
+    if earlier and earlier.plan.contributing and (earlier.plan.cross_fit or not settings.joint):
         split = {"contributing": earlier.plan.contributing, "cross_fit": earlier.plan.cross_fit}
     plan = plan.model_copy(update=split)
     members = {each.name: _member(each, plan) for each in described}
@@ -77,6 +91,17 @@ def agree_on_plan(
         data=schema, plan=plan, population=len(roster.names), members=members, remarks=notes
     )
     return RunState(setup, pool, federation.accounts)
+
+
+def announce(settings: Learning, setup: Setup) -> None:
+    about = "" if setup.complete else f", judged by a sample of {len(setup.members):,}"
+    log.info("Task: %s%s. --task overrides this.", setup.data.sentence(), about)
+    for remark in setup.remarks:
+        log.warning("%s", remark)
+    with suppress(FedBoostError):
+        refuse_joint(setup.data, setup.population)
+        if not settings.joint:
+            log.info("With --joint the sites also fit models together, which is usually better.")
 
 
 def given_text(pools: Iterable[Pool]) -> set[str]:

@@ -13,7 +13,7 @@ from fedboost.errors import FedBoostError
 from fedboost.federation.accounts import all_failed
 from fedboost.predictors.pool import Pool
 from fedboost.protocol import FRAMING, MixtureQuery, squeezed
-from fedboost.queries.evaluation import Measure, ScoreTestRows, Survey
+from fedboost.queries.evaluation import FetchHomeModels, HomeModels, Measure, ScoreTestRows, Survey
 from fedboost.site.tallies import TestReport
 from fedboost.stages.weighing import Weighing
 
@@ -26,6 +26,7 @@ class Evaluation:
     curve: dict[int, float] = field(default_factory=dict)  # the true objective, by round
     reports: dict[str, TestReport] = field(default_factory=dict)
     holders: list[str] = field(default_factory=list)
+    homes: dict[str, HomeModels] = field(default_factory=dict)  # of simulated sites
 
 
 def check_budget(weighing: Weighing, running: Running) -> None:
@@ -75,7 +76,9 @@ def evaluate(weighing: Weighing, running: Running) -> Evaluation:
         fit["uniform"] = curve.pop(0)
     reports = {name: reply.report for name, reply in replies.answers.items()}
     holders = federation.delivery.holders() if run.setup.plan.remembers else []
-    return Evaluation(kept, best, fit, curve, reports, holders)
+    housed = [name for name, each in reports.items() if max(each.personal or [0]) >= len(weights)]
+    homes = federation.each("measurement", dict.fromkeys(housed, FetchHomeModels(weights))).answers
+    return Evaluation(kept, best, fit, curve, reports, holders, homes)
 
 
 def _panel(weighing: Weighing, running: Running) -> tuple[list[str], list[str]]:

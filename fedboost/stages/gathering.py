@@ -20,7 +20,8 @@ def gather_models(federation: Federation, roster: Roster, run: RunState) -> None
         d.name for d in roster.descriptions if plan.contributes(d.name, d.rows, d.fitting_rows)
     }
     makers = {packed.header.origin.site for packed in run.pool.packed if packed.header.origin}
-    firsts = dict.fromkeys(sorted({*fitting, *roster.offering} - makers), 0)
+    offering = roster.offering if plan.contributing or not plan.joint else []
+    firsts = dict.fromkeys(sorted({*fitting, *offering} - makers), 0)
     gifts: dict[str, dict[str, bytes]] = {site: {} for site in firsts}
     failures: list[str] = []
     while firsts:
@@ -42,6 +43,6 @@ def gather_models(federation: Federation, roster: Roster, run: RunState) -> None
         remarks.append(f"And {len(failures) - MOST_REMARKS:,} more were not contributed.")
     pool = Pool({f"{site}/{n}": Packed(m) for site, gift in gifts.items() for n, m in gift.items()})
     run.add(pool, [*vet(pool, run.setup.data, fresh=True), *remarks])
-    if not len(run.pool):
+    if not (len(run.pool) or plan.joint):
         why = remarks[0] if remarks else "No client has ten rows to fit one on; give a pool."
         raise FedBoostError(f"the pool has no predictor. {why}")

@@ -1,19 +1,20 @@
 """Starting from an earlier run, without ever testing or weighing a model on rows that fitted it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from fedboost.config import Data
+from fedboost.config import Data, Learning
 from fedboost.data.schema import Schema
 from fedboost.errors import FedBoostError, listing
 from fedboost.federation.federation import Federation
 from fedboost.federation.roll_call import Roster
 from fedboost.plan import Plan
-from fedboost.predictors.packed import Origin
+from fedboost.predictors.packed import Origin, Packed
 from fedboost.predictors.pool import Pool
 from fedboost.queries.setup import Holds
 from fedboost.runs.result import Run, records_of
+from fedboost.stages.joining import NAMES
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,27 @@ class Earlier:
         digests = {name: member.digest for name, member in setup.members.items()}
         return cls(run.pool, weights, setup.plan, outcome.holders, digests, same_split)
 
+    def reusable(self, settings: Learning, schema: Schema, rows: str) -> tuple[Self, list[str]]:
+        """Without the models that a run with these settings and this digest of rows cannot score.
+
+        Joint models are fitted again unless nothing has changed. A joint run weighs on all rows, so
+        it has no use for models that were fitted on half of them.
+        """
+        kept, features = dict[str, Packed](), schema.across_sites().features
+        for name, packed in self.pool.items():
+            joint, origin = packed.header.joint, packed.header.origin
+            if joint and name in NAMES:
+                usable = (joint.digest, packed.header.features) == (rows, features)
+                usable &= settings.joint
+            else:
+                usable = not (
+                    settings.joint and origin and origin.recipe and not origin.cross_fitted
+                )
+            kept |= {name: packed} if usable else {}
+        dropped = [name for name in self.pool.names if name not in kept]
+        remark = f"These earlier models do not suit these rows or settings: {listing(dropped)}."
+        return replace(self, pool=Pool(kept)), [remark] if dropped else []
+
 
 def inherit(
     federation: Federation, roster: Roster, schema: Schema, given: Pool, earlier: Earlier | None
@@ -56,10 +78,12 @@ def inherit(
     carried, names = earlier.pool if earlier else Pool(), set(roster.names)
     keys = {packed.key for packed in carried.packed}
     for name, packed in given.items():
-        origin = packed.header.origin
-        if origin and origin.recipe and origin.site in names and packed.key not in keys:
+        origin, joint = packed.header.origin, packed.header.joint
+        fitters = [origin.site] if origin and (origin.recipe or origin.at_home) else []
+        fitters += joint.sites if joint else ()
+        if (here := names.intersection(fitters)) and packed.key not in keys:
             raise FedBoostError(
-                f"predictor {name!r} was fitted at client {origin.site!r}, which would score it on "
+                f"predictor {name!r} was fitted at client {min(here)!r}, which would score it on "
                 "the rows that trained it; to reuse a run's pool, start from that run"
             )
     pool = Pool(dict([*carried.items(), *given.items()]))

@@ -19,9 +19,10 @@ from fedboost.run_files import CHECKPOINT
 from fedboost.runs.folder import RunFolder
 from fedboost.summary import Bytes, Fault
 
-Progress = Callable[[int], None]  # told the number of rounds done
+Progress = Callable[[str, int], None]  # told the stage, and the number of its rounds done
 Kept = TypeVar("Kept")
 
+JOINT, WEIGHING = "joint", "weighing"
 FORMAT = 2
 CHECKPOINT_SECONDS = 1.0
 SLOWEST_SHARE = 0.05  # of the time, which checkpoints may take
@@ -37,6 +38,8 @@ class RunState:
         self.snapshots: dict[int, Floats] = {}  # the output weights, at rounds ever further apart
         self.folder: RunFolder | None = None  # where checkpoints go
         self.progress: Progress | None = None
+        self.joint_rounds = 0
+        self.sources: dict[str, Callable[[], dict[str, Any]]] = {}  # of arrays to checkpoint
         self._kept: dict[str, Any] = {}
         self._restored: dict[str, Any] = {}
         self._due = 0.0
@@ -54,6 +57,15 @@ class RunState:
                 setattr(owner, field, array if array.ndim else array.item())
         return thing
 
+    def restored(self, name: str) -> dict[str, Any]:
+        """The arrays that one of the `sources` gave, in a resumed run."""
+        keys = [key for key in self._restored if key.startswith(f"{name}.")]
+        return {key.removeprefix(f"{name}."): self._restored.pop(key) for key in keys}
+
+    def end_joint_round(self) -> None:
+        self.joint_rounds += 1
+        self._passed(JOINT, self.joint_rounds)
+
     def end_round(
         self, number: int, loss: float, solution: Solution, returns: Returns
     ) -> dict[str, float]:
@@ -65,11 +77,14 @@ class RunState:
         self.history.append(row := row | {"asked": returns.asked, "replies": returns.replies})
         if number >= SNAPSHOT_SPACING * next(reversed(self.snapshots), 0):
             self.snapshots[number] = solution.weights
+        self._passed(WEIGHING, len(self.history))
+        return row
+
+    def _passed(self, stage: str, done: int) -> None:
         if time.monotonic() >= self._due:
             self.checkpoint()
         if self.progress:
-            self.progress(len(self.history))
-        return row
+            self.progress(stage, done)
 
     def checkpoint(self) -> None:
         if self.folder is None:
@@ -80,6 +95,7 @@ class RunState:
             "columns": list(self.history[0]) if self.history else [],
             "snapshot_rounds": list(self.snapshots),
             "setup_bytes": vars(self.accounts.traffic["set-up"]),
+            "joint": {"rounds": self.joint_rounds, **vars(self.accounts.traffic[JOINT])},
             "faults": [fault.model_dump() for fault in self.accounts.faults.values()],
         }
         arrays: dict[str, Any] = {
@@ -89,6 +105,8 @@ class RunState:
         }
         for name, thing in self._kept.items():
             arrays |= {key: getattr(owner, field) for key, owner, field in _leaves(name, thing)}
+        for name, source in self.sources.items():
+            arrays |= {f"{name}.{key}": array for key, array in source().items()}
         with replacing(self.folder.path / CHECKPOINT) as scratch:
             np.savez(scratch, **arrays)
         self._due = started + max(CHECKPOINT_SECONDS, (time.monotonic() - started) / SLOWEST_SHARE)
@@ -101,6 +119,8 @@ class RunState:
             self.history = [dict(zip(columns, row, strict=True)) for row in rows]
             self.snapshots = dict(zip(record["snapshot_rounds"], arrays["snapshots"], strict=True))
             self.accounts.traffic["set-up"] = Bytes(**record["setup_bytes"])
+            joint = record.get("joint", {})
+            self.joint_rounds, self.accounts.traffic[JOINT] = joint.pop("rounds", 0), Bytes(**joint)
             faults = map(Fault.model_validate, record["faults"])
             self.accounts.faults = {(fault.client, fault.kind): fault for fault in faults}
             self._restored = _from_format_1(arrays) if record["format"] == 1 else arrays

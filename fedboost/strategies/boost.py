@@ -21,11 +21,12 @@ from fedboost.federation.federation import Federation
 from fedboost.federation.roll_call import call_roll
 from fedboost.flower_internals import keep_flower_offline, refuse_privacy_tools
 from fedboost.log import log
-from fedboost.methods import method_named
+from fedboost.methods import method_for
 from fedboost.predictors.ensemble import Ensemble, mixture
 from fedboost.predictors.pool import Pool
-from fedboost.stages.agreement import agree_on_plan, task_of
+from fedboost.stages.agreement import agree_on_plan, announce, task_of
 from fedboost.stages.gathering import gather_models
+from fedboost.stages.joining import Joining, is_due
 from fedboost.stages.weighing import Weighing
 from fedboost.summary import Fault
 
@@ -44,9 +45,10 @@ class FedBoost(Strategy):
     clients_per_round : int or None
         None means all. Method `exact` always asks all.
     method : {"adaptive", "exact", "paper", "em"}
+        By default `adaptive`, or `exact` with `joint=True`.
     seed : int
     **settings
-        Any other learning setting of the reference, such as `tolerance`, `ledger`,
+        Any other learning setting of the reference, such as `joint`, `tolerance`,
         `contributors`, `sites`, or `sampling` and `step_size` for method `paper`.
     """
 
@@ -57,14 +59,15 @@ class FedBoost(Strategy):
         models: Mapping[Any, Any] | Iterable[Any] | Pool | None = None,
         budget: int | str = 32,
         clients_per_round: int | None = 10,
-        method: str = "adaptive",
+        method: str | None = None,
         seed: int = 0,
         **settings: Any,
     ) -> None:
         keep_flower_offline()
         settings |= {"budget": budget, "clients_per_round": clients_per_round or 0}
-        self.settings = checked(Learning, settings | {"method": method, "seed": seed})
-        method_named(method)
+        settings |= {"seed": seed} if method is None else {"seed": seed, "method": method}
+        self.settings = checked(Learning, settings)
+        method_for(self.settings)
         self._given = Pool(() if models is None else models)
         if models is not None and not len(self._given):
             raise FedBoostError("the pool is empty; leave it out to have the clients contribute")
@@ -177,6 +180,9 @@ class FedBoost(Strategy):
             roster = call_roll(federation, settings, task)
             run = agree_on_plan(federation, roster, settings, given, task, self.by_domain)
             gather_models(federation, roster, run)
+            announce(settings, run.setup)
+            if is_due(settings, run):
+                Joining(federation, run).fit()
             hand_over(self, Weighing(federation, run, settings, roster.names))
         weighing, self._handed_over = weighing_of(self), False
         if arrays and not weighing.run.history:
@@ -207,11 +213,6 @@ def hand_over(strategy: FedBoost, weighing: Weighing) -> None:
     """Have the strategy's next start carry on with this, and say what it will do."""
     strategy._weighing, strategy._handed_over = weighing, True
     strategy.summary()
-    setup = weighing.run.setup
-    about = "" if setup.complete else f", judged by a sample of {len(setup.members):,}"
-    log.info("Task: %s%s. --task overrides this.", setup.data.sentence(), about)
-    for remark in setup.remarks:
-        log.warning("%s", remark)
 
 
 def given_pool(strategy: FedBoost) -> Pool:

@@ -5,7 +5,9 @@ import pytest
 from fedboost.joint import settings
 
 
-@pytest.fixture(autouse=True)
-def short_forests(monkeypatch):
+@pytest.fixture(autouse=True, scope="module")
+def short_forests():
     pace_for = settings.pace_for
-    monkeypatch.setattr(settings, "pace_for", lambda each: replace(pace_for(each), most_trees=25))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(settings, "pace_for", lambda each: replace(pace_for(each), most_trees=25))
+        yield

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from fedboost.joint import Fitting, Member, Rows
+from fedboost.joint import Fitting, FoldedRows, Participant
 
 
 def hashed(names):
@@ -20,16 +20,16 @@ def table(labels, count=400, seed=0):
     X = np.c_[first, np.where(gap, np.nan, second), hashed(group), np.zeros(count)]
     edges = np.quantile(signal, np.arange(1, labels) / max(labels, 1))
     y = np.searchsorted(edges, signal) if labels else signal
-    return Rows.of(X, y, rng.integers(5, size=count), [False, False, True, False])
+    return FoldedRows.of(X, y, rng.integers(5, size=count), [False, False, True, False])
 
 
 def plain(X, y):
     X = np.asarray(X, float)
-    return Rows.of(X, y, np.arange(len(X)) % 5, [False] * X.shape[1])
+    return FoldedRows.of(X, y, np.arange(len(X)) % 5, [False] * X.shape[1])
 
 
 def part(rows, which):
-    return Rows.of(rows.X[which], rows.y[which], rows.folds[which], rows.categorical)
+    return FoldedRows.of(rows.X[which], rows.y[which], rows.folds[which], rows.categorical)
 
 
 def reply(member, fitting):
@@ -40,7 +40,7 @@ def reply(member, fitting):
 def rounds(rows, labels, parts=(slice(None),), limit=None):
     """Yield the state and the summed reply before each update, and lastly the finished state."""
     fitting = Fitting.start(rows.categorical, labels, seed=0, limit=limit)
-    members = [Member(part(rows, which)) for which in parts]
+    members = [Participant(part(rows, which)) for which in parts]
     while not fitting.finished:
         total = sum(reply(member, fitting) for member in members)
         yield fitting, total

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from fedboost.joint import Rows, linear
+from fedboost.joint import FoldedRows, linear
 from fedboost.joint.bins import TERM_UNIT
 from fedboost.joint.layout import codes_of_cells, steps, unpaired
 from fedboost.joint.splits import best_splits
@@ -34,7 +34,7 @@ def test_a_common_value_takes_one_bin_and_few_values_one_each():
 def test_a_category_needs_five_rows_among_all_sites():
     names = ["five"] * 5 + ["four"] * 4 + [*range(100)] * 6 + [*range(100, 3000)]
     X = np.append(hashed(names), [-1] * 9)[:, None]
-    rows = Rows.of(X, np.arange(len(X)) % 2, np.arange(len(X)) % 5, [True])
+    rows = FoldedRows.of(X, np.arange(len(X)) % 2, np.arange(len(X)) % 5, [True])
     fitting = next(each for each, _ in rounds(rows, 2, [slice(3), slice(3, None)]) if each.setup)
     bins = fitting.setup.bins
     assert sorted(bins.cells(hashed(["five", *range(100)])[:, None])[0]) == [*range(1, 102)]

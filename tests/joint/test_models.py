@@ -98,30 +98,28 @@ def test_corrections_learn_what_is_particular_to_a_site(took_part):
     rows.y[:150] += 2 * (rows.X[:150, 0] > 0)
     truth, site = new.y + 2 * (new.X[:, 0] > 0), part(rows, slice(150))
     joint = fit(rows if took_part else part(rows, slice(150, None)), 0).result()
-    found = candidates(joint, site, seed=0, took_part=took_part)
-    assert list(found) == ["trees", "trees+ridge", "trees+trees", "linear", "linear+ridge"]
-    for name, candidate in found.items():
-        model = Model.from_bytes(candidate.model.to_bytes())
-        error = np.mean((model.predict(new.X) - truth) ** 2)
-        assert error < 0.7 if "+" in name else error > 1.2
-        if took_part:
-            np.testing.assert_allclose(
-                candidate.out_of_fold, model.predict(site.X, site.folds), atol=1e-5
-            )
+    for name, kinds in {"trees": ["ridge", "trees"], "linear": ["ridge"]}.items():
+        found = candidates(joint[name], site, seed=0)
+        assert list(found) == kinds
+        assert np.mean((joint[name].predict(new.X) - truth) ** 2) > 1.2
+        for candidate in found.values():
+            model = Model.from_bytes((joint[name] + candidate.correction).to_bytes())
+            assert np.mean((model.predict(new.X) - truth) ** 2) < 0.7
+            held_out = model.predict(site.X, site.folds)
+            np.testing.assert_allclose(candidate.out_of_fold, held_out, atol=1e-5)
 
 
 def test_a_site_may_have_one_label_or_hardly_any_rows():
     rows = table(3)
-    joint, site = fit(rows, 3).result(), part(rows, rows.y == 1)
-    found = candidates(joint, site, seed=0, took_part=False)
-    assert found["trees+ridge"].out_of_fold[:, 1].mean() > 0.95
+    trees, site = fit(rows, 3).result()["trees"], part(rows, rows.y == 1)
+    assert candidates(trees, site, seed=0)["ridge"].out_of_fold[:, 1].mean() > 0.95
     for count in 0, 1:
-        assert list(candidates(joint, part(rows, slice(count)), 0)) == ["trees", "linear"]
+        assert not candidates(trees, part(rows, slice(count)), 0)
 
 
 def test_the_prior_follows_the_shared_weights_and_leaves_nothing_out():
     names = ["trees", "trees+ridge", "trees+trees", "linear", "linear+ridge"]
     joint = np.array([0.95 * 0.2, 0.95 * 0.4, 0.95 * 0.4, 0.05 * 0.2, 0.05 * 0.8])
     shared = {"trees": 1, "linear": 0}
-    np.testing.assert_allclose(prior(names, shared, 2), [*0.9 * joint, 0.05, 0.05])
-    np.testing.assert_allclose(prior(["trees", "linear"], shared, 0), [0.95, 0.05])
+    np.testing.assert_allclose(prior(names, shared), joint)
+    np.testing.assert_allclose(prior(["trees", "linear"], shared), [0.95, 0.05])

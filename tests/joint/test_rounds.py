@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fedboost.errors import FedBoostError
-from fedboost.joint import Fitting, Member, limits, member, records, settings
+from fedboost.joint import Fitting, Participant, limits, participant, records, settings
 from fedboost.joint.questions import MARK, Question
 from tests.joint.tables import fit, part, plain, reply, rounds, surveyed, table
 
@@ -27,7 +27,7 @@ def through_a_file(arrays):
 def test_dividing_the_rows_changes_no_bit(labels, monkeypatch):
     rows = table(labels)
     whole = stored(fit(rows, labels))
-    monkeypatch.setattr(member, "BLOCK_ROWS", 200)
+    monkeypatch.setattr(participant, "BLOCK_ROWS", 200)
     parts = np.split(np.argsort(rows.y), [0, 1, 90])
     assert stored(fit(rows, labels, parts=parts)) == whole
 
@@ -35,19 +35,19 @@ def test_dividing_the_rows_changes_no_bit(labels, monkeypatch):
 @pytest.mark.parametrize("labels", [0, 3])
 def test_restarts_on_either_side_change_no_bit(labels):
     rows = table(labels, 200)
-    fitting, site, behind = Fitting.start(rows.categorical, labels, 0), Member(rows), 0
+    fitting, site, behind = Fitting.start(rows.categorical, labels, 0), Participant(rows), 0
     for unbroken, expected in rounds(rows, labels):
         if expected is None:
             break
         keep = through_a_file if fitting.rounds % 12 == 1 else dict
         fitting = Fitting.from_arrays(keep(fitting.to_arrays()))
-        site = Member.from_arrays(keep(site.to_arrays()))
+        site = Participant.from_arrays(keep(site.to_arrays()))
         assert fitting.question() == unbroken.question()
         for _ in range(2):
             np.testing.assert_array_equal(site.answer(fitting.question()), expected)
         if fitting.rounds % 7 == 6:
-            behind += Member(rows).answer(fitting.question()) is None
-            np.testing.assert_array_equal(Member(rows).answer(fitting.catch_up()), expected)
+            behind += Participant(rows).answer(fitting.question()) is None
+            np.testing.assert_array_equal(Participant(rows).answer(fitting.catch_up()), expected)
         fitting.update(expected)
     assert behind >= 3
     assert stored(fitting) == stored(unbroken)
@@ -55,7 +55,7 @@ def test_restarts_on_either_side_change_no_bit(labels):
 
 def test_a_site_that_is_ahead_of_a_resumed_server_is_caught_up():
     rows = table(2)
-    fitting, site, seen = surveyed(rows, 2), Member(rows), []
+    fitting, site, seen = surveyed(rows, 2), Participant(rows), []
     for _ in range(6):
         seen.append((fitting.to_arrays(), reply(site, fitting)))
         fitting.update(seen[-1][1])
@@ -102,7 +102,7 @@ def test_what_is_past_a_limit_is_refused_by_name():
 def test_sums_stay_right_with_the_most_rows(labels):
     """Multiplying a reply stands for as many sites with the same rows."""
     rows = table(labels, 512)
-    fitting, site = Fitting.start(rows.categorical, labels, 0), Member(rows)
+    fitting, site = Fitting.start(rows.categorical, labels, 0), Participant(rows)
     while not fitting.finished:
         fitting.update(reply(site, fitting) * (limits.MOST_ROWS // 512))
     for model in fitting.result().values():
@@ -123,4 +123,4 @@ def test_news_that_is_out_of_range_is_refused(field, value):
     question.setup.layout.read(question.log)[field] = value
     checksum = zlib.crc32(question.log.tobytes(), question.setup.checksum)
     with pytest.raises(FedBoostError, match=r"damaged: its (views|splits|leaves)"):
-        Member(rows).answer(records.to_bytes(replace(question, checksum=checksum), MARK))
+        Participant(rows).answer(records.to_bytes(replace(question, checksum=checksum), MARK))

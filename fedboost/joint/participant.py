@@ -18,19 +18,21 @@ from fedboost.joint.histograms import BLOCK_ROWS, Block, Round, Rounding
 from fedboost.joint.layout import CLOSED, codes_of_cells
 from fedboost.joint.limits import FOLDS, MOST_DEPTH, MOST_LABELS, MOST_TREES
 from fedboost.joint.model import check_weights
-from fedboost.joint.questions import MARK, Question, Setup
+from fedboost.joint.questions import MARK, Design, Question
 from fedboost.joint.records import Octets, Singles, require, within
 
 
 @dataclass(frozen=True)
-class Rows:
+class FoldedRows:
     X: Floats  # (rows, columns). NaN is missing; a category is its 32-bit hash, or -1 if missing
     y: Floats  # (rows,): the places of labels, or numbers
     folds: Ints  # (rows,): from 0 to 4
     categorical: Flags  # (columns,)
 
     @classmethod
-    def of(cls, X: ArrayLike, y: ArrayLike, folds: ArrayLike, categorical: ArrayLike) -> "Rows":
+    def of(
+        cls, X: ArrayLike, y: ArrayLike, folds: ArrayLike, categorical: ArrayLike
+    ) -> "FoldedRows":
         arrays = np.asarray(X, float), np.asarray(y, float), np.asarray(folds, np.int64)
         rows = cls(*arrays, np.asarray(categorical, bool))
         if not rows.X.shape == rows.y.shape + rows.categorical.shape or rows.X.ndim != 2:
@@ -50,15 +52,15 @@ class Rows:
 class Follower:
     """Rows under one setup. It follows the news, and gives the sums that are asked for."""
 
-    rows: Rows
-    setup: Setup
+    rows: FoldedRows
+    setup: Design
     start: Floats  # (rows, outputs): the margins that the models add to
     checksum: int  # of the setup and the news so far
     latest: Octets  # (1, bytes): the last news
     rounds: int = 0
 
     @classmethod
-    def starting(cls, rows: Rows, setup: Setup, start: Floats) -> "Follower":
+    def starting(cls, rows: FoldedRows, setup: Design, start: Floats) -> "Follower":
         nothing = np.zeros((1, setup.layout.news.itemsize), np.uint8)
         setup.layout.read(nothing)["opened"] = CLOSED
         return cls(rows, setup, start, setup.checksum, nothing)
@@ -115,10 +117,10 @@ class Follower:
         return reduce(iadd, each)
 
 
-class Member:
+class Participant:
     """One site in a joint fit. Its reply depends on its rows and the question alone."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: FoldedRows) -> None:
         self.rows = rows
         self._follower: Follower | None = None
 
@@ -159,7 +161,7 @@ class Member:
         self._follower = follower
         return follower
 
-    def _fresh(self, setup: Setup) -> Follower:
+    def _fresh(self, setup: Design) -> Follower:
         for part in setup.target, setup.bins, setup.layout:
             part.check()
         require(setup.layout.outputs == setup.target.outputs, "its outputs")
@@ -180,9 +182,9 @@ class Member:
         return arrays
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Member":
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Participant":
         arrays = {name: np.array(arrays[name]) for name in arrays}
-        member = cls(records.from_arrays(Rows, arrays, "rows."))
+        member = cls(records.from_arrays(FoldedRows, arrays, "rows."))
         if "checksum" in arrays:
             follower = member._follower = records.from_arrays(Follower, arrays)
             places = range(len(member.rows.y) // BLOCK_ROWS + 1)

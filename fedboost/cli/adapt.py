@@ -1,0 +1,67 @@
+"""`fedboost adapt`: a site's own model, from a saved joint model and its own file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fedboost.config import Columns, Reading, checked
+from fedboost.data.new_rows import reading_for
+from fedboost.data.sources import open_site
+from fedboost.data.values import column_key
+from fedboost.errors import FedBoostError
+from fedboost.ownership import refuse_foreign
+from fedboost.plugins import import_named
+from fedboost.predictors.ensemble import load
+from fedboost.predictors.joint_pool import together
+from fedboost.predictors.model_file import find_model
+from fedboost.report.console import Table, show
+from fedboost.report.numbers import counted, number
+from fedboost.run_files import MODEL
+from fedboost.server.summarise import site_result
+from fedboost.site.adaptation import NAME, adapt, shared_part
+from fedboost.summary import SiteResult
+from fedboost.tasks import TASKS
+
+_OF_CATEGORIES = ("text", "by value", "verbatim")  # a site writes numbers and dates its own way
+
+
+def adapt_file(
+    source: Path,
+    file: Path,
+    out: Path,
+    overwrite: bool,
+    models: str | None,
+    plugins: Sequence[str],
+    flags: dict[str, Any],
+) -> None:
+    refuse_foreign([out], MODEL)
+    if out.exists() and (not overwrite or out.samefile(find_model(source))):
+        raise FedBoostError(f"{out} exists; choose another --out, or give --overwrite")
+    for plugin in plugins:
+        import_named(plugin)
+    schema = (model := load(source)).schema
+    headers = [packed.header for packed in shared_part(model, source)[0].packed]
+    seed = next(together(header).seed for header in headers if header.joint)
+    reading = {key: value for key, value in flags.items() if key in Reading.model_fields}
+    settings = {"target": schema.target, "task": schema.task, "seed": seed} | flags
+    settings |= reading_for(schema, file, reading).model_dump()
+    if not (columns := checked(Columns, settings)).target:
+        raise FedBoostError("the model does not name its target; give the column as --target")
+    notations = {column_key(each.name): each.notation for each in schema.columns}
+    expected = {key: each for key, each in notations.items() if each and each in _OF_CATEGORIES}
+    client, notes = open_site(NAME, file, columns.expecting(expected))
+    choose = import_named(models) if models else None
+    own, report = adapt(model, source, client, columns.seed, choose)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    own.save(out)
+    verdict = _verdict(site_result(NAME, report), TASKS[schema.task].loss.name)
+    show([*notes, *verdict, f"This site's own model: {out}"])
+
+
+def _verdict(site: SiteResult, loss: str) -> list[Table | str]:
+    if not site.test_rows:
+        return ["No rows were kept for testing."]
+    losses = {"shared model": site.shared, "adapted": site.personal, "this site alone": site.alone}
+    rows = [[name, number(value)] for name, value in losses.items() if value is not None]
+    table = Table(["", loss], rows, f"On {counted(site.test_rows, 'test row')}")
+    return [table, f"Against staying alone: {site.verdict}."]

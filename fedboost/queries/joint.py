@@ -1,0 +1,47 @@
+"""The question of the joint rounds. `fedboost.joint` says what it means."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedboost.core.arrays import Floats, Ints
+from fedboost.errors import FedBoostError
+from fedboost.protocol import Malformed, SumQuery
+from fedboost.site.view import Site
+
+
+@dataclass
+class JointSums:
+    sums: bytes | None = None  # None: the site is behind, and needs all that it has missed
+
+
+@dataclass
+class FitJointly(SumQuery[JointSums]):
+    kind, reply, needs = "train.fedboost_joint", JointSums, "plan"
+    digest: str  # of the site's training rows, when the run began
+    length: int  # how many integers answer it
+    question: bytes = b""
+    kept_as: str | None = None  # the key of a question that came before, in pieces
+
+    def answer(self, site: Site) -> JointSums:
+        from fedboost.joint import Participant
+
+        if (participant := site.participant()) is None:
+            from fedboost.predictors.joint_pool import folded
+
+            rows = site.rows()
+            if rows.training.digest != self.digest:
+                raise FedBoostError("its rows have changed since the run began")
+            features = rows.plan.data.across_sites().features
+            participant = Participant(folded(rows.weighing, features, rows.plan.seed))
+        question = site.take_pieces(int(self.kept_as, 16)) if self.kept_as else self.question
+        sums = participant.answer(question) if question else None
+        site.keep_participant(participant)
+        return JointSums(None if sums is None else sums.astype("<i8").tobytes())
+
+    def check(self, reply: JointSums, client: str, sizes: Floats | None) -> None:
+        if reply.sums is not None and len(reply.sums) != 8 * self.length:
+            raise Malformed(f"expected {self.length:,} integers")
+
+    def summand(self, reply: JointSums) -> Ints:
+        return np.frombuffer(reply.sums or b"", "<i8")[None]

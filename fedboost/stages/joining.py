@@ -1,0 +1,166 @@
+"""Fitting the joint models across the sites, and adding them to the pool."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedboost.config import Learning
+from fedboost.core.arrays import Flags, Ints
+from fedboost.data.schema import Schema
+from fedboost.errors import FedBoostError
+from fedboost.federation.accounts import all_failed
+from fedboost.federation.delivery import Delivery
+from fedboost.federation.federation import Federation
+from fedboost.joint import Fitting, limits
+from fedboost.log import log
+from fedboost.plan import digest
+from fedboost.predictors.packed import Header, Packed, Together
+from fedboost.predictors.pool import Pool
+from fedboost.protocol import FRAMING, squeezed
+from fedboost.queries.joint import FitJointly
+from fedboost.queries.setup import Piece
+from fedboost.stages.state import JOINT, RunState
+from fedboost.tasks import TASKS
+
+NAMES = "joint/trees", "joint/linear"
+SETBACKS = 4  # errors or lost stores in one round, after which a site is left out
+_FIELDS = 160  # bytes of a message that are neither Flower's, nor the plan, nor the question
+
+
+def refuse_joint(schema: Schema, clients: int) -> None:
+    """Raise if joint models cannot be fitted on such data."""
+    if not TASKS[schema.task].supervised:
+        raise FedBoostError(
+            f"joint models are for classification and regression on tables, not for {schema.task}"
+        )
+    limits.refuse_beyond(clients, limits.MOST_CLIENTS, "clients")
+    limits.refuse_beyond(len(schema.labels), limits.MOST_LABELS, "labels")
+    limits.refuse_beyond(len(schema.across_sites().features), limits.MOST_COLUMNS, "columns")
+
+
+def is_due(settings: Learning, run: RunState) -> bool:
+    """Not if the pool has this run's joint models already, from before a kill or an earlier run."""
+    return settings.joint and not set(NAMES) <= set(run.pool.names)
+
+
+@dataclass
+class Partners:
+    """It is checkpointed, beside the fitting."""
+
+    present: Flags  # (sites,): not gone for good
+
+
+class Joining:
+    """Every sum is over all partners. If one leaves, the others begin again without it."""
+
+    def __init__(self, federation: Federation, run: RunState) -> None:
+        self._federation, self._run, setup = federation, run, run.setup
+        federation.adopt(setup.plan)
+        Delivery([], b"", run.pool, None, federation.limit).check_budget()  # before, not after
+        self._names = [name for name, member in setup.members.items() if member.rows]
+        self._features = setup.data.across_sites().features
+        self._partners = run.keep("partners", Partners(np.ones(len(self._names), bool)))
+        restored = run.restored(JOINT)
+        self._adopt(Fitting.from_arrays(restored) if restored else self._fresh())
+        # Simulated sites die with the server. Real ones would still have what they are now sent.
+        self._warming = bool(restored) and federation.abilities.simulated
+
+    @property
+    def departed(self) -> list[str]:
+        return sorted(set(self._names).difference(self._sites))
+
+    def survey(self) -> None:
+        """The rounds that agree on bins. After them, nothing about the data can be refused."""
+        while self._fitting.survey is not None:
+            self._round()
+
+    def fit(self) -> None:
+        while not self._fitting.finished:
+            self._round()
+        run, plan = self._run, self._run.setup.plan
+        run.checkpoint()
+        together = Together(
+            labels=plan.data.labels,
+            seed=plan.seed,
+            sites=tuple(self._sites),
+            digest="" if self.departed else plan.digest,
+        )
+        header = Header(format="joint", features=self._features, joint=together)
+        models = self._fitting.result().items()
+        pool = Pool({f"joint/{name}": Packed.of(header, each.to_bytes()) for name, each in models})
+        run.add(pool, [])
+        if run.folder:
+            run.folder.extend_pool(run.pool)
+        run.sources.pop(JOINT)
+
+    @property
+    def _sites(self) -> list[str]:
+        return [self._names[at] for at in np.flatnonzero(self._partners.present)]
+
+    def _fresh(self) -> Fitting:
+        plan, kinds = self._run.setup.plan, [kind == "category" for _, kind in self._features]
+        overhead = FRAMING + _FIELDS + len(squeezed(plan))
+        return Fitting.start(
+            kinds, len(plan.data.labels), plan.seed, self._federation.limit, overhead
+        )
+
+    def _adopt(self, fitting: Fitting) -> None:
+        self._fitting, self._run.sources[JOINT] = fitting, fitting.to_arrays
+
+    def _round(self) -> None:
+        if self._warming:
+            self._federation.each("measurement", self._renewed(self._sites, "measurement"))
+            self._warming = False
+        total, gone = self._whole_sum()
+        for name in gone:
+            self._federation.accounts.blame(name, "left", JOINT, "the joint models start again")
+            self._partners.present[self._names.index(name)] = False
+        if gone:
+            log.warning("The joint models start again, among %d sites.", len(self._sites))
+            self._adopt(self._fresh())
+        else:
+            self._fitting.update(total)
+        self._run.end_joint_round()
+
+    def _whole_sum(self) -> tuple[Ints, list[str]]:
+        """The sum over all partners, and those who did not give their part."""
+        fitting, federation, sites = self._fitting, self._federation, self._sites
+        total, setbacks = np.zeros(fitting.reply_length, np.int64), Counter[str]()
+        queries = self._queries(sites, question=fitting.question())
+        gone, errors = list[str](), dict[str, str]()
+        while queries:
+            replies = federation.each(JOINT, queries)
+            errors |= replies.errors
+            behind = [name for name, reply in replies.answers.items() if reply.sums is None]
+            for name in replies.answers.keys() - behind:
+                total += queries[name].summand(replies.answers[name])[0]
+            gone += queries.keys() - {*replies.answers, *replies.errors}
+            setbacks.update([*behind, *replies.errors])
+            gone += [name for name in (*behind, *replies.errors) if setbacks[name] >= SETBACKS]
+            if gone:
+                break
+            queries = {name: queries[name] for name in replies.errors} | self._renewed(behind)
+        if len(gone) == len(sites):
+            raise all_failed(errors, "to fit the joint models")
+        return total, sorted(gone)
+
+    def _renewed(self, names: list[str], stage: str = JOINT) -> dict[str, FitJointly]:
+        """The question for sites that remember nothing. Over a budget, it goes ahead in pieces."""
+        if not names:
+            return {}
+        question, limit = self._fitting.catch_up(), self._federation.limit
+        room = limit - self._fitting.overhead if limit else len(question)
+        if len(question) <= room:
+            return self._queries(names, question=question)
+        key = digest(question)
+        for start in range(0, len(question), room):
+            piece = Piece(key, start, question[start : start + room])
+            self._federation.each(stage, dict.fromkeys(names, piece))
+        return self._queries(names, kept_as=key)
+
+    def _queries(
+        self, names: list[str], question: bytes = b"", kept_as: str | None = None
+    ) -> dict[str, FitJointly]:
+        members, length = self._run.setup.members, self._fitting.reply_length
+        return {name: FitJointly(members[name].digest, length, question, kept_as) for name in names}

@@ -12,6 +12,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,8 @@ from fedboost.studies.output import quiet_log
 from fedboost.studies.replay import marked_rounds
 
 RATES = (0.1, 0.3, 1.0)  # of a round: bagging divides it among the round's trees
-DEPTHS = (2, 4, 6)
+DEPTHS = (3, 6)
+RIDGES = (1.0, 30.0)  # on the leaves' values
 PATIENCE = 20  # rounds without a gain; cyclic also gets two turns of every site
 
 
@@ -46,6 +48,10 @@ def cyclic(split: Split) -> Attempt:
 class TreeSetting:
     rate: float
     depth: int
+    ridge: float = 1.0
+
+    def __str__(self) -> str:
+        return f"rate {self.rate:.2g}, depth {self.depth}, ridge {self.ridge:g}"
 
 
 class TreeTraining:
@@ -104,7 +110,7 @@ class TreeTraining:
         matrices = [self._matrix(table.X[rows], table.y[rows]) for rows in sites]
         cohort = 1 if self.cyclic else min(experiment.clients_per_round or len(sites), len(sites))
         parameters = self._objective | {"eta": setting.rate / cohort, "max_depth": setting.depth}
-        parameters |= {"nthread": 1, "verbosity": 0}
+        parameters |= {"lambda": setting.ridge, "nthread": 1, "verbosity": 0}
         followed = self._matrix(np.vstack([table.X, X]))
         margins = np.full((followed.num_row(), *np.shape(self._start)), self._start, np.float32)
         sent = whole = 0  # `whole` is the size of the model with every tree so far
@@ -164,14 +170,16 @@ class TreeTraining:
 
 
 def _tuned(training: TreeTraining, split: Split) -> Attempt:
-    validated, described = cache(training.validated), {}
+    validated, variants = cache(training.validated), list(product(DEPTHS, RIDGES))
+    described: dict[str, TreeSetting] = {}
 
-    def attempt(rate: float, depth: int) -> Attempt:
-        described[name := f"rate {rate:.2g}, depth {depth}"] = setting = TreeSetting(rate, depth)
-        return Attempt((), name, validated(setting)[0])
+    def attempt(rate: float, variant: tuple[int, float]) -> Attempt:
+        setting = TreeSetting(rate, *variant)
+        described[str(setting)] = setting
+        return Attempt((), str(setting), validated(setting)[0])
 
     with quiet_log("flwr"):
-        best = split.tuned(f"trees, cyclic {training.cyclic}", RATES, DEPTHS, attempt)
+        best = split.tuned(f"trees, cyclic {training.cyclic}", RATES, variants, attempt)
         setting = described[best.setting]
         marks = training.tested(setting, validated(setting)[1])
     return Attempt(marks, best.setting, best.objective)

@@ -4,7 +4,7 @@ Flower sends the whole model every round, and parses it again for every reply, s
 with the square of the rounds. Here it joins only each round's trees, and the rows' margins carry
 the earlier ones. The model is the same, and the bytes are counted as if it had travelled whole.
 
-The baselines are given for free the categories' numbers and the mean target of all sites, and the
+The baselines are given for free the categories and the mean target of all sites, and the
 best of a grid of settings and their best round, both chosen on held-out training rows.
 """
 
@@ -149,12 +149,10 @@ class TreeTraining:
         return arrays["0"].numpy().tobytes()
 
     def _matrix(self, X: Floats, y: Floats | None = None) -> Any:
-        categorical = self.table.categorical
-        if self.table.labels > 2 and categorical.any():  # such trees cannot split on categories
+        """Categories are one-hot: a tree for many labels cannot split on them otherwise."""
+        if (categorical := self.table.categorical).any():
             X = np.hstack([X[:, ~categorical], self._one_hot.transform(X[:, categorical])])
-            categorical = np.zeros(X.shape[1], bool)
-        kinds = np.where(categorical, "c", "q").tolist()
-        return self._xgboost.DMatrix(X, y, feature_types=kinds, enable_categorical=True, nthread=1)
+        return self._xgboost.DMatrix(X, y, nthread=1)
 
     @cached_property
     def _one_hot(self) -> Any:

@@ -10,7 +10,7 @@ from fedboost.config import Experiment, Running, Simulating
 
 # The comparison sets these itself, or has no use for them.
 _FIXED = {
-    *("strategy", "method", "sampling", "step_size", "divergence", "sites", "wait"),
+    *("strategy", "method", "sampling", "step_size", "divergence", "joint", "sites", "wait"),
     *("start_from", "out", "overwrite", "resume", *Simulating.model_fields, *Running.model_fields),
 } - {"rounds"}
 
@@ -33,7 +33,8 @@ def compare(experiment: Path | None, seeds: int, out: Path, overwrite: bool, **v
     from fedboost.studies.output import quiet_log, refuse_if_taken
 
     defaults = {name: getattr(Experiment(), name) for name in _FIXED}
-    settings = resolve(experiment, given(values)).model_copy(update=defaults | {"out": out})
+    settings = resolve(experiment, given(values) | {"joint": False})
+    settings = settings.model_copy(update=defaults | {"out": out})
     refuse_if_taken(out, (write_up.RESULTS, write_up.CURVES), overwrite)
     with quiet_log(), progress_bar() as bar:
         task = bar.add_task("Starting", total=seeds)

@@ -1,5 +1,5 @@
 import sys
-from dataclasses import replace
+from dataclasses import astuple, replace
 from itertools import product
 
 import lightgbm
@@ -19,7 +19,15 @@ from fedboost.flower_internals import DirectMessages
 from fedboost.ownership import is_ours
 from fedboost.server.experiment import resolve
 from fedboost.sims.simulation import run_experiment
-from fedboost.studies.compare import averaging, contenders, flower_trees, mixtures, pooled, write_up
+from fedboost.studies.compare import (
+    averaging,
+    contenders,
+    flower_trees,
+    joint_run,
+    mixtures,
+    pooled,
+    write_up,
+)
 from fedboost.studies.compare.boosters import CodedRows
 from fedboost.studies.compare.split import NotApplicable, Split
 
@@ -72,6 +80,34 @@ def test_the_bench_gives_what_a_run_gives(split, tmp_path, strategy, method):
         expected = summary["test"][name]
         assert rival.marks[-1].test_loss == pytest.approx(expected["loss"])
         assert rival.marks[-1].worst_domain_loss == pytest.approx(expected["worst_domain_loss"])
+
+
+def test_the_joint_contenders_are_a_run_on_the_same_test_rows(table):
+    split = Split(settings(table, "y>5", models=None, cross_fit=False), {})
+    summary = joint_run.summarised(split)
+    changes = {"joint": True, "method": "exact", "cross_fit": True, "out": table.with_name("joint")}
+    run = run_experiment(split.experiment.model_copy(update=changes))
+    (shared,), (own,) = (joint_run.entry(summary, key).marks for key in ("ensemble", "personal"))
+
+    def judged(model_for):
+        chances = [model_for(site.name).predict_proba(site.test.inputs.X) for site in split.sites]
+        scores = np.vstack(chances)[np.arange(len(split.test_rows)), split.test_rows.y]
+        stages = run.summary, run.summary["joint"]
+        sent = sum(stage["bytes_down"] + stage["bytes_up"] for stage in stages)
+        sent += sum(run.summary["setup_bytes"].values())
+        return astuple(split.mark(scores, sum(stage["rounds"] for stage in stages), sent))
+
+    assert astuple(shared) == pytest.approx(judged(lambda _: run.ensemble))
+    assert astuple(own) == pytest.approx(judged(run.ensemble_for))
+
+
+def test_trees_are_left_out_of_a_comparison_on_text(tmp_path):
+    lines = [f"the {a} {b} sat" for a, b in product("bcdfghjk", "lmnpqrst")]
+    pd.DataFrame({"line": lines, "site": ["a", "b"] * 32}).to_csv(path := tmp_path / "lines.csv")
+    split = Split(resolve(None, {"data": path, "text": "line", "client": "site"}), {})
+    for enter in (joint_run.summarised, pooled.lightgbm, flower_trees.cyclic):
+        with pytest.raises(NotApplicable, match=r"text|classification and regression"):
+            enter(split)
 
 
 def test_em_is_the_textbook_iteration_and_pays_for_delivery(split):
@@ -224,14 +260,15 @@ def test_the_command_writes_every_method_and_names_each_winner(table, tmp_path):
     flags += ["--models", MODELS, "--out", tmp_path]
     printed = CliRunner().invoke(compare, list(map(str, flags)), catch_exceptions=False).output
     results = pd.read_csv(tmp_path / "comparison.csv")
-    assert results.groupby("method").size().tolist() == [2] * 19
+    assert results.groupby("method").size().tolist() == [2] * 21
     assert results["bytes"].isna().eq(results["kind"] == contenders.CENTRAL).all()
     assert not results["setting"].dropna().str.startswith("=").any()
     means = results.groupby(["kind", "method"])["test_loss"].mean()
-    ours, rivals = means[contenders.OURS, contenders.MEAN], means[contenders.FEDERATED]
-    line = next(line for line in printed.splitlines() if line.startswith(f"{contenders.MEAN}: "))
-    named = {name for name in rivals.index if name in line.partition("Beaten by")[2]}
-    assert named == set(rivals.index[rivals < 0.999 * ours])
+    for method in (contenders.JOINT, contenders.MEAN):
+        ours, rivals = means[contenders.OURS, method], means[contenders.FEDERATED]
+        line = next(line for line in printed.splitlines() if line.startswith(f"{method}: "))
+        named = {name for name in rivals.index if f" {name} (" in line.partition("Beaten by")[2]}
+        assert named == set(rivals.index[rivals < 0.999 * ours])
     assert (tmp_path / "figures/test-loss-against-bytes.pdf").exists()
     assert all(is_ours(path) for path in tmp_path.glob("c*.csv"))
     with pytest.raises(FedBoostError, match="give --overwrite"):

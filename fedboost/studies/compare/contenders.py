@@ -9,10 +9,11 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from fedboost.config import Experiment
-from fedboost.studies.compare import averaging, flower_trees, mixtures, pooled
+from fedboost.studies.compare import averaging, flower_trees, joint_run, mixtures, pooled
 from fedboost.studies.compare.split import Attempt, NotApplicable, Split
 
 OURS, FEDERATED, CENTRAL = "fedboost", "baseline", "needs all rows in one place"
+JOINT, JOINT_PERSONAL = "FedBoost joint", "FedBoost joint, own models"
 MEAN, ADAPTIVE, PAPER = "FedBoost exact", "FedBoost adaptive", "FedBoost paper"
 PERSONAL = "FedBoost exact, own weights"
 WORST, WORST_ADAPTIVE = "AFLBoost exact", "AFLBoost adaptive"
@@ -35,7 +36,7 @@ class Comparison:
 
 
 def hold(experiment: Experiment, seeds: int, announce: Callable[[int, str], None]) -> Comparison:
-    """All contenders share one pool, which is cross-fitted unless the experiment says not."""
+    """All mixtures of sites' models share one pool, cross-fitted unless the experiment says not."""
     shared = {"strategy": "fedboost", "cross_fit": experiment.cross_fit is not False}
     rows: list[dict[str, Any]] = []
     left_out: dict[str, str] = {}
@@ -58,6 +59,9 @@ def hold(experiment: Experiment, seeds: int, announce: Callable[[int, str], None
 
 
 def contenders(split: Split) -> Iterator[tuple[str, str, Callable[[], Attempt]]]:
+    joint = cache(partial(joint_run.summarised, split))
+    yield JOINT, OURS, lambda: joint_run.entry(joint(), "ensemble")
+    yield JOINT_PERSONAL, OURS, lambda: joint_run.entry(joint(), "personal")
     boosted = partial(mixtures.boosted, split)
     exact = cache(partial(boosted, method="exact"))
     yield MEAN, OURS, exact

@@ -63,8 +63,8 @@ class Split:
     def __init__(self, experiment: Experiment, chosen: dict[str, Any]) -> None:
         """`chosen` holds the settings that tuning has picked; it is shared between seeds."""
         self.experiment, self._chosen = experiment, chosen
-        players, notes = simulated_clients(experiment)
-        self.grid = ReplayGrid(players)
+        self.players, notes = simulated_clients(experiment)
+        self.grid = ReplayGrid(self.players)
         run = self.weighing(method="exact").run
         self.pool, self.plan = run.pool, run.setup.plan
         self.notes = (f"Task: {run.setup.data.sentence()}.", *notes, *run.setup.remarks)

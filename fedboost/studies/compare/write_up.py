@@ -19,22 +19,21 @@ RESULTS, CURVES = "comparison.csv", "curves.csv"
 LOSSES = {"test_loss": "test loss", "worst_domain_loss": "worst domain's test loss"}
 _DRAWN = {
     "test_loss": (
-        names.MEAN,
-        names.ADAPTIVE,
-        names.PAPER,
-        names.EM,
-        names.AVERAGING,
-        names.PERSONAL,
+        *(names.JOINT, names.JOINT_PERSONAL, names.MEAN, names.PERSONAL, names.ADAPTIVE),
+        *(names.PAPER, names.AVERAGING, names.BAGGING, names.CYCLIC),
     ),
-    "worst_domain_loss": (names.WORST, names.WORST_ADAPTIVE, names.MEAN, names.FAIR_AVERAGING),
+    "worst_domain_loss": (
+        *(names.JOINT, names.WORST, names.WORST_ADAPTIVE, names.MEAN, names.FAIR_AVERAGING),
+    ),
 }
-_LEVELS = (names.UNIFORM, names.ALONE, names.POOLED)
 _METHOD = (
-    "Every method has the same test rows, and every mixture the same pool. Bytes are both ways: "
-    "the rounds, and for a mixture the set-up in which clients send their models. Handing out "
-    "the finished model is counted for none.",
+    "Every method has the same test rows, and every mixture of sites' models the same pool. The "
+    "joint models come from a run of their own. Bytes are both ways: the rounds, and for a "
+    "mixture the set-up. Handing out the finished model is counted for none.",
     "Settings are chosen on the first seed's training rows. FedAvg and QFedAvg also stop at their "
-    "best round on those rows, and are given features scaled on all rows at no cost.",
+    "best round on those rows, and are given features scaled on all rows at no cost. "
+    "FedXgbBagging and FedXgbCyclic take their settings and their number of rounds from a "
+    "held-out third of the training rows, and then train on all.",
 )
 
 
@@ -61,19 +60,21 @@ def verdict(comparison: Comparison) -> list[str]:
     kinds = dict(zip(results["method"], results["kind"], strict=True))
     federated = [name for name, kind in kinds.items() if kind == names.FEDERATED]
     central = [name for name, kind in kinds.items() if kind == names.CENTRAL]
+    # The joint models speak for the product wherever they took part.
+    shared = names.JOINT if names.JOINT in kinds else names.MEAN
+    own = names.JOINT_PERSONAL if names.JOINT_PERSONAL in kinds else names.PERSONAL
     sent = results.groupby("method")["bytes"].mean()
     cheaper = [
-        f"{name} ({decimal(round(sent[name]))})"
-        for name in federated
-        if sent[name] < sent[names.MEAN]
+        f"{name} ({decimal(round(sent[name]))})" for name in federated if sent[name] < sent[shared]
     ]
     return [
-        _challenge(results, "test_loss", names.MEAN, federated, "baseline"),
-        _challenge(results, "test_loss", names.PERSONAL, federated, "baseline"),
+        *(
+            _challenge(results, "test_loss", name, federated, "baseline")
+            for name in dict.fromkeys((shared, own, names.MEAN, names.PERSONAL))
+        ),
         _challenge(results, "worst_domain_loss", names.WORST, federated, "baseline"),
-        _challenge(results, "test_loss", names.MEAN, central, "method that needs all rows"),
-        f"{names.MEAN} takes {decimal(round(sent[names.MEAN]))}. These take less: "
-        f"{'; '.join(cheaper)}.",
+        _challenge(results, "test_loss", shared, central, "method that needs all rows"),
+        f"{shared} takes {decimal(round(sent[shared]))}. These take less: {'; '.join(cheaper)}.",
         *(f"Left out: {name}, since {reason}." for name, reason in comparison.left_out.items()),
         *comparison.notes,
     ]
@@ -103,7 +104,9 @@ def figures(comparison: Comparison) -> list[Lines]:
             for name in _DRAWN[key]
             if len(runs := marks[marks["method"] == name])
         ]
-        levels = {name: float(means[name]) for name in _LEVELS if name in means}
+        pooled = names.LIGHTGBM if names.LIGHTGBM in means else names.POOLED
+        flat = (names.UNIFORM, names.ALONE, pooled)
+        levels = {name: float(means[name]) for name in flat if name in means}
         ends = [*levels.values(), *(curve.y[-1] for curve in curves)]
         plots.append(
             Lines(

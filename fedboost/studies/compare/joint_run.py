@@ -1,0 +1,34 @@
+"""The joint models, from a whole run of their own on the same clients."""
+
+from dataclasses import replace
+
+from fedboost.config import size_in_bytes
+from fedboost.errors import FedBoostError
+from fedboost.runs.result import records_of
+from fedboost.server.experiment import options_for, strategy_for
+from fedboost.server.run import run_on_grid
+from fedboost.sims.grid import LocalGrid
+from fedboost.studies.compare.split import Attempt, Mark, NotApplicable, Split
+from fedboost.summary import Summary
+
+
+def summarised(split: Split) -> Summary:
+    changes = {"joint": True, "method": "exact", "cross_fit": True}
+    experiment = split.experiment.model_copy(update=changes)
+    grid = LocalGrid(split.players, size_in_bytes(experiment.store_memory))
+    options = replace(options_for(experiment), out=None)
+    try:
+        return records_of(run_on_grid(strategy_for(experiment), grid, options))[0]
+    except FedBoostError as refusal:
+        raise NotApplicable(str(refusal)) from refusal
+
+
+def entry(summary: Summary, mixture: str) -> Attempt:
+    """One of the run's mixtures. Its bytes leave out the evaluation, as every contender's do."""
+    joint, setup = summary.joint, summary.setup_bytes
+    assert joint is not None
+    if not (score := summary.test.get(mixture)):
+        raise NotApplicable("no site has test rows of its own")
+    sent = setup.down + setup.up + sum(each.bytes_down + each.bytes_up for each in (joint, summary))
+    mark = Mark(joint.rounds + summary.rounds, sent, score.loss, score.worst_domain_loss)
+    return Attempt([mark])

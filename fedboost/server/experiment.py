@@ -47,7 +47,8 @@ def strategy_for(experiment: Experiment) -> FedBoost:
         import_named(plugin)
     pool = sum(map(Pool.load, experiment.pool), Pool())
     settings = experiment.part(Learning)
-    if experiment.models and experiment.contributors is None and not experiment.joint:
+    at_home = experiment.joint and experiment.strategy != "aflboost"
+    if experiment.models and experiment.contributors is None and not at_home:
         settings["contributors"] = CONTRIBUTORS
     kind = AFLBoost if experiment.strategy == "aflboost" else FedBoost
     return kind(pool or None, **settings)

@@ -1,5 +1,6 @@
 """The top-level compose file, run as the README says, in a copy of the checkout."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -39,7 +40,7 @@ def simulated(tmp_path_factory):
 def edit_experiment(demo, **changes):
     original = (ROOT / "fedboost/deploy/demo/experiment.toml").read_text().splitlines()
     kept = [line for line in original if line.partition(" ")[0] not in changes]
-    lines = [*kept, *(f"{key} = {value!r}" for key, value in changes.items())]
+    lines = [*kept, *(f"{key} = {json.dumps(value)}" for key, value in changes.items())]
     (demo.folder / "fedboost/deploy/demo/experiment.toml").write_text("\n".join(lines))
 
 
@@ -115,3 +116,21 @@ def test_a_site_rejoins_as_a_new_node(demo, simulated):
     assert_same_loss(demo.folder / "runs/rejoined", simulated)
     faults = Run.load(demo.folder / "runs/rejoined").summary["faults"]
     assert [(fault["client"], fault["kind"]) for fault in faults] == [("west", "missing")]
+
+
+@pytest.mark.faults
+def test_joint_models_are_the_simulations_though_a_site_restarts(demo, tmp_path):
+    edit_experiment(demo, out="runs/joint", joint=True)
+    demo.compose("up", "--detach")
+    job, west = map(demo.container, ("job", "west"))
+    since = inspect(job)["State"]["StartedAt"]
+    until(lambda: "Joint round 8 took" in docker("logs", "--since", since, job), "joint round 8")
+    docker("restart", west)
+
+    assert docker("wait", job) == "0"
+    data = demo.folder / "fedboost/deploy/demo"
+    fedboost("run", data / "experiment.toml", "--data", data, "--out", tmp_path / "run")
+    real, simulated = Run.load(demo.folder / "runs/joint"), Run.load(tmp_path / "run")
+    assert real.pool.packed == simulated.pool.packed
+    docker("cp", f"{west}:/work/store/model.fedboost", tmp_path / "own")
+    assert load(tmp_path / "own").weights == pytest.approx(simulated.ensemble_for("west").weights)

@@ -9,7 +9,7 @@ OFFLINE := FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 \
 	FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1 RAY_USAGE_STATS_ENABLED=0 \
 	RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:0/ RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_ADDRESS=local
 
-.PHONY: install demo flower-demo test test-compose benchmark lint
+.PHONY: install demo flower-demo test test-slow test-compose benchmark lint
 
 install: $(READY)
 
@@ -19,7 +19,10 @@ $(READY): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(READY)
+	@echo "The paper's method: each site fits models alone, and is sent a few of them a round."
 	$(BIN)/fedboost demo --out run --overwrite
+	@echo; echo "Joint models: the same sites fit models together, from sums over their rows."
+	$(BIN)/fedboost demo --joint --out runs/joint --overwrite
 
 # `flwr run .` with a scratch home, and with its SuperLink stopped at the end.
 flower-demo: $(READY)
@@ -30,7 +33,11 @@ flower-demo: $(READY)
 		--federation-config 'num-supernodes=12 client-resources-num-cpus=1'
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow'
+
+# Ray clusters, Flower's runtime and killed processes, beyond the cases that `make test` has.
+test-slow: $(READY)
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
 # The real compose files in containers. COMPOSE_TESTS='not faults' runs only the plain demo.
 test-compose: $(READY)

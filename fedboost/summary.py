@@ -114,6 +114,7 @@ class Summary(BaseModel):
     bytes_whole_pool: int  # had every message of the rounds carried the whole pool
     pool_bytes: int
     joint: Joint | None = None
+    tree_losses: list[float] | None = None  # held out, of the joint forests with 0, 1, 2... trees
     setup_bytes: Bytes
     evaluation_bytes: Bytes
     evaluated_clients: int

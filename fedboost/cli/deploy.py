@@ -59,3 +59,5 @@ def deploy(experiment: Path | None, server: str, out: Path, **values: Any) -> No
             f"\nA deployed round takes seconds, and this run has {settings.rounds:,}. "
             "--method exact usually needs a few dozen."
         )
+    if not (settings.joint or settings.text or settings.task in ("text", "density")):
+        click.echo("With --joint the sites also fit models together, which is usually better.")

@@ -64,7 +64,7 @@ def check(experiment: Path | None, **values: Any) -> None:
 @click.argument("file", type=PATH)
 @click.option("--out", type=PATH, help="CSV file to write. Default: standard output.")
 @click.option("--overwrite", is_flag=True, help="Replace that file, if it holds predictions.")
-@click.option("--client", help="Use this simulated site's own weights.")
+@click.option("--client", help="Use this simulated site's own model.")
 @click.option("--plugin", multiple=True, help="Module to import first. Repeatable.")
 @click.option("--carry", multiple=True, help="Column to copy to the output. Repeatable.")
 @flags(Reading, without={"categorical"})

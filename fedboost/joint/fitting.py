@@ -112,6 +112,13 @@ class Fitting:
             "linear": replace(blank, weights=self.descent.best),
         }
 
+    def tree_losses(self) -> list[float]:
+        """The held-out log loss or squared error of the forests with 0, 1, 2... trees."""
+        if self.growth is None or self.setup is None:
+            return []
+        spread, losses = self.setup.target.spread, self.growth.losses[self.setup.layout.depth :]
+        return [loss if self.labels else 2 * loss * spread * spread for loss in losses.tolist()]
+
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         return {name: array.copy() for name, array in records.to_arrays(self).items()}
 

@@ -23,7 +23,8 @@ def page_of(runs: Sequence[StoredRun]) -> tuple[str, list[Plot]]:
     """The page, and the figures that can be saved beside it."""
     first, charts = runs[0], []
     if len(runs) == 1:
-        heading = f"{first.strategy}, method {first.summary.method}", subtitle(first.summary)
+        how = " with joint models" if first.summary.joint else f", method {first.summary.method}"
+        heading = f"{first.strategy}{how}", subtitle(first.summary)
         parts, charts = sections(first), bar_charts(first)
     else:
         heading = f"{counted(len(runs), 'run')} compared", f"{first.summary.task.capitalize()}."

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from rich.filesize import decimal
 
@@ -43,6 +44,7 @@ def sections(run: StoredRun) -> list[Section | None]:
     summary = run.summary
     return [
         Section("Verdict", verdict(summary), tables=scores(summary)),
+        _joint(summary),
         _progress(run),
         _weights(run),
         _domains(summary),
@@ -57,6 +59,7 @@ def sections(run: StoredRun) -> list[Section | None]:
 def subtitle(summary: Summary) -> str:
     counts = {"row": summary.rows, "client": summary.clients}
     counts |= {"predictor": summary.predictors, "round": summary.rounds}
+    counts["round"] += summary.joint.rounds if summary.joint else 0
     about = "about " if summary.rows_estimated else ""
     listed = ", ".join(counted(count, noun) for noun, count in counts.items())
     return f"{summary.task.capitalize()}: {about}{listed}."
@@ -93,6 +96,19 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
+def _joint(summary: Summary) -> Section | None:
+    if not summary.tree_losses:
+        return None
+    losses = np.array(summary.tree_losses)
+    curve = Curve("on rows that the forest never saw", np.arange(len(losses)), losses)
+    plot = Lines("joint-trees", "Loss against trees", "trees", loss_name(summary), [curve])
+    sentence = (
+        "The sites grew five forests together, each without a fifth of the training rows. Those "
+        f"rows had their least loss at {counted(int(losses.argmin()), 'tree')}, which are kept."
+    )
+    return Section("Joint trees", [sentence], [plot])
+
+
 def _progress(run: StoredRun) -> Section:
     summary = run.summary
     traces: dict[str, tuple[str, Any]] = {"true_loss": (MEASURED, "solid")}
@@ -116,7 +132,8 @@ def _progress(run: StoredRun) -> Section:
     drawn = {curve.label for curve in plots[0].curves}
     notes = {MEASURED: ON_MEASURED, ESTIMATED: ON_ESTIMATED}
     notes["best so far"] = "The loss is on the rows that the weights are fitted to, and is exact."
-    return Section("Learning", [note for label, note in notes.items() if label in drawn], plots)
+    title = "Weighing" if summary.joint else "Learning"
+    return Section(title, [note for label, note in notes.items() if label in drawn], plots)
 
 
 def _ceiling(curves: Sequence[Curve], levels: Mapping[str, float]) -> float | None:

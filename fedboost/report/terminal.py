@@ -52,7 +52,7 @@ def findings(summary: Summary) -> list[str]:
         counts = ", ".join(f"{verdict}: {count:,}" for verdict, count in verdicts.most_common())
         lines.append(f"Sites with their own model, against staying alone: {counts}.")
     if (model := summary.model).predictors < summary.predictors:
-        cost = "" if model.cost is None else f"; fitting loss changed by {model.cost:+.2g}"
+        cost = "" if not model.cost else f"; fitting loss changed by {model.cost:+.2g}"
         lines.append(
             f"The saved model keeps {model.predictors:,} of {summary.predictors:,} predictors "
             f"({decimal(model.size)}){cost}."

@@ -30,6 +30,8 @@ def _on_test_rows(summary: Summary) -> list[str]:
         for name, score in summary.test.items()
     }
     where = "On its worst-served domain's test rows" if worst else "On test rows"
+    # Only if every site has a model of its own are these losses on the same rows.
+    compared = "alone" in losses and summary.test["alone"].rows == summary.test["personal"].rows
     uniform, single = (_standing(losses["ensemble"], losses[k]) for k in ("uniform", "best_single"))
     second = (
         "and"
@@ -42,7 +44,15 @@ def _on_test_rows(summary: Summary) -> list[str]:
         f"Its {loss_name(summary)} there is {number(losses['ensemble'])}, against "
         f"{number(losses['uniform'])} and {number(losses['best_single'])}. Lower is better.",
     ]
-    if "alone" in losses and summary.test["alone"].rows == summary.test["personal"].rows:
+    if compared and summary.joint:
+        shared, own = (_standing(losses[k], losses["alone"]) for k in ("ensemble", "personal"))
+        return [
+            f"{where}, the sites' own models do {own} staying alone, and the shared model "
+            f"{'does too' if shared == own else f'does {shared} that'}.",
+            f"Their {loss_name(summary)} there is {number(losses['personal'])} and "
+            f"{number(losses['ensemble'])}, against {number(losses['alone'])}. Lower is better.",
+        ]
+    if compared:
         sentences.append(
             f"With models of their own the sites have {number(losses['personal'])}, and so do "
             f"{_standing(losses['personal'], losses['alone'])} staying alone "

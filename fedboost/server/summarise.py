@@ -114,6 +114,7 @@ def _summary(
         bytes_whole_pool=int(sum(row["asked"] for row in history)) * sum(pool.sizes),
         pool_bytes=sum(pool.sizes),
         joint=joint if setup.plan.joint else None,
+        tree_losses=run.tree_losses or None,
         setup_bytes=run.accounts.traffic["set-up"],
         evaluation_bytes=run.accounts.traffic["evaluation"],
         evaluated_clients=sum(bool(report.domains) for report in reports.values()),

@@ -38,10 +38,10 @@ class Home:
 
 
 def home_of(site: Site, shared: Floats) -> Home:
-    """It is worked out once for each set of shared weights, as long as the rows stay in memory."""
-    rows = site.rows()
-    if rows.home is None or rows.home[0] != shared.tobytes():
-        rows.home = shared.tobytes(), _settle(site, rows, shared)
+    """It is worked out once for a pool and its weights, as long as the rows stay in memory."""
+    rows, key = site.rows(), (shared.tobytes(), *site.predictors())
+    if rows.home is None or rows.home[0] != key:
+        rows.home = key, _settle(site, rows, shared)
     home: Home = rows.home[1]
     return home
 

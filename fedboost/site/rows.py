@@ -26,7 +26,7 @@ class SiteRows:
         self.plan = plan
         self._client = client
         self._choose = choose
-        self.home: tuple[bytes, Any] | None = None  # its own mixture, and the weights it is for
+        self.home: tuple[Any, Any] | None = None  # a shared mixture, and its own answer to that
         self.training = ClientRows.training(client)
         self.fitting = np.zeros(len(self.training), bool)
         if plan.contributing:

@@ -79,6 +79,7 @@ class Joining:
         while not self._fitting.finished:
             self._round()
         run, plan = self._run, self._run.setup.plan
+        run.tree_losses = self._fitting.tree_losses()
         run.checkpoint()
         together = Together(
             labels=plan.data.labels,

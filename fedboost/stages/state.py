@@ -38,7 +38,7 @@ class RunState:
         self.snapshots: dict[int, Floats] = {}  # the output weights, at rounds ever further apart
         self.folder: RunFolder | None = None  # where checkpoints go
         self.progress: Progress | None = None
-        self.joint_rounds = 0
+        self.joint_rounds, self.tree_losses = 0, list[float]()
         self.sources: dict[str, Callable[[], dict[str, Any]]] = {}  # of arrays to checkpoint
         self._kept: dict[str, Any] = {}
         self._restored: dict[str, Any] = {}
@@ -96,6 +96,7 @@ class RunState:
             "snapshot_rounds": list(self.snapshots),
             "setup_bytes": vars(self.accounts.traffic["set-up"]),
             "joint": {"rounds": self.joint_rounds, **vars(self.accounts.traffic[JOINT])},
+            "tree_losses": self.tree_losses,
             "faults": [fault.model_dump() for fault in self.accounts.faults.values()],
         }
         arrays: dict[str, Any] = {
@@ -119,7 +120,7 @@ class RunState:
             self.history = [dict(zip(columns, row, strict=True)) for row in rows]
             self.snapshots = dict(zip(record["snapshot_rounds"], arrays["snapshots"], strict=True))
             self.accounts.traffic["set-up"] = Bytes(**record["setup_bytes"])
-            joint = record.get("joint", {})
+            joint, self.tree_losses = record.get("joint", {}), record.get("tree_losses", [])
             self.joint_rounds, self.accounts.traffic[JOINT] = joint.pop("rounds", 0), Bytes(**joint)
             faults = map(Fault.model_validate, record["faults"])
             self.accounts.faults = {(fault.client, fault.kind): fault for fault in faults}

@@ -196,7 +196,9 @@ def test_a_density_over_a_columns_symbols(fedboost):
     assert np.exp(found) == pytest.approx(shares.to_numpy(), abs=1e-3)
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "how", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL]
+)
 def test_a_killed_process_resumes_to_the_same_files(fedboost, how):
     words = [*RUN.split(), "--budget", "2", "--rounds", "2500", "--resume"]
     fedboost("", *words, "--out", "whole")

@@ -65,6 +65,14 @@ def test_the_summary_has_the_losses_of_the_saved_models(plain):
         assert site["personal"] == pytest.approx(found)
 
 
+def test_the_report_shows_the_trees_loss_in_the_targets_unit(tmp_path):
+    clients = {name: (X, 1e3 * y) for name, (X, y) in sites("regression").items()}
+    summary = joint_run(clients, out=tmp_path, test=clients).summary
+    variance = np.concatenate([y for _, y in clients.values()]).var()
+    assert summary["tree_losses"][0] == pytest.approx(variance, rel=0.02)
+    assert "Joint trees" in (tmp_path / "report.html").read_text()
+
+
 def test_joint_models_are_weighed_on_rows_that_they_never_saw():
     rng = np.random.default_rng(0)
     noise = {name: (rng.normal(size=(150, 8)), rng.integers(2, size=150)) for name in "ab"}

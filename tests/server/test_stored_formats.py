@@ -14,6 +14,7 @@ from fedboost.server.experiment import resolve
 from tests.support import linear_only
 
 FIRST = Path(__file__).parents[1] / "fixtures/format-1"
+SECOND = FIRST.with_name("format-2")
 TABLE = pd.read_csv(FIRST / "table.csv")
 EXPECTED = json.loads((FIRST / "expected.json").read_text())  # as the storing release gave them
 CLIENTS = {
@@ -36,12 +37,44 @@ def test_a_finished_run_opens_whole():
     assert again.pool.packed == run.pool.packed
 
 
-@pytest.mark.parametrize("method", ["adaptive", "exact", "paper"])
-def test_a_checkpoint_resumes(method, tmp_path):
-    shutil.copytree(FIRST / method, tmp_path / "run")
+def expected(folder, key):
+    return json.loads((folder / "expected.json").read_text())[key]
+
+
+def test_a_finished_joint_run_opens_whole():
+    run = Run.load(SECOND / "joint-finished")
+    for key, model in (
+        ("shared", load(SECOND / "joint-finished")),
+        ("bern", run.ensemble_for("bern")),
+    ):
+        assert model.predict_proba(TABLE[:5])[:, 0] == pytest.approx(expected(SECOND, key))
+    assert run.summary == json.loads((SECOND / "joint-finished/summary.json").read_text())
+
+
+def test_a_checkpoint_among_the_joint_rounds_resumes(tmp_path, caplog):
+    caplog.set_level("INFO", "fedboost")
+    out = shutil.copytree(SECOND / "joint", tmp_path / "run")
+    run = simulate(FedBoost(joint=True), CLIENTS, out=out, resume=True, models=linear_only)
+    assert "Resuming after joint round 12" in caplog.text
+    found = run.ensemble.predict_proba(TABLE[:5])[:, 0]
+    assert found == pytest.approx(expected(SECOND, "shared"), abs=0.01)  # on any processor
+
+
+@pytest.mark.parametrize(
+    ("folder", "method"),
+    [
+        (FIRST, "adaptive"),
+        (FIRST, "exact"),
+        (FIRST, "paper"),
+        (SECOND, "adaptive"),
+        (SECOND, "exact"),
+    ],
+)
+def test_a_checkpoint_resumes(folder, method, tmp_path):
+    shutil.copytree(folder / method, tmp_path / "run")
     strategy = AFLBoost(budget=2, method=method)
     run = simulate(strategy, CLIENTS, 8, out=tmp_path / "run", resume=True, models=linear_only)
-    assert run.weights == pytest.approx(EXPECTED[method], abs=1e-6)
+    assert run.weights == pytest.approx(expected(folder, method), abs=1e-6)
 
 
 def test_a_pool_opens():

@@ -74,12 +74,28 @@ def test_flower_gives_locals_weights_contacts_nobody_and_leaves_nothing(tmp_path
     assert not [path for path in (tmp_path / "home").iterdir() if not path.name.startswith(".c")]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["ray", "flower"])
+def test_every_engine_fits_the_same_joint_models(engine, tmp_path):
+    table().to_csv(tmp_path / "table.csv", index=False)
+    words = shlex.split("run --data table.csv --target outcome --client site --joint")
+    assert command(*words, "--out", "local", cwd=tmp_path).returncode == 0
+    line = [sys.executable, "-m", "fedboost", *words, "--engine", engine, "--out", engine]
+    done = launch(line, tmp_path, tmp_path / "home")
+    assert done.returncode == 0, done.stderr
+    local, other = Run.load(tmp_path / "local"), Run.load(tmp_path / engine)
+    assert other.pool.packed == local.pool.packed
+    assert other.summary["joint"] == local.summary["joint"]
+    assert other.ensemble_for("bern").weights == pytest.approx(local.ensemble_for("bern").weights)
+
+
 def test_engine_ray_contacts_nobody_either(tmp_path):
     line = [sys.executable, "-m", "fedboost", "demo", "--engine", "ray", "--workers", 1]
     done = launch([*line, "--rounds", 2, "--contributors", 1], tmp_path, tmp_path / "home")
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_flwr_run_in_the_checkout_runs_the_demo(tmp_path):
     settings = [
         f"{name}={value}" for name, value in ray_session.local_ray_environment(tmp_path).items()
@@ -102,6 +118,7 @@ def test_the_settings_for_a_bare_flwr_run_are_given(file):
     assert "ray_bootstrap_config.yaml" in text
 
 
+@pytest.mark.slow
 def test_an_app_that_fails_is_an_error():
     narrow = {name: (X[:, :2], y) for name, (X, y) in sites().items()}
     before = set(psutil.Process().children(recursive=True))

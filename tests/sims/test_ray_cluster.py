@@ -74,6 +74,7 @@ def eventually(condition):
     return condition()
 
 
+@pytest.mark.slow
 def test_a_run_survives_a_node_and_leaves_the_cluster_as_it_was(cluster):
     address, second = cluster
     clients, strategy = Crowd(30), Killing(support.pool(), budget=8)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedboost.core.arrays import Floats
 from fedboost.core.personal import personal_prior, refit
+from fedboost.errors import gist
 from fedboost.joint import candidates, prior
 from fedboost.log import log
 from fedboost.plan import FEWEST_ROWS_TO_FIT
@@ -52,7 +53,7 @@ def _settle(site: Site, rows: SiteRows, shared: Floats) -> Home:
     own = np.array([bool(each.origin and each.origin.site == rows.name) for each in headers])
     given = np.array([not (each.origin or each.joint) for each in headers])  # need no partner
     made: list[Made] = []
-    if rows.plan.joint and len(rows.weighing):
+    if rows.plan.joint and len(rows.weighing) >= 2 * FEWEST_ROWS_TO_FIT:
         corrections, chances = _corrections(rows, pool, shared)
         fitted = [] if own.any() else list(_own_models(rows, site))
         made = corrections + fitted
@@ -106,10 +107,10 @@ def _own_models(rows: SiteRows, site: Site) -> Iterator[Made]:
         scores = score(packed.model, packed.header.features, batch.inputs, batch.y)
         header = packed.header.model_copy(update={"origin": origin})
         yield f"given {name}", Packed.of(header, packed.body), scores
-    for name, recipe in rows.recipes.items() if len(batch) >= 2 * FEWEST_ROWS_TO_FIT else ():
+    for name, recipe in rows.recipes.items():
         try:
             fitted = recipe(rows.fitting_batch(everything=True))
             packed = pack(fitted.model, features=fitted.features, origin=origin)
             yield name, packed, rows.cross_fitted(name)
         except Exception as error:  # its other models may still be of use
-            log.warning("Site %r cannot fit its model %r: %s", rows.name, name, error)
+            log.warning("Site %r cannot fit its model %r: %s", rows.name, name, gist(error))

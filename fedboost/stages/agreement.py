@@ -58,6 +58,8 @@ def agree_on_plan(
     pool, remarked = inherit(federation, roster, schema, given, earlier)
     if settings.joint and (taken := set(NAMES) & set(given.names)):
         raise FedBoostError(f"the pool has a {min(taken)!r} already; start from its run instead")
+    if settings.joint and most and "joint" in roster.names:
+        raise FedBoostError("a client named 'joint' would take the joint models' names; rename it")
     listed = schema.labels or schema.symbol_count  # if not, vetting names a predictor with labels
     labels, unseen = pool_labels(pool, schema.labels) if listed else ([], [])
     schema = agree(described, schema.task, settings.vocabulary, labels, text) if labels else schema

@@ -28,7 +28,6 @@ from fedboost.core.losses import Examples
 from fedboost.data.client_data import ClientData
 from fedboost.errors import FedBoostError
 from fedboost.files import write_atomically
-from fedboost.joint import Participant
 from fedboost.ownership import refuse_foreign
 from fedboost.plan import digest
 from fedboost.plugins import import_named
@@ -39,6 +38,7 @@ from fedboost.site.view import Site, key_name
 from fedboost.tasks import TASKS
 
 if TYPE_CHECKING:
+    from fedboost.joint import Participant
     from fedboost.site.recipes import Chooser
     from fedboost.site.rows import SiteRows
     from fedboost.site.scores import GroupScores, ScoreCache
@@ -147,7 +147,9 @@ class DiskSite(Site):
             refuse_foreign([self._folder / MODEL])
             own_ensemble(self, shared).save(self._folder / MODEL)
 
-    def participant(self) -> Participant | None:
+    def participant(self) -> "Participant | None":
+        from fedboost.joint import Participant
+
         try:
             return Participant.from_arrays(_read(self._folder / self._joint) or {})
         except FedBoostError:
@@ -155,7 +157,7 @@ class DiskSite(Site):
                 earlier.unlink(missing_ok=True)
             return None
 
-    def keep_participant(self, participant: Participant) -> None:
+    def keep_participant(self, participant: "Participant") -> None:
         self._write(self._joint, _npz(participant.to_arrays()))
 
     def keep_piece(self, key: int, start: int, data: bytes) -> None:

@@ -5,7 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from fedboost.config import Columns, Reading, checked
+from fedboost.data.client_data import ClientData
+from fedboost.data.client_rows import ClientRows
+from fedboost.data.describe import has_names
+from fedboost.data.inputs import conform
 from fedboost.data.new_rows import reading_for
+from fedboost.data.schema import Schema
 from fedboost.data.sources import open_site
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError
@@ -49,13 +54,32 @@ def adapt_file(
         raise FedBoostError("the model does not name its target; give the column as --target")
     notations = {column_key(each.name): each.notation for each in schema.columns}
     expected = {key: each for key, each in notations.items() if each and each in _OF_CATEGORIES}
-    client, notes = open_site(NAME, file, columns.expecting(expected))
+    client, notes = _rows(file, columns.expecting(expected), schema)
     choose = import_named(models) if models else None
     own, report = adapt(model, source, client, columns.seed, choose)
     out.parent.mkdir(parents=True, exist_ok=True)
     own.save(out)
+    inputs = conform(ClientRows.training(client), schema).inputs
+    unknown = inputs.unknown_categories(each for each in schema.columns if each.known)
     verdict = _verdict(site_result(NAME, report), TASKS[schema.task].loss.name)
-    show([*notes, *verdict, f"This site's own model: {out}"])
+    show(
+        [
+            *notes,
+            *(f"Warning: {each}" for each in unknown),
+            *verdict,
+            f"This site's own model: {out}",
+        ]
+    )
+
+
+def _rows(file: Path, columns: Columns, schema: Schema) -> tuple[ClientData, tuple[str, ...]]:
+    """Without columns that the model lacks, which would change the rows that are kept to test."""
+    client, notes = open_site(NAME, file, columns)
+    wanted = {column_key(column.name) for column in schema.columns}
+    held = client.X.columns if schema.named and has_names(client.X) else ()
+    if not (extra := tuple(name for name in held if column_key(name) not in wanted)):
+        return client, notes
+    return open_site(NAME, file, columns.model_copy(update={"drop": columns.drop + extra}))
 
 
 def _verdict(site: SiteResult, loss: str) -> list[Table | str]:

@@ -20,7 +20,11 @@ def late_site(seed, count):
 def test_a_site_that_took_no_part_tunes_the_joint_model(fedboost):
     assert "The joint models took" in fedboost(f"{RUN} --joint")
     late_site(1, 300)[["ward", "outcome", "dose", "age"]].to_csv("late.csv", sep=";", decimal=",")
-    assert "Against staying alone" in fedboost("adapt run late.csv")
+    assert "Against staying alone" in (said := fedboost("adapt run late.csv"))
+    late_site(1, 300).assign(bed=range(300)).to_csv("wider.csv", index=False)
+    assert fedboost("adapt run wider.csv --overwrite").splitlines()[-9:] == said.splitlines()[-9:]
+    late_site(1, 40).replace("north", "North").to_csv("spelt.csv", index=False)
+    assert "never saw: 'North'" in fedboost("adapt run spelt.csv --out spelt.fedboost")
     new = late_site(2, 2000)
     own, shared = (log_loss(new["outcome"], load(at).predict_proba(new)) for at in (".", "run"))
     assert own < 0.8 * shared

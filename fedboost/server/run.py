@@ -24,7 +24,7 @@ from fedboost.stages.gathering import gather_models
 from fedboost.stages.inheritance import Earlier
 from fedboost.stages.joining import Joining, is_due
 from fedboost.stages.resuming import Resumption, pool_digest
-from fedboost.stages.state import WEIGHING, Progress
+from fedboost.stages.state import JOINT, WEIGHING, Progress
 from fedboost.stages.weighing import Weighing
 from fedboost.strategies.boost import FedBoost, given_pool, hand_over
 
@@ -89,6 +89,8 @@ def run_on_grid(
             if former:
                 log.info("Resuming after joint round %d.", run.joint_rounds)
                 begin(joining.departed)
+            if progress:
+                progress(JOINT, run.joint_rounds)
             joining.survey()
             begin(joining.departed)
             joining.fit()

@@ -13,7 +13,6 @@ from fedboost.federation.accounts import all_failed
 from fedboost.federation.delivery import Delivery
 from fedboost.federation.federation import Federation
 from fedboost.joint import Fitting, limits
-from fedboost.log import log
 from fedboost.plan import digest
 from fedboost.predictors.packed import Header, Packed, Together
 from fedboost.predictors.pool import Pool
@@ -118,7 +117,6 @@ class Joining:
             self._federation.accounts.blame(name, "left", JOINT, "the joint models start again")
             self._partners.present[self._names.index(name)] = False
         if gone:
-            log.warning("The joint models start again, among %d sites.", len(self._sites))
             self._adopt(self._fresh())
         else:
             self._fitting.update(total)

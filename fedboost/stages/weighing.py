@@ -48,6 +48,8 @@ class Weighing:
                 held = {packed.key for packed in earlier.pool.packed}
                 federation.delivery.assume_held(set(earlier.holders), held)
             run.keep("holdings", federation.delivery.holdings)
+            left = np.array([(name, "left") in run.accounts.faults for name in names])
+            federation.attendance.present[left] = federation.attendance.awaited[left] = False
             run.keep("attendance", federation.attendance)
         self.problem = self._formulate(names)
         self._warm = earlier is not None

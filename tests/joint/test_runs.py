@@ -14,6 +14,7 @@ from fedboost.config import Running
 from fedboost.protocol import framed_size
 from fedboost.runs.folder import RunFolder
 from fedboost.server.run import RunOptions, run_on_grid
+from fedboost.stages import state
 from fedboost.stages.state import RunState
 from tests.support import Wire, linear_only, pool, rows, sites, table
 
@@ -30,8 +31,8 @@ def joint_run(clients=None, strategy=None, **options):
     return simulate(strategy, clients or divided(), **{"models": linear_only} | options)
 
 
-def on_wire(grid, **settings):
-    options = RunOptions(Running(), {})
+def on_wire(grid, out=None, **settings):
+    options = RunOptions(Running(), {}, out, resume=bool(out))
     return run_on_grid(FedBoost(joint=True, **settings), grid, options)
 
 
@@ -142,14 +143,20 @@ def test_a_site_may_fail_fall_silent_or_lose_its_store(plain, tmp_path):
     assert bodies(on_wire(grid)) == bodies(plain[0])
 
 
-def test_without_a_site_that_has_left_the_models_start_again():
+def test_without_a_site_that_has_left_the_models_start_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(state, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(state, "SLOWEST_SHARE", np.inf)
+
     def meddle(name, message, reply):
         stage, _, number = message.metadata.group_id.partition(" ")
-        gone = stage != "set-up" and (stage != "joint" or int(number) > 12)
-        return None if name == "bern" and gone else reply
+        if (stage, number) == ("joint", "40"):
+            raise KeyboardInterrupt
+        return None if name == "bern" and stage == "joint" and int(number) > 12 else reply
 
-    run = on_wire(Wire(divided(), meddle=meddle, models=linear_only))
+    with pytest.raises(KeyboardInterrupt):
+        on_wire(Wire(divided(), meddle=meddle), tmp_path)
     rest = {name: each for name, each in divided().items() if name != "bern"}
+    run = on_wire(Wire(rest, models=linear_only), tmp_path)
     assert bodies(run) == bodies(joint_run(rest, evaluation_clients=0))
     assert ("bern", "left") in {(each["client"], each["kind"]) for each in run.summary["faults"]}
 

@@ -58,7 +58,8 @@ def test_a_run_of_one_round_has_a_page(make_run, tmp_path, settings, words):
 
 def test_the_curves_are_the_history(seeded_runs):
     history = pd.read_csv(seeded_runs[0] / "history.csv")
-    by_round, by_bytes = sections(StoredRun.load(seeded_runs[0]))[1].plots
+    by_title = {each.title: each for each in sections(StoredRun.load(seeded_runs[0])) if each}
+    by_round, by_bytes = by_title["Learning"].plots
     measured = history.dropna(subset="true_loss")
     assert by_round.curves[0].x.tolist() == measured["round"].tolist()
     assert by_round.curves[0].y == pytest.approx(measured["true_loss"].to_numpy())

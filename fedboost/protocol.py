@@ -101,7 +101,8 @@ class MixtureQuery(SumQuery[DomainFigures]):
         domains, width = 1 if sizes is None else len(sizes), self.width()
         if (len(values), len(losses), len(counts)) != (domains * width, domains, domains):
             raise Malformed(f"expected {width} values, a loss and a size for each of its domains")
-        if not np.abs(np.concatenate((values, losses, counts))).max() < LARGEST:  # NaN fails too
+        magnitudes = np.abs(np.concatenate((values, losses, counts)))
+        if not magnitudes[magnitudes.argmax()] < LARGEST:  # as `max`, but quicker; NaN fails
             raise Malformed("a number in it is not finite", "non-finite")
         if counts[0] < 0 if sizes is None else counts.tobytes() != sizes.tobytes():
             raise Malformed("its number of rows is not what it was at the start")
@@ -142,13 +143,13 @@ class Lacking(Exception):
 def encode(thing: Any) -> Fields:
     """A field that is None or an empty list is left out."""
     encoded = {}
-    for name, key, form, _, _ in _layout(thing.__class__):
+    for name, key, form, wire, _ in _layout(thing.__class__):
         if (value := getattr(thing, name)) is None:
             continue
-        if form is np.ndarray:
-            encoded[key] = value.tobytes()
+        if form is not wire:
+            encoded[key] = value.tobytes() if form is np.ndarray else squeezed(value)
         elif form is not list or value:
-            encoded[key] = value if form in (bytes, str, int, list) else squeezed(value)
+            encoded[key] = value
     return encoded
 
 
@@ -156,14 +157,18 @@ def decode(kind: Callable[..., Reply], encoded: Fields) -> Reply:
     """Arrays come back flat and read-only."""
     values = {}
     for name, key, form, wire, optional in _layout(kind):
-        if isinstance(value := encoded.get(key), wire):
-            if form is np.ndarray and len(value) % 8:
-                raise Malformed(f"{key} is not an array")
-            if form is not wire:
-                value = np.frombuffer(value) if form is np.ndarray else unsqueezed(form, value)
-            values[name] = value
-        elif value is not None or not optional:
+        if (value := encoded.get(key)) is None and optional:
+            continue
+        if not isinstance(value, wire):
             raise Malformed(f"it lacks {key} as {wire.__name__}")
+        if form is wire:
+            values[name] = value
+        elif form is not np.ndarray:
+            values[name] = unsqueezed(form, value)
+        elif len(value) % 8:
+            raise Malformed(f"{key} is not an array")
+        else:
+            values[name] = np.frombuffer(value)
     return kind(**values)
 
 
@@ -185,10 +190,10 @@ def size_of(encoded: Mapping[str, Any]) -> int:
     """The bytes of keys and values, as Flower's `count_bytes` has them, in a tenth of its time."""
     size = sum(map(len, encoded))
     for value in encoded.values():
-        if isinstance(value, (bytes, str)):
+        if (kind := type(value)) is bytes or kind is str:
             size += len(value)
         else:
-            size += sum(map(len, value)) if isinstance(value, list) else 8
+            size += sum(map(len, value)) if kind is list else 8
     return size
 
 

@@ -147,13 +147,14 @@ def judge(
     if np.count_nonzero(sampled) >= 2:
         own, stand_ins = weights * sampled, boosted * sampled
         certain = weights - own
-        stretch = (max(1 - certain.sum(), 0) - own) / (stand_ins.sum() - stand_ins)
+        add = np.add.reduce  # `sum` without its wrapper, which is slower than so few additions
+        stretch = (max(1 - add(certain), 0) - own) / (add(stand_ins) - stand_ins)
         ensembles = (own - stretch * stand_ins)[:, None] * scores
-        ensembles += stretch[:, None] * (stand_ins @ scores)
-        ensembles += certain @ scores
+        ensembles += stretch[:, None] * stand_ins.dot(scores)
+        ensembles += certain.dot(scores)
     else:  # nobody is left to stand in
         ensembles = (weights / weights.sum()) @ scores
     slopes = examples.loss.slope(ensembles, examples.targets, scores - ensembles)
     derivatives = examples.means(slopes).T
     boosted /= boosted.sum()
-    return derivatives - (derivatives @ boosted)[:, None], examples.losses(boosted @ scores)
+    return derivatives - derivatives.dot(boosted)[:, None], examples.losses(boosted.dot(scores))

@@ -249,14 +249,12 @@ class Federation:
         """The answers are in the order asked."""
         nodes, by_node = self.directory.nodes, dict[int, Message]()
         for message in messages:
-            node, answered = message.metadata.src_node_id, message.metadata.reply_to_message_id
-            if node not in self._sent and answered:  # the SuperLink answers for a dead node
-                sent = self._sent.items()
+            node = (metadata := message.metadata).src_node_id
+            if node not in self._sent and (answered := metadata.reply_to_message_id):
+                sent = self._sent.items()  # the SuperLink answers for a dead node
                 node = next((to for to, m in sent if m.metadata.message_id == answered), node)
             # Flower's own error replies have no group.
-            if node in self._sent and (
-                message.metadata.group_id == self._label or message.has_error()
-            ):
+            if node in self._sent and (metadata.group_id == self._label or message.has_error()):
                 by_node.setdefault(node, message)
             elif name := next((name for name, at in nodes.items() if at == node), None):
                 self._blame(name, "late")

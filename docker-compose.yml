@@ -16,23 +16,30 @@ x-container: &container
   security_opt: ["no-new-privileges:true"]
   read_only: true
   tmpfs: ["/tmp:mode=1777"]
+  environment: {no_proxy: "*"}
 
 x-server: &server
   <<: *container
   entrypoint: [as-owner, experiment.toml, python, -m, fedboost.deploy]
   volumes:
-    - ./fedboost/deploy/demo/experiment.toml:/work/experiment.toml:ro
-    - ./runs:/work/runs
+    - ./fedboost/deploy/demo/experiment.toml:/work/experiment.toml:ro,z
+    - ./runs:/work/runs:z
 
 x-site: &site
   <<: *container
-  entrypoint: [as-owner, data.csv, flower-supernode, --insecure, --superlink, "superlink:8000"]
-  # Not on-failure: a SuperNode exits with 0 when a restarted SuperLink no longer knows it.
+  entrypoint:
+    - as-owner
+    - data.csv
+    - fedboost
+    - site
+    - --server=superlink:8000
+    - --insecure
+    - --data=data.csv
+    - --record=store/record
   restart: unless-stopped
-  depends_on:
-    superlink: {condition: service_healthy}
+  depends_on: [superlink]
   healthcheck:
-    test: [CMD, bash, -c, "</dev/tcp/127.0.0.1/9094"]
+    test: [CMD, bash, -c, "(( $$(date +%s) - $$(stat -c %Y store/record/alive) < 30 ))"]
     interval: 20s
     start_period: 60s
 
@@ -55,28 +62,27 @@ services:
     <<: *server
     command: [submit, --insecure]
     restart: "no"
-    depends_on:
-      superlink: {condition: service_healthy}
+    depends_on: [superlink]
 
   north:
     <<: *site
-    command: [--node-config, "name='north' data='data.csv' store='store'"]
+    command: [--name=north]
     volumes:
-      - ./fedboost/deploy/demo/north.csv:/work/data.csv:ro
+      - ./fedboost/deploy/demo/north.csv:/work/data.csv:ro,z
       - north:/work/store
 
   south:
     <<: *site
-    command: [--node-config, "name='south' data='data.csv' store='store'"]
+    command: [--name=south]
     volumes:
-      - ./fedboost/deploy/demo/south.csv:/work/data.csv:ro
+      - ./fedboost/deploy/demo/south.csv:/work/data.csv:ro,z
       - south:/work/store
 
   west:
     <<: *site
-    command: [--node-config, "name='west' data='data.csv' store='store'"]
+    command: [--name=west]
     volumes:
-      - ./fedboost/deploy/demo/west.csv:/work/data.csv:ro
+      - ./fedboost/deploy/demo/west.csv:/work/data.csv:ro,z
       - west:/work/store
 
 networks:

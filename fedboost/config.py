@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Set
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -259,7 +260,8 @@ def checked(kind: type[SomeSettings], values: Mapping[str, Any]) -> SomeSettings
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        raise FedBoostError("; ".join(dict.fromkeys(map(_explain, error.errors())))) from None
+        problems = dict.fromkeys(_explain(problem, kind) for problem in error.errors())
+        raise FedBoostError("; ".join(problems)) from None
 
 
 def first_change(before: Mapping[str, Any], now: Mapping[str, Any], free: Set[str]) -> str | None:
@@ -275,10 +277,11 @@ def first_change(before: Mapping[str, Any], now: Mapping[str, Any], free: Set[st
     return None
 
 
-def _explain(problem: Any) -> str:
+def _explain(problem: Any, kind: type[Settings]) -> str:
     key = str(problem["loc"][0]).replace("_", "-") if problem["loc"] else ""
     if problem["type"] == "extra_forbidden":
-        return f"unknown key {problem['loc'][0]!r}"
+        near = get_close_matches(key, [name.replace("_", "-") for name in kind.model_fields], 1)
+        return f"unknown key {problem['loc'][0]!r}" + "".join(f" (is it {n!r}?)" for n in near)
     if problem["type"] == "missing":
         return f"{key} is missing"
     if problem["type"] == "value_error":

@@ -12,11 +12,21 @@ SETTINGS = {
     # Ray reports even that statistics are off. Port 0 can have no listener.
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:0/",
 }
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def stay_offline() -> None:
-    """Turn off telemetry and update checks in this process and in those that it starts."""
+    """Turn off telemetry and update checks in this process and in those that it starts.
+
+    A proxy that the environment names is kept from catching what is sent to this host.
+    """
     os.environ.update(SETTINGS)
+    if {"http_proxy", "https_proxy", "all_proxy"} & set(map(str.lower, os.environ)):
+        given = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+        listed = filter(None, map(str.strip, given.split(",")))
+        direct = ",".join(dict.fromkeys([*listed, *LOOPBACK]))
+        if "*" not in direct.split(","):
+            os.environ.update(no_proxy=direct, NO_PROXY=direct)
 
 
 @contextmanager

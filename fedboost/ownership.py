@@ -13,6 +13,7 @@ from fedboost import run_files as files
 from fedboost.errors import FedBoostError
 
 PREDICTIONS, FIGURE, JOINT_MODEL = "predictions", "figure", "joint model"
+SENT = "sent.csv"
 _LOOKED_AT = 2**16  # bytes at each end
 _ZIP = rb"PK\x03\x04.{26}"  # then the name of the first entry
 _SIGNATURES = {
@@ -27,6 +28,7 @@ _SIGNATURES = {
     files.OWN: _ZIP + rb"model\.json",
     files.REPORT: rb".*<footer>Made by fedboost ",
     files.SUMMARY: rb'\{\s*"format": \d+,\s*"version":',
+    SENT: rb"time,run,stage,kind,bytes,",
     "sweep.json": rb'\{\s*"format": \d+,\s*"settings":',
     "sweep.csv": rb"strategy,method,budget,seed,fit_loss,",
     "comparison.csv": rb"seed,method,kind,rounds,bytes,",

@@ -67,16 +67,17 @@ def test_only_the_settings_ask_which_method_is_in_use():
     assert files_with(rf"(method [!=]= |method in |isinstance\(.*)\W?({names})\b") == {"config.py"}
 
 
-def test_private_parts_are_used_in_one_file_each():
+def test_private_parts_are_used_in_one_place_each():
     public = r"app|clientapp|serverapp|serverapp\.strategy"
-    assert files_with(rf"(from|import) flwr(?!\.({public}) import)") == {"flower_internals.py"}
+    private = files_with(rf"(from|import) flwr(?!\.({public}) import)")
+    assert {Path(file).parent.name for file in private} == {"flower_internals"}
     assert files_with(r"\bray\._") == {"sims/ray_session.py"}
     assert not files_with("unittest")
 
 
 def test_only_the_federation_talks_to_a_grid():
     calls = r"grid\.(send_and_receive|push_messages|pull_messages|get_node\w+)\("
-    assert files_with(calls) == {"federation/federation.py"}
+    assert files_with(calls) == {"federation/federation.py", "federation/live.py"}
 
 
 def test_no_import_goes_in_a_circle():

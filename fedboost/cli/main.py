@@ -9,10 +9,11 @@ from typing import Any
 import click
 
 from fedboost.cli.compare import compare
-from fedboost.cli.deploy import deploy
+from fedboost.cli.deploy import add_site, deploy, remove_site, renew
 from fedboost.cli.options import PATH, flags, given
 from fedboost.cli.report import report
 from fedboost.cli.reproduce import reproduce
+from fedboost.cli.site import site
 from fedboost.cli.sweep import sweep
 from fedboost.config import Columns, Data, Experiment, Reading, checked
 from fedboost.errors import FedBoostError
@@ -134,7 +135,7 @@ def pretrain(
     pretrain_pool(texts, out, orders, pieces, checked(Reading, {"encoding": encoding}))
 
 
-for command in (report, compare, reproduce, sweep, deploy):
+for command in (report, compare, reproduce, sweep, deploy, add_site, remove_site, renew, site):
     cli.add_command(command)
 
 

@@ -6,39 +6,40 @@ columns are for.
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from flwr.app import Context
 
 from fedboost.client.handlers import client_app
-from fedboost.config import Columns, Reading, Settings, checked
+from fedboost.config import Columns, Settings, checked
 from fedboost.data.client_data import ClientData, as_client
 from fedboost.errors import FedBoostError
 from fedboost.files import check_number, reading
+from fedboost.log import log
 from fedboost.plugins import import_named
-
-FORMAT = 1  # of a node's config
 
 
 def load_site(context: Context) -> ClientData:
+    from fedboost.client.config import FORMAT, NodeConfig
     from fedboost.data.holdout import hold_out
     from fedboost.data.sources import open_site
 
-    config = context.node_config
     with reading("the node's config", "config"):
-        check_number(config.get("format", FORMAT), FORMAT)
-    if "name" not in config or ("data" in config) == ("loader" in config):
-        raise FedBoostError("the node's config must give its name, and either data or loader")
-    name = str(config["name"])
+        check_number(context.node_config.get("format", FORMAT), FORMAT)
+    config = checked(NodeConfig, _those_of(NodeConfig, context.node_config))
     given = json.loads(str(context.run_config.get("settings") or "{}"))
-    shared, own = checked(Columns, _those_of(Columns, given)), _those_of(Reading, config)
-    own["map"] = shared.map + checked(Reading, own).map
-    settings = checked(Columns, shared.part(Columns) | own)
-    if "data" in config:
-        return open_site(name, Path(str(config["data"])), settings)[0]
-    client = as_client(name, import_named(str(config["loader"]))())
-    return hold_out(client, settings.test_fraction, settings.seed)
+    name, asked = str(config.name), checked(Columns, _those_of(Columns, given))
+    if config.data is None:
+        client = as_client(name, import_named(str(config.loader))())
+        return hold_out(client, asked.test_fraction, asked.seed)
+    only, settings = config.readable(asked), config.reading_for(asked)
+    try:
+        return open_site(name, config.data, settings, only)[0]
+    except FedBoostError as error:
+        if not config.limits_columns:
+            raise
+        log.error("%s", error)  # it may name any column, or quote any cell
+        raise FedBoostError("the site cannot read its rows as asked; its log says why") from None
 
 
 def _those_of(kind: type[Settings], values: Mapping[str, Any]) -> dict[str, Any]:

@@ -77,6 +77,8 @@ class DiskSite(Site):
         )
         self._pool = dict(zip(self._keys, map(Packed, parcel.predictors or ()), strict=True))
         self.simulated = store.simulated_folder is not None
+        allowed = self._config.get("allow-models", self._config.get("allow_models", True))
+        self.gives_models = allowed is True
         if "model" in self._config:
             self.own_models = Path(str(self._config["model"]))
         # A client of the sampled methods keeps nothing, unless it was given a place to.

@@ -69,6 +69,7 @@ def read_rows(
     settings: Columns,
     client: Sequence[str] | None = None,
     constants: Mapping[str, str] | None = None,
+    only: Sequence[str] | None = None,
 ) -> tuple[Rows, list[str]]:
     """Read one file, leaving out the rows that have no target.
 
@@ -78,12 +79,17 @@ def read_rows(
         The columns that name each row's client. None if the whole file is one client's.
     constants : mapping, optional
         Columns that the file's folders give, as in `year=2024/`.
+    only : sequence of str, optional
+        Read the file as if it had no other columns. A comparison stands for its column.
     """
-    if wants_text(settings) and not client and (lines := _prose(path, settings)) is not None:
+    may_be_prose = wants_text(settings) and not client and only is None
+    if may_be_prose and (lines := _prose(path, settings)) is not None:
         return Rows(np.array(lines, dtype=object)), []
     named = [settings.text, settings.domain, settings.test_latest, settings.test_group]
     named += [*(client or ()), *(possible_columns(settings.target) if settings.target else ())]
     cells = read_cells(ReadRequest(path, settings, [name for name in named if name]))
+    if only is not None:
+        cells.keep(next(filter(cells.match, possible_columns(name)), name) for name in only)
     cells.add(
         (name, pa.repeat(pa.scalar(value, pa.large_string()), len(cells.lines)))
         for name, value in (constants or {}).items()

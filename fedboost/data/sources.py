@@ -132,10 +132,12 @@ def _spellings(tables: Sequence[Rows]) -> Iterator[str]:
             yield f"Over all the files, {remark}."
 
 
-def open_site(name: str, path: Path, settings: Columns) -> tuple[ClientData, tuple[str, ...]]:
+def open_site(
+    name: str, path: Path, settings: Columns, only: Sequence[str] | None = None
+) -> tuple[ClientData, tuple[str, ...]]:
     """One site's file, as `open_clients` reads it in a folder, and the notes on reading it."""
     _check_columns(settings)
-    rows, notes = read_rows(path, settings)
+    rows, notes = read_rows(path, settings, only=only)
     return one_client(name, rows, settings), tuple(notes)
 
 

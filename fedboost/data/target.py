@@ -12,7 +12,7 @@ from fedboost.config import TaskName
 from fedboost.data.tables.columns import ColumnReader
 from fedboost.data.tables.dates import order_of, parse_dates
 from fedboost.data.tables.numbers import readings
-from fedboost.data.values import code_key, twin_codes, value_key
+from fedboost.data.values import code_key, column_key, twin_codes, value_key
 from fedboost.errors import FedBoostError
 
 _OPERATORS = {
@@ -30,6 +30,13 @@ _SIGN = re.compile("|".join(_OPERATORS))
 def possible_columns(target: str) -> list[str]:
     """The names that the target's column may have, since a name may itself hold a sign."""
     return [target, *(target[: sign.start()] for sign in _SIGN.finditer(target))]
+
+
+def admits(allowed: str, target: str) -> bool:
+    """A column admits itself and any comparison on it. A comparison admits itself alone."""
+    if _SIGN.search(allowed):
+        return "".join(allowed.split()) == "".join(target.split())
+    return column_key(allowed) in map(column_key, possible_columns(target))
 
 
 def read_target(

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import click
 
-from fedboost.deploy import keys
+from fedboost import keys
 from fedboost.deploy.job import submit
-from fedboost.deploy.link import Link
 from fedboost.deploy.server import serve
 from fedboost.errors import FedBoostError
+from fedboost.offline import stay_offline
 from fedboost.run_files import EXPERIMENT
 from fedboost.server.experiment import resolve
+from fedboost.server.link import Link
 
 SECRETS = Path("/tmp/keys")  # where as-owner.sh puts them
 
@@ -25,6 +26,7 @@ def main(role: str, insecure: bool) -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     secrets = None if insecure else SECRETS
     try:
+        stay_offline()
         experiment = resolve(Path(EXPERIMENT), {})
         if experiment.out.parent != Path("runs"):
             raise FedBoostError(f"{EXPERIMENT}: out must be a folder in runs/, which the host sees")

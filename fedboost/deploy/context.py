@@ -30,6 +30,8 @@ def build_context() -> dict[str, bytes]:
         name = path.relative_to(PACKAGE.parent).as_posix()
         if path.is_file() and not any(f"/{part}/" in name for part in _LEFT_OUT):
             files[name] = path.read_bytes()
+            if path.suffix == ".sh":  # it may have come through a Windows checkout
+                files[name] = files[name].replace(b"\r\n", b"\n")
     return files
 
 

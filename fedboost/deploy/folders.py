@@ -1,159 +1,121 @@
 """Writing a deployment: a folder for the server, and one to hand to each site."""
 
 import secrets
-import shlex
-import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+import unicodedata
+from collections.abc import Collection
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-import jinja2
 import tomli_w
 
+from fedboost import keys
+from fedboost.address import Address
 from fedboost.config import Experiment, Simulating
-from fedboost.deploy import keys
+from fedboost.deploy.blueprint import BLUEPRINT, Blueprint, Files, common_files, copies, write_files
 from fedboost.deploy.context import build_context, image_name
-from fedboost.deploy.parties import Address, SiteEntry, sites_of
+from fedboost.deploy.parties import SiteEntry, sites_of
 from fedboost.errors import FedBoostError
 from fedboost.files import SCRATCH
-from fedboost.offline import SETTINGS
 from fedboost.predictors.pool import Pool
 from fedboost.run_files import EXPERIMENT, FORMAT
 from fedboost.server.experiment import as_toml, strategy_for
 from fedboost.stages.agreement import given_text
 
-Files = dict[str, bytes | str | Path]  # by path in the folder: the content, or a file to copy
-
 # A simulation's ways to make up clients and test rows. A real site has its own rows.
 REFUSED = ("loader", "test", "client", "partition")
 IGNORED = (*Simulating.model_fields, "clients", "concentration", "out", "overwrite", "resume")
-FIRST_NODE_PORT = 9094
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("fedboost.deploy"),
-    undefined=jinja2.StrictUndefined,
-    keep_trailing_newline=True,
-    trim_blocks=True,
-)
 
 
-def write_deployment(experiment: Experiment, address: Address, out: Path) -> list[SiteEntry]:
+def write_deployment(
+    experiment: Experiment,
+    address: Address,
+    out: Path,
+    own_keys: bool = False,
+    stock_nodes: bool = False,
+    stock_sites: Collection[str] = (),
+) -> list[SiteEntry]:
     """Write `out` whole or not at all."""
     _check(experiment, out)
-    sites = sites_of(experiment)
-    deployment = _Deployment(experiment, address, sites)
+    sites, context, authority = sites_of(experiment), build_context(), keys.new_authority()
+    names, stock = [s.name for s in sites], {unicodedata.normalize("NFC", n) for n in stock_sites}
+    if unknown := stock.difference(names):
+        raise FedBoostError(f"--stock-site: there is no site {min(unknown)!r}")
+    blueprint = Blueprint(
+        server=str(address),
+        project=f"fedboost-{secrets.token_hex(3)}",
+        image=image_name(context),
+        version=version("fedboost"),
+        python=f"{sys.version_info.major}.{sys.version_info.minor}",
+        own_keys=own_keys,
+        stock_nodes=stock_nodes,
+    )
+    common = common_files(experiment, authority.certificate, Path())
+    common |= {f"image/{name}": content for name, content in context.items()}
+    pairs = {} if own_keys else {name: keys.site_key() for name in names}
+    server = _server_files(blueprint, experiment, names, authority)
+    server[keys.REGISTER] = keys.register_text({name: pair[1] for name, pair in pairs.items()})
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=SCRATCH) as scratch:
         whole = Path(scratch, "deployment")
-        _write(whole / "server", deployment.server_files())
+        write_files(whole / "server", common | server)
+        write_authority(whole, authority)
         for place, site in enumerate(sites):
-            _write(whole / "sites" / site.label, deployment.site_files(site, place))
-        _set_permissions(whole)
+            key = None if own_keys else pairs[site.name][0]
+            own = blueprint.site_files(
+                site, experiment, key, stock_nodes or site.name in stock, place
+            )
+            write_files(whole / "sites" / site.label, common | own)
+        (whole / "sites").chmod(0o755)
+        whole.chmod(0o700)
         whole.rename(out)
     return sites
 
 
-def plain_commands(address: Address, place: int = 0) -> str:
-    """What runs a site in its folder without Docker. Sites on one host differ in `place`."""
-    switches = " ".join(f"{key}={value}" for key, value in SETTINGS.items() if "FLWR" in key)
-    return (
-        "python3 -m venv .venv && . .venv/bin/activate\n"
-        "pip install --constraint image/constraints.txt './image[onnx]'\n"
-        f"export {switches}\n"
-        "while :; do  # it exits whenever the server restarts\n"
-        f"  flower-supernode --superlink {shlex.quote(str(address))} --node-config node.toml \\\n"
-        f"    --root-certificates keys/{keys.AUTHORITY} --port {FIRST_NODE_PORT + place} \\\n"
-        f"    --auth-supernode-private-key keys/{keys.SITE_KEY}\n"
-        "  sleep 5\n"
-        "done"
-    )
+def write_authority(root: Path, authority: keys.Certified) -> None:
+    """Its key stays out of the server's folder: only a renewal needs it."""
+    (folder := root / "authority").mkdir(mode=0o700, exist_ok=True)
+    keys.write_private(folder / ".gitignore", b"*\n")
+    keys.write_private(folder / keys.AUTHORITY_KEY, authority.key)
 
 
-class _Deployment:
-    def __init__(self, experiment: Experiment, address: Address, sites: list[SiteEntry]) -> None:
-        self._experiment, self._address = experiment, address
-        self._project = f"fedboost-{secrets.token_hex(3)}"
-        self._keys = {site.name: keys.site_key() for site in sites}
-        local = ["proxy", "localhost"] if address.local else []
-        self._certificates = keys.certify([address.host, *local, "superlink", "127.0.0.1"])
-        context = build_context()
-        self._common: Files = {f"image/{name}": content for name, content in context.items()}
-        self._common |= _own_modules([*experiment.plugin, experiment.models or ""])
-        self._common[f"keys/{keys.AUTHORITY}"] = self._certificates.authority
-        self._common["keys/.gitignore"] = "*\n"
-        python = f"{sys.version_info.major}.{sys.version_info.minor}"
-        self._facts = {
-            "address": address,
-            "project": self._project,
-            "image": image_name(context),
-            "version": version("fedboost"),
-            "python": python,
-            "python_image": f"python:{python}-slim",
-        }
-
-    def server_files(self) -> Files:
-        experiment, inputs = self._experiment, self._server_inputs()
-        # Defaults are left unsaid, unless an earlier run's settings would take their place.
-        defaults = {} if experiment.start_from else as_toml(Experiment())
-        left_out = {"data", *(name.replace("_", "-") for name in IGNORED)}
-        settings = {
-            key: value
-            for key, value in as_toml(experiment).items()
-            if key not in left_out and value != defaults.get(key)
-        }
-        settings |= {"sites": list(self._keys), "out": "runs/run"}
-        if text := given_text(map(Pool.load, experiment.pool)):  # or a site would read 01 as 1
-            settings["categorical"] = sorted({*experiment.categorical, *text})
-        if experiment.pool:
-            settings["pool"] = [name for name in inputs if name != "earlier"]
-        if experiment.start_from:
-            settings["start-from"] = "earlier"
-        public = {name: public for name, (_, public) in self._keys.items()}
-        files: Files = {
-            **self._common,
-            ".env": f"COMPOSE_PROJECT_NAME={self._project}\n",
-            "docker-compose.yml": self._render("server-compose.yml"),
-            "README.md": self._render("server-README.md", wait=f"{experiment.wait:g}"),
-            "nginx.conf": self._render("nginx.conf"),
-            EXPERIMENT: tomli_w.dumps({"format": FORMAT, **settings}),
-            keys.REGISTER: keys.register_text(public),
-            f"keys/{keys.CERTIFICATE}": self._certificates.server,
-            f"keys/{keys.SERVER_KEY}": self._certificates.server_key,
-            "runs/.gitignore": "*\n",
-        }
-        for name, source in inputs.items():
-            files |= _copies(source, name)
-        return files
-
-    def site_files(self, site: SiteEntry, place: int) -> Files:
-        experiment, data = self._experiment, site.data.name if site.data else "data.csv"
-        node = {"name": site.name, "data": f"data/{data}" if site.data else data, "store": "store"}
-        node |= {"models": experiment.models} if experiment.models else {}
-        node |= {"plugin": experiment.plugin[0]} if experiment.plugin else {}
-        commands = plain_commands(self._address, place)
-        files: Files = {
-            **self._common,
-            ".env": f"COMPOSE_PROJECT_NAME={self._project}-{site.label}\n",
-            "docker-compose.yml": self._render("site-compose.yml"),
-            "README.md": self._render("site-README.md", site=site, commands=commands),
-            "node.toml": tomli_w.dumps({"format": FORMAT, **node}),
-            f"keys/{keys.SITE_KEY}": self._keys[site.name][0],
-            "store/.gitignore": "*\n",
-        }
-        if site.data:
-            files |= {node["data"]: site.data, "data/.gitignore": "*\n"}
-        return files
-
-    def _server_inputs(self) -> dict[str, Path]:
-        """What the experiment reads on the server, by its place in the server's folder."""
-        experiment = self._experiment
-        inputs = {f"pools/{at}/{pool.name}": pool for at, pool in enumerate(experiment.pool, 1)}
-        return inputs | ({"earlier": experiment.start_from} if experiment.start_from else {})
-
-    def _render(self, template: str, **facts: Any) -> str:
-        return _TEMPLATES.get_template(f"{template}.j2").render(self._facts | facts)
+def _server_files(
+    blueprint: Blueprint, experiment: Experiment, sites: list[str], authority: keys.Certified
+) -> Files:
+    inputs = {f"pools/{at}/{pool.name}": pool for at, pool in enumerate(experiment.pool, 1)}
+    # Defaults are left unsaid, unless an earlier run's settings would take their place.
+    defaults = {} if experiment.start_from else as_toml(Experiment())
+    left_out = {"data", *(name.replace("_", "-") for name in IGNORED)}
+    settings = {
+        key: value
+        for key, value in as_toml(experiment).items()
+        if key not in left_out and value != defaults.get(key)
+    }
+    settings |= {"sites": sites, "out": "runs/run"}
+    if text := given_text(map(Pool.load, experiment.pool)):  # or a site would read 01 as 1
+        settings["categorical"] = sorted({*experiment.categorical, *text})
+    if experiment.pool:
+        settings["pool"] = list(inputs)
+    if experiment.start_from:
+        settings["start-from"], inputs["earlier"] = "earlier", experiment.start_from
+    local = ["proxy", "localhost"] if blueprint.address.local else []
+    own = keys.certify([blueprint.address.host, *local, "superlink", "127.0.0.1"], authority)
+    facts = {"wait": f"{experiment.wait:g}", "expiry": keys.expiry(own.certificate).date()}
+    files: Files = {
+        ".env": f"COMPOSE_PROJECT_NAME={blueprint.project}\n",
+        "docker-compose.yml": blueprint.render("server-compose.yml"),
+        "README.md": blueprint.render("server-README.md", **facts),
+        "nginx.conf": blueprint.render("nginx.conf"),
+        BLUEPRINT: blueprint.text(),
+        EXPERIMENT: tomli_w.dumps({"format": FORMAT, **settings}),
+        f"keys/{keys.CERTIFICATE}": own.certificate,
+        f"keys/{keys.SERVER_KEY}": own.key,
+        "runs/.gitignore": "*\n",
+    }
+    for name, source in inputs.items():
+        files |= copies(source, name)
+    return files
 
 
 def _check(experiment: Experiment, out: Path) -> None:
@@ -166,38 +128,3 @@ def _check(experiment: Experiment, out: Path) -> None:
     if len(experiment.plugin) > 1:
         raise FedBoostError("a site takes one plugin; let that module import the others")
     strategy_for(experiment)
-
-
-def _own_modules(references: Iterable[str]) -> Files:
-    """The user's modules that lie in the working directory, where each side will look too."""
-    files: Files = {}
-    for module in {reference.partition(":")[0].partition(".")[0] for reference in references}:
-        for path in (Path(module), Path(f"{module}.py")) if module else ():
-            files |= {
-                name: file
-                for name, file in _copies(path, path.name).items()
-                if file.suffix == ".py"
-            }
-    return files
-
-
-def _copies(source: Path, name: str) -> dict[str, Path]:
-    found = [path for path in (source, *source.rglob("*")) if path.is_file()]
-    return {Path(name, path.relative_to(source)).as_posix(): path for path in found}
-
-
-def _write(folder: Path, files: Mapping[str, bytes | str | Path]) -> None:
-    for name, content in files.items():
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, Path):
-            shutil.copyfile(content, path)
-        else:
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
-
-
-def _set_permissions(whole: Path) -> None:
-    """The whole is its owner's alone. Within, a container's user must read all but the keys."""
-    whole.chmod(0o700)
-    for path in whole.rglob("*"):
-        path.chmod(0o755 if path.is_dir() else 0o600 if path.suffix == ".key" else 0o644)

@@ -8,13 +8,13 @@ import httpx
 from filelock import FileLock
 
 from fedboost.config import Experiment
-from fedboost.deploy.link import Link, patiently
 from fedboost.errors import FedBoostError
 from fedboost.flower_internals import COMPLETED, FINISHED
 from fedboost.report.terminal import print_summary
 from fedboost.run_files import EXPERIMENT
 from fedboost.runs.folder import RunFolder
 from fedboost.server.experiment import as_toml, resolve
+from fedboost.server.link import Link, patiently
 from fedboost.summary import read_summary
 
 _TRACEBACK = "ServerApp raised an exception"  # Flower's heading

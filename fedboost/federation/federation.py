@@ -6,9 +6,10 @@ It sends what they lack, asks again, leaves out replies that are no good, and co
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,6 @@ from fedboost.site.view import key_name
 from fedboost.summary import Bytes, FaultKind
 
 TRIES = 8
-POLL_SECONDS = 0.1
-SLOWEST_POLL_SECONDS = 0.4  # each poll costs the SuperLink, which may share its cores with sites
 
 
 @dataclass
@@ -231,19 +230,17 @@ class Federation:
                 yield name, query.kind, plan | fields
 
     def _send(self, messages: list[Message]) -> list[Message]:
-        """Flower's deployment grid sleeps three seconds between polls, so we poll it ourselves."""
         if not messages:
             return []
-        if not self.abilities.live:
-            return list(self._grid.send_and_receive(messages, timeout=self._timeout))
-        awaited = {identifier for identifier in self._grid.push_messages(messages) if identifier}
-        sent, replies = time.monotonic(), []  # the upload is not the sites' time
-        while awaited and (waited := time.monotonic() - sent) < self._timeout:
-            time.sleep(min(max(POLL_SECONDS, waited / 10), SLOWEST_POLL_SECONDS))
-            for reply in self._grid.pull_messages(list(awaited)):
-                replies.append(reply)
-                awaited.discard(reply.metadata.reply_to_message_id)
-        return replies
+        if self.abilities.live:
+            return self._live(messages)
+        return list(self._grid.send_and_receive(messages, timeout=self._timeout))
+
+    @cached_property
+    def _live(self) -> Callable[[list[Message]], list[Message]]:
+        from fedboost.federation.live import LiveExchange
+
+        return LiveExchange(self._grid, self._timeout)
 
     def _receive(self, messages: Iterable[Message]) -> Replies[Any]:
         """The answers are in the order asked."""

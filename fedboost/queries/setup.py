@@ -55,7 +55,8 @@ class Describe(Query[Greeting]):
 
         task: Any = self.task
         found = describe(site.data(), task, self.seed, self.vocabulary)
-        return Greeting(found.name, versions(), squeezed(found), int(site.own_models is not None))
+        offers = site.gives_models and site.own_models is not None
+        return Greeting(found.name, versions(), squeezed(found), int(offers))
 
     def check(self, reply: Greeting, client: str, sizes: Floats | None) -> None:
         if reply.version == versions() and reply.described is None:
@@ -106,6 +107,8 @@ class Contribute(Query[Gift]):
     def answer(self, site: Site) -> Gift:
         from fedboost.site.contribution import offers
 
+        if not site.gives_models:
+            return Gift(failures=["the site lets no model leave"])
         gift, makers = Gift(), offers(site.rows(), bool(self.fit), site.own_models)
         for place, (name, make) in list(enumerate(makers.items()))[self.first :]:
             try:

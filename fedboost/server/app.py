@@ -34,7 +34,7 @@ def _stopwatch() -> Progress:
         nonlocal started, first
         now = time.monotonic()
         name = f"Joint round {done}" if stage == JOINT else f"Round {done}"
-        log.info("%s took %.1f s.", "Set-up" if first or not done else name, now - started)
+        log.info("%s took %.2f s.", "Set-up" if first or not done else name, now - started)
         started, first = now, False
 
     return lap

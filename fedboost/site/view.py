@@ -20,6 +20,7 @@ class Site(ABC):
 
     simulated = False  # if so, the run keeps its own model for it
     limit: int | None = None  # the most bytes that the reply may take
+    gives_models = True  # whether models fitted on its rows may leave
     own_models: Path | None = None  # fitted models that its own config offers
 
     @abstractmethod

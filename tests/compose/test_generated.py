@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fedboost import Run
-from fedboost.deploy import keys
+from fedboost import Run, keys
 from tests.compose.harness import docker, fedboost, inspect, running, until, users
 
 pytestmark = pytest.mark.faults

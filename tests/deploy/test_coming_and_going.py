@@ -10,7 +10,6 @@ from flwr.proto.node_pb2 import NodeInfo
 
 from fedboost import ClientData, FedBoost, FedBoostError
 from fedboost.config import Running
-from fedboost.federation import federation
 from fedboost.flower_internals import Abilities
 from fedboost.server.run import RunOptions, run_on_grid
 from tests.support import SITES, Wire, pool, sites, weights_on
@@ -55,11 +54,6 @@ class Live(Wire):
         failure = Message(Error(ErrorCode.NODE_UNAVAILABLE, "unavailable"), reply_to=message)
         failure.metadata.__dict__["_src_node_id"] = SUPERLINK_NODE_ID
         return failure
-
-
-@pytest.fixture(autouse=True)
-def no_pause(monkeypatch):
-    monkeypatch.setattr(federation, "POLL_SECONDS", 0)
 
 
 def strategy(method="exact", **settings):

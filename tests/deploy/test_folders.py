@@ -16,10 +16,9 @@ from flwr.common.config import parse_config_args
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.cli.flower_supernode import _parse_supernode_lifespan_config
 
-from fedboost import FedBoostError, Pool
+from fedboost import FedBoostError, Pool, keys
+from fedboost.address import Address
 from fedboost.cli.deploy import deploy
-from fedboost.deploy import keys
-from fedboost.deploy.parties import Address
 from fedboost.server.experiment import resolve, strategy_for
 from tests import support
 
@@ -56,7 +55,7 @@ def test_any_name_stays_text_and_gets_a_folder_of_its_own(remote):
     names = [parse_config_args([str(site / "node.toml")])["name"] for site in sites]
     assert sorted(names) == sorted(NAMES)
     assert sorted(resolve(remote / "server/experiment.toml", {}).sites) == sorted(NAMES)
-    assert {path.name for path in remote.iterdir()} == {"server", "sites"}
+    assert {path.name for path in remote.iterdir()} == {"authority", "server", "sites"}
     assert len({(site / "docker-compose.yml").read_text() for site in sites}) == 1
     assert len({(site / ".env").read_text() for site in sites}) == len(NAMES)
 
@@ -64,10 +63,13 @@ def test_any_name_stays_text_and_gets_a_folder_of_its_own(remote):
 def test_each_private_key_is_in_one_place_for_its_owner_alone(remote):
     files = [path for path in remote.rglob("*") if path.is_file()]
     private = [path for path in files if b"PRIVATE KEY-----" in path.read_bytes()]
-    assert sorted(path.name for path in private) == ["server.key"] + ["site.key"] * len(NAMES)
+    assert sorted(path.name for path in private) == ["ca.key", "server.key"] + ["site.key"] * len(
+        NAMES
+    )
     assert len({path.read_bytes() for path in private}) == len(private)
     assert {(path.parent.name, stat.S_IMODE(path.stat().st_mode)) for path in private} == {
-        ("keys", 0o600)
+        ("keys", 0o600),
+        ("authority", 0o600),
     }
     assert stat.S_IMODE(remote.stat().st_mode) == 0o700
     assert not any(path.stat().st_mode & 0o022 for path in remote.rglob("*"))
@@ -118,7 +120,9 @@ def test_only_the_proxy_is_published(remote, tmp_path):
 
 
 def test_the_plain_command_is_one_that_flower_takes(tmp_path, monkeypatch):
-    output = write(tmp_path, "--sites", "a", "--server", "[::1]:9000").replace("\\\n", "")
+    output = write(tmp_path, "--sites", "a", "--server", "[::1]:9000", "--stock-nodes").replace(
+        "\\\n", ""
+    )
     [line] = [line for line in output.splitlines() if "flower-supernode" in line]
     monkeypatch.chdir(tmp_path / "sites/a")
     monkeypatch.setattr("sys.argv", shlex.split(line))

@@ -12,8 +12,8 @@ from flwr.proto.run_pb2 import RunStatus
 
 from fedboost import FedBoostError
 from fedboost.deploy.job import submit
-from fedboost.deploy.link import app_bundle
 from fedboost.server.experiment import resolve
+from fedboost.server.link import app_bundle
 from fedboost.sims.simulation import run_experiment
 from tests import support
 
@@ -143,9 +143,8 @@ def test_a_superlink_that_stays_down_ends_the_job(experiment):
         submit(link, experiment.model_copy(update={"wait": 0.01}))
 
 
-def test_the_app_carries_any_settings_and_no_code():
-    settings = json.dumps({"sites": ["a \"b\" 'c' \\ ü=1"]})
-    with zipfile.ZipFile(BytesIO(app_bundle(settings))) as bundle:
+def test_the_app_carries_no_code():
+    with zipfile.ZipFile(BytesIO(app_bundle())) as bundle:
         assert not [name for name in bundle.namelist() if name.endswith(".py")]
         manifest = loads(bundle.read("pyproject.toml").decode())
-    assert manifest["tool"]["flwr"]["app"]["config"] == {"settings": settings}
+    assert manifest["tool"]["flwr"]["app"]["config"] == {"settings": ""}

@@ -48,7 +48,7 @@ def test_the_server_names_columns_but_no_path_and_no_code(file):
         ({"data": "a.csv"}, "must give its name"),
         ({"name": "a"}, "either data or loader"),
         ({"name": "a", "data": "a.csv", "loader": "a:b"}, "either data or loader"),
-        ({"name": "a", "data": "a.csv", "format": 2}, "format"),
+        ({"name": "a", "data": "a.csv", "format": 3}, "format"),
         ({"name": "a", "data": "absent.csv"}, "absent.csv"),
     ],
 )

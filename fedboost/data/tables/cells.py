@@ -82,6 +82,11 @@ class Cells:
             self.columns[name] = column
         return self
 
+    def keep(self, names: Iterable[str]) -> None:
+        """Forget all other columns."""
+        for name in set(self.columns).difference(map(self.match, list(names))):
+            del self.columns[name], self._names[column_key(name)]
+
     def match(self, name: str) -> str | None:
         """The file's own spelling of a column's name."""
         return self._names.get(column_key(name))

@@ -19,8 +19,8 @@ ENV FLWR_TELEMETRY_ENABLED=0 \
     HOME=/tmp
 WORKDIR /work
 
-# Each message starts a process, so all bytecode is compiled here, even that of the standard
-# library, which the base image comes without.
+# A stock node starts a process for each message, so all bytecode is compiled here, even that of the
+# standard library, which the base image comes without.
 COPY --from=listing /requirements.txt /source/
 COPY constraints.txt /source/
 RUN cd /source \
@@ -31,7 +31,8 @@ quiet=2, workers=0, rx=re.compile('/tests?/')) for part in ('stdlib', 'purelib')
 COPY . /source/
 RUN touch /source/README.md \
  && python -m pip install --no-cache-dir --compile --no-deps /source \
- && install -m 755 /source/fedboost/deploy/image/as-owner.sh /usr/local/bin/as-owner \
- && install -d -o 10001 -g 10001 /work/store /work/runs
+ && tr -d '\r' < /source/fedboost/deploy/image/as-owner.sh > /usr/local/bin/as-owner \
+ && chmod 755 /usr/local/bin/as-owner \
+ && install -d -o 10001 -g 10001 /work/store /work/record /work/runs
 
 USER 10001:10001

@@ -11,9 +11,16 @@ case $owner in 0:*) owner=10001:10001 ;; esac
 
 if [ -d /work/keys ]; then
   cp -RL /work/keys /tmp/keys
+  chmod -R go= /tmp/keys
   chown -R "$owner" /tmp/keys
 fi
 if mountpoint -q /work/runs; then chown "$owner" /work/runs; fi
 if mountpoint -q /work/store; then chown -R "$owner" /work/store; fi
+if mountpoint -q /work/record; then chown -R "$owner" /work/record; fi
+
+# Flower's processes talk to one another on loopback, which a proxy must not catch.
+direct=${no_proxy:-${NO_PROXY:-}}
+[ "$direct" = "*" ] || direct="${direct:+$direct,}localhost,127.0.0.1"
+export no_proxy="$direct" NO_PROXY="$direct"
 
 exec setpriv --reuid "${owner%:*}" --regid "${owner#*:}" --clear-groups "$@"

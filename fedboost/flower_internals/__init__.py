@@ -1,4 +1,4 @@
-"""Every use of the parts of Flower that are not its public interface.
+"""Every use of the parts of Flower that are not its public interface is in this package.
 
 They are why Flower is pinned. `tests/test_internals.py` fails if one of them changes.
 """
@@ -9,10 +9,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from inspect import currentframe
+from itertools import accumulate, pairwise
 from traceback import walk_stack
 from typing import Any
 
-from flwr.app import ConfigRecord, Error, Message, Metadata, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, Metadata, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode, Status, SubStatus
 from flwr.proto.node_pb2 import NodeInfo
 from flwr.serverapp import Grid
@@ -26,6 +27,8 @@ from fedboost.offline import stay_offline
 Fields = dict[str, Any]
 
 RECORD = "fedboost"  # the name of a message's one `ConfigRecord`
+BULK = "fedboost-bulk"  # and of an `ArrayRecord`, for its fields that are too large for that
+BULK_BYTES = 32_000_000  # Flower sends a `ConfigRecord` in one request, and an `Array` in chunks
 GRACE_SECONDS = 60  # a message outlives its timeout by this; then a slow site may skip it
 FINISHED, COMPLETED = Status.FINISHED, SubStatus.COMPLETED
 CLIENT_FAILED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
@@ -77,22 +80,36 @@ class Messages:
         return self.of(self.address(kind, stage, node), fields)
 
     def reply(self, request: Message, fields: Fields) -> Message:
-        return Message(RecordDict({RECORD: ConfigRecord(fields)}), reply_to=request)
+        return Message(_content(fields), reply_to=request)
 
     def fields(self, message: Message) -> Fields:
-        return dict(message.content[RECORD])
+        fields: Fields = dict(message.content[RECORD])
+        for key, array in message.content.array_records.get(BULK, ArrayRecord()).items():
+            parts = [array.data[a:b] for a, b in pairwise(accumulate(array.shape, initial=0))]
+            fields[key] = parts if array.dtype == "list" else array.data
+        return fields
 
     def of(self, metadata: Metadata, body: Fields | Error) -> Message:
         build: Any = Message
         if isinstance(body, Error):
             return build(error=body, metadata=metadata)  # type: ignore[no-any-return]
-        return build(RecordDict({RECORD: ConfigRecord(body)}), metadata=metadata)  # type: ignore[no-any-return]
+        return build(_content(body), metadata=metadata)  # type: ignore[no-any-return]
 
     def address(self, kind: str, stage: str, node: int = 0) -> Metadata:
         source, now = SUPERLINK_NODE_ID, time.time()
         return Metadata(
             self._run, "", source, node, "", stage, now, self._lifetime, kind, self._task
         )
+
+
+def _content(fields: Fields) -> RecordDict:
+    bulk = {}
+    for key, value in fields.items():
+        parts = value if isinstance(value, list) else [value]
+        if all(isinstance(part, bytes) for part in parts) and sum(map(len, parts)) > BULK_BYTES:
+            bulk[key] = Array(type(value).__name__, tuple(map(len, parts)), "raw", b"".join(parts))
+    small = ConfigRecord({key: value for key, value in fields.items() if key not in bulk})
+    return RecordDict({RECORD: small, BULK: ArrayRecord(bulk)} if bulk else {RECORD: small})
 
 
 class DirectMessages(Messages):

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import httpx
 
+from fedboost import keys
 from fedboost.errors import FedBoostError
 from fedboost.flower_internals import FINISHED, control_interface
 from fedboost.server.experiment import app_manifest
@@ -25,15 +26,24 @@ ControlHttpClient, control, Fab, build_fab_from_files = control_interface()
 class Link:
     """Every method raises `httpx.TransportError` while the SuperLink is down."""
 
-    def __init__(self, host: str, authority: Path | None) -> None:
+    def __init__(self, host: str, authority: Path | None, port: int = PORT) -> None:
         """Without the certificate of an `authority`, there is no TLS."""
         trusted = authority.read_bytes() if authority else None
         self._client = ControlHttpClient.from_server_address(
-            f"{host}:{PORT}", insecure=not trusted, root_certificates=trusted, interceptors=[]
+            f"{host}:{port}", insecure=not trusted, root_certificates=trusted, interceptors=[]
         )
 
-    def register(self, name: str, public_key: bytes) -> None:
-        self._client.RegisterNode(control.RegisterNodeRequest(name=name, public_key=public_key))
+    def register(self, name: str, public_key: bytes) -> int:
+        request = control.RegisterNodeRequest(name=name, public_key=public_key)
+        return int(self._client.RegisterNode(request).node_id)
+
+    def unregister(self, node: int) -> None:
+        """Its key cannot be registered again until the SuperLink restarts."""
+        self._client.UnregisterNode(control.UnregisterNodeRequest(node_id=node))
+
+    def online(self) -> int:
+        nodes = self._client.ListNodes(control.ListNodesRequest()).nodes_info
+        return sum(node.status == "online" for node in nodes)
 
     def statuses(self) -> dict[int, Any]:
         """The runs since the SuperLink last started, by id."""
@@ -44,10 +54,13 @@ class Link:
         statuses = self.statuses().items()
         return next((run for run, state in statuses if state.status != FINISHED), None)
 
-    def start(self, settings: str) -> int:
-        bundle = app_bundle(settings)
+    def start(self, settings: str, bundle: bytes | None = None) -> int:
+        """The settings go beside the bundle, which `fedboost site` never fetches."""
+        bundle = bundle or app_bundle()
         fab = Fab(hash_str=hashlib.sha256(bundle).hexdigest(), content=bundle)
-        return int(self._client.StartRun(control.StartRunRequest(fab=fab)).run_id)
+        request = control.StartRunRequest(fab=fab)
+        request.override_config["settings"].string = settings
+        return int(self._client.StartRun(request).run_id)
 
     def logs(self, run: int, after: float) -> Iterator[tuple[str, float]]:
         """The ServerApp's output with its timestamps, until the run ends."""
@@ -70,7 +83,21 @@ def patiently(ask: Callable[[], Answer], seconds: float) -> Answer:
             time.sleep(0.5)
 
 
-def app_bundle(settings: str) -> bytes:
+def superlink_command(host: str, port: int, secrets: Path | None) -> list[str]:
+    """Without a folder of `secrets` it has no TLS, and admits anyone."""
+    command = ["flower-superlink", "--host", host, "--port", str(port)]
+    if secrets is None:
+        return [*command, "--insecure"]
+    return [
+        *command,
+        "--enable-supernode-auth",
+        f"--ssl-ca-certfile={secrets / keys.AUTHORITY}",
+        f"--ssl-certfile={secrets / keys.CERTIFICATE}",
+        f"--ssl-keyfile={secrets / keys.SERVER_KEY}",
+    ]
+
+
+def app_bundle(server: str = "fedboost.server.app:app") -> bytes:
     """A Flower app that holds no code: it names the apps of the fedboost that each side has."""
-    manifest = app_manifest("fedboost.server.app:app", "fedboost.client.app:app", settings=settings)
+    manifest = app_manifest(server, "fedboost.client.app:app", settings="")
     return bytes(build_fab_from_files({"pyproject.toml": manifest.encode()})[0])

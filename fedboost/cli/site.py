@@ -1,0 +1,84 @@
+"""`fedboost site`: run one site, check it, or make its key."""
+
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fedboost.cli.options import PATH, flags, given
+from fedboost.client.config import NODE, NodeConfig, read_node
+from fedboost.errors import FedBoostError, printable
+from fedboost.log import log
+
+_FLAGS = {"name", "data", "store", "record", "server", "keys", "insecure"}
+_PATHS = ("data", "store", "record", "keys")
+
+
+@click.command()
+@click.argument("config", type=PATH, required=False)
+@click.option("--check", is_flag=True, help="Try its data, keys, clock and connection, and stop.")
+@click.option("--make-key", is_flag=True, help="Make its key and the public half, and stop.")
+@flags(NodeConfig, without=NodeConfig.model_fields.keys() - _FLAGS)
+def site(config: Path | None, check: bool, make_key: bool, **values: Any) -> None:
+    """Serve one site's rows to a federation, until stopped.
+
+    CONFIG is the site's node.toml, by default the one in this folder. Flags win over its keys.
+    """
+    values = given(values)
+    values |= {key: Path(values[key]).expanduser().absolute() for key in _PATHS if key in values}
+    if config is None and Path(NODE).exists():
+        config = Path(NODE)
+    if config is None and make_key:
+        return _make_key(values.get("keys", Path("keys")))
+    if config is None and not values:
+        raise FedBoostError(f"there is no {NODE} here; name the site's config, or go to its folder")
+    settings = read_node(config, values)
+    os.chdir(config.parent if config else ".")
+    if make_key:
+        _make_key(settings.keys)
+    elif check:
+        _check(settings)
+    else:
+        _serve(settings)
+
+
+def _make_key(folder: Path) -> None:
+    from fedboost import keys
+    from fedboost.files import write_atomically
+
+    private, public = folder / keys.SITE_KEY, folder / f"{keys.SITE_KEY}.pub"
+    if private.exists():
+        click.echo(f"{private} exists, and is kept.")
+    else:
+        folder.mkdir(parents=True, exist_ok=True)
+        keys.write_private(private, keys.site_key()[0])
+    write_atomically(public, keys.public_line(keys.read_site_key(private).public_key()) + "\n")
+    click.echo(f"Hand {public.absolute()} to whoever runs the server. {private} stays here.")
+
+
+def _check(settings: NodeConfig) -> None:
+    from fedboost.client.checkup import Checkup
+
+    faults = 0
+    for what, sound, sentence in Checkup(settings).findings():
+        faults += not sound
+        click.echo(printable(f"{'ok  ' if sound else 'MEND'}  {what}: {sentence}."))
+    if faults:
+        sys.exit(1)
+
+
+def _serve(settings: NodeConfig) -> None:
+    from fedboost.client.node import Node
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        Node(settings).serve()
+    except KeyboardInterrupt:
+        log.info("Stopped.")

@@ -1,0 +1,64 @@
+"""How a site reaches its server, and what to mend when it cannot."""
+
+import ssl
+
+import httpx
+
+from fedboost import keys
+from fedboost.address import Address
+from fedboost.client.config import NodeConfig
+from fedboost.errors import FedBoostError, gist
+from fedboost.files import reading
+from fedboost.flower_internals.wire import CLOCK_AHEAD, CLOCK_BEHIND, HEARTBEAT_SECONDS, Fleet
+
+
+def fleet_for(config: NodeConfig) -> Fleet:
+    if not config.server:
+        raise FedBoostError("name the server, with `server` in the config or with --server")
+    address = str(Address.parse(config.server))
+    authority = None if config.insecure else keys.read_authority(config.keys / keys.AUTHORITY)
+    key = None if config.insecure else keys.read_site_key(config.keys / keys.SITE_KEY)
+    with reading("the proxy that the environment names", "proxy of a known kind"):
+        return Fleet(address, authority, key)
+
+
+def clock_fault(fleet: Fleet) -> str | None:
+    lead = fleet.clock_lead or 0
+    if -CLOCK_BEHIND + 1 < lead < CLOCK_AHEAD - 1:
+        return None
+    return (
+        f"this host's clock is {abs(lead):,.0f} s {'ahead of' if lead > 0 else 'behind'} the "
+        "server's, which refuses its signature; set both clocks by NTP"
+    )
+
+
+def explain(error: Exception, fleet: Fleet) -> str:
+    if isinstance(error, httpx.HTTPStatusError):
+        return _explain_status(error.response.status_code, fleet)
+    if isinstance(error, httpx.ProxyError):
+        return f"the proxy of HTTPS_PROXY refuses the connection ({gist(error)})"
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ssl.SSLError):
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return (
+            f"the server's certificate does not hold ({cause.verify_message}). Check `server`, "
+            f"this host's clock and {keys.AUTHORITY}, and that no proxy opens the TLS"
+        )
+    if cause and cause.reason == "WRONG_VERSION_NUMBER":
+        return "what answers there does not speak TLS; check the port in `server`"
+    return (
+        f"the server does not answer ({gist(error) or type(error).__name__}); "
+        "check `server`, the firewall and HTTPS_PROXY"
+    )
+
+
+def _explain_status(status: int, fleet: Fleet) -> str:
+    if status in (502, 503, 504):
+        return "the server's proxy answers, but its SuperLink is not running"
+    if status not in (401, 412):
+        return f"the server answers with HTTP {status}; check that `server` names a SuperLink"
+    return clock_fault(fleet) or (
+        "the server refuses this site's key. Either it has not been added there, or it is in use: "
+        f"a site that was killed counts as present for {2 * HEARTBEAT_SECONDS} s"
+    )

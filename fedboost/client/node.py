@@ -1,0 +1,117 @@
+"""`fedboost site`: a long-lived Flower node that serves the installed ClientApp, and no other.
+
+Of a run it takes the messages and the settings. It never fetches the run's app, and opens no port.
+"""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import httpx
+from flwr.app import Context, Error, Message, RecordDict
+
+from fedboost.client.app import load_site
+from fedboost.client.config import NodeConfig
+from fedboost.client.connection import explain, fleet_for
+from fedboost.client.handlers import serving
+from fedboost.client.record import SiteRecord
+from fedboost.client.resident import RUNS, ResidentStore
+from fedboost.flower_internals import CLIENT_FAILED
+from fedboost.flower_internals.wire import HEARTBEAT_SECONDS, Announced
+from fedboost.log import log
+from fedboost.polling import Polling
+
+IDLE_POLL_SECONDS = 2.0
+FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.25, 4.0
+UPLOAD_SECONDS = 600  # for the server to upload a message that it has announced
+
+
+class Node:
+    def __init__(self, config: NodeConfig) -> None:
+        self._config, self._fleet, self._record = (
+            config,
+            fleet_for(config),
+            SiteRecord(config.record),
+        )
+        self._app = serving(ResidentStore(load_site).open)
+        self._context = lru_cache(maxsize=RUNS)(self._new_context)
+
+    def serve(self) -> NoReturn:
+        """After any failure it leaves and joins again, which tells the server to ask again."""
+        pause, trouble = FIRST_RETRY_SECONDS, ""
+        with self._record.claimed():
+            try:
+                while True:
+                    try:
+                        self._fleet.join()
+                        log.info("Joined %s as %s.", self._config.server, self._config.name)
+                        joined, trouble = time.monotonic(), ""
+                        with self._beating() as dropped:
+                            try:
+                                self._work(dropped)
+                            finally:
+                                if time.monotonic() - joined > LAST_RETRY_SECONDS:
+                                    pause = FIRST_RETRY_SECONDS
+                    except (httpx.HTTPError, ValueError) as error:
+                        if trouble != (trouble := explain(error, self._fleet)):
+                            log.warning("Trying again: %s.", trouble)
+                    time.sleep(pause)
+                    pause = min(2 * pause, LAST_RETRY_SECONDS)
+            finally:
+                with suppress(httpx.HTTPError):
+                    self._fleet.leave()
+
+    def _work(self, dropped: threading.Event) -> None:
+        pace = Polling(IDLE_POLL_SECONDS)
+        while not dropped.wait(pace.pause):
+            if announced := self._fleet.receive():
+                pace.stop()
+                try:
+                    self._answer(announced)
+                except httpx.HTTPStatusError as error:
+                    if error.response.status_code != httpx.codes.FORBIDDEN:  # the run has ended
+                        raise
+                pace.start()
+
+    def _answer(self, announced: Announced) -> None:
+        context, pace = self._context(announced.metadata.run_id), Polling(IDLE_POLL_SECONDS)
+        while (request := announced.fetch()) is None and pace.waited < UPLOAD_SECONDS:
+            time.sleep(pace.pause)
+        if request is None or request.has_error():  # the server has given it up
+            return
+        try:
+            reply = self._app(request, context)
+        except ValueError:  # no handler has its type
+            refusal = "this site runs no app but the fedboost that it has installed"
+            reply = Message(Error(CLIENT_FAILED, refusal), reply_to=request)
+        if reply.has_error():
+            log.warning("In %s: %s", request.metadata.group_id or "a run", reply.error.reason)
+        self._record.note(reply)
+        self._fleet.send(reply)
+
+    def _new_context(self, run: int) -> Context:
+        log.info("Run %d has begun.", run)
+        own: Any = self._config.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        own["store"] = str(self._config.store)
+        return Context(run, 0, own, RecordDict(), self._fleet.run_config(run))
+
+    @contextmanager
+    def _beating(self) -> Iterator[threading.Event]:
+        """Heartbeats go on while the site computes. The event is set if one fails."""
+        over = threading.Event()
+
+        def beat() -> None:
+            with suppress(httpx.HTTPError, OSError):
+                self._record.mark_alive()
+                while not over.wait(0.8 * HEARTBEAT_SECONDS) and self._fleet.beat():
+                    self._record.mark_alive()
+            over.set()
+
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield over
+        finally:
+            over.set()

@@ -1,0 +1,84 @@
+"""The store of a site whose process outlives a message. Only what the server sent is on disk."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from flwr.app import Context
+
+from fedboost.client.disk import MEMORY, DiskSite, DiskStore
+from fedboost.core.arrays import Floats
+from fedboost.core.losses import Examples
+from fedboost.data.client_data import ClientData
+from fedboost.predictors.packed import Packed
+from fedboost.protocol import Parcel
+from fedboost.site.scores import GroupScores
+from fedboost.site.view import Site
+
+if TYPE_CHECKING:
+    from fedboost.joint import Participant
+
+RUNS = 2  # kept at once, since the server may have a second run under way
+
+
+@dataclass
+class _RunMemory:
+    """The file is read anew for each run, so a site need not restart when its rows change."""
+
+    data: ClientData | None = None
+    plan: bytes | None = None  # the rest is under this plan
+    scores: GroupScores | None = None
+    participant: "Participant | None" = None
+    pool: dict[int, Packed] = field(default_factory=dict)
+
+
+class ResidentStore(DiskStore):
+    def __init__(self, load: Callable[[Context], ClientData]) -> None:
+        super().__init__(load)
+        self._runs: OrderedDict[int, _RunMemory] = OrderedDict()
+
+    def open(self, context: Context, parcel: Parcel) -> Site:
+        memory = self._runs[context.run_id] = self._runs.pop(context.run_id, None) or _RunMemory()
+        if len(self._runs) > RUNS:
+            self._runs.popitem(last=False)
+        return ResidentSite(self, context, parcel, memory)
+
+
+class ResidentSite(DiskSite):
+    def __init__(
+        self, store: DiskStore, context: Context, parcel: Parcel, memory: _RunMemory
+    ) -> None:
+        super().__init__(store, context, parcel)
+        if self._plan and self._plan != memory.plan:
+            vars(memory).update(vars(_RunMemory(memory.data, self._plan)))
+        if parcel.catalogue is not None:  # a draw's predictors are not worth keeping
+            memory.pool |= self._pool
+            self._pool = memory.pool
+        self._memory = memory
+
+    def data(self) -> ClientData:
+        if self._memory.data is None:
+            self._memory.data = super().data()
+        return self._memory.data
+
+    def scored(self) -> tuple[Examples, Floats]:
+        self.predictors()
+        return self.rows().examples, self._scores().scores(0, self._keys, self._pool)
+
+    def keep_own(self, shared: Floats) -> None:
+        self._memory.participant = None
+        super().keep_own(shared)
+
+    def participant(self) -> "Participant | None":
+        """Taken out until it is kept again, so that a failure leaves none half changed."""
+        participant, self._memory.participant = self._memory.participant, None
+        return participant
+
+    def keep_participant(self, participant: "Participant") -> None:
+        self._memory.participant = participant
+
+    def _scores(self) -> GroupScores:
+        if self._memory.scores is None:
+            self._memory.scores = GroupScores([self._load_rows()], MEMORY)
+        return self._memory.scores

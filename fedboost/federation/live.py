@@ -1,0 +1,52 @@
+"""One exchange with nodes on a real network. Flower's own sleeps three seconds between polls."""
+
+import time
+from datetime import datetime
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from fedboost.flower_internals.wire import inbox_of
+from fedboost.polling import Polling
+
+SLOWEST_POLL_SECONDS = 0.4
+ROLL_SECONDS = 2.0  # how often to see whether those awaited are still there
+
+
+class LiveExchange:
+    def __init__(self, grid: Grid, timeout: float) -> None:
+        self._grid, self._timeout = grid, timeout
+        self._inbox, self._pace = inbox_of(grid), Polling(SLOWEST_POLL_SECONDS)
+
+    def __call__(self, messages: list[Message]) -> list[Message]:
+        """The replies that come in time. The upload of the messages is not the sites' time."""
+        pushed = zip(self._grid.push_messages(messages), messages, strict=False)
+        awaited = {identifier: message for identifier, message in pushed if identifier}
+        sent, replies, next_roll = list(awaited), [], ROLL_SECONDS
+        pull = self._inbox.pull if self._inbox else self._grid.pull_messages
+        self._pace.start()
+        if self._inbox:
+            self._inbox.tidy()
+        while awaited and self._pace.waited < self._timeout:
+            time.sleep(self._pace.pause)
+            hopeless = []
+            if self._pace.waited > next_roll:  # before the pull: a node may answer, then leave
+                hopeless, next_roll = self._hopeless(awaited), next_roll + ROLL_SECONDS
+            arrived = list(pull(list(awaited)))
+            replies += arrived
+            for identifier in (*hopeless, *(each.metadata.reply_to_message_id for each in arrived)):
+                awaited.pop(identifier, None)
+        self._pace.stop()
+        if self._inbox:
+            self._inbox.close(sent)
+        return replies
+
+    def _hopeless(self, awaited: dict[str, Message]) -> list[str]:
+        """Those sent to a node that has since left, or joined anew: a message is delivered once."""
+        joined = {node.node_id: node.last_activated_at for node in self._grid.get_nodes()}
+        return [
+            identifier
+            for identifier, message in awaited.items()
+            if (when := joined.get(message.metadata.dst_node_id)) is None
+            or (when and datetime.fromisoformat(when).timestamp() > message.metadata.created_at)
+        ]

@@ -1,0 +1,207 @@
+"""Messages to and from a SuperLink, with fewer requests than Flower makes and no blocking.
+
+A message is announced first, and its objects are uploaded one by one afterwards.
+"""
+
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from functools import partial
+from typing import Any
+
+import httpx
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+from flwr.app import Error, Message, RecordDict
+from flwr.app.message import make_message, remove_content_from_message
+from flwr.common.constant import ErrorCode
+from flwr.common.serde import message_from_proto, message_to_proto, run_from_proto
+from flwr.proto import fleet_pb2, heartbeat_pb2, message_pb2, node_pb2, run_pb2, runtime_pb2
+from flwr.serverapp import Grid
+from flwr.supercore.inflatable.inflatable_object import (
+    get_all_nested_objects,
+    get_object_tree,
+    iterate_object_tree,
+    no_object_id_recompute,
+)
+from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
+from flwr.supercore.interceptors.http.runtime_version import RuntimeVersionHttpInterceptor
+from flwr.supercore.primitives.asymmetric import generate_key_pairs, public_key_to_bytes
+from flwr.supernode.fleet_http_client import FleetHttpClient
+from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+
+from fedboost.flower_internals import CLIENT_FAILED, RECORD
+
+HEARTBEAT_SECONDS = 10  # a node counts as online for twice as long
+CLOCK_AHEAD, CLOCK_BEHIND = 5, 305  # seconds beyond which a SuperLink refuses a node's signature
+_USUAL_OBJECTS = 3  # the message, its records, and our one record, which alone need be fetched
+_UPLOADS = 3
+
+
+class Announced:
+    """A message whose content may still be on its way."""
+
+    def __init__(self, header: Any, tree: Any, pull: Callable[[str], Any]) -> None:
+        self._header, self._pull = message_from_proto(header), pull
+        self.metadata = self._header.metadata
+        objects = [each.object_id for each in iterate_object_tree(tree)]  # children first
+        self._wanted = objects[:1] if len(objects) == _USUAL_OBJECTS else objects[:-1]
+        self._held: dict[str, bytes] = {}
+
+    def fetch(self) -> Message | None:
+        """The whole, or None if a part has yet to be uploaded. What is lost gives an error."""
+        if self._header.has_error():
+            return self._header
+        for name in self._wanted:
+            if name not in self._held:
+                if not (found := self._pull(name)).object_found:
+                    return self._failure(ErrorCode.MESSAGE_UNAVAILABLE, "its upload broke off")
+                if not found.object_available:
+                    return None
+                self._held[name] = found.object_content
+        try:
+            top: Any = inflate_object_from_contents(self._wanted[-1], self._held)
+            content = top if isinstance(top, RecordDict) else RecordDict({RECORD: top})
+        except Exception:  # each kind of record fails on damaged bytes in ways of its own
+            return self._failure(CLIENT_FAILED, "its message cannot be read")
+        return make_message(self.metadata, content)
+
+    def _failure(self, code: int, reason: str) -> Message:
+        return make_message(self.metadata, error=Error(code, reason))
+
+
+class Inbox:
+    """The server's end of Flower's deployment grid, whose own pull waits for every upload.
+
+    The server deletes its requests too, so that a site spends no round trip on that.
+    """
+
+    def __init__(self, grid: Grid) -> None:
+        private: Any = grid
+        self._client = private._runtime_client
+        self._where = {"node": private.node, "run_id": grid.run.run_id}
+        self._coming: dict[str, Announced] = {}  # by the request that it answers
+        self._spent: list[str] = []
+
+    def pull(self, requests: Iterable[str]) -> list[Message]:
+        """The replies that have arrived whole."""
+        if unanswered := [each for each in requests if each not in self._coming]:
+            asked = runtime_pb2.PullAppMessagesRequest(message_ids=unanswered)
+            for reply in _announced(self._client.PullMessages(asked), self._client, self._where):
+                self._coming[reply.metadata.reply_to_message_id] = reply
+        fetched = (self._coming[each].fetch() for each in requests if each in self._coming)
+        return [reply for reply in fetched if reply]
+
+    def close(self, requests: Iterable[str]) -> None:
+        """Their replies are in, or no longer awaited."""
+        self._spent += [*requests, *(each.metadata.message_id for each in self._coming.values())]
+        self._coming.clear()
+
+    def tidy(self) -> None:
+        """Free the SuperLink's memory. It is best done while the sites work."""
+        for name in self._spent:
+            self._client.ConfirmMessageReceived(
+                message_pb2.ConfirmMessageReceivedRequest(message_object_id=name, **self._where)
+            )
+        self._spent.clear()
+
+
+def inbox_of(grid: Grid) -> Inbox | None:
+    from flwr.superlink.grid import HttpGrid
+
+    return Inbox(grid) if isinstance(grid, HttpGrid) else None
+
+
+class Fleet:
+    """A site's end. It has no call that fetches an app. Each call may raise `httpx.HTTPError`."""
+
+    def __init__(
+        self, address: str, authority: bytes | None, key: EllipticCurvePrivateKey | None
+    ) -> None:
+        """Without an `authority` there is no TLS. Without a `key`, it registers one of its own."""
+        self._keyless, key = key is None, key or generate_key_pairs()[0]
+        self._public = public_key_to_bytes(key.public_key())
+        signing = NodeAuthHttpInterceptor(key, key.public_key())
+        self._client = FleetHttpClient.from_server_address(
+            address, not authority, authority, [RuntimeVersionHttpInterceptor("SuperNode"), signing]
+        )
+        self._client._client.follow_redirects = False  # to a host that the user did not name
+        self._client._client.event_hooks = {"response": [self._read_clock]}
+        self._uploads = ThreadPoolExecutor(_UPLOADS)
+        self._node: Any = None
+        self.clock_lead: float | None = None  # seconds by which this host is ahead of the server
+
+    def join(self) -> None:
+        self.leave()
+        if self._keyless:
+            with suppress(httpx.HTTPStatusError):  # perhaps it is known from before
+                self._client.RegisterNode(
+                    fleet_pb2.RegisterNodeFleetRequest(public_key=self._public)
+                )
+        request = fleet_pb2.ActivateNodeRequest(
+            public_key=self._public, heartbeat_interval=HEARTBEAT_SECONDS
+        )
+        self._node = node_pb2.Node(node_id=self._client.ActivateNode(request).node_id)
+
+    def leave(self) -> None:
+        if self._node:
+            try:
+                request = fleet_pb2.DeactivateNodeRequest(node_id=self._node.node_id)
+                self._client.DeactivateNode(request)
+            except httpx.HTTPStatusError as error:  # it is offline already, or forgotten
+                if error.response.status_code in (502, 503, 504):  # but this is the proxy
+                    raise
+            self._node = None
+
+    def beat(self) -> bool:
+        """Whether the SuperLink still counts this node in."""
+        request = heartbeat_pb2.SendNodeHeartbeatRequest(
+            node=self._node, heartbeat_interval=HEARTBEAT_SECONDS
+        )
+        return bool(self._client.SendNodeHeartbeat(request).success)
+
+    def receive(self) -> Announced | None:
+        found = self._client.PullMessages(fleet_pb2.PullMessagesRequest(node=self._node))
+        run = found.messages_list[0].metadata.run_id if found.messages_list else 0
+        return next(_announced(found, self._client, {"node": self._node, "run_id": run}), None)
+
+    def run_config(self, run: int) -> dict[str, Any]:
+        """What the run was started with. The defaults are in its app, which is never fetched."""
+        found = self._client.GetRun(run_pb2.GetRunRequest(node=self._node, run_id=run))
+        return dict(run_from_proto(found.run).override_config)
+
+    def send(self, reply: Message) -> None:
+        with no_object_id_recompute():
+            vars(reply.metadata)["_message_id"] = reply.object_id
+            objects, tree = get_all_nested_objects(reply), get_object_tree(reply)
+        header = message_to_proto(remove_content_from_message(reply))
+        opened = self._client.PushMessages(
+            fleet_pb2.PushMessagesRequest(
+                node=self._node, messages_list=[header], message_object_trees=[tree]
+            )
+        )
+        request = partial(
+            message_pb2.PushObjectRequest,
+            node=self._node,
+            run_id=reply.metadata.run_id,
+            session_id=opened.session_id,
+        )
+
+        def upload(name: str) -> None:
+            self._client.PushObject(request(object_id=name, object_content=objects[name].deflate()))
+
+        list(self._uploads.map(upload, opened.objects_to_push))
+
+    def _read_clock(self, response: httpx.Response) -> None:
+        with suppress(ValueError):
+            told = parsedate_to_datetime(response.headers.get("date", ""))
+            self.clock_lead = time.time() - told.timestamp() - 0.5  # it is told in whole seconds
+
+
+def _announced(found: Any, client: Any, where: dict[str, Any]) -> Any:
+    def pull(name: str) -> Any:
+        return client.PullObject(message_pb2.PullObjectRequest(object_id=name, **where))
+
+    pairs = zip(found.messages_list, found.message_object_trees, strict=True)
+    return (Announced(header, tree, pull) for header, tree in pairs)

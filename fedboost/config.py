@@ -25,7 +25,7 @@ SomeSettings = TypeVar("SomeSettings", bound="Settings")
 TaskName = Literal["classification", "regression", "density", "text"]
 Sampling = Literal["weighted", "uniform", "none"]
 Mirror = Literal["entropy", "euclidean"]
-Engine = Literal["local", "ray", "flower"]
+Engine = Literal["local", "ray", "flower", "sites"]
 # How a column is written, where one cell cannot show it.
 Notation = Literal[
     "plain",  # numbers with a decimal point and no commas; dates that show no order

@@ -1,4 +1,4 @@
-"""`fedboost deploy`, which writes the folders of a real deployment, and the commands that change it."""
+"""`fedboost deploy`, which writes a real deployment's folders, and the commands that change it."""
 
 import shlex
 from pathlib import Path

@@ -33,7 +33,8 @@ def site(config: Path | None, check: bool, make_key: bool, **values: Any) -> Non
     if config is None and Path(NODE).exists():
         config = Path(NODE)
     if config is None and make_key:
-        return _make_key(values.get("keys", Path("keys")))
+        _make_key(values.get("keys", Path("keys")))
+        return
     if config is None and not values:
         raise FedBoostError(f"there is no {NODE} here; name the site's config, or go to its folder")
     settings = read_node(config, values)

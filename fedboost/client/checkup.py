@@ -1,4 +1,4 @@
-"""`fedboost site --check`: try what a site needs, one thing at a time. It sends nothing of its rows."""
+"""`fedboost site --check`: try what a site needs, in turn. It sends nothing of its rows."""
 
 import os
 import tempfile
@@ -61,9 +61,8 @@ class Checkup:
             raise FedBoostError(f"allow-columns: {config.data} has no {listing(map(repr, absent))}")
         for target in config.allow_targets or ():
             asked = Columns(target=target)
-            notes += read_rows(config.data, config.reading_for(asked), only=config.readable(asked))[
-                1
-            ]
+            only = config.readable(asked)
+            notes += read_rows(config.data, config.reading_for(asked), only=only)[1]
         said = f"{len(rows):,} rows. A run may use {listing(found, 30)}"
         return ". ".join([said, *(note.rstrip(".") for note in dict.fromkeys(notes))])
 

@@ -45,7 +45,7 @@ def explain(error: Exception, fleet: Fleet) -> str:
             f"the server's certificate does not hold ({cause.verify_message}). Check `server`, "
             f"this host's clock and {keys.AUTHORITY}, and that no proxy opens the TLS"
         )
-    if cause and cause.reason == "WRONG_VERSION_NUMBER":
+    if isinstance(cause, ssl.SSLError) and cause.reason == "WRONG_VERSION_NUMBER":
         return "what answers there does not speak TLS; check the port in `server`"
     return (
         f"the server does not answer ({gist(error) or type(error).__name__}); "

@@ -22,6 +22,7 @@ from fedboost.client.resident import RUNS, ResidentStore
 from fedboost.flower_internals import CLIENT_FAILED
 from fedboost.flower_internals.wire import HEARTBEAT_SECONDS, Announced
 from fedboost.log import log
+from fedboost.plugins import import_named
 from fedboost.polling import Polling
 
 IDLE_POLL_SECONDS = 2.0
@@ -31,11 +32,10 @@ UPLOAD_SECONDS = 600  # for the server to upload a message that it has announced
 
 class Node:
     def __init__(self, config: NodeConfig) -> None:
-        self._config, self._fleet, self._record = (
-            config,
-            fleet_for(config),
-            SiteRecord(config.record),
-        )
+        self._config, self._fleet = config, fleet_for(config)
+        self._record = SiteRecord(config.record)
+        if config.plugin:  # it may add a method, whose query the app must know
+            import_named(config.plugin)
         self._app = serving(ResidentStore(load_site).open)
         self._context = lru_cache(maxsize=RUNS)(self._new_context)
 

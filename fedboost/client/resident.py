@@ -39,7 +39,7 @@ class ResidentStore(DiskStore):
         self._runs: OrderedDict[int, _RunMemory] = OrderedDict()
 
     def open(self, context: Context, parcel: Parcel) -> Site:
-        memory = self._runs[context.run_id] = self._runs.pop(context.run_id, None) or _RunMemory()
+        memory = self._runs[context.run_id] = self._runs.pop(context.run_id, _RunMemory())
         if len(self._runs) > RUNS:
             self._runs.popitem(last=False)
         return ResidentSite(self, context, parcel, memory)

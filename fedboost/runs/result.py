@@ -1,6 +1,6 @@
 """A finished run, in memory and in its folder."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -126,12 +126,23 @@ def write_results(run: Run, path: Path) -> None:
     if summary.sites:
         table = pd.DataFrame(map(_site_row, summary.sites))
         write_atomically(path / files.SITES, table.to_csv(index=False))
-    write_atomically(path / files.OUTCOME, run._outcome.model_dump_json())
-    if len(run._own):
-        write_model(path / files.OWN, run._own, np.zeros(len(run._own)), run._schema)
+    _write_outcome(run, path)
     run.ensemble.save(path / files.MODEL)
     write_report(path, summary)
     write_atomically(path / files.SUMMARY, summary.model_dump_json(indent=1, exclude_none=True))
+
+
+def with_own_models(run: Run, personal: dict[str, dict[int, float]], own: Pool, path: Path) -> Run:
+    """Add the sites' own weights and models to a run, and to its folder."""
+    run = replace(run, _outcome=run._outcome.model_copy(update={"personal": personal}), _own=own)
+    _write_outcome(run, path)
+    return run
+
+
+def _write_outcome(run: Run, path: Path) -> None:
+    if len(run._own):
+        write_model(path / files.OWN, run._own, np.zeros(len(run._own)), run._schema)
+    write_atomically(path / files.OUTCOME, run._outcome.model_dump_json())
 
 
 def _site_row(site: SiteResult) -> dict[str, Any]:

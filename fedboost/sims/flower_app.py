@@ -1,7 +1,7 @@
 """The ServerApp and ClientApp that Flower's simulation runtime runs.
 
-Under `--engine flower` they play the launcher's job. Under a bare `flwr run` they play the
-experiment file that the run config names, or else the demo.
+Under engines `flower` and `sites` they play the launcher's job. Under a bare `flwr run` they play
+the experiment file that the run config names, or else the demo.
 """
 
 import json
@@ -12,9 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
-from ray import cloudpickle
 
 from fedboost.client.disk import DiskStore
 from fedboost.client.handlers import serving
@@ -29,9 +29,10 @@ from fedboost.runs.result import records_of
 from fedboost.server.experiment import options_for, resolve, strategy_for
 from fedboost.server.run import run_on_grid
 from fedboost.sims import demo
-from fedboost.sims.flower_engine import JOB_VARIABLE, STORES, Job
+from fedboost.sims.launch import EVENTS, JOB, STORES, Job
 from fedboost.sims.population import SimulatedClients
 from fedboost.sims.simulation import simulated_clients
+from fedboost.sims.supervisor import SCRATCH_VARIABLE
 from fedboost.site.view import Site
 
 DEMO_ROUNDS = 50  # Flower's runtime does a few rounds a second
@@ -42,7 +43,7 @@ server = ServerApp()
 @server.main()
 def main(grid: Grid, context: Context) -> None:
     log.setLevel(logging.INFO)
-    if JOB_VARIABLE in os.environ:
+    if SCRATCH_VARIABLE in os.environ:
         _play_job(_job(), grid)
         return
     log.addHandler(logging.StreamHandler())
@@ -53,7 +54,7 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def _play_job(job: Job, grid: Grid) -> None:
-    with job.events.open("a", buffering=1) as events:
+    with Path(os.environ[SCRATCH_VARIABLE], EVENTS).open("a", buffering=1) as events:
 
         def tell(**event: Any) -> None:
             events.write(json.dumps(event) + "\n")
@@ -76,7 +77,7 @@ def _play_job(job: Job, grid: Grid) -> None:
 
 @cache
 def _job() -> Job:
-    job: Job = cloudpickle.loads(Path(os.environ[JOB_VARIABLE]).read_bytes())
+    job: Job = cloudpickle.loads(Path(os.environ[SCRATCH_VARIABLE], JOB).read_bytes())
     job.simulated.install()
     return job
 
@@ -118,7 +119,7 @@ def _store(experiment: Experiment | None, nodes: int) -> DiskStore:
 
 def open_site(context: Context, parcel: Parcel) -> Site:
     """Ray sends the app with every message, and this by its name: a worker keeps its scores."""
-    experiment = None if JOB_VARIABLE in os.environ else _experiment(context)
+    experiment = None if SCRATCH_VARIABLE in os.environ else _experiment(context)
     return _store(experiment, int(context.node_config["num-partitions"])).open(context, parcel)
 
 

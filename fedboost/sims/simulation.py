@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -12,6 +13,7 @@ from fedboost.data.describe import MOST_ASKED
 from fedboost.data.sources import open_clients
 from fedboost.errors import FedBoostError
 from fedboost.log import log
+from fedboost.offline import stay_offline
 from fedboost.plugins import import_named
 from fedboost.predictors.pool import Pool
 from fedboost.predictors.pool_folder import read_saved
@@ -59,7 +61,7 @@ def simulate(
         and no test rows are cut from it.
     rounds : int
         The most rounds. Method `exact` stops as soon as it has proven its result.
-    engine : {"local", "ray", "flower"}
+    engine : {"local", "ray", "flower", "sites"}
     test : Mapping or tuple, optional
         Test rows by client, or one `(X, y)` for all.
     models : callable, optional
@@ -123,18 +125,41 @@ def _run(
 ) -> Run:
     if options.ray_address and options.engine != "ray":
         raise FedBoostError(f"ray-address is for engine ray, not {options.engine}")
-    if options.engine != "local":
+    if options.engine in ("ray", "flower"):
         need_ray(f"engine {options.engine}", "use engine local")
-    if options.engine != "flower" and run_options.running.timeout != Running().timeout:
+    if options.engine in ("flower", "sites"):
+        return _launch(strategy, simulated, run_options, options, progress)
+    if run_options.running.timeout != Running().timeout:
         log.warning(
             "timeout does not apply to engine %s, which awaits every client.", options.engine
         )
+    with one_thread(), rare_collections(), _grid(simulated, options) as grid:
+        return run_on_grid(strategy, grid, run_options, progress)
+
+
+def _launch(
+    strategy: FedBoost,
+    simulated: SimulatedClients,
+    run_options: RunOptions,
+    options: Simulating,
+    progress: Progress | None,
+) -> Run:
+    from fedboost.sims.launch import launched
+    from fedboost.sims.sites_engine import MOST_SITES, run_on_sites
+
+    stay_offline()
     if options.engine == "flower":
         from fedboost.sims.flower_engine import run_on_flower
 
-        return run_on_flower(strategy, simulated, run_options, options.workers, progress)
-    with one_thread(), rare_collections(), _grid(simulated, options) as grid:
-        return run_on_grid(strategy, grid, run_options, progress)
+        with launched(strategy, simulated, run_options, progress) as launch:
+            return run_on_flower(launch, len(simulated.clients), options.workers)
+    if len(simulated.clients) > MOST_SITES:
+        raise FedBoostError(
+            f"engine sites starts a process for each client, and at most {MOST_SITES}, "
+            f"not {len(simulated.clients):,}; use engine local or ray"
+        )
+    with launched(strategy, replace(simulated, clients={}), run_options, progress) as launch:
+        return run_on_sites(launch, simulated)
 
 
 def need_ray(user: str, otherwise: str) -> None:

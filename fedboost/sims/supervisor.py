@@ -1,35 +1,44 @@
-"""Runs a command until its own standard input closes, then ends all that the command started.
+"""Runs commands until its own standard input closes, then ends all that they started.
 
 The pipe closes however the launcher dies, even by SIGKILL, so nothing is ever left behind.
 With `--until-exit` first, standard input is ignored and the command's own end is awaited.
 """
 
+import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 from contextlib import suppress
+from itertools import groupby
 
 import psutil
 
+NEXT = "--and-also"  # between two commands
+SCRATCH_VARIABLE = "FEDBOOST_SCRATCH"  # the launcher's folder, which is removed if it dies
 
-def main(command: list[str]) -> int:
+
+def main(words: list[str]) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    until_exit = command[0] == "--until-exit"
-    child = subprocess.Popen(command[until_exit:], stdin=subprocess.DEVNULL)
-    listener = threading.Thread(target=child.wait if until_exit else sys.stdin.read, daemon=True)
-    listener.start()
+    until_exit, launcher = words[0] == "--until-exit", os.getppid()
+    commands = [list(group) for gap, group in groupby(words[until_exit:], NEXT.__eq__) if not gap]
+    children = [subprocess.Popen(command, stdin=subprocess.DEVNULL) for command in commands]
+    awaited = children[0].wait if until_exit else sys.stdin.read
+    (listener := threading.Thread(target=awaited, daemon=True)).start()
     family: set[psutil.Process] = set()  # remembered, since orphans leave the tree
     with suppress(KeyboardInterrupt):
-        while listener.is_alive() and child.poll() is None:
+        while listener.is_alive() and all(child.poll() is None for child in children):
             listener.join(0.3)
             family.update(psutil.Process().children(recursive=True))
     family.update(psutil.Process().children(recursive=True))
-    status = child.poll()
+    status = children[0].poll()
     for process in family:
         with suppress(psutil.NoSuchProcess):
             process.kill()
     psutil.wait_procs(family, timeout=3)
+    if os.getppid() != launcher and SCRATCH_VARIABLE in os.environ:
+        shutil.rmtree(os.environ[SCRATCH_VARIABLE], ignore_errors=True)
     return 1 if status is None else status
 
 

@@ -1,0 +1,94 @@
+"""Engine `sites`: a deployment on loopback, with TLS, keys and a `fedboost site` a client."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import tomli_w
+
+from fedboost import keys
+from fedboost.client.config import FORMAT, NODE
+from fedboost.data.client_data import ClientData
+from fedboost.predictors.model_file import read_model
+from fedboost.predictors.packed import Packed
+from fedboost.predictors.pool import Pool
+from fedboost.run_files import MODEL
+from fedboost.runs.result import Run, with_own_models
+from fedboost.server.link import Link, app_bundle, superlink_command
+from fedboost.sims.launch import SERVER_APP, Launch
+from fedboost.sims.population import SimulatedClients
+
+MOST_SITES = 50  # each is a process of about 200 MB
+_PLUGIN = "fedboost_rehearsal"
+_PLUGIN_TEXT = f"import {__name__} as engine\n\nrows, models = engine.unpack()\n"
+
+
+def run_on_sites(launch: Launch, simulated: SimulatedClients) -> Run:
+    authority, secrets = keys.new_authority(), launch.scratch
+    server = keys.certify(["127.0.0.1"], authority)
+    (secrets / keys.AUTHORITY).write_bytes(authority.certificate)
+    (secrets / keys.CERTIFICATE).write_bytes(server.certificate)
+    keys.write_private(secrets / keys.SERVER_KEY, server.key)
+    launch.start(superlink_command("127.0.0.1", launch.port, secrets))
+
+    numbers = {name: str(number) for number, name in enumerate(sorted(simulated.clients))}
+    public_keys = {}
+    for name, number in numbers.items():
+        (folder := launch.scratch / number).mkdir()
+        private, public_keys[name] = keys.site_key()
+        keys.write_private(folder / keys.SITE_KEY, private)
+        (folder / keys.AUTHORITY).write_bytes(authority.certificate)
+        own = replace(simulated, clients={name: simulated.clients[name]})
+        _write_site(folder, own, address_for(launch.port), launch.stores / number)
+
+    launch.wait(launch.listening)
+    link = Link("127.0.0.1", secrets / keys.AUTHORITY, launch.port)
+    for entry in keys.registered(public_keys).items():
+        link.register(*entry)
+    configs = (str(launch.scratch / number / NODE) for number in numbers.values())
+    launch.start(*([sys.executable, "-m", "fedboost", "site", config] for config in configs))
+    launch.wait(lambda: link.online() == len(numbers))
+    link.start(json.dumps({"test-fraction": 0}), app_bundle(SERVER_APP))  # they are cut already
+    launch.wait(launch.finished)
+    stores = {name: launch.stores / number for name, number in numbers.items()}
+    return _with_stored_models(launch.out, stores)
+
+
+def address_for(port: int) -> str:
+    """Where a site finds the SuperLink. A benchmark puts a slow link here."""
+    return f"127.0.0.1:{port}"
+
+
+def unpack() -> tuple[Callable[[], ClientData], Any]:
+    """In a site's process: its loader and its chooser of models, as the launcher left them."""
+    own: SimulatedClients = cloudpickle.loads(Path("rows").read_bytes())
+    own.install()
+    return lambda: next(iter(own.clients.values())), own.models
+
+
+def _write_site(folder: Path, own: SimulatedClients, server: str, store: Path) -> None:
+    (folder / "rows").write_bytes(cloudpickle.dumps(own))
+    (folder / f"{_PLUGIN}.py").write_text(_PLUGIN_TEXT)
+    config = {"format": FORMAT, "name": next(iter(own.clients)), "server": server, "keys": "."}
+    config |= {"store": str(store), "plugin": _PLUGIN, "loader": f"{_PLUGIN}:rows"}
+    config |= {"models": f"{_PLUGIN}:models"} if own.models else {}
+    (folder / NODE).write_text(tomli_w.dumps(config), encoding="utf-8")
+
+
+def _with_stored_models(out: Path, stores: dict[str, Path]) -> Run:
+    """Move the sites' own models into the run, where every engine leaves them."""
+    run = Run.load(out)
+    personal: dict[str, dict[int, float]] = {}
+    own: dict[str, Packed] = {}
+    for site, store in stores.items():
+        if (store / MODEL).exists():
+            pool, weights, _ = read_model(store / MODEL)
+            for name, packed, weight in zip(pool.names, pool.packed, weights, strict=True):
+                place = int(name) if name.isdecimal() else len(run.pool) + len(own)
+                personal.setdefault(site, {})[place] = float(weight)
+                own |= {} if name.isdecimal() else {f"{site}/{name}": packed}
+    return with_own_models(run, personal, Pool(own), out)

@@ -90,7 +90,7 @@ class Node:
         if reply.has_error():
             log.warning("In %s: %s", request.metadata.group_id or "a run", reply.error.reason)
         self._record.note(reply)
-        self._fleet.send(reply)
+        self._fleet.send(reply, may_inline=announced.inline)
 
     def _new_context(self, run: int) -> Context:
         log.info("Run %d has begun.", run)

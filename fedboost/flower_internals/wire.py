@@ -1,8 +1,12 @@
 """Messages to and from a SuperLink, with fewer requests than Flower makes and no blocking.
 
-A message is announced first, and its objects are uploaded one by one afterwards.
+Flower announces a message, uploads its objects one by one, and deletes them: ten requests, each of
+which costs the SuperLink milliseconds. But the SuperLink passes on whatever an announcement holds,
+so between a server and a `fedboost site` a small message travels inside its announcement. The
+SuperLink keeps its id, about 1 kB with its bookkeeping, until the run ends.
 """
 
+import secrets
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +17,7 @@ from typing import Any
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
-from flwr.app import Error, Message, RecordDict
+from flwr.app import ConfigRecord, Error, Message, RecordDict
 from flwr.app.message import make_message, remove_content_from_message
 from flwr.common.constant import ErrorCode
 from flwr.common.serde import message_from_proto, message_to_proto, run_from_proto
@@ -37,6 +41,8 @@ HEARTBEAT_SECONDS = 10  # a node counts as online for twice as long
 CLOCK_AHEAD, CLOCK_BEHIND = 5, 305  # seconds beyond which a SuperLink refuses a node's signature
 _USUAL_OBJECTS = 3  # the message, its records, and our one record, which alone need be fetched
 _UPLOADS = 3
+INLINE_BYTES = 1_000_000
+_READS_INLINE = "fedboost-site"  # an empty record in an announcement, where Flower looks for none
 
 
 class Announced:
@@ -48,10 +54,12 @@ class Announced:
         objects = [each.object_id for each in iterate_object_tree(tree)]  # children first
         self._wanted = objects[:1] if len(objects) == _USUAL_OBJECTS else objects[:-1]
         self._held: dict[str, bytes] = {}
+        self.inline = len(objects) == 1
+        self.reads_inline = self._header.has_content() and _READS_INLINE in self._header.content
 
     def fetch(self) -> Message | None:
         """The whole, or None if a part has yet to be uploaded. What is lost gives an error."""
-        if self._header.has_error():
+        if self.inline:
             return self._header
         for name in self._wanted:
             if name not in self._held:
@@ -71,7 +79,7 @@ class Announced:
         return make_message(self.metadata, error=Error(code, reason))
 
 
-class Inbox:
+class Mailbox:
     """The server's end of Flower's deployment grid, whose own pull waits for every upload.
 
     The server deletes its requests too, so that a site spends no round trip on that.
@@ -79,10 +87,30 @@ class Inbox:
 
     def __init__(self, grid: Grid) -> None:
         private: Any = grid
+        self._grid = grid
         self._client = private._runtime_client
         self._where = {"node": private.node, "run_id": grid.run.run_id}
         self._coming: dict[str, Announced] = {}  # by the request that it answers
+        self._readers: set[int] = set()  # the nodes that read a message in its announcement
+        self._uploaded: list[str] = []
         self._spent: list[str] = []
+
+    def push(self, messages: list[Message]) -> dict[str, Message]:
+        """Those that the SuperLink took, by id."""
+        inline, others = list[Message](), list[Message]()
+        for each in messages:
+            fits = each.metadata.dst_node_id in self._readers and _is_small(each)
+            (inline if fits else others).append(each)
+        ids: list[str] = []
+        if inline:
+            headers, trees = zip(*map(_inline, inline), strict=True)
+            request = runtime_pb2.PushAppMessagesRequest(
+                messages_list=headers, message_object_trees=trees
+            )
+            ids += self._client.PushMessages(request).message_ids
+        self._uploaded = list(self._grid.push_messages(others))
+        pairs = zip(ids + self._uploaded, inline + others, strict=False)
+        return {identifier: message for identifier, message in pairs if identifier}
 
     def pull(self, requests: Iterable[str]) -> list[Message]:
         """The replies that have arrived whole."""
@@ -90,12 +118,16 @@ class Inbox:
             asked = runtime_pb2.PullAppMessagesRequest(message_ids=unanswered)
             for reply in _announced(self._client.PullMessages(asked), self._client, self._where):
                 self._coming[reply.metadata.reply_to_message_id] = reply
+                if reply.reads_inline:
+                    self._readers.add(reply.metadata.src_node_id)
         fetched = (self._coming[each].fetch() for each in requests if each in self._coming)
         return [reply for reply in fetched if reply]
 
-    def close(self, requests: Iterable[str]) -> None:
-        """Their replies are in, or no longer awaited."""
-        self._spent += [*requests, *(each.metadata.message_id for each in self._coming.values())]
+    def close(self, silent: Iterable[int]) -> None:
+        """No more replies are awaited. A silent node may come back as a stock one."""
+        self._readers.difference_update(silent)
+        self._spent += filter(None, self._uploaded)
+        self._spent += (one.metadata.message_id for one in self._coming.values() if not one.inline)
         self._coming.clear()
 
     def tidy(self) -> None:
@@ -107,10 +139,10 @@ class Inbox:
         self._spent.clear()
 
 
-def inbox_of(grid: Grid) -> Inbox | None:
+def mailbox_of(grid: Grid) -> Mailbox | None:
     from flwr.superlink.grid import HttpGrid
 
-    return Inbox(grid) if isinstance(grid, HttpGrid) else None
+    return Mailbox(grid) if isinstance(grid, HttpGrid) else None
 
 
 class Fleet:
@@ -171,16 +203,18 @@ class Fleet:
         found = self._client.GetRun(run_pb2.GetRunRequest(node=self._node, run_id=run))
         return dict(run_from_proto(found.run).override_config)
 
-    def send(self, reply: Message) -> None:
+    def send(self, reply: Message, may_inline: bool) -> None:
+        """Only a server that has itself sent a message inline is sure to read one."""
+        if reply.has_content() and may_inline and _is_small(reply):
+            self._announce(*_inline(reply))
+            return
         with no_object_id_recompute():
             vars(reply.metadata)["_message_id"] = reply.object_id
             objects, tree = get_all_nested_objects(reply), get_object_tree(reply)
-        header = message_to_proto(remove_content_from_message(reply))
-        opened = self._client.PushMessages(
-            fleet_pb2.PushMessagesRequest(
-                node=self._node, messages_list=[header], message_object_trees=[tree]
-            )
-        )
+        header = remove_content_from_message(reply)
+        if header.has_content():
+            header.content[_READS_INLINE] = ConfigRecord()
+        opened = self._announce(message_to_proto(header), tree)
         request = partial(
             message_pb2.PushObjectRequest,
             node=self._node,
@@ -193,10 +227,26 @@ class Fleet:
 
         list(self._uploads.map(upload, opened.objects_to_push))
 
+    def _announce(self, header: Any, tree: Any) -> Any:
+        request = fleet_pb2.PushMessagesRequest(
+            node=self._node, messages_list=[header], message_object_trees=[tree]
+        )
+        return self._client.PushMessages(request)
+
     def _read_clock(self, response: httpx.Response) -> None:
         with suppress(ValueError):
             told = parsedate_to_datetime(response.headers.get("date", ""))
             self.clock_lead = time.time() - told.timestamp() - 0.5  # it is told in whole seconds
+
+
+def _is_small(message: Message) -> bool:
+    return sum(record.count_bytes() for record in message.content.values()) <= INLINE_BYTES
+
+
+def _inline(message: Message) -> tuple[Any, Any]:
+    """The announcement with its content, and a tree of one object that is never uploaded."""
+    vars(message.metadata)["_message_id"] = name = secrets.token_hex(32)
+    return message_to_proto(message), message_pb2.ObjectTree(object_id=name)
 
 
 def _announced(found: Any, client: Any, where: dict[str, Any]) -> Any:

@@ -2,7 +2,7 @@
 
     python -m benchmarks.deployment DATA [--stand-ins]
 
-DATA holds the folder heart/. Each method gets a fresh deployment from `fedboost deploy`, on one
+DATA holds the folder heart/. Each case gets a fresh deployment from `fedboost deploy`, on one
 host, with TLS, keys and the proxy. Times are the server's own, from its log, but for the whole
 run's: from the start of the SuperLink's container to the end of the job's.
 """
@@ -23,14 +23,16 @@ from tests.compose import harness
 CASES = {
     "adaptive": ["--method", "adaptive", "--budget", "6", "--rounds", "10"],
     "exact": ["--method", "exact"],
+    "joint": ["--joint"],
 }
+NODES = {"fedboost site": [], "stock": ["--stock-nodes"]}
 
 
-def measure(heart: Path, method: str, variables: dict[str, str]) -> str:
+def measure(heart: Path, method: str, node: str, variables: dict[str, str]) -> str:
     flags = ["--data", heart, "--target", "num>0", *CASES[method]]
     with tempfile.TemporaryDirectory() as name:
         scratch, load = Path(name), os.getloadavg()[0]
-        harness.fedboost("deploy", *flags, "--out", scratch / "deployment")
+        harness.fedboost("deploy", *flags, *NODES[node], "--out", scratch / "deployment")
         with harness.running(scratch / "deployment", variables) as deployment:
             status, log = deployment.wait()
             if status:
@@ -40,15 +42,16 @@ def measure(heart: Path, method: str, variables: dict[str, str]) -> str:
         harness.fedboost("run", *flags, "--out", scratch / "simulated")
         real, simulated = Run.load(deployment.run), Run.load(scratch / "simulated")
 
-    first, *later = map(float, re.findall(r"Round \d+ took ([\d.]+) s", log))
+    first, *later = map(float, re.findall(r"[Rr]ound \d+ took ([\d.]+) s", log))
     losses = [run.summary["fit"]["unpruned"] for run in (real, simulated)]
     cells = [
         method,
-        f"{real.summary['rounds']}",
+        node,
+        f"{1 + len(later)}",
         f"{(datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds():.0f}",
         re.findall(r"Set-up took ([\d.]+) s", log)[0],
         f"{first:.1f}",
-        f"{statistics.median(later):.1f} ({min(later):.1f} to {max(later):.1f})",
+        f"{statistics.median(later):.2f} ({min(later):.2f} to {max(later):.2f})",
         f"{np.abs(real.weights - simulated.weights).max():.1e}",
         f"{abs(losses[0] - losses[1]):.1e}",
         f"{load:.1f}",
@@ -60,15 +63,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--method", choices=CASES, help="only this one")
+    parser.add_argument("--node", choices=NODES, help="only this one")
     parser.add_argument("--stand-ins", action="store_true", help="pull no base image; make them")
     arguments = parser.parse_args()
     variables = harness.stand_ins() if arguments.stand_ins else {}
-    columns = ["method", "rounds", "whole run, s", "set-up, s", "round 1, s"]
+    columns = ["method", "node", "rounds", "whole run, s", "set-up, s", "round 1, s"]
     columns += ["later rounds, s: median (range)", "most that a weight differs", "loss differs"]
     columns += ["load before"]
     print(f"| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
     for method in [arguments.method] if arguments.method else CASES:
-        print(measure(arguments.data / "heart", method, variables), flush=True)
+        for node in [arguments.node] if arguments.node else NODES:
+            print(measure(arguments.data / "heart", method, node, variables), flush=True)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,8 @@ from fedboost.errors import FedBoostError
 from fedboost.files import SCRATCH
 from fedboost.predictors.pool import Pool
 from fedboost.run_files import EXPERIMENT, FORMAT
-from fedboost.server.experiment import as_toml, strategy_for
+from fedboost.server.experiment import as_toml
+from fedboost.server.preparation import strategy_for
 from fedboost.stages.agreement import given_text
 
 # A simulation's ways to make up clients and test rows. A real site has its own rows.

@@ -9,7 +9,8 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedboost.errors import FedBoostError
 from fedboost.log import log
-from fedboost.server.experiment import options_for, resolve, strategy_for
+from fedboost.server.experiment import resolve
+from fedboost.server.preparation import options_for, strategy_for
 from fedboost.server.run import run_on_grid
 from fedboost.stages.state import JOINT, Progress
 

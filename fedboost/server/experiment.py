@@ -1,20 +1,15 @@
-"""From an experiment's settings to a strategy and the options of its run."""
+"""An experiment's settings, from its file and flags, and back to TOML."""
 
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from fedboost.config import Experiment, Learning, Running, Settings, checked
+from fedboost.config import Experiment, Settings, checked
 from fedboost.errors import FedBoostError
 from fedboost.files import read_toml, reading
 from fedboost.methods import method_for
-from fedboost.plugins import import_named
-from fedboost.predictors.pool import Pool
 from fedboost.run_files import EXPERIMENT, FORMAT
-from fedboost.server.run import RunOptions
-from fedboost.stages.agreement import CONTRIBUTORS
-from fedboost.strategies.boost import AFLBoost, FedBoost
 
 _PATHS = ("data", "test", "pool", "start-from", "out")
 
@@ -40,31 +35,6 @@ def resolve(file: Path | None, flags: dict[str, Any]) -> Experiment:
         if path := getattr(experiment, name):
             paths[name] = path.expanduser().absolute()
     return experiment.model_copy(update=paths)
-
-
-def strategy_for(experiment: Experiment) -> FedBoost:
-    for plugin in experiment.plugin:
-        import_named(plugin)
-    pool = sum(map(Pool.load, experiment.pool), Pool())
-    settings = experiment.part(Learning)
-    at_home = experiment.joint and experiment.strategy != "aflboost"
-    if experiment.models and experiment.contributors is None and not at_home:
-        settings["contributors"] = CONTRIBUTORS
-    kind = AFLBoost if experiment.strategy == "aflboost" else FedBoost
-    return kind(pool or None, **settings)
-
-
-def options_for(experiment: Experiment, notes: tuple[str, ...] = ()) -> RunOptions:
-    return RunOptions(
-        running=Running(**experiment.part(Running)),
-        settings=as_toml(experiment),
-        out=experiment.out.expanduser().absolute(),
-        overwrite=experiment.overwrite,
-        resume=experiment.resume,
-        start_from=experiment.start_from,
-        dropout=experiment.dropout,
-        notes=notes,
-    )
 
 
 def as_toml(settings: Settings) -> dict[str, Any]:

@@ -26,7 +26,8 @@ from fedboost.log import log
 from fedboost.protocol import Parcel
 from fedboost.report.terminal import print_summary
 from fedboost.runs.result import records_of
-from fedboost.server.experiment import options_for, resolve, strategy_for
+from fedboost.server.experiment import resolve
+from fedboost.server.preparation import options_for, strategy_for
 from fedboost.server.run import run_on_grid
 from fedboost.sims import demo
 from fedboost.sims.launch import EVENTS, JOB, STORES, Job

@@ -20,7 +20,8 @@ from fedboost.predictors.pool_folder import read_saved
 from fedboost.run_files import POOL
 from fedboost.runs.folder import RunFolder
 from fedboost.runs.result import Run
-from fedboost.server.experiment import as_toml, options_for, strategy_for
+from fedboost.server.experiment import as_toml
+from fedboost.server.preparation import options_for, strategy_for
 from fedboost.server.run import RunOptions, run_on_grid
 from fedboost.sims.grid import LocalGrid, SimulatedGrid
 from fedboost.sims.population import Population, SimulatedClients

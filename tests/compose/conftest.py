@@ -4,10 +4,9 @@ from tests.compose import harness
 
 
 @pytest.fixture(scope="session")
-def images():
+def docker_engine():
     if not harness.has_engine():
         pytest.skip("no Docker engine answers, so no container was run")
-    return harness.stand_ins()
 
 
 def pytest_configure(config):

@@ -2,11 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
@@ -25,12 +25,10 @@ def has_engine():
     return bool(shutil.which("docker")) and _run(["docker", "info"]).returncode == 0
 
 
-@cache
-def stand_ins():
+def stand_ins(proxy=True):
     """The variables that make compose files use base images made here."""
-    with ThreadPoolExecutor() as pool:
-        python, proxy = pool.submit(standins.python_image), pool.submit(standins.proxy_image)
-        return {"PYTHON_IMAGE": python.result(), "PROXY_IMAGE": proxy.result()}
+    python = {"PYTHON_IMAGE": standins.python_image()}
+    return python | {"PROXY_IMAGE": standins.proxy_image()} if proxy else python
 
 
 def fedboost(*arguments):
@@ -118,7 +116,8 @@ def inspect(container):
 def users(container):
     """The ids of the users that its processes run as, but for its health check."""
     lines = docker("top", container, "-o", "pid,uid,args").splitlines()[1:]
-    return {int(line.split()[1]) for line in lines if "/dev/tcp" not in line and "runc" not in line}
+    own = (line for line in lines if not re.search("bash -c|runc|date |stat ", line))
+    return {int(line.split()[1]) for line in own}
 
 
 @cache

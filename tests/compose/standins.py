@@ -1,4 +1,4 @@
-"""Base images for a machine that can pull none, made from Debian's packages.
+"""Base images for a machine that can pull none, made from Debian's and conda-forge's packages.
 
 Each holds what the deployment uses of the public image that it stands in for. The one for Python
 also holds the wheels, gathered outside, so that the real Dockerfile builds without a registry.
@@ -29,7 +29,7 @@ def python_image():
 
 
 def proxy_image():
-    return _image("proxy", ["nginx"], {}, None)
+    return _image("proxy", [], {}, _gather_nginx)
 
 
 def _image(name, packages, variables, furnish):
@@ -41,8 +41,7 @@ def _image(name, packages, variables, furnish):
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch, "root.tar")
         _bootstrap(archive, [*SYSTEM, *packages])
-        if furnish:
-            furnish(archive)
+        furnish(archive)
         variables = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", **variables}
         changes = [f"--change=ENV {key}={value}" for key, value in variables.items()]
         subprocess.run(["docker", "import", *changes, archive, tag], check=True)
@@ -72,6 +71,18 @@ def _gather_wheels(archive):
     subprocess.run([*download, "--no-deps", *_wanted()], check=True)
     with tarfile.open(archive, "a") as tar:
         tar.add(wheels, "wheels")
+
+
+def _gather_nginx(archive):
+    """Debian's is too old to keep its connections to a server whose address may change."""
+    if not shutil.which("micromamba"):
+        raise RuntimeError("the proxy's stand-in image needs micromamba, to fetch nginx")
+    prefix = archive.parent / "nginx"
+    create = ["micromamba", "create", "--quiet", "--yes", "--channel=conda-forge"]
+    subprocess.run([*create, "--prefix", prefix, "nginx>=1.28"], check=True)
+    with tarfile.open(archive, "a") as tar:
+        tar.add(prefix / "sbin/nginx", "usr/local/bin/nginx")
+        tar.add(prefix / "lib", "usr/local/lib")
 
 
 def _wanted():

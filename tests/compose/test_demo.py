@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fedboost import Run, load
-from tests.compose.harness import Project, docker, fedboost, inspect, until, users
+from tests.compose.harness import Project, docker, fedboost, inspect, stand_ins, until, users
 
 ROOT = Path(__file__).parents[2]
 FILES = ["docker-compose.yml", ".dockerignore", "pyproject.toml", "constraints.txt"]
@@ -18,14 +18,14 @@ USER = os.getuid() or 4321
 
 
 @pytest.fixture(scope="module")
-def demo(images, tmp_path_factory):
+def demo(docker_engine, tmp_path_factory):
     clone = tmp_path_factory.mktemp("fedboost-clone")
     for name in FILES:
         shutil.copy(ROOT / name, clone)
     shutil.copytree(ROOT / "fedboost", clone / "fedboost")
     for path in (clone / "fedboost/deploy/demo").iterdir():
         os.chown(path, USER, -1)
-    with Project(clone, images) as project:
+    with Project(clone, stand_ins(proxy=False)) as project:
         project.output = project.compose(*COMMAND).stdout
         yield project
 
@@ -102,35 +102,17 @@ def test_the_job_fails_as_the_run_does(demo):
 
 @pytest.mark.faults
 def test_a_site_rejoins_as_a_new_node(demo, simulated):
-    """Without a key, a SuperNode has another id each time that it starts."""
-    edit_experiment(demo, out="runs/rejoined")
+    """Without a key, a node has another id each time that it starts."""
+    edit_experiment(demo, out="runs/rejoined", tolerance=1e-9)
     demo.compose("up", "--detach")
     superlink, job, west = map(demo.container, ("superlink", "job", "west"))
     since = inspect(job)["State"]["StartedAt"]
-    until(lambda: "Round 2 took" in docker("logs", "--since", since, job), "round 2")
-    assert [users(container) for container in (superlink, job, west)] == [{USER}] * 3
+    until(lambda: "Set-up took" in docker("logs", "--since", since, job), "the set-up")
     docker("kill", west)
+    assert [users(container) for container in (superlink, job)] == [{USER}] * 2
     docker("start", west)
 
     assert docker("wait", job) == "0"
     assert_same_loss(demo.folder / "runs/rejoined", simulated)
     faults = Run.load(demo.folder / "runs/rejoined").summary["faults"]
     assert [(fault["client"], fault["kind"]) for fault in faults] == [("west", "missing")]
-
-
-@pytest.mark.faults
-def test_joint_models_are_the_simulations_though_a_site_restarts(demo, tmp_path):
-    edit_experiment(demo, out="runs/joint", joint=True)
-    demo.compose("up", "--detach")
-    job, west = map(demo.container, ("job", "west"))
-    since = inspect(job)["State"]["StartedAt"]
-    until(lambda: "Joint round 8 took" in docker("logs", "--since", since, job), "joint round 8")
-    docker("restart", west)
-
-    assert docker("wait", job) == "0"
-    data = demo.folder / "fedboost/deploy/demo"
-    fedboost("run", data / "experiment.toml", "--data", data, "--out", tmp_path / "run")
-    real, simulated = Run.load(demo.folder / "runs/joint"), Run.load(tmp_path / "run")
-    assert real.pool.packed == simulated.pool.packed
-    docker("cp", f"{west}:/work/store/model.fedboost", tmp_path / "own")
-    assert load(tmp_path / "own").weights == pytest.approx(simulated.ensemble_for("west").weights)

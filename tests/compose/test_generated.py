@@ -1,23 +1,29 @@
 """What `fedboost deploy` writes for several hosts: closed to outsiders, and hard to stop."""
 
 import os
-import re
 import shutil
 import uuid
 from pathlib import Path
 
 import pytest
 
-from fedboost import Run, keys
-from tests.compose.harness import docker, fedboost, inspect, running, until, users
+from fedboost import Run, keys, load
+from tests.compose.harness import docker, fedboost, inspect, running, stand_ins, until, users
 
 pytestmark = pytest.mark.faults
 
 DATA = Path(__file__).parents[2] / "fedboost/deploy/demo"
 HOST = f"fedboost-{uuid.uuid4().hex[:8]}.test"
 TOLERANCE = 1e-8  # so that the run has rounds enough for every fault
-SETTINGS = ["--target", "diagnosis", "--method", "exact", "--tolerance", TOLERANCE]
+SETTINGS = ["--target", "diagnosis", "--joint", "--contributors", 2, "--tolerance", TOLERANCE]
 USER = os.getuid() or 4321
+SLOWLY = """
+# So that a fault strikes in the stage that it is meant for.
+import time
+from fedboost.client.record import SiteRecord
+note = SiteRecord.note
+SiteRecord.note = lambda record, reply: (time.sleep(1), note(record, reply))
+"""
 REQUEST = """
 import http.client, ssl, sys
 trust = ssl.create_default_context(cafile="keys/ca.crt")
@@ -37,73 +43,75 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def deployment(images, data, tmp_path_factory):
+def deployment(docker_engine, data, tmp_path_factory):
     """The server's folder and one site's are a user's. The other stays root's, if we are root."""
     folder = tmp_path_factory.mktemp("generated") / "deployment"
     fedboost("deploy", "--data", data, "--server", HOST, "--out", folder, *SETTINGS)
+    for site in (folder / "sites").iterdir():
+        (site / "slowly.py").write_text(SLOWLY)
+        (site / "node.toml").write_text('plugin = "slowly"\n' + (site / "node.toml").read_text())
     for part in (folder / "server", folder / "sites/north"):
         for path in (part, *part.rglob("*")):
             os.chown(path, USER, -1)
-    with running(folder, images, HOST) as started:
+    with running(folder, stand_ins(), HOST) as started:
         yield started
 
 
-def test_faults_leave_the_loss_of_an_unbroken_run(deployment, data, tmp_path):
+def test_faults_leave_the_result_of_an_unbroken_run(deployment, data, tmp_path):
+    """Each fault strikes in the joint rounds, and again in the weighing."""
     north, mary = deployment.sites["north"], deployment.sites["st-mary-s-home"]
     superlink, job = deployment.superlink, deployment.job
 
-    def await_log(pattern):
-        def found():
+    def rounds_pass(stage):
+        """Wait until two more have ended."""
+        count = docker("logs", job).count(stage)
+
+        def passed():
             assert inspect(job)["State"]["Running"], docker("logs", job)
-            return re.search(pattern, docker("logs", job), re.DOTALL)
+            return docker("logs", job).count(stage) >= count + 2
 
-        until(found, pattern)
+        until(passed, stage)
 
-    def await_recovery(fault):
-        """The round of the fault ends, and so does the next."""
-        await_log(f"{fault}.*Round [0-9]+ took.*Round [0-9]+ took")
+    def cut_off():
+        missed = docker("logs", mary).count("Trying again")
+        docker("network", "disconnect", HOST, mary)
+        until(lambda: docker("logs", mary).count("Trying again") > missed, "the site to notice")
+        docker("network", "connect", HOST, mary)
 
-    await_log("Round 1 took")
-    docker("exec", "--user", USER, north, "sh", "-c", "rm -r /work/store/*")
-    await_recovery("lost its store")
+    def reboot():
+        """The job goes too, so the server must take the run up by itself."""
+        runs = docker("logs", superlink).count("Created run")
+        docker("kill", superlink, job)
+        docker("start", superlink)
+        until(lambda: docker("logs", superlink).count("Created run") > runs, "the server to resume")
+        docker("start", job)
 
-    received = docker("logs", north).count("Received successfully")
-    until(lambda: docker("logs", north).count("Received successfully") > received, "a message")
-    docker("kill", north)
-    docker("start", north)
-    await_recovery("'north'[^:]*: missing")
+    def kill(container):
+        docker("kill", container)
+        docker("start", container)
 
-    docker("network", "disconnect", HOST, mary)
-    await_log("HOME[^:]*: missing")
-    docker("network", "connect", HOST, mary)
-    await_recovery("HOME[^:]*: missing")
+    def lose_store():
+        docker("exec", "--user", USER, north, "sh", "-c", "rm -rf /work/store/*")
 
-    # The job goes too, as in a reboot, so the server must take the run up by itself.
-    docker("kill", superlink, job)
-    docker("start", superlink)
-    until(lambda: docker("logs", superlink).count("Created run") == 2, "the server to resume")
-    docker("start", job)
-    await_log("Resuming after round")
-
-    # This time the job lives through it.
-    docker("kill", superlink)
-    docker("start", superlink)
+    for stage, lose_server in (("Joint round ", reboot), ("Round ", lambda: kill(superlink))):
+        for fault in (lose_store, lambda: kill(north), cut_off, lose_server):
+            rounds_pass(stage)
+            fault()
     status, output = deployment.wait()
     print(output)
     assert status == 0
-    assert output.count("Resuming after round") == 2
 
-    fedboost("run", "--data", data, "--out", tmp_path, *SETTINGS)
-    summary, unbroken = Run.load(deployment.run).summary, Run.load(tmp_path).summary
-    loss, expected = summary["certificate"]["loss"], unbroken["certificate"]["loss"]
-    print(f"After the faults the loss is {loss!r}; unbroken, {expected!r}.")
-    assert summary["certificate"]["proven"]
-    assert loss == pytest.approx(expected, abs=TOLERANCE)
-    assert {(fault["client"], fault["kind"]) for fault in summary["faults"]} == {
-        ("north", "lost its store"),
-        ("north", "missing"),
-        ("St. Mary's $HOME", "missing"),
-    }
+    fedboost("run", "--data", data, "--out", tmp_path / "run", *SETTINGS)
+    real, unbroken = Run.load(deployment.run), Run.load(tmp_path / "run")
+    assert real.pool.packed == unbroken.pool.packed
+    proof, expected = real.summary["certificate"], unbroken.summary["certificate"]
+    assert proof["proven"]
+    assert proof["loss"] == pytest.approx(expected["loss"], abs=TOLERANCE)
+    faults = {(fault["client"], fault["kind"]) for fault in real.summary["faults"]}
+    assert faults >= {("north", "missing"), ("St. Mary's $HOME", "missing")}
+    docker("cp", f"{north}:/work/store/model.fedboost", tmp_path / "own")
+    own = unbroken.ensemble_for("north").weights
+    assert load(tmp_path / "own").weights == pytest.approx(own, abs=1e-3)
     assert {path.stat().st_uid for path in deployment.run.rglob("*")} == {USER}
 
 

@@ -19,7 +19,8 @@ from flwr.supernode.cli.flower_supernode import _parse_supernode_lifespan_config
 from fedboost import FedBoostError, Pool, keys
 from fedboost.address import Address
 from fedboost.cli.deploy import deploy
-from fedboost.server.experiment import resolve, strategy_for
+from fedboost.server.experiment import resolve
+from fedboost.server.preparation import strategy_for
 from tests import support
 
 ROOT = Path(__file__).parents[2]

@@ -59,12 +59,13 @@ def counter(text, protocol, name):
     return int(values[names.index(name)])
 
 
-def test_flower_gives_locals_weights_contacts_nobody_and_leaves_nothing(tmp_path):
+@pytest.mark.parametrize("engine", ["flower", "sites"])
+def test_an_engine_gives_locals_weights_contacts_nobody_and_leaves_nothing(engine, tmp_path):
     table().to_csv(tmp_path / "table.csv", index=False)
     words = shlex.split("run --data table.csv --target outcome --client site")
     words += ["--budget", "6", "--rounds", "10"]
     assert command(*words, "--out", "local", cwd=tmp_path).returncode == 0
-    line = [sys.executable, "-m", "fedboost", *words, "--engine", "flower", "--out", "flower"]
+    line = [sys.executable, "-m", "fedboost", *words, "--engine", engine, "--out", "flower"]
     done = launch(line, tmp_path, tmp_path / "home")
     assert done.returncode == 0, done.stderr
     local, flower = Run.load(tmp_path / "local"), Run.load(tmp_path / "flower")
@@ -72,10 +73,11 @@ def test_flower_gives_locals_weights_contacts_nobody_and_leaves_nothing(tmp_path
     assert flower.history["bytes_down"].equals(local.history["bytes_down"])
     assert flower.summary["test"]["ensemble"] == pytest.approx(local.summary["test"]["ensemble"])
     assert not [path for path in (tmp_path / "home").iterdir() if not path.name.startswith(".c")]
+    assert not list((tmp_path / "flower").glob(".fedboost-*"))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ["ray", "flower"])
+@pytest.mark.parametrize("engine", ["ray", "flower", "sites"])
 def test_every_engine_fits_the_same_joint_models(engine, tmp_path):
     table().to_csv(tmp_path / "table.csv", index=False)
     words = shlex.split("run --data table.csv --target outcome --client site --joint")
@@ -128,14 +130,7 @@ def test_an_app_that_fails_is_an_error():
 
 
 def test_an_app_that_never_starts_is_an_error(monkeypatch):
-    write_app = flower_engine._write_app
-
-    def broken(scratch, port):
-        environment = write_app(scratch, port)
-        (scratch / "app/pyproject.toml").write_text("[project]")
-        return environment
-
-    monkeypatch.setattr(flower_engine, "_write_app", broken)
+    monkeypatch.setattr(flower_engine, "app_manifest", lambda *apps: "[project]")
     with pytest.raises(FedBoostError, match="the Flower app never started"):
         simulate(FedBoost(pool()), sites(), 2, "flower")
 

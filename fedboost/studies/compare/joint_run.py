@@ -5,7 +5,7 @@ from dataclasses import replace
 from fedboost.config import size_in_bytes
 from fedboost.errors import FedBoostError
 from fedboost.runs.result import records_of
-from fedboost.server.experiment import options_for, strategy_for
+from fedboost.server.preparation import options_for, strategy_for
 from fedboost.server.run import run_on_grid
 from fedboost.sims.grid import LocalGrid
 from fedboost.studies.compare.split import Attempt, Mark, NotApplicable, Split

@@ -7,7 +7,7 @@ import numpy as np
 from fedboost.core.arrays import Floats
 from fedboost.core.personal import personal_prior, refit
 from fedboost.queries.evaluation import Survey
-from fedboost.server.experiment import strategy_for
+from fedboost.server.preparation import strategy_for
 from fedboost.strategies.boost import weighing_of
 from fedboost.studies.central import optimum
 from fedboost.studies.compare.split import Attempt, Mark, NotApplicable, Split

@@ -16,7 +16,7 @@ from fedboost.data.inputs import Batch
 from fedboost.errors import FedBoostError
 from fedboost.predictors.outputs import score
 from fedboost.predictors.pool import blaming
-from fedboost.server.experiment import strategy_for
+from fedboost.server.preparation import strategy_for
 from fedboost.sims.simulation import simulated_clients
 from fedboost.stages.weighing import Weighing
 from fedboost.strategies.boost import weighing_of

@@ -18,6 +18,7 @@ from fedboost.site.view import Site
 STAGE_LENGTH = 100  # bounds the cost of a replay, and the size of a checkpoint
 STAGE_LENGTH_WORST_DOMAIN = 30
 STALL_STEPS = 5
+LEAST_WEIGHT = 1e-60  # at zero, a row that one predictor alone allows has no finite gradient
 REVIVAL = 1e-4  # uniform weight mixed in between stages: a weight of zero could never come back
 
 
@@ -81,7 +82,7 @@ class Solver:
 
     def ask(self) -> Floats:
         """The weights whose loss and gradient are wanted next."""
-        return np.asarray(self.point**2 / (self.point @ self.point))
+        return np.maximum(self.point**2 / (self.point @ self.point), LEAST_WEIGHT)
 
     def tell(self, losses: Floats, gradients: Floats, cap: float | None) -> float:
         """Take every domain's full loss and gradient at `ask()`; return the objective there."""

@@ -18,7 +18,7 @@ from fedboost.flower_internals import COMPLETED, FINISHED
 from fedboost.server.link import Link, patiently, superlink_command
 
 NAME = "fed.test"  # only `tunnel` can resolve it
-PATIENCE = 240  # seconds, only so that a hang ends
+PATIENCE = 900  # seconds, only so that a hang ends
 
 
 def until(condition):

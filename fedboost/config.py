@@ -1,6 +1,7 @@
 """The settings of an experiment. Each field is a TOML key and a command-line flag."""
 
 import re
+import warnings
 from collections.abc import Mapping, Set
 from difflib import get_close_matches
 from pathlib import Path
@@ -41,6 +42,11 @@ Notation = Literal[
 _TRUE = {"true", "1", "on", "t", "y", "yes"}  # as pydantic reads a flag
 # In `ill:<=5=low`, a sign of comparison keeps its `=`.
 RESPELLING = re.compile(r"(.+?)(?<![<>!])=(.*)")
+DELTA = 1e-5
+_SCHEMA = "File that declares what is public: columns, ranges, categories and labels."
+_PERSON = "Column that names each row's person, whose rows --epsilon protects together."
+# pydantic keeps an outdated method of that name.
+warnings.filterwarnings("ignore", 'Field name "schema" in "(Columns|Learning|NodeConfig)" shadows')
 
 
 def size_in_bytes(size: str) -> int:
@@ -146,6 +152,8 @@ class Columns(Reading):
     test_latest: str | None = setting(None, "Test on each client's latest rows by this column.")
     test_group: str | None = setting(None, "Test on whole groups of this column.")
     seed: int = setting(0, "Seed of every random choice.", ge=0, lt=2**32)
+    schema: Path | None = setting(None, _SCHEMA)  # type: ignore[assignment]
+    person: str | None = setting(None, _PERSON)
 
 
 class Data(Columns):
@@ -190,6 +198,14 @@ class Learning(Settings):
     step_size: float = setting(0.001, "paper: step on the predictors' weights.", gt=0)
     domain_step_size: float = setting(0.01, "paper: AFLBoost's step on the domains' weights.", gt=0)
     l1: float = setting(0.0, "paper: strength of the l1 term.", ge=0)
+    secure: bool = setting(False, "Let the server learn only sums over all sites. Implies exact.")
+    schema: Path | None = setting(None, _SCHEMA)  # type: ignore[assignment]
+    epsilon: float | None = setting(
+        None, "Differential privacy: the ε to spend. Implies --secure.", ge=0.001, le=100
+    )
+    delta: float = setting(DELTA, "The δ that goes with --epsilon.", ge=1e-15, le=1e-3)
+    person: str | None = setting(None, _PERSON)
+    colluding: int = setting(1, "--epsilon holds though this many sites help the server.", ge=0)
     sites: Names = setting((), "Name of a site to wait for before the run starts.")
     wait: float = setting(300, "Seconds to wait for sites, at the start or if one leaves.", gt=0)
 
@@ -199,9 +215,32 @@ class Learning(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _joint_implies_exact(cls, values: Any) -> Any:
-        joint = isinstance(values, Mapping) and str(values.get("joint")).lower() in _TRUE
-        return {"method": "exact", **values} if joint else values
+    def _implied(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        values = {"secure": True, **values} if values.get("epsilon") else values
+        on_sums = {str(values.get(key)).lower() for key in ("joint", "secure")} & _TRUE
+        return {"method": "exact", **values} if on_sums else values
+
+    @model_validator(mode="after")
+    def _privacy_fits(self) -> Self:
+        if self.epsilon is None:
+            if self.person or self.delta != DELTA or self.colluding != 1:
+                raise ValueError("person, delta and colluding protect nothing without epsilon")
+        elif not self.secure:
+            raise ValueError(
+                "epsilon needs secure sums, since each site adds only a share of noise"
+            )
+        elif self.schema is None:
+            raise ValueError(
+                "epsilon needs a schema, since nothing may be read from the rows for free; "
+                "`fedboost check --write-schema FILE` drafts one"
+            )
+        if self.secure and self.byte_budget:
+            raise ValueError("a secure run takes a budget in predictors, not in bytes")
+        if self.secure and self.contributors:
+            raise ValueError("contributed models are no sums, so a secure run has no contributors")
+        return self
 
     @model_validator(mode="after")
     def _method_fits(self) -> Self:

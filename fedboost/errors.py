@@ -1,4 +1,4 @@
-"""The one exception that the product raises on purpose, and help with its messages."""
+"""The exceptions that the product raises on purpose, and help with its messages."""
 
 import re
 from collections.abc import Iterable
@@ -11,6 +11,10 @@ class FedBoostError(ValueError):
 
     def __str__(self) -> str:
         return printable(super().__str__())
+
+
+class Refusal(FedBoostError):
+    """A site will not answer. The reason owes nothing to its rows, so the server may hear it."""
 
 
 def printable(text: str) -> str:

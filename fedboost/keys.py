@@ -1,5 +1,6 @@
 """A deployment's certificates and node keys, and the register of the keys that may join."""
 
+import hashlib
 import ipaddress
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ CERTIFICATE = "server.crt"
 SERVER_KEY = "server.key"
 SITE_KEY = "site.key"
 REGISTER = "sites.toml"
+PEERS = "peers.toml"
 FORMAT = 1
 LIFETIME, AUTHORITY_LIFETIME = timedelta(days=5 * 365), timedelta(days=20 * 365)
 _SIGNS_CERTIFICATES = x509.KeyUsage(
@@ -138,15 +140,31 @@ def public_key(line: str, whose: str) -> ec.EllipticCurvePublicKey:
     return key
 
 
-def register_text(public_keys: Mapping[str, str]) -> str:
+def register_text(public_keys: Mapping[str, str], of_peers: bool = False) -> str:
     heading = "# Who may join: each site's name and public key. A change takes effect at once.\n"
+    if of_peers:
+        heading = (
+            "# The sites that this one sums with. Confirm the list with them, not the server.\n"
+        )
     return heading + tomli_w.dumps({"format": FORMAT, "keys": dict(public_keys)})
 
 
 def read_register(path: Path) -> dict[str, bytes]:
     """Each site's public key, in the form that a SuperLink registers."""
+    return registered(read_lines(path))
+
+
+def read_lines(path: Path) -> dict[str, str]:
+    """Each site's public key, as a register or a site's list of peers has it."""
     with reading(path, "register of sites"):
-        return registered(read_toml(path, FORMAT)["keys"])
+        registered(lines := dict(read_toml(path, FORMAT)["keys"]))
+    return lines
+
+
+def roster_mark(lines: Mapping[str, str]) -> str:
+    """Short enough to read out, for sites to see that their lists of peers are the same."""
+    found = hashlib.sha256(repr(sorted(registered(lines).items())).encode()).digest()
+    return found[:16].hex(" ", 2)
 
 
 def registered(lines: Mapping[str, str]) -> dict[str, bytes]:

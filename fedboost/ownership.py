@@ -28,6 +28,8 @@ _SIGNATURES = {
     files.OWN: _ZIP + rb"model\.json",
     files.REPORT: rb".*<footer>Made by fedboost ",
     files.SUMMARY: rb'\{\s*"format": \d+,\s*"version":',
+    files.STATEMENT: rb"Privacy statement of a fedboost run",
+    files.VERDICT: rb'\{\s*"format": \d+,\s*"name":',
     SENT: rb"time,run,stage,kind,bytes,",
     "sweep.json": rb'\{\s*"format": \d+,\s*"settings":',
     "sweep.csv": rb"strategy,method,budget,seed,fit_loss,",

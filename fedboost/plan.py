@@ -3,13 +3,24 @@
 import hashlib
 from functools import cache
 from importlib.metadata import version
+from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from fedboost.core.arrays import Floats, Ints
 from fedboost.data.schema import Record, Schema
 
 FEWEST_ROWS_TO_FIT = 5
+
+
+class Terms(Record):
+    """Of differential privacy."""
+
+    epsilon: float = Field(ge=0.001, le=100)
+    delta: float = Field(ge=1e-15, le=1e-3)
+    colluding: int = Field(ge=0)
+    person: str | None = None
 
 
 class Plan(Record):
@@ -24,6 +35,10 @@ class Plan(Record):
     by_domain: bool
     divergence: bool
     joint: bool = False  # whether sites fit models together, and tune them at home
+    declared: str | None = None  # the schema file's content, as JSON
+    session: str | None = None  # names a secure run, and stays the same when that is resumed
+    domains: tuple[str, ...] = ()  # of a secure AFLBoost run: every sum has a row for each
+    terms: Terms | None = None
 
     def contributes(self, name: str, rows: int, fitting_rows: int) -> bool:
         enough = (rows // 2 if self.cross_fit else fitting_rows) >= FEWEST_ROWS_TO_FIT
@@ -39,6 +54,10 @@ class Member(Record):
     sizes: dict[str, float]  # of the rows that weigh the pool, by domain
 
 
+UNTOLD = Member(digest="", rows=0, test_rows=0, sizes={})  # a site of a secure run
+ALL_SITES = "all sites"
+
+
 class Setup(Record):
     """All that the server knows of a run. With the pool, it is enough to resume."""
 
@@ -47,6 +66,15 @@ class Setup(Record):
     population: int
     members: dict[str, Member]  # every client, or a sample of a large population
     remarks: list[str]
+    together: Member | None = None  # of a secure run: all that is known, of all sites as one
+
+    @property
+    def told(self) -> dict[str, Member]:
+        return {ALL_SITES: self.together} if self.together else self.members
+
+    def having(self, what: Literal["rows", "sizes"]) -> list[str]:
+        """The clients with rows to train on, or to weigh on. In a secure run any may have."""
+        return [name for name, each in self.members.items() if self.together or getattr(each, what)]
 
     @property
     def complete(self) -> bool:
@@ -55,13 +83,13 @@ class Setup(Record):
     @property
     def domains(self) -> list[str]:
         """Those that AFLBoost weighs; none for FedBoost."""
-        members = self.members.values() if self.plan.by_domain else ()
+        members = self.told.values() if self.plan.by_domain else ()
         return sorted({domain for member in members for domain in member.sizes})
 
     def cells(self) -> dict[str, tuple[Ints, Floats]]:
         """For each client that weighs the pool: its domains' places, and its rows in each."""
         places, cells = {name: at for at, name in enumerate(self.domains)}, {}
-        for name, member in self.members.items():
+        for name, member in self.told.items():
             held = {places[key]: size for key, size in member.sizes.items()} if places else None
             if member.sizes:
                 held = held or {0: sum(member.sizes.values())}

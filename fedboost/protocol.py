@@ -16,11 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from fedboost.core.arrays import Floats
+from fedboost.core.arrays import Floats, Ints
 from fedboost.core.losses import Examples
 from fedboost.data.schema import Record
-from fedboost.errors import gist
+from fedboost.errors import Refusal, gist
 from fedboost.plan import Plan
+from fedboost.privacy.noise import in_rows
+from fedboost.privacy.numbers import Figures
 from fedboost.site.view import Site
 
 Fields = dict[str, Any]
@@ -48,6 +50,7 @@ class Query(ABC, Generic[Reply]):
     reply: ClassVar[type[Any]]
     needs: ClassVar[Literal["rows", "plan", "pool"]] = "rows"  # a draw brings the plan anyway
     counted: ClassVar[bool] = True  # False for what only a simulator measures, outside any budget
+    public: ClassVar[bool] = False  # whether a secure run may have each site's reply, unmasked
 
     @abstractmethod
     def answer(self, site: Site) -> Reply:
@@ -63,6 +66,57 @@ class SumQuery(Query[Reply]):
     @abstractmethod
     def summand(self, reply: Reply) -> NDArray[Any]:
         """The numbers to add up, with a row for each of the client's domains."""
+
+    def part(self, site: Site) -> "Part | None":
+        """In a secure run, at the site: its part of the sum, or None if it is behind."""
+        raise Refusal("this question has no secure form")
+
+    def arranged(self, total: Figures) -> NDArray[Any]:
+        """In a secure run, at the server: the sum of the parts, as that of the summands."""
+        return total.counts[None]
+
+
+@dataclass(frozen=True)
+class Part:
+    figures: Figures  # of the same lengths at every site
+    asked: bytes | None = None  # what they answer, if that is not just what the query holds
+
+
+@dataclass
+class Masked:
+    """Any sum's reply in a secure run."""
+
+    sums: bytes | None = None  # None: the site is behind
+    reals: bytes = b""
+
+
+class SecretQuery(SumQuery[Masked]):
+    """A sum that only a secure run asks for."""
+
+    reply = Masked
+
+    def answer(self, site: Site) -> Masked:
+        raise Refusal("this question is answered only in a secure run")
+
+    def summand(self, reply: Masked) -> NDArray[Any]:
+        raise Refusal("a masked reply is no number")
+
+
+@dataclass
+class NoisyQuery(SecretQuery):
+    """A sum under differential privacy. The site's guard bounds it, adds noise and counts the cost.
+
+    No row may change another's vector, or whether the query fails.
+    """
+
+    noise: int  # the deviation that each site adds, in steps
+
+    @abstractmethod
+    def vectors(self, site: Site) -> tuple[Any, Ints | None]:
+        """A matrix with what each row adds, at most 1 long; and each row's person, from 0."""
+
+    def arranged(self, total: Figures) -> NDArray[Any]:
+        return np.asarray(in_rows(total.counts[None]))
 
 
 @dataclass(frozen=True)
@@ -111,6 +165,16 @@ class MixtureQuery(SumQuery[DomainFigures]):
         values = reply.values.reshape(len(reply.loss), -1)
         return np.column_stack((values, reply.loss, reply.num_examples))
 
+    def part(self, site: Site) -> Part:
+        own, rows = self.summand(self.answer(site)), site.rows()
+        if domains := rows.plan.domains:
+            table = np.zeros((len(domains), own.shape[1]))
+            table[[domains.index(name) for name in rows.weighing.domain_names]] = own
+        return Part(Figures(reals=table if domains else own))
+
+    def arranged(self, total: Figures) -> Floats:
+        return total.reals.reshape(-1, self.width() + 2)
+
 
 @dataclass(slots=True)
 class Parcel:
@@ -122,6 +186,9 @@ class Parcel:
     catalogue: str | None = None  # names a plan and a pool, which a client is told once
     catalogue_keys: bytes | None = None
     limit: int | None = None  # the budget in bytes, which binds the reply too
+    session: str | None = None  # of a secure run
+    roster: list[str] | None = None  # its sites, and each one's signed key
+    cards: list[bytes] | None = None
 
 
 @dataclass(slots=True)
@@ -199,7 +266,8 @@ def size_of(encoded: Mapping[str, Any]) -> int:
 
 def framed_size(encoded: Mapping[str, Any]) -> int:
     """No less than the bytes that Flower transfers for a message."""
-    return size_of(encoded) + FRAMING + FRAMING_A_PREDICTOR * len(encoded.get("predictors", ()))
+    listed = len(encoded.get("predictors", ())) + len(encoded.get("roster", ()))
+    return size_of(encoded) + FRAMING + FRAMING_A_PREDICTOR * listed
 
 
 def squeezed(record: Record) -> bytes:

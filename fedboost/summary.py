@@ -96,6 +96,20 @@ class SiteResult(BaseModel):
     verdict: Literal["gains", "loses", "too few rows to tell", "no model of its own"]
 
 
+class Privacy(BaseModel):
+    """Of a secure run. From `epsilon` on, the keys are for differential privacy."""
+
+    sites: list[str]
+    simulated: bool
+    declared: bool  # whether a schema file said what is public
+    epsilon: float | None = None  # spent
+    delta: float | None = None
+    person: str | None = None  # the column of the persons who are protected; otherwise, each row is
+    colluding: int | None = None
+    sums: int | None = None  # how many noisy sums the server got
+    test_noise: float | None = None  # the deviation of each count of test rows
+
+
 class Summary(BaseModel):
     format: Literal[1] = 1
     version: str
@@ -126,6 +140,7 @@ class Summary(BaseModel):
     sites: list[SiteResult]
     faults: list[Fault]
     notes: list[str]
+    privacy: Privacy | None = None
 
 
 def read_summary(folder: Path) -> Summary:

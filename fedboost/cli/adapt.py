@@ -22,8 +22,8 @@ from fedboost.predictors.model_file import find_model
 from fedboost.report.console import Table, show
 from fedboost.report.numbers import counted, number
 from fedboost.run_files import MODEL
-from fedboost.server.summarise import site_result
 from fedboost.site.adaptation import NAME, adapt, shared_part
+from fedboost.site.verdict import site_result
 from fedboost.summary import SiteResult
 from fedboost.tasks import TASKS
 

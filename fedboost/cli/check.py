@@ -2,16 +2,30 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from fedboost.config import Data
 from fedboost.data.check import CheckedClient, CheckedData, examine
 from fedboost.data.client_data import TEST_SET
+from fedboost.data.drafting import CAUTION, draft
 from fedboost.data.schema import Column, Label, Schema
-from fedboost.errors import listing
+from fedboost.errors import FedBoostError, listing
+from fedboost.files import write_atomically
 from fedboost.report.console import Table, show
 
 _MOST_CLIENTS_SHOWN = 200
 _MOST_LABELS_SHOWN = 6
+
+
+def write_schema(settings: Data, path: Path) -> None:
+    if path.exists():
+        raise FedBoostError(f"{path} exists, and may have been reviewed; choose another name")
+    findings = examine(settings.model_copy(update={"schema": None, "test_fraction": 0}))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(
+        path, draft(findings.schema, findings.samples, settings.target, settings.person)
+    )
+    show([f"Wrote {path}.", CAUTION])
 
 
 def show_check(settings: Data) -> None:

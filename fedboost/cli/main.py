@@ -51,13 +51,18 @@ def demo(**values: Any) -> None:
 
 @cli.command()
 @click.argument("experiment", type=PATH, required=False)
+@click.option("--write-schema", type=PATH, help="Draft a file for --schema instead.")
 @flags(Data)
-def check(experiment: Path | None, **values: Any) -> None:
+def check(experiment: Path | None, write_schema: Path | None, **values: Any) -> None:
     """Read the data without training, and say what will hurt."""
-    from fedboost.cli.check import show_check
-    from fedboost.server.experiment import resolve
+    from fedboost.cli import check as checking
+    from fedboost.server.experiment import resolve_data
 
-    show_check(resolve(experiment, given(values)))
+    settings = resolve_data(experiment, given(values), drafting=bool(write_schema))
+    if write_schema:
+        checking.write_schema(settings, write_schema.expanduser())
+    else:
+        checking.show_check(settings)
 
 
 @cli.command()
@@ -92,7 +97,7 @@ def predict(
 @click.option("--overwrite", is_flag=True, help="Replace that file, if it holds a model.")
 @click.option("--models", help="module:function that chooses the site's own models.")
 @click.option("--plugin", multiple=True, help="Module to import first. Repeatable.")
-@flags(Columns, without={"categorical", "text", "domain", "task"})
+@flags(Columns, without={"categorical", "text", "domain", "task", "schema", "person"})
 def adapt(
     model: Path,
     file: Path,

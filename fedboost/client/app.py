@@ -13,7 +13,7 @@ from flwr.app import Context
 from fedboost.client.handlers import client_app
 from fedboost.config import Columns, Settings, checked
 from fedboost.data.client_data import ClientData, as_client
-from fedboost.errors import FedBoostError
+from fedboost.errors import FedBoostError, Refusal
 from fedboost.files import check_number, reading
 from fedboost.log import log
 from fedboost.plugins import import_named
@@ -32,14 +32,23 @@ def load_site(context: Context) -> ClientData:
     if config.data is None:
         client = as_client(name, import_named(str(config.loader))())
         return hold_out(client, asked.test_fraction, asked.seed)
-    only, settings = config.readable(asked), config.reading_for(asked)
+    only = config.readable(settings := config.reading_for(asked))
     try:
-        return open_site(name, config.data, settings, only)[0]
+        client, notes = open_site(name, config.data, settings, only)
     except FedBoostError as error:
         if not config.limits_columns:
             raise
         log.error("%s", error)  # it may name any column, or quote any cell
         raise FedBoostError("the site cannot read its rows as asked; its log says why") from None
+    for note in notes:
+        log.info("%s", note)
+    return client
+
+
+def _load_on_stock_node(context: Context) -> ClientData:
+    if any(context.node_config.get(key) for key in ("secure", "max-epsilon", "max_epsilon")):
+        raise Refusal("a stock node cannot keep to `secure` or `max-epsilon`; run `fedboost site`")
+    return load_site(context)
 
 
 def _those_of(kind: type[Settings], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,4 +56,4 @@ def _those_of(kind: type[Settings], values: Mapping[str, Any]) -> dict[str, Any]
     return {key: named[key] for key in kind.model_fields if key in named}
 
 
-app = client_app(load_site)
+app = client_app(_load_on_stock_node)

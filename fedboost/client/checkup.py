@@ -12,6 +12,7 @@ import httpx
 from fedboost import keys
 from fedboost.client.config import NodeConfig
 from fedboost.client.connection import clock_fault, explain, fleet_for
+from fedboost.client.policy import policy_of
 from fedboost.client.record import SiteRecord
 from fedboost.config import Columns
 from fedboost.data.client_data import as_client
@@ -21,6 +22,9 @@ from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
 from fedboost.flower_internals.wire import HEARTBEAT_SECONDS, Fleet
 from fedboost.plugins import import_named
+from fedboost.privacy.ledger import SiteLedger
+from fedboost.privacy.masks import FEWEST_SITES, MOST_SITES
+from fedboost.privacy.noise import allowance, epsilon_of
 
 NOTICE = timedelta(days=30)
 
@@ -36,6 +40,7 @@ class Checkup:
             "Models": self._models,
             "Folders": self._folders,
             "Keys": self._keys,
+            "Privacy": self._privacy,
             "Connection": self._connection,
             "Clock": self._clock,
         }
@@ -50,6 +55,10 @@ class Checkup:
         if config.data is None:
             client = as_client(str(config.name), import_named(str(config.loader))())
             return f"{len(client.y if client.X is None else client.X):,} rows from {config.loader}"
+        if config.schema:
+            asked = config.reading_for(Columns(target=config.declared_target))
+            rows, notes = read_rows(config.data, asked, only=config.readable(asked))
+            return ". ".join([f"{len(rows):,} rows", *(note.rstrip(".") for note in notes)])
         if suffix_of(config.data) in PLAIN_TEXT and not config.limits_columns:
             lines = read_rows(config.data, config.reading_for(Columns(task="text")))[0]
             return f"{len(lines):,} lines"
@@ -92,6 +101,24 @@ class Checkup:
         if until < datetime.now(UTC) + NOTICE:
             raise FedBoostError(f"{keys.AUTHORITY} ends on {until:%Y-%m-%d}; ask for a new one")
         return f"both are sound, and {keys.AUTHORITY} holds until {until:%Y-%m-%d}"
+
+    def _privacy(self) -> str:
+        policy = policy_of(self._config)
+        if not policy.peers:
+            return "it names no peers, so it takes no part in secure runs"
+        if not FEWEST_SITES <= len(policy.peers) <= MOST_SITES:
+            raise FedBoostError(
+                f"peers: secure sums are among {FEWEST_SITES} to {MOST_SITES} sites"
+            )
+        said = (
+            f"it sums with {listing(sorted(policy.peers.keys() - {policy.name}))}. Each of them "
+            f"must see this mark too: {keys.roster_mark(policy.peers)}"
+        )
+        if cap := policy.cap:
+            allowance(cap.epsilon, cap.delta)  # which needs the library
+            spent = epsilon_of(sum(SiteLedger(policy.ledger).spent().values()), cap.delta)
+            return f"{said}. It has spent ε = {spent:.3g} of {cap.epsilon:g}, at δ = {cap.delta:g}"
+        return said if policy.secure else f"{said}. It also answers runs that are not secure"
 
     def _connection(self) -> str:
         try:

@@ -5,11 +5,13 @@
     scores/<run>/<key>.npy        a predictor's row of H, beside examples.npz
     joint/<plan>.npz              during a joint fit: the rows, and their places in the trees
     model.fedboost                the site's own ensemble
+    verdict.json                  whether it gains by joining
 
-All but the last can be deleted at any time. Stored scores are read with NumPy alone.
+All but the last two can be deleted at any time. Stored scores are read with NumPy alone.
 """
 
 import io
+import json
 import os
 import shutil
 import time
@@ -29,11 +31,11 @@ from fedboost.data.client_data import ClientData
 from fedboost.errors import FedBoostError
 from fedboost.files import write_atomically
 from fedboost.ownership import refuse_foreign
-from fedboost.plan import digest
+from fedboost.plan import Plan, digest
 from fedboost.plugins import import_named
 from fedboost.predictors.packed import Packed
 from fedboost.protocol import Lacking, Parcel, Receipt, read_keys, read_plan
-from fedboost.run_files import MODEL
+from fedboost.run_files import FORMAT, MODEL, VERDICT
 from fedboost.site.view import Site, key_name
 from fedboost.tasks import TASKS
 
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
     from fedboost.site.recipes import Chooser
     from fedboost.site.rows import SiteRows
     from fedboost.site.scores import GroupScores, ScoreCache
+    from fedboost.summary import SiteResult
 
 MEMORY = 250e6  # for processes that outlive a message, as Flower's simulation workers do
 _HEX = "[0-9a-f]"
@@ -106,6 +109,9 @@ class DiskSite(Site):
             raise FedBoostError(f"the loader must return ClientData, not {type(client).__name__}")
         return client
 
+    def plan(self) -> Plan:
+        return read_plan(self._plan)
+
     def rows(self) -> "SiteRows":
         return self._scores().sites[0] if self._keys else self._load_rows()
 
@@ -148,6 +154,12 @@ class DiskSite(Site):
         if "store" in self._config:
             refuse_foreign([self._folder / MODEL])
             own_ensemble(self, shared).save(self._folder / MODEL)
+
+    def keep_verdict(self, verdict: "SiteResult") -> None:
+        if "store" in self._config:
+            refuse_foreign([self._folder / VERDICT])
+            found = {"format": FORMAT} | verdict.model_dump(exclude_none=True)
+            self._write(VERDICT, json.dumps(found, indent=1, ensure_ascii=False).encode())
 
     def participant(self) -> "Participant | None":
         from fedboost.joint import Participant

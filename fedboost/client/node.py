@@ -16,7 +16,9 @@ from flwr.app import Context, Error, Message, RecordDict
 from fedboost.client.app import load_site
 from fedboost.client.config import NodeConfig
 from fedboost.client.connection import explain, fleet_for
+from fedboost.client.guard import Guard
 from fedboost.client.handlers import serving
+from fedboost.client.policy import policy_of
 from fedboost.client.record import SiteRecord
 from fedboost.client.resident import RUNS, ResidentStore
 from fedboost.flower_internals import CLIENT_FAILED
@@ -36,7 +38,8 @@ class Node:
         self._record = SiteRecord(config.record)
         if config.plugin:  # it may add a method, whose query the app must know
             import_named(config.plugin)
-        self._app = serving(ResidentStore(load_site).open)
+        guard = Guard(policy_of(config))
+        self._app = serving(ResidentStore(load_site).open, guard_of=lambda: guard)
         self._context = lru_cache(maxsize=RUNS)(self._new_context)
 
     def serve(self) -> NoReturn:

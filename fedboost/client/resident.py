@@ -18,6 +18,7 @@ from fedboost.site.view import Site
 
 if TYPE_CHECKING:
     from fedboost.joint import Participant
+    from fedboost.site.rows import SiteRows
 
 RUNS = 2  # kept at once, since the server may have a second run under way
 
@@ -61,6 +62,9 @@ class ResidentSite(DiskSite):
         if self._memory.data is None:
             self._memory.data = super().data()
         return self._memory.data
+
+    def rows(self) -> "SiteRows":
+        return self._scores().sites[0]
 
     def scored(self) -> tuple[Examples, Floats]:
         self.predictors()

@@ -3,9 +3,10 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple, get_args
 
-from fedboost.config import TaskName
+from fedboost.config import Notation, TaskName
 from fedboost.data.describe import (
     MOST_LABELS,
     MOST_LABELS_GUESSED,
@@ -21,6 +22,21 @@ from fedboost.tasks import TASKS
 
 TELLING_ROWS = 20  # with fewer, all of a client's values may differ by chance
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid|index|row|key|no|nr|number|#)\W*$)|[a-z]I[dD]$")
+_NOTATIONS: tuple[Notation, ...] = get_args(Notation)
+
+
+class ColumnCounts(NamedTuple):
+    """What decides a column's use. Each adds up over clients."""
+
+    present: int  # values
+    varying: int  # clients with more than one value
+    repeating: int  # clients whose values are no counter
+    telling_present: int  # at clients with `TELLING_ROWS` values or more
+    telling_distinct: int
+    terse: int  # such clients whose values are no prose
+
+
+Totals = tuple[int, dict[str, list[int]]]  # all rows; and by `column_key`, the sum of `counts_of`
 
 
 def agree(
@@ -29,10 +45,12 @@ def agree(
     vocabulary: int = 10_000,
     pool_labels: Iterable[Label] = (),
     pool_text: Iterable[str] = (),
+    totals: Totals | None = None,
 ) -> Schema:
     """`pool_labels` are the labels or symbols that given predictors know; they are added.
 
-    `pool_text` are the columns that they take as text.
+    `pool_text` are the columns that they take as text. `totals` take the place of the
+    descriptions' own counts.
     """
     described = [description for description in descriptions if description.rows]
     if not described:
@@ -52,7 +70,7 @@ def agree(
     for description in described:
         counts.update(description.counts)
     facts: dict[str, Any] = {"named": first.named}
-    facts["columns"] = _columns(described, set(map(column_key, pool_text)))
+    facts["columns"] = _columns(described, set(map(column_key, pool_text)), totals)
     if task == "classification":
         facts["labels"] = _labels(described, pool_labels)
     elif task == "regression":
@@ -136,7 +154,9 @@ def by_column(described: Sequence[Description]) -> dict[str, list[ColumnSummary]
     return held
 
 
-def _columns(described: Sequence[Description], text: set[str]) -> list[Column]:
+def _columns(
+    described: Sequence[Description], text: set[str], totals: Totals | None
+) -> list[Column]:
     first, held = described[0], by_column(described)
     for other in described:
         if not first.named and len(other.columns) != len(first.columns):
@@ -147,40 +167,57 @@ def _columns(described: Sequence[Description], text: set[str]) -> list[Column]:
     sparse = all(description.sparse for description in described)
     if held and not sparse and all(len(each) < len(described) for each in held.values()):
         raise FedBoostError(f"no column is common to all clients; they have {listing(held)}")
-    rows = sum(description.rows for description in described)
-    return [_column(summaries, rows, sparse, key in text) for key, summaries in held.items()]
+    rows, counts = totals or (
+        sum(description.rows for description in described),
+        {key: [*map(sum, zip(*map(counts_of, each), strict=True))] for key, each in held.items()},
+    )
+    return [_column(each, counts[key], rows, sparse, key in text) for key, each in held.items()]
 
 
-def _column(summaries: list[ColumnSummary], rows: int, sparse: bool, is_text: bool) -> Column:
+def counts_of(summary: ColumnSummary) -> list[int]:
+    """A client's `ColumnCounts`, and then a 1 for its notation."""
+    filled, telling = bool(summary.kind), summary.present >= TELLING_ROWS
+    counts = ColumnCounts(
+        present=summary.present,
+        varying=summary.distinct > 1,
+        repeating=filled and not summary.counter,
+        telling_present=telling * summary.present,
+        telling_distinct=telling * summary.distinct,
+        terse=telling and not summary.prose,
+    )
+    return [*map(int, counts), *(int(filled and summary.notation == n) for n in _NOTATIONS)]
+
+
+def _column(
+    summaries: list[ColumnSummary], totals: list[int], rows: int, sparse: bool, is_text: bool
+) -> Column:
     name, filled = summaries[0].name, [summary for summary in summaries if summary.kind]
+    counts, shown = ColumnCounts(*totals[: -len(_NOTATIONS)]), totals[-len(_NOTATIONS) :]
     kinds = {summary.kind for summary in filled if summary.kind} or {"number"}
     is_text &= kinds != {"number"}  # those have lost their spelling, which vetting points out
     kind: Kind = kinds.pop() if len(kinds) == 1 and not is_text else "category"
-    present = sum(summary.present for summary in filled)
-    gaps = present < rows and not sparse
-    notation = "verbatim" if is_text else common_notation(each.notation for each in filled)
-    facts: dict[str, Any] = {"set_aside": _useless(name, kind, filled, present < rows)}
+    gaps = counts.present < rows
+    notation = "verbatim" if is_text else common_notation(compress(_NOTATIONS, shown))
+    facts: dict[str, Any] = {"set_aside": _useless(name, kind, counts, gaps)}
     if kind == "category":
         notation = notation if notation in TEXTUAL else "text"
         key = 0 if notation == "verbatim" else 1
         facts["known"] = sorted({hashes[key] for each in filled for hashes in each.categories})
-        facts["unlisted"] = (present - sum(each.listed for each in filled)) / rows
-    return Column(name=name, kind=kind, gaps=gaps, notation=notation, **facts)
+        facts["unlisted"] = (counts.present - sum(each.listed for each in filled)) / rows
+    return Column(name=name, kind=kind, gaps=gaps and not sparse, notation=notation, **facts)
 
 
-def _useless(name: str, kind: Kind, filled: list[ColumnSummary], gaps: bool) -> str | None:
-    if not filled:
+def _useless(name: str, kind: Kind, counts: ColumnCounts, gaps: bool) -> str | None:
+    if not counts.present:
         return "empty"
-    if all(summary.distinct == 1 for summary in filled) and not gaps:
+    if not (counts.varying or gaps):
         return SITE_CONSTANT
-    telling = [summary for summary in filled if summary.present >= TELLING_ROWS]
-    present = sum(summary.present for summary in telling)
-    if kind == "category" and telling:
-        variety = sum(summary.distinct for summary in telling) / present
-        if variety > 0.5 and all(summary.prose for summary in telling):
+    if kind == "category" and counts.telling_present:
+        variety = counts.telling_distinct / counts.telling_present
+        if variety > 0.5 and not counts.terse:
             return "free text"
         if variety > 0.95:
             return "identifiers"
-    if kind == "number" and _IDENTIFIER.search(name) and all(each.counter for each in filled):
+    if kind == "number" and _IDENTIFIER.search(name) and not counts.repeating:
         return "identifiers"
     return None

@@ -40,6 +40,7 @@ class CheckedData:
     sites: tuple[CheckedClient, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    samples: tuple[ClientRows, ...]  # each client's training rows, or of a large table some
 
 
 def examine(settings: Data) -> CheckedData:
@@ -76,7 +77,7 @@ def examine(settings: Data) -> CheckedData:
         *_missing_rows(descriptions),
     ]
     notes = [*shortened(notes), *column_remarks(schema, descriptions)]
-    return CheckedData(schema, tuple(sites), tuple(notes), tuple(warnings))
+    return CheckedData(schema, tuple(sites), tuple(notes), tuple(warnings), tuple(parts))
 
 
 def _read(clients: Mapping[str, ClientData], name: str) -> tuple[ClientData, list[str]]:

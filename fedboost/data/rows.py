@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fedboost.config import Columns
 from fedboost.data.client_rows import NO_DOMAIN
+from fedboost.data.declared_rows import declared_inputs
 from fedboost.data.provenance import Provenance
 from fedboost.data.tables import read_lines
 from fedboost.data.tables.cells import LEFT_OUT, ReadRequest
@@ -40,7 +41,7 @@ class Rows:
     domain: Any = None
     client: Any = None
     time: Any = None  # for --test-latest
-    group: Any = None  # for --test-group
+    group: Any = None  # for --test-group or --person
 
     def __len__(self) -> int:
         return len(self.y if self.X is None else self.X)
@@ -85,7 +86,13 @@ def read_rows(
     may_be_prose = wants_text(settings) and not client and only is None
     if may_be_prose and (lines := _prose(path, settings)) is not None:
         return Rows(np.array(lines, dtype=object)), []
-    named = [settings.text, settings.domain, settings.test_latest, settings.test_group]
+    named = [
+        settings.text,
+        settings.person,
+        settings.domain,
+        settings.test_latest,
+        settings.test_group,
+    ]
     named += [*(client or ()), *(possible_columns(settings.target) if settings.target else ())]
     cells = read_cells(ReadRequest(path, settings, [name for name in named if name]))
     if only is not None:
@@ -122,7 +129,9 @@ def read_rows(
         labels(settings.domain, "--domain"),
         _client_names(reader, owners, present) if owners and client is not None else None,
         _times(reader, settings.test_latest, present) if settings.test_latest else None,
-        labels(settings.test_group, "--test-group"),
+        np.asarray(X[settings.person], object)
+        if settings.person and settings.schema
+        else labels(settings.test_group, "--test-group"),
     )
     if absent := int((~present).sum()):
         count = f"{absent:,} {'row' if absent == 1 else 'rows'}"
@@ -172,6 +181,9 @@ def _inputs(
 ) -> tuple[Any, Any, NDArray[np.bool_]]:
     """X, y, and which rows are usable."""
     cells = reader.cells
+    if settings.schema:
+        declared, origin, values, usable = declared_inputs(reader, settings, owners)
+        return feature_frame(declared, len(usable), origin), values, usable
     if wants_text(settings):
         if settings.text is None:
             raise FedBoostError(f"{cells.path}: name its text with --text. {cells.contents()}")

@@ -43,6 +43,7 @@ class Schema(Record):
     target: str | None = None  # the target as the user wrote it, if it came from a file
     missing: tuple[str, ...] | None = None  # a model of format 1: that file's missing values
     reading: Reading | None = None  # the settings that it was read with
+    privacy: str | None = None  # of a secure run's shared model: its privacy statement
 
     @property
     def features(self) -> tuple[tuple[str, Kind], ...]:

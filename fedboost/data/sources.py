@@ -30,7 +30,7 @@ from fedboost.errors import FedBoostError
 _MOST_FILES_AT_ONCE = 1_000
 _MOST_BYTES_AT_ONCE = 200_000_000
 _MOST_NOTES = 20
-_ONLY_FOR_FILES = "data test test_latest test_group client partition domain drop"
+_ONLY_FOR_FILES = "data test test_latest test_group client partition domain drop person"
 _ON_DEMAND = (
     "Clients are read as they are needed. Rows without a target are left out then; "
     "`fedboost check` counts them."
@@ -221,7 +221,7 @@ def _check_settings(settings: Data) -> None:
 
 def _check_columns(settings: Columns) -> None:
     _at_most_one(settings, "target", "text")
-    _at_most_one(settings, "test_latest", "test_group")
+    _at_most_one(settings, "test_latest", "test_group", "person")
     if settings.text is not None and settings.task not in (None, "text"):
         raise FedBoostError(f"--text is for next-word prediction, not for --task {settings.task}")
 

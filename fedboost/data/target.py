@@ -9,13 +9,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedboost.config import TaskName
+from fedboost.data.tables.cells import Cells
 from fedboost.data.tables.columns import ColumnReader
 from fedboost.data.tables.dates import order_of, parse_dates
 from fedboost.data.tables.numbers import readings
 from fedboost.data.values import code_key, column_key, twin_codes, value_key
 from fedboost.errors import FedBoostError
 
-_OPERATORS = {
+OPERATORS = {
     ">=": operator.ge,
     "<=": operator.le,
     "==": operator.eq,
@@ -24,7 +25,7 @@ _OPERATORS = {
     "<": operator.lt,
     "=": operator.eq,
 }
-_SIGN = re.compile("|".join(_OPERATORS))
+_SIGN = re.compile("|".join(OPERATORS))
 
 
 def possible_columns(target: str) -> list[str]:
@@ -39,16 +40,21 @@ def admits(allowed: str, target: str) -> bool:
     return column_key(allowed) in map(column_key, possible_columns(target))
 
 
+def target_parts(cells: Cells, target: str) -> tuple[str, str, str]:
+    """The target's column and, if it is a comparison, its sign and its operand."""
+    options = possible_columns(target)
+    written = next(filter(cells.match, options), options[min(1, len(options) - 1)])
+    name, sign = cells.find(written, "--target"), _SIGN.match(target, len(written))
+    return (name, sign[0], target[sign.end() :].strip().strip("'\"")) if sign else (name, "", "")
+
+
 def read_target(
     reader: ColumnReader, target: str, task: TaskName | None
 ) -> tuple[str, NDArray[Any], NDArray[np.bool_]]:
     """The target's column, its values, and which rows have one."""
-    cells = reader.cells
-    options = possible_columns(target)
-    written = next(filter(cells.match, options), options[min(1, len(options) - 1)])
-    name = cells.find(written, "--target")
-    if sign := _SIGN.match(target, len(written)):
-        return name, *_compare(reader, name, sign[0], target[sign.end() :].strip().strip("'\""))
+    name, sign, operand = target_parts(reader.cells, target)
+    if sign:
+        return name, *_compare(reader, name, sign, operand)
 
     if task == "density":
         values = reader.read_names(name)
@@ -68,7 +74,7 @@ def read_target(
 def _compare(
     reader: ColumnReader, name: str, sign: str, operand: str
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    compare = _OPERATORS[sign]
+    compare = OPERATORS[sign]
     ordered = compare not in (operator.eq, operator.ne)
     numbers = readings(operand)
     moment = parse_dates([operand], reader.reading.dates or order_of([operand]))[0]

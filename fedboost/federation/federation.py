@@ -58,6 +58,8 @@ class Federation:
         self._cells: dict[
             str, tuple[Ints, Floats]
         ] = {}  # each client's domains, and its rows there
+        self._domains = 1
+        self._seal: Fields = {}  # what every message of a secure run carries
         self._predictor_names: dict[str, str] = {}  # by key, to make sense of clients' errors
 
     def online(self) -> Iterator[tuple[int, str]]:
@@ -109,7 +111,15 @@ class Federation:
         replies = self.each(stage, dict.fromkeys(cohort, query))
         if not replies.answers:
             raise all_failed(replies.errors, f"in the {stage}")
-        return Total(self._added(np.empty(0), replies), len(replies.answers))
+        return Total(self.total(query, replies), len(replies.answers))
+
+    def total(self, query: SumQuery[Any], replies: Replies[Any]) -> NDArray[Any]:
+        return self._added(np.empty(0), replies, query)
+
+    def lose(self, names: Sequence[str], replies: Replies[Any], then: str) -> None:
+        """These clients have left for good."""
+        for name in names:
+            self._blame(name, "left", then)
 
     # A round has three steps, since Flower's loop carries the messages between a strategy's two.
 
@@ -164,19 +174,18 @@ class Federation:
                 gone.append(name)
         if not state.present.any():
             raise all_failed(replies.errors, f"by {self._label}")
-        for name in gone:
-            self._blame(name, "left", "the run goes on")
+        if gone:
+            self.lose(gone, replies, "the run goes on")
         returns.departures = bool(gone)
         if not state.awaited.any():
             returns.answer = Total(state.sums, int(state.present.sum()))
         if gone or returns.answer:
             state.awaited, state.sums = state.present.copy(), np.empty(0)
 
-    def _added(self, sums: NDArray[Any], replies: Replies[Any]) -> NDArray[Any]:
+    def _added(self, sums: NDArray[Any], replies: Replies[Any], query: Any = None) -> NDArray[Any]:
         """In the order of the clients' names, whatever order the replies came in."""
         for name, reply in replies.answers.items():
-            query: Any = next(iter(self._asked.values()))
-            summand = query.summand(reply)
+            summand = (query or self._asked[name]).summand(reply)
             if not sums.size:
                 sums = np.zeros((self._domains, summand.shape[1]), summand.dtype)
             sums[self._cells[name][0] if self._domains > 1 else slice(1)] += summand
@@ -197,6 +206,7 @@ class Federation:
             wait = min(self._settings.wait, self._timeout) if self.abilities.live else 0
             absent = directory.offline(queries, wait)
         for name, kind, fields in self._enclosed(queries, draw):
+            fields = fields | self._seal if self._seal else fields
             if self.limit is not None and queries[name].counted:
                 fields = fields | protocol.encode(Parcel(limit=self.limit))
                 if (size := protocol.framed_size(fields)) > self.limit:
@@ -277,9 +287,12 @@ class Federation:
             if receipt != Receipt():
                 (replies.kept if receipt.kept else replies.lost).add(name)
                 return
+        replies.answers[name] = self._checked(name, query, fields)
+
+    def _checked(self, name: str, query: Query[Any], fields: Fields) -> Any:
         reply, cells = protocol.decode(query.reply, fields), self._cells.get(name)
         query.check(reply, name, cells and cells[1])
-        replies.answers[name] = reply
+        return reply
 
     def _fields(self, message: Message) -> Fields:
         try:
@@ -299,9 +312,8 @@ class Federation:
         self._blame(name, "failed", replies.errors[name])
 
     def _greet(self, nodes: list[int]) -> dict[int, Greeting]:
-        requests = [
-            self._messages.request(Name.kind, at, "naming", protocol.encode(Name())) for at in nodes
-        ]
+        fields = protocol.encode(Name()) | self._seal
+        requests = [self._messages.request(Name.kind, at, "naming", fields) for at in nodes]
         greetings = {}
         for reply in self._send(requests):
             if reply.has_content() and (node := reply.metadata.src_node_id) in nodes:

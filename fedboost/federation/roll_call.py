@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from fedboost.config import Learning, TaskName
 from fedboost.core.sampling import generator
+from fedboost.data.declared import read_declared
 from fedboost.data.describe import MOST_ASKED, SAMPLE, Description
 from fedboost.errors import FedBoostError, listing
 from fedboost.federation.accounts import all_failed
@@ -14,6 +15,7 @@ from fedboost.federation.directory import stranger
 from fedboost.federation.federation import Federation
 from fedboost.log import log
 from fedboost.plan import versions
+from fedboost.protocol import Query
 from fedboost.queries.setup import Describe, Greeting, Name
 
 SETTLE_SECONDS = 2
@@ -21,7 +23,10 @@ SETTLE_SECONDS = 2
 
 @dataclass(frozen=True)
 class Roster:
-    """`names` is sorted. `descriptions` covers them all, or a sample of a large population."""
+    """`names` is sorted. `descriptions` covers them all, or a sample of a large population.
+
+    In a secure run it is empty.
+    """
 
     names: list[str]
     descriptions: list[Description]
@@ -32,7 +37,10 @@ def call_roll(
     federation: Federation, settings: Learning, task: TaskName | None, optional: Sequence[str] = ()
 ) -> Roster:
     """Wait for the expected sites. The `optional` ones are waited for, but may stay away."""
-    request, live = Describe(settings.seed, settings.vocabulary, task), federation.abilities.live
+    declared, live = settings.schema and read_declared(settings.schema), federation.abilities.live
+    request: Query[Greeting] = Name()
+    if not settings.secure:
+        request = Describe(settings.seed, settings.vocabulary, task, declared and declared.text())
     optional = optional if live else ()  # any other grid has all of its nodes at once
     expected, deadline = {*settings.sites, *optional}, time.monotonic() + settings.wait
     directory = federation.directory
@@ -65,6 +73,8 @@ def call_roll(
         raise FedBoostError(f"nobody connected within {settings.wait:g} s; absent: {who}")
     if not found:
         raise all_failed(errors, "to describe its data")
+    if settings.secure and errors:
+        federation.lose(sorted(errors), Replies({}, errors), "")
     if absent := [name for name in awaited if name not in optional]:
         causes = "".join(f"; {name} failed: {error}" for name, error in errors.items())
         raise FedBoostError(f"sites absent{causes and ' or failing'}: {listing(absent)}{causes}")
@@ -88,7 +98,7 @@ def _new_nodes(federation: Federation, asked: set[int], settle: bool) -> dict[st
 
 
 def _hail(
-    federation: Federation, nodes: dict[str, int], request: Describe, asked: set[int]
+    federation: Federation, nodes: dict[str, int], request: Query[Greeting], asked: set[int]
 ) -> Replies[Greeting]:
     """Ask nodes, and add to `asked` those that need not be asked again."""
     federation.directory.nodes |= nodes
@@ -121,7 +131,9 @@ def _answers(federation: Federation, node: int) -> bool:
     return bool(replies.answers or replies.errors)
 
 
-def _sample(federation: Federation, nodes: dict[str, int], request: Describe, seed: int) -> Roster:
+def _sample(
+    federation: Federation, nodes: dict[str, int], request: Query[Greeting], seed: int
+) -> Roster:
     federation.directory.nodes = nodes
     if unnamed := [name for name, node in nodes.items() if name.startswith("node ")]:
         replies = federation.each("set-up", dict.fromkeys(unnamed, Name()))

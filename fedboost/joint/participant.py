@@ -1,5 +1,6 @@
 """A site's side: its rows, and a cache of where they stand in the forests."""
 
+import hashlib
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -57,13 +58,14 @@ class Follower:
     start: Floats  # (rows, outputs): the margins that the models add to
     checksum: int  # of the setup and the news so far
     latest: Octets  # (1, bytes): the last news
+    trail: Octets  # a hash of the same, which unlike the checksum nobody can forge
     rounds: int = 0
 
     @classmethod
     def starting(cls, rows: FoldedRows, setup: Design, start: Floats) -> "Follower":
         nothing = np.zeros((1, setup.layout.news.itemsize), np.uint8)
         setup.layout.read(nothing)["opened"] = CLOSED
-        return cls(rows, setup, start, setup.checksum, nothing)
+        return cls(rows, setup, start, setup.checksum, nothing, _hashed(setup))
 
     @cached_property
     def truths(self) -> Floats:
@@ -102,6 +104,7 @@ class Follower:
                 block.follow(layout, self._round, news, codes)
             self._round, self.latest = Round.of(layout, news, self.rounds), log[place : place + 1]
             self.checksum = zlib.crc32(self.latest.tobytes(), self.checksum)
+            self.trail = _hashed(Question(log=self.latest), self.trail.tobytes())
             self.rounds += 1
 
     def tree_sums(self, rounding: Rounding) -> Ints:
@@ -123,6 +126,7 @@ class Participant:
     def __init__(self, rows: FoldedRows) -> None:
         self.rows = rows
         self._follower: Follower | None = None
+        self.asked = b""  # the last question: the same whether or not the site had to catch up
 
     def answer(self, data: bytes) -> Ints | None:
         """The reply to a question, or None if the site is behind and needs `Fitting.catch_up`."""
@@ -131,6 +135,7 @@ class Participant:
             require(0 <= survey.labels <= MOST_LABELS, "its labels")
             rows.check_labels(survey.labels)
             survey.check(len(rows.categorical) + (not survey.labels))
+            self.asked = _hashed(question).tobytes()
             return survey.answer(rows.X, rows.y, rows.categorical)
         if (follower := self._caught_up(question)) is None:
             return None
@@ -142,6 +147,8 @@ class Participant:
         if question.weights is not None:
             check_weights(question.weights, setup.bins, setup.target)
             parts.append(follower.linear_sums(question.weights))
+        wanted = Question(rounding=question.rounding, weights=question.weights)
+        self.asked = _hashed(wanted, follower.trail.tobytes()).tobytes()
         return np.concatenate(parts)
 
     def _caught_up(self, question: Question) -> Follower | None:
@@ -192,3 +199,10 @@ class Participant:
             for block in follower.blocks:
                 block.check(follower.setup.layout)
         return member
+
+
+def _hashed(record: Any, earlier: bytes = b"") -> Octets:
+    found = hashlib.sha256(earlier)
+    for name, array in records.to_arrays(record).items():
+        found.update(f"{name} {array.shape}".encode() + array.tobytes())
+    return np.frombuffer(found.digest(), np.uint8)

@@ -9,6 +9,7 @@ from fedboost.methods.em import ExpectationMaximisation
 from fedboost.methods.exact import Exact
 from fedboost.methods.method import Method
 from fedboost.methods.paper import Paper
+from fedboost.methods.private import PrivateWeights
 
 METHODS: dict[str, type[Method[Any]]] = {
     "adaptive": Adaptive,
@@ -31,4 +32,11 @@ def method_for(settings: Learning) -> type[Method[Any]]:
             f"joint models need every site in every round, but method {settings.method} samples "
             "them; use method exact"
         )
-    return method
+    if settings.secure and (method.needs.single_replies or not method.needs.all_clients):
+        raise FedBoostError(
+            f"a secure run has only sums over all sites, but method {settings.method} samples "
+            "them; use method exact"
+        )
+    if settings.epsilon and method is not Exact:
+        raise FedBoostError(f"epsilon has a method of its own; leave out method {settings.method}")
+    return PrivateWeights if settings.epsilon else method

@@ -53,6 +53,11 @@ class Ensemble(BaseEstimator):  # type: ignore[misc]
         """Write one file that `fedboost.load` reads."""
         write_model(Path(path), self.pool, self.weights, self.schema)
 
+    @property
+    def privacy(self) -> str | None:
+        """The privacy statement of the secure run whose shared model this is."""
+        return self.schema.privacy
+
     def __sklearn_is_fitted__(self) -> bool:
         return True
 

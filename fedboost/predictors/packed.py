@@ -53,8 +53,12 @@ class Packed:
         return cls(header.model_dump_json(exclude_defaults=True).encode() + b"\n" + body)
 
     @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.payload).digest()
+
+    @cached_property
     def key(self) -> int:
-        return int.from_bytes(hashlib.sha256(self.payload).digest()[:8])
+        return int.from_bytes(self.digest[:8])
 
     @cached_property
     def header(self) -> Header:

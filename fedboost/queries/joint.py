@@ -6,7 +6,8 @@ import numpy as np
 
 from fedboost.core.arrays import Floats, Ints
 from fedboost.errors import FedBoostError
-from fedboost.protocol import Malformed, SumQuery
+from fedboost.privacy.numbers import Figures
+from fedboost.protocol import Malformed, Part, SumQuery
 from fedboost.site.view import Site
 
 
@@ -18,26 +19,30 @@ class JointSums:
 @dataclass
 class FitJointly(SumQuery[JointSums]):
     kind, reply, needs = "train.fedboost_joint", JointSums, "plan"
-    digest: str  # of the site's training rows, when the run began
+    digest: str  # of the site's training rows, when the run began; empty in a secure run
     length: int  # how many integers answer it
     question: bytes = b""
     kept_as: str | None = None  # the key of a question that came before, in pieces
 
     def answer(self, site: Site) -> JointSums:
+        part = self.part(site)
+        return JointSums(part.figures.counts.astype("<i8").tobytes() if part else None)
+
+    def part(self, site: Site) -> Part | None:
         from fedboost.joint import Participant
 
         if (participant := site.participant()) is None:
             from fedboost.predictors.joint_pool import folded
 
             rows = site.rows()
-            if rows.training.digest != self.digest:
+            if self.digest and rows.training.digest != self.digest:
                 raise FedBoostError("its rows have changed since the run began")
             features = rows.plan.data.across_sites().features
             participant = Participant(folded(rows.weighing, features, rows.plan.seed))
         question = site.take_pieces(int(self.kept_as, 16)) if self.kept_as else self.question
         sums = participant.answer(question) if question else None
         site.keep_participant(participant)
-        return JointSums(None if sums is None else sums.astype("<i8").tobytes())
+        return None if sums is None else Part(Figures(sums), participant.asked)
 
     def check(self, reply: JointSums, client: str, sizes: Floats | None) -> None:
         if reply.sums is not None and len(reply.sums) != 8 * self.length:

@@ -34,7 +34,7 @@ class Greeting:
 
 @dataclass
 class Name(Query[Greeting]):
-    kind, reply = "query.fedboost_name", Greeting
+    kind, reply, public = "query.fedboost_name", Greeting, True
     version: str = field(default_factory=versions)
 
     def answer(self, site: Site) -> Greeting:
@@ -49,12 +49,17 @@ class Describe(Query[Greeting]):
     seed: int
     vocabulary: int
     task: str | None = None
+    declared: str | None = None
 
     def answer(self, site: Site) -> Greeting:
+        from fedboost.data.declared import declared_in
         from fedboost.data.describe import describe
 
         task: Any = self.task
-        found = describe(site.data(), task, self.seed, self.vocabulary)
+        client = (
+            declared_in(self.declared).restricted(site.data()) if self.declared else site.data()
+        )
+        found = describe(client, task, self.seed, self.vocabulary)
         offers = site.gives_models and site.own_models is not None
         return Greeting(found.name, versions(), squeezed(found), int(offers))
 
@@ -139,7 +144,7 @@ class Contribute(Query[Gift]):
 class Deliver(Query[Receipt]):
     """Only a parcel of predictors, which the client has kept by the time that it answers."""
 
-    kind, reply = "train.fedboost_deliver", Receipt
+    kind, reply, public = "train.fedboost_deliver", Receipt, True
 
     def answer(self, site: Site) -> Receipt:
         return Receipt(kept=1)
@@ -149,7 +154,7 @@ class Deliver(Query[Receipt]):
 class Piece(Query[Receipt]):
     """Part of a joint model, or of a question about one, that the budget cannot hold whole."""
 
-    kind, reply = "train.fedboost_piece", Receipt
+    kind, reply, public = "train.fedboost_piece", Receipt, True
     key: str
     start: int
     piece: bytes

@@ -69,7 +69,8 @@ class RunFolder:
                     shutil.rmtree(left_by_a_kill)
                 yield
         finally:
-            if made and not (path / files.SETUP).exists() and {*path.iterdir()} <= {path / _LOCK}:
+            ours = {path / _LOCK, path / files.STORES}
+            if made and not (path / files.SETUP).exists() and {*path.iterdir()} <= ours:
                 shutil.rmtree(path)
 
     def begin(self, beginning: Beginning, pool: Pool) -> None:

@@ -1,17 +1,18 @@
 """An experiment's settings, from its file and flags, and back to TOML."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import tomli_w
 
-from fedboost.config import Experiment, Settings, checked
+from fedboost.config import Data, Experiment, Settings, checked
 from fedboost.errors import FedBoostError
 from fedboost.files import read_toml, reading
 from fedboost.methods import method_for
 from fedboost.run_files import EXPERIMENT, FORMAT
 
-_PATHS = ("data", "test", "pool", "start-from", "out")
+SomeData = TypeVar("SomeData", bound=Data)
+_PATHS = ("data", "test", "pool", "start-from", "out", "schema")
 
 
 def resolve(file: Path | None, flags: dict[str, Any]) -> Experiment:
@@ -31,10 +32,34 @@ def resolve(file: Path | None, flags: dict[str, Any]) -> Experiment:
     if not experiment.plugin:  # which may add a method
         method_for(experiment)
     paths = {"pool": tuple(path.expanduser().absolute() for path in experiment.pool)}
-    for name in ("data", "test", "start_from"):
+    for name in ("data", "test", "start_from", "schema"):
         if path := getattr(experiment, name):
             paths[name] = path.expanduser().absolute()
-    return experiment.model_copy(update=paths)
+    if experiment.epsilon and (experiment.test_latest or experiment.test_group):
+        raise FedBoostError(
+            "under epsilon a row's own values must decide whether it is a test row; "
+            "in place of test-latest or test-group, give --person"
+        )
+    return _targeted(experiment.model_copy(update=paths))
+
+
+def resolve_data(file: Path | None, flags: dict[str, Any], drafting: bool) -> Data:
+    """What `fedboost check` reads. A schema that is being drafted is not yet there to read."""
+    values = (_read(file) if file else {}) | _hyphenated(flags)
+    if values.get("start-from"):
+        return resolve(file, flags)
+    keys = _hyphenated(dict.fromkeys(Data.model_fields)).keys() - {"schema" if drafting else ""}
+    return _targeted(checked(Data, {key: values[key] for key in keys & values.keys()}))
+
+
+def _targeted(settings: SomeData) -> SomeData:
+    """With the target that its schema names."""
+    if settings.schema is None:
+        return settings
+    from fedboost.data.declared import read_declared
+
+    named = read_declared(settings.schema).target.name
+    return settings.model_copy(update={"target": settings.target or named})
 
 
 def as_toml(settings: Settings) -> dict[str, Any]:
@@ -56,7 +81,7 @@ def _read(file: Path) -> dict[str, Any]:
     """A file's paths are relative to the file."""
     with reading(file, "TOML file"):
         values = _hyphenated(read_toml(file, FORMAT))
-        checked(Experiment, values)
+        checked(Experiment, {"schema": "a flag may name it", **values})
     for key in set(_PATHS) & set(values):
         several = isinstance(values[key], list)
         paths = [

@@ -14,7 +14,7 @@ def strategy_for(experiment: Experiment) -> FedBoost:
         import_named(plugin)
     pool = sum(map(Pool.load, experiment.pool), Pool())
     settings = experiment.part(Learning)
-    at_home = experiment.joint and experiment.strategy != "aflboost"
+    at_home = experiment.secure or (experiment.joint and experiment.strategy != "aflboost")
     if experiment.models and experiment.contributors is None and not at_home:
         settings["contributors"] = CONTRIBUTORS
     kind = AFLBoost if experiment.strategy == "aflboost" else FedBoost

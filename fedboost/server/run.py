@@ -12,18 +12,21 @@ from flwr.serverapp import Grid
 
 from fedboost.config import Running
 from fedboost.errors import FedBoostError
-from fedboost.federation.federation import Federation
 from fedboost.federation.roll_call import call_roll
+from fedboost.federation.secure import SecureFederation, federation_for
 from fedboost.log import log
 from fedboost.runs.folder import Beginning, RunFolder
 from fedboost.runs.result import Run, write_results
 from fedboost.server.summarise import finished_run
-from fedboost.stages.agreement import agree_on_plan, announce, task_of
+from fedboost.stages.agreement import announce, task_of
 from fedboost.stages.evaluation import check_budget, evaluate
-from fedboost.stages.gathering import gather_models
 from fedboost.stages.inheritance import Earlier
-from fedboost.stages.joining import Joining, is_due
+from fedboost.stages.joining import is_due
+from fedboost.stages.opening import open_run
+from fedboost.stages.private_joining import joining_for
 from fedboost.stages.resuming import Resumption, pool_digest
+from fedboost.stages.secret_agreement import agree_again
+from fedboost.stages.secret_evaluation import evaluate_in_secret
 from fedboost.stages.state import JOINT, WEIGHING, Progress
 from fedboost.stages.weighing import Weighing
 from fedboost.strategies.boost import FedBoost, given_pool, hand_over
@@ -50,23 +53,28 @@ def run_on_grid(
     settings, given = strategy.settings, given_pool(strategy)
     folder = None if options.out is None else RunFolder(options.out)
     with folder.claimed(options.overwrite, options.resume) if folder else nullcontext():
+        if settings.epsilon and running.prune_tolerance is not None:
+            raise FedBoostError("prune-tolerance needs exact losses; under epsilon, use keep")
         former = earlier = None
         if folder and options.resume and folder.resumable:
             former = Resumption(folder, options.settings, given)
+            if settings.epsilon and folder.finished:
+                log.info("The run has finished, and its ε is spent.")
+                return Run.load(folder.path)
         elif options.start_from:
             earlier = Earlier.load(options.start_from, options.settings)
 
         # Agree on the schema, and gather the predictors.
-        federation = Federation(grid, settings, running.timeout, options.dropout)
+        session = former.session if former else None
+        federation = federation_for(grid, settings, running.timeout, options.dropout, session)
         task = task_of(settings, given, earlier)
         roster = call_roll(federation, settings, task, former.clients if former else ())
         if former:
             run = former.state(federation, roster)
+            if isinstance(federation, SecureFederation):
+                agree_again(federation, roster.names, run, given)
         else:
-            run = agree_on_plan(
-                federation, roster, settings, given, task, strategy.by_domain, earlier
-            )
-            gather_models(federation, roster, run)
+            run = open_run(federation, roster, settings, given, task, strategy.by_domain, earlier)
 
         # Only once nothing can be refused does the run replace what is in its folder.
         def begin(departed: Collection[str]) -> None:
@@ -85,7 +93,7 @@ def run_on_grid(
 
         # Fit the joint models.
         if is_due(settings, run):
-            joining = Joining(federation, run)
+            joining = joining_for(federation, run, settings)
             if former:
                 log.info("Resuming after joint round %d.", run.joint_rounds)
                 begin(joining.departed)
@@ -114,7 +122,7 @@ def run_on_grid(
             )
 
         # Evaluate, and write.
-        evaluation = evaluate(weighing, running)
+        evaluation = (evaluate_in_secret if settings.secure else evaluate)(weighing, running)
         seconds = time.monotonic() - started
         finished = finished_run(weighing, evaluation, beginning, options.notes, seconds)
         if folder:

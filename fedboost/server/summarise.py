@@ -10,13 +10,16 @@ import pandas as pd
 
 from fedboost.core.pruning import heaviest
 from fedboost.data.client_data import TEST_SET
+from fedboost.federation.secure import SecureFederation
 from fedboost.log import log
 from fedboost.predictors.packed import Packed
 from fedboost.predictors.pool import Pool
+from fedboost.privacy.noise import epsilon_of
 from fedboost.queries.evaluation import HomeModels
 from fedboost.runs.folder import Beginning
 from fedboost.runs.result import Outcome, Run
 from fedboost.site.tallies import TestReport
+from fedboost.site.verdict import site_result
 from fedboost.stages.evaluation import Evaluation
 from fedboost.stages.state import JOINT
 from fedboost.stages.weighing import Weighing
@@ -24,10 +27,9 @@ from fedboost.summary import (
     Certificate,
     Domain,
     Joint,
+    Privacy,
     Pruning,
     Score,
-    SiteGain,
-    SiteResult,
     Summary,
 )
 from fedboost.tasks import TASKS, Task
@@ -42,7 +44,9 @@ def finished_run(
     notes: Sequence[str],
     seconds: float,
 ) -> Run:
-    history = pd.DataFrame(weighing.run.history).astype(dict.fromkeys(_COUNTS, int))
+    rows = weighing.run.history  # there are none if there was nothing to weigh
+    history = pd.DataFrame(rows, columns=None if rows else ["round", "loss", *_COUNTS[1:]])
+    history = history.astype(dict.fromkeys(_COUNTS, int))
     if evaluation.curve:
         history["true_loss"] = history["round"].map(evaluation.curve)
     personal, own = _own_models(evaluation, len(weighing.run.pool))
@@ -53,6 +57,7 @@ def finished_run(
         holders=evaluation.holders,
     )
     summary = _summary(weighing, evaluation, [*notes, *beginning.setup.remarks], seconds)
+    summary.privacy = _privacy(weighing, evaluation, beginning.settings.get("engine") == "sites")
     return Run(weighing.run.pool, history, summary, outcome, beginning, own)
 
 
@@ -75,7 +80,8 @@ def _summary(
 ) -> Summary:
     run, solution = weighing.run, weighing.solution()
     setup, pool, history = run.setup, run.pool, run.history
-    reports, fit = evaluation.reports, evaluation.fit
+    secure, fit = evaluation.summed is not None, evaluation.fit
+    reports = evaluation.reports if evaluation.summed is None else evaluation.summed
     kept = np.flatnonzero(heaviest(solution.weights, evaluation.kept))
     mixtures = dict.fromkeys(name for report in reports.values() for name in report.tallies)
     if len(kept) == len(pool):
@@ -84,9 +90,10 @@ def _summary(
     test = {
         name: _score(reports, name, by_domain[name], TASKS[setup.data.task]) for name in mixtures
     }
-    if test:
+    if "best_single" in test:
         test["best_single"].predictor = pool.names[evaluation.best]
-    rows = sum(member.rows + member.test_rows for member in setup.members.values())
+    rows = sum(member.rows + member.test_rows for member in setup.told.values())
+    rows = rows if evaluation.rows is None else evaluation.rows
     certificate = None
     if solution.bounds and np.isfinite(solution.bounds[0]):
         loss, lower = solution.bounds
@@ -96,15 +103,15 @@ def _summary(
         log.warning(notes[-1])
     traffic = run.accounts.traffic[JOINT]
     joint = Joint(rounds=run.joint_rounds, bytes_down=traffic.down, bytes_up=traffic.up)
-    verdicts = reports.items() if setup.plan.remembers else ()
+    verdicts = evaluation.reports.items() if setup.plan.remembers else ()
     return Summary(
         version=version("fedboost"),
         strategy="aflboost" if setup.plan.by_domain else "fedboost",
-        method=weighing.settings.method,
+        method="private" if setup.plan.terms else weighing.settings.method,
         ledger=solution.ledger,
         task=setup.data.task,
         rows=round(rows * setup.population / len(setup.members)),
-        rows_estimated=not setup.complete,
+        rows_estimated=not setup.complete or bool(setup.plan.terms),
         clients=setup.population - (TEST_SET in setup.members),
         predictors=len(pool),
         rounds=len(history),
@@ -117,7 +124,7 @@ def _summary(
         tree_losses=run.tree_losses or None,
         setup_bytes=run.accounts.traffic["set-up"],
         evaluation_bytes=run.accounts.traffic["evaluation"],
-        evaluated_clients=sum(bool(report.domains) for report in reports.values()),
+        evaluated_clients=evaluation.tested or sum(bool(r.domains) for r in reports.values()),
         fit=fit,
         test=test,
         certificate=certificate,
@@ -126,10 +133,26 @@ def _summary(
             size=sum(pool.sizes[place] for place in kept),
             cost=fit["ensemble"] - fit["unpruned"] if fit else None,
         ),
-        domains=_domains(by_domain, weighing.domain_weights()),
+        domains=[]
+        if secure and not setup.domains
+        else _domains(by_domain, weighing.domain_weights()),
         sites=[site_result(name, report) for name, report in verdicts if name != TEST_SET],
         faults=list(run.accounts.faults.values()),
         notes=notes,
+    )
+
+
+def _privacy(weighing: Weighing, evaluation: Evaluation, rehearsed: bool) -> Privacy | None:
+    if not isinstance(federation := weighing.federation, SecureFederation):
+        return None
+    plan, spent = weighing.run.setup.plan, federation.spending
+    simulated = rehearsed or federation.abilities.simulated
+    found = Privacy(sites=federation.sites, simulated=simulated, declared=bool(plan.declared))
+    if plan.terms is None:
+        return found
+    facts = {"epsilon": epsilon_of(spent.cost, plan.terms.delta), "sums": spent.sums}
+    return found.model_copy(
+        update=plan.terms.model_dump() | facts | {"test_noise": evaluation.blur}
     )
 
 
@@ -166,7 +189,8 @@ def _score(
 def _auc(negatives: Any, positives: Any) -> float | None:
     """From histograms of the scores; a pair in one bin counts as a tie."""
     pairs = int(negatives.sum()) * int(positives.sum())
-    return float(positives @ (np.cumsum(negatives) - negatives / 2) / pairs) if pairs else None
+    ahead = positives @ (np.cumsum(negatives) - negatives / 2)
+    return float(np.clip(ahead / pairs, 0, 1)) if pairs > 0 else None  # counts may be noisy
 
 
 def _domains(by_mixture: Mapping[str, DomainLosses], weights: Mapping[str, float]) -> list[Domain]:
@@ -180,28 +204,3 @@ def _domains(by_mixture: Mapping[str, DomainLosses], weights: Mapping[str, float
         )
         for name in sorted({*sizes, *weights})
     ]
-
-
-def site_result(name: str, report: TestReport) -> SiteResult:
-    losses = {
-        mixture: float(np.average(tally.losses, weights=report.sizes))
-        for mixture, tally in report.tallies.items()
-    }
-    gains = {mixture: _gain(*gain) for mixture, gain in report.gains.items()}
-    otherwise: Any = "no model of its own" if losses else "too few rows to tell"
-    return SiteResult(
-        name=name,
-        test_rows=round(sum(report.sizes)),
-        alone=losses.get("alone"),
-        shared=losses.get("ensemble"),
-        personal=losses.get("personal"),
-        shared_gain=gains.get("ensemble"),
-        personal_gain=gains.get("personal"),
-        verdict=gains["personal"].verdict if gains else otherwise,
-    )
-
-
-def _gain(mean: float, low: float, high: float) -> SiteGain:
-    verdict: Any = "gains" if low > 0 else "loses" if high < 0 else "too few rows to tell"
-    interval = {"low": low, "high": high} if np.isfinite(low) else {}
-    return SiteGain(mean=mean, verdict=verdict, **interval)

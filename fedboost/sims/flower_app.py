@@ -25,12 +25,13 @@ from fedboost.errors import FedBoostError
 from fedboost.log import log
 from fedboost.protocol import Parcel
 from fedboost.report.terminal import print_summary
+from fedboost.run_files import STORES
 from fedboost.runs.result import records_of
 from fedboost.server.experiment import resolve
 from fedboost.server.preparation import options_for, strategy_for
 from fedboost.server.run import run_on_grid
 from fedboost.sims import demo
-from fedboost.sims.launch import EVENTS, JOB, STORES, Job
+from fedboost.sims.launch import EVENTS, JOB, Job
 from fedboost.sims.population import SimulatedClients
 from fedboost.sims.simulation import simulated_clients
 from fedboost.sims.supervisor import SCRATCH_VARIABLE

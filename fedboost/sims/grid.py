@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 from flwr.app import Context, Message, RecordDict
 
@@ -118,13 +119,17 @@ class Worker(Site):
     def __init__(self, simulated: SimulatedClients, memory: float) -> None:
         simulated.install()
         self._simulated, self._memory, self._messages = simulated, memory, DirectMessages()
-        self._app = serving(self._open, self._messages)
+        guard = cache(simulated.keyring.guard) if simulated.keyring else None
+        guard_of = guard and (lambda: guard(self._name))
+        self._app = serving(self._open, self._messages, guard_of=guard_of)
+        self._private: dict[str, SiteRows] = {}  # under epsilon, until the pool is shared
         self._context = Context(0, 0, {}, RecordDict(), {})  # the handler keeps nothing in it
         self._participants: dict[tuple[str, bytes | None], Participant] = {}  # by name and plan
         self._pieces: dict[str, bytes] = {}
 
     def share(self, plan: bytes, pool: Pool) -> None:
         self._participants.clear()
+        self._private.clear()
         self._plan, self._cache = read_plan(plan), ScoreCache(self._memory)
         self._catalogue = [packed.key for packed in pool.packed]
         self._pool = dict(zip(self._catalogue, pool.packed, strict=True))
@@ -139,9 +144,13 @@ class Worker(Site):
     def data(self) -> ClientData:
         return self._simulated.clients[self._name]
 
+    def plan(self) -> Plan:
+        return read_plan(self._parcel.plan) if self._parcel.plan else self._plan
+
     def rows(self) -> SiteRows:
         if self._parcel.plan and not (self._parcel.keys or self._parcel.catalogue):
-            return self._rows(self._name, read_plan(self._parcel.plan))
+            rows = self._private.get(self._name) or self._rows(self._name, self.plan())
+            return self._private.setdefault(self._name, rows) if rows.plan.terms else rows
         scores, member = self._place()
         return scores.sites[member]
 

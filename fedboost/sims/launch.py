@@ -19,6 +19,7 @@ import cloudpickle
 
 from fedboost.errors import FedBoostError
 from fedboost.log import log
+from fedboost.run_files import STORES
 from fedboost.runs.folder import RunFolder
 from fedboost.server.run import RunOptions
 from fedboost.sims.population import SimulatedClients
@@ -28,7 +29,6 @@ from fedboost.strategies.boost import FedBoost, unstarted
 
 SERVER_APP = "fedboost.sims.flower_app:server"
 START_SECONDS = 240
-STORES = ".fedboost-sites"  # the clients' stores: kept for a resume, removed at the end
 JOB, EVENTS = "job", "events"  # in the scratch folder
 
 

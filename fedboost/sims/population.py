@@ -14,6 +14,7 @@ from fedboost.methods import METHODS
 from fedboost.predictors.custom import PREDICTOR_CLASSES, TRUSTED_NAMES
 
 if TYPE_CHECKING:
+    from fedboost.sims.guards import Keyring
     from fedboost.site.recipes import Chooser
 
 
@@ -59,6 +60,7 @@ class SimulatedClients:
     classes: dict[str, Any] = field(default_factory=lambda: dict(PREDICTOR_CLASSES))
     trusted: frozenset[str] = field(default_factory=lambda: frozenset(TRUSTED_NAMES))
     methods: dict[str, Any] = field(default_factory=lambda: dict(METHODS))
+    keyring: "Keyring | None" = None  # of a secure run
 
     def install(self) -> None:
         """Trust, in this process, what the user's process trusts."""

@@ -1,7 +1,7 @@
 """Running a strategy on simulated clients."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from importlib import import_module
 from os import PathLike
@@ -24,6 +24,7 @@ from fedboost.server.experiment import as_toml
 from fedboost.server.preparation import options_for, strategy_for
 from fedboost.server.run import RunOptions, run_on_grid
 from fedboost.sims.grid import LocalGrid, SimulatedGrid
+from fedboost.sims.guards import keyring
 from fedboost.sims.population import Population, SimulatedClients
 from fedboost.sims.tuning import one_thread, rare_collections
 from fedboost.stages.agreement import given_text
@@ -126,6 +127,8 @@ def _run(
 ) -> Run:
     if options.ray_address and options.engine != "ray":
         raise FedBoostError(f"ray-address is for engine ray, not {options.engine}")
+    if strategy.settings.secure and options.engine == "flower":
+        raise FedBoostError("engine flower has no secure runs; use engine local, ray or sites")
     if options.engine in ("ray", "flower"):
         need_ray(f"engine {options.engine}", "use engine local")
     if options.engine in ("flower", "sites"):
@@ -134,8 +137,12 @@ def _run(
         log.warning(
             "timeout does not apply to engine %s, which awaits every client.", options.engine
         )
-    with one_thread(), rare_collections(), _grid(simulated, options) as grid:
-        return run_on_grid(strategy, grid, run_options, progress)
+    with ExitStack() as stack:
+        if strategy.settings.secure:
+            ring = keyring(simulated.clients, run_options.out, remote=bool(options.ray_address))
+            simulated = replace(simulated, keyring=stack.enter_context(ring))
+        with one_thread(), rare_collections(), _grid(simulated, options) as grid:
+            return run_on_grid(strategy, grid, run_options, progress)
 
 
 def _launch(
@@ -160,7 +167,7 @@ def _launch(
             f"not {len(simulated.clients):,}; use engine local or ray"
         )
     with launched(strategy, replace(simulated, clients={}), run_options, progress) as launch:
-        return run_on_sites(launch, simulated)
+        return run_on_sites(launch, simulated, strategy)
 
 
 def need_ray(user: str, otherwise: str) -> None:

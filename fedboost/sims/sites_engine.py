@@ -11,23 +11,24 @@ import cloudpickle
 import tomli_w
 
 from fedboost import keys
-from fedboost.client.config import FORMAT, NODE
+from fedboost.client.config import FORMAT, NODE, demands_for
 from fedboost.data.client_data import ClientData
 from fedboost.predictors.model_file import read_model
 from fedboost.predictors.packed import Packed
 from fedboost.predictors.pool import Pool
-from fedboost.run_files import MODEL
+from fedboost.run_files import MODEL, POOL
 from fedboost.runs.result import Run, with_own_models
 from fedboost.server.link import Link, app_bundle, superlink_command
 from fedboost.sims.launch import SERVER_APP, Launch
 from fedboost.sims.population import SimulatedClients
+from fedboost.strategies.boost import FedBoost, given_pool
 
 MOST_SITES = 50  # each is a process of about 200 MB
 _PLUGIN = "fedboost_rehearsal"
 _PLUGIN_TEXT = f"import {__name__} as engine\n\nrows, models = engine.unpack()\n"
 
 
-def run_on_sites(launch: Launch, simulated: SimulatedClients) -> Run:
+def run_on_sites(launch: Launch, simulated: SimulatedClients, strategy: FedBoost) -> Run:
     authority, secrets = keys.new_authority(), launch.scratch
     server = keys.certify(["127.0.0.1"], authority)
     (secrets / keys.AUTHORITY).write_bytes(authority.certificate)
@@ -36,14 +37,20 @@ def run_on_sites(launch: Launch, simulated: SimulatedClients) -> Run:
     launch.start(superlink_command("127.0.0.1", launch.port, secrets))
 
     numbers = {name: str(number) for number, name in enumerate(sorted(simulated.clients))}
-    public_keys = {}
+    public_keys, pool, peers = {}, secrets / POOL, secrets / keys.PEERS
+    settings, given = strategy.settings, given_pool(strategy)
+    if settings.epsilon and len(given):
+        given.save(pool)
+    schema = settings.schema and settings.schema.absolute()
+    demands = demands_for(settings, peers, schema, [pool] * pool.exists())
     for name, number in numbers.items():
         (folder := launch.scratch / number).mkdir()
         private, public_keys[name] = keys.site_key()
         keys.write_private(folder / keys.SITE_KEY, private)
         (folder / keys.AUTHORITY).write_bytes(authority.certificate)
         own = replace(simulated, clients={name: simulated.clients[name]})
-        _write_site(folder, own, address_for(launch.port), launch.stores / number)
+        _write_site(folder, own, address_for(launch.port), launch.stores / number, demands)
+    peers.write_text(keys.register_text(public_keys), encoding="utf-8")
 
     launch.wait(launch.listening)
     link = Link("127.0.0.1", secrets / keys.AUTHORITY, launch.port)
@@ -70,11 +77,14 @@ def unpack() -> tuple[Callable[[], ClientData], Any]:
     return lambda: next(iter(own.clients.values())), own.models
 
 
-def _write_site(folder: Path, own: SimulatedClients, server: str, store: Path) -> None:
+def _write_site(
+    folder: Path, own: SimulatedClients, server: str, store: Path, demands: dict[str, Any]
+) -> None:
     (folder / "rows").write_bytes(cloudpickle.dumps(own))
     (folder / f"{_PLUGIN}.py").write_text(_PLUGIN_TEXT)
     config = {"format": FORMAT, "name": next(iter(own.clients)), "server": server, "keys": "."}
     config |= {"store": str(store), "plugin": _PLUGIN, "loader": f"{_PLUGIN}:rows"}
+    config |= {"record": str(store / "record"), **demands}
     config |= {"models": f"{_PLUGIN}:models"} if own.models else {}
     (folder / NODE).write_text(tomli_w.dumps(config), encoding="utf-8")
 

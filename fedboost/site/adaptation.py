@@ -36,6 +36,9 @@ class LoneSite(Site):
     def data(self) -> ClientData:
         return self._client
 
+    def plan(self) -> Plan:
+        return self.rows().plan
+
     def rows(self) -> SiteRows:
         return self._scores.sites[0]
 

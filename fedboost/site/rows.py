@@ -9,11 +9,13 @@ from fedboost.core.arrays import Floats
 from fedboost.core.losses import Examples
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import FOLDS, ClientRows
+from fedboost.data.declared import declared_in
 from fedboost.data.inputs import Batch, conform
 from fedboost.errors import FedBoostError
 from fedboost.plan import Plan
 from fedboost.predictors.outputs import score
 from fedboost.predictors.packed import Origin
+from fedboost.site.private_rows import PrivateRows
 from fedboost.tasks import TASKS
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ class SiteRows:
         self._client = client
         self._choose = choose
         self.home: tuple[Any, Any] | None = None  # a shared mixture, and its own answer to that
-        self.training = ClientRows.training(client)
+        self.training = self._declared(ClientRows.training(client))
         self.fitting = np.zeros(len(self.training), bool)
         if plan.contributing:
             half = self.training.fitting_half(plan.seed)
@@ -46,7 +48,21 @@ class SiteRows:
 
     @cached_property
     def test(self) -> Batch:
-        return conform(ClientRows.test(self._client), self.plan.data)
+        return conform(self.testing, self.plan.data)
+
+    @cached_property
+    def testing(self) -> ClientRows:
+        return self._declared(ClientRows.test(self._client))
+
+    @cached_property
+    def private(self) -> PrivateRows:
+        return PrivateRows(self.training, self.testing, self.plan)
+
+    def _declared(self, rows: ClientRows) -> ClientRows:
+        if self.plan.declared is None:
+            return rows
+        person = self.plan.terms.person if self.plan.terms else None
+        return declared_in(self.plan.declared).restrict(rows, person)
 
     @cached_property
     def examples(self) -> Examples:

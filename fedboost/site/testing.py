@@ -14,10 +14,18 @@ from fedboost.predictors.outputs import observed, outputs, pieces
 from fedboost.predictors.pool import Pool
 from fedboost.site.home import home_of
 from fedboost.site.tallies import AUC_BINS, Tally, TestReport
+from fedboost.site.verdict import site_result
 from fedboost.site.view import Site
 
 
 def report_on_test_rows(site: Site, weights: Floats, kept: int, best: int) -> TestReport:
+    report = _report(site, weights, kept, best)
+    if site.rows().plan.remembers:
+        site.keep_verdict(site_result(site.rows().name, report))
+    return report
+
+
+def _report(site: Site, weights: Floats, kept: int, best: int) -> TestReport:
     predictors, own = site.predictors(), site.rows()
     mixtures = {
         "ensemble": heaviest(weights, kept),
@@ -79,7 +87,8 @@ def own_ensemble(site: Site, shared: Floats, names: Sequence[str] = ()) -> Ensem
     home, pool, rows = home_of(site, shared), site.predictors(), site.rows()
     named = [*(names or range(len(pool))), *(f"own/{name}" for name in home.models)]
     whole = Pool(dict(zip(named, home.whole(pool), strict=True)))
-    return mixture(whole, home.personal, as_read_at_site(rows.plan.data, rows.training.X))
+    schema = as_read_at_site(rows.plan.data, rows.training.X)  # and no claim: it saw the rows
+    return mixture(whole, home.personal, schema.model_copy(update={"privacy": None}))
 
 
 def _ranks(scores: Floats, y: Any) -> list[list[int]]:

@@ -12,7 +12,9 @@ from fedboost.predictors.packed import Packed
 
 if TYPE_CHECKING:
     from fedboost.joint import Participant
+    from fedboost.plan import Plan
     from fedboost.site.rows import SiteRows
+    from fedboost.summary import SiteResult
 
 
 class Site(ABC):
@@ -26,6 +28,10 @@ class Site(ABC):
     @abstractmethod
     def data(self) -> ClientData:
         """Its rows as it loaded them. This alone needs no plan."""
+
+    @abstractmethod
+    def plan(self) -> "Plan":
+        """Unlike `rows`, this reads none of them."""
 
     @abstractmethod
     def rows(self) -> "SiteRows": ...
@@ -43,6 +49,9 @@ class Site(ABC):
 
     def keep_own(self, shared: Floats) -> None:  # noqa: B027
         """Save its own ensemble, if it has a place for one."""
+
+    def keep_verdict(self, verdict: "SiteResult") -> None:  # noqa: B027
+        pass
 
     # What a site keeps between messages. All of it can be sent or worked out again.
 

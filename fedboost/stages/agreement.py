@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from fedboost.config import Learning, TaskName
 from fedboost.data.agree import agree
 from fedboost.data.client_data import TEST_SET
+from fedboost.data.declared import read_declared
 from fedboost.data.describe import MOST_ASKED, Description
 from fedboost.data.remarks import remarks
-from fedboost.errors import FedBoostError
+from fedboost.errors import FedBoostError, listing
 from fedboost.federation.federation import Federation
 from fedboost.federation.roll_call import Roster
 from fedboost.log import log
@@ -18,7 +20,7 @@ from fedboost.predictors.categorical import Categorical
 from fedboost.predictors.pool import Pool
 from fedboost.predictors.vetting import pool_labels, pool_task, text_columns, vet
 from fedboost.stages.inheritance import Earlier, inherit
-from fedboost.stages.joining import NAMES, refuse_joint
+from fedboost.stages.joining import refuse_joint, refuse_namesakes
 from fedboost.stages.state import RunState
 
 CONTRIBUTORS = 70
@@ -50,19 +52,23 @@ def agree_on_plan(
         most = 0 if len(given) or settings.point_masses or earlier or at_home else CONTRIBUTORS
 
     text = given_text([given, earlier.pool] if earlier else [given])
-    schema = agree(described, task, settings.vocabulary, (), text)
+    if settings.schema:
+        schema = declared_schema(settings.schema, task, given)
+    else:
+        schema = agree(described, task, settings.vocabulary, (), text)
     if settings.joint:
         refuse_joint(schema, sum(name != TEST_SET for name in roster.names))
     rows = digest(*(f"{each.name} {each.digest}".encode() for each in described))
     earlier, notes = earlier.reusable(settings, schema, rows) if earlier else (None, [])
     pool, remarked = inherit(federation, roster, schema, given, earlier)
-    if settings.joint and (taken := set(NAMES) & set(given.names)):
-        raise FedBoostError(f"the pool has a {min(taken)!r} already; start from its run instead")
+    if settings.joint:
+        refuse_namesakes(given)
     if settings.joint and most and "joint" in roster.names:
         raise FedBoostError("a client named 'joint' would take the joint models' names; rename it")
     listed = schema.labels or schema.symbol_count  # if not, vetting names a predictor with labels
     labels, unseen = pool_labels(pool, schema.labels) if listed else ([], [])
-    schema = agree(described, schema.task, settings.vocabulary, labels, text) if labels else schema
+    if labels and not settings.schema:
+        schema = agree(described, schema.task, settings.vocabulary, labels, text)
     notes += remarked + remarks(schema.across_sites() if settings.joint else schema, described)
     notes += unseen
     if (settings.point_masses or settings.divergence) and not schema.symbol_count:
@@ -83,6 +89,7 @@ def agree_on_plan(
         remembers=remembers,
         by_domain=by_domain,
         divergence=settings.divergence,
+        declared=read_declared(settings.schema).text() if settings.schema else None,
     )
     split = {"contributing": _highest_ticket(plan, described, most)}
     if earlier and earlier.plan.contributing and (earlier.plan.cross_fit or not settings.joint):
@@ -95,9 +102,19 @@ def agree_on_plan(
     return RunState(setup, pool, federation.accounts)
 
 
+def declared_schema(file: Path, task: TaskName | None, given: Pool) -> Schema:
+    schema = read_declared(file).agreed()
+    if task not in (None, schema.task):
+        raise FedBoostError(f"{file} declares a task of {schema.task}, not of {task}")
+    if schema.labels and (others := pool_labels(given, schema.labels)[0]):
+        raise FedBoostError(f"the pool has labels that {file} does not declare: {listing(others)}")
+    return schema
+
+
 def announce(settings: Learning, setup: Setup) -> None:
     about = "" if setup.complete else f", judged by a sample of {len(setup.members):,}"
-    log.info("Task: %s%s. --task overrides this.", setup.data.sentence(), about)
+    about += "" if settings.schema else ". --task overrides this"
+    log.info("Task: %s%s.", setup.data.sentence(), about)
     for remark in setup.remarks:
         log.warning("%s", remark)
     with suppress(FedBoostError):

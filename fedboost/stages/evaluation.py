@@ -1,6 +1,6 @@
 """After the last round: survey the pool on fitting rows, prune, and score on test rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,7 +13,14 @@ from fedboost.errors import FedBoostError
 from fedboost.federation.accounts import all_failed
 from fedboost.predictors.pool import Pool
 from fedboost.protocol import FRAMING, MixtureQuery, squeezed
-from fedboost.queries.evaluation import FetchHomeModels, HomeModels, Measure, ScoreTestRows, Survey
+from fedboost.queries.evaluation import (
+    FetchHomeModels,
+    HomeModels,
+    Measure,
+    ScoreTestRows,
+    Survey,
+    Tested,
+)
 from fedboost.site.tallies import TestReport
 from fedboost.stages.weighing import Weighing
 
@@ -27,6 +34,10 @@ class Evaluation:
     reports: dict[str, TestReport] = field(default_factory=dict)
     holders: list[str] = field(default_factory=list)
     homes: dict[str, HomeModels] = field(default_factory=dict)  # of simulated sites
+    summed: dict[str, TestReport] | None = None  # of a secure run: all that a real server sees
+    tested: int = 0  # then, how many sites had test rows
+    rows: int | None = None  # under epsilon: the noisy count of all rows,
+    blur: float | None = None  # and the deviation of each count of test rows
 
 
 def check_budget(weighing: Weighing, running: Running) -> None:
@@ -44,41 +55,53 @@ def check_budget(weighing: Weighing, running: Running) -> None:
 
 def evaluate(weighing: Weighing, running: Running) -> Evaluation:
     federation, run, weights = weighing.federation, weighing.run, weighing.solution().weights
-    most = _most_kept(run.pool, weights, running.keep)
+    most = most_kept(run.pool, weights, running.keep)
     weighers, testers = _panel(weighing, running)
     if not weighers or not (testers or running.prune_tolerance is not None):
         return Evaluation(min(most or len(weights), len(weights)))
+
+    try:
+        found = surveyed(weighing, running, weighers)
+        query = ScoreTestRows(weights, found.kept, found.best)
+        replies = federation.each("evaluation", dict.fromkeys(testers, query))
+        if testers and not replies.answers:
+            raise all_failed(replies.errors, "in the evaluation")
+    except FedBoostError as error:
+        raise FedBoostError(f"{error}. --resume --evaluation-clients 0 saves the weights") from None
+    found.holders = federation.delivery.holders() if run.setup.plan.remembers else []
+    return with_reports(found, weighing, replies.answers)
+
+
+def surveyed(weighing: Weighing, running: Running, weighers: list[str]) -> Evaluation:
+    """All that the fitting rows say, which is only sums."""
+    federation, run, weights = weighing.federation, weighing.run, weighing.solution().weights
 
     def objectives(stage: str, query: MixtureQuery) -> Floats:
         sums = federation.sum(stage, query, weighers).sums
         sums = sums[sums[:, -1] > 0]
         return worst_loss((sums[:, :-2] / sums[:, -1:]).T, weighing.problem.cap or 1.0)
 
-    try:
-        singles, pruned = np.split(objectives("evaluation", Survey(weights)), 2)
-        unit = float(pruned[-1]) if weighing.problem.loss.relative else 1.0
-        kept = count_to_keep(weights, pruned, unit, running.prune_tolerance, most)
-        best = int(singles.argmin())
-        query = ScoreTestRows(weights, kept, best)
-        replies = federation.each("evaluation", dict.fromkeys(testers, query))
-        if testers and not replies.answers:
-            raise all_failed(replies.errors, "in the evaluation")
-    except FedBoostError as error:
-        raise FedBoostError(f"{error}. --resume --evaluation-clients 0 saves the weights") from None
-
+    singles, pruned = np.split(objectives("evaluation", Survey(weights)), 2)
+    unit = float(pruned[-1]) if weighing.problem.loss.relative else 1.0
+    most = most_kept(run.pool, weights, running.keep)
+    kept = count_to_keep(weights, pruned, unit, running.prune_tolerance, most)
+    best, curve = int(singles.argmin()), {}
     fit = {"ensemble": pruned[kept - 1], "unpruned": pruned[-1], "best_single": singles[best]}
-    curve = {}
     if federation.abilities.simulated:  # the objective along the run, from uniform weights on
         uniform = np.full(len(weights), 1 / len(weights))
         mixtures = {0: uniform, **run.snapshots, len(run.history): weights}
         losses = objectives("measurement", Measure(np.array([*mixtures.values()]), len(mixtures)))
         curve = dict(zip(mixtures, losses.tolist(), strict=True))
         fit["uniform"] = curve.pop(0)
-    reports = {name: reply.report for name, reply in replies.answers.items()}
-    holders = federation.delivery.holders() if run.setup.plan.remembers else []
+    return Evaluation(kept, best, fit, curve)
+
+
+def with_reports(found: Evaluation, weighing: Weighing, replies: dict[str, Tested]) -> Evaluation:
+    """Add each site's report, and the models that simulated sites made at home."""
+    weights, reports = weighing.solution().weights, {n: each.report for n, each in replies.items()}
     housed = [name for name, each in reports.items() if max(each.personal or [0]) >= len(weights)]
-    homes = federation.each("measurement", dict.fromkeys(housed, FetchHomeModels(weights))).answers
-    return Evaluation(kept, best, fit, curve, reports, holders, homes)
+    homes = weighing.federation.each("measurement", dict.fromkeys(housed, FetchHomeModels(weights)))
+    return replace(found, reports=reports, homes=homes.answers)
 
 
 def _panel(weighing: Weighing, running: Running) -> tuple[list[str], list[str]]:
@@ -95,7 +118,7 @@ def _panel(weighing: Weighing, running: Running) -> tuple[list[str], list[str]]:
     return sorted(weighers), sorted(testers)
 
 
-def _most_kept(pool: Pool, weights: Floats, keep: int | str | None) -> int | None:
+def most_kept(pool: Pool, weights: Floats, keep: int | str | None) -> int | None:
     if not isinstance(keep, str):
         return keep
     order = ranking(weights)

@@ -1,7 +1,9 @@
 """Fitting the joint models across the sites, and adding them to the pool."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +12,10 @@ from fedboost.core.arrays import Flags, Ints
 from fedboost.data.schema import Schema
 from fedboost.errors import FedBoostError
 from fedboost.federation.accounts import all_failed
+from fedboost.federation.attendance import Replies
 from fedboost.federation.delivery import Delivery
 from fedboost.federation.federation import Federation
-from fedboost.joint import Fitting, limits
+from fedboost.joint import Fitting, Model, limits
 from fedboost.plan import digest
 from fedboost.predictors.packed import Header, Packed, Together
 from fedboost.predictors.pool import Pool
@@ -23,6 +26,7 @@ from fedboost.stages.state import JOINT, RunState
 from fedboost.tasks import TASKS
 
 NAMES = "joint/trees", "joint/linear"
+ADDITIVE = "joint/additive"  # in their place, under epsilon
 SETBACKS = 4  # errors or lost stores in one round, after which a site is left out
 _FIELDS = 160  # bytes of a message that are neither Flower's, nor the plan, nor the question
 
@@ -38,9 +42,29 @@ def refuse_joint(schema: Schema, clients: int) -> None:
     limits.refuse_beyond(len(schema.across_sites().features), limits.MOST_COLUMNS, "columns")
 
 
+def refuse_namesakes(given: Pool) -> None:
+    if taken := {*NAMES, ADDITIVE} & set(given.names):
+        raise FedBoostError(f"the pool has a {min(taken)!r} already; start from its run instead")
+
+
+def add_to_pool(run: RunState, models: Mapping[str, Model], sites: list[str], whole: bool) -> None:
+    """`whole` says whether the models saw the rows of all the run's sites."""
+    plan, features = run.setup.plan, run.setup.data.across_sites().features
+    digest = plan.digest if whole else ""
+    together = Together(labels=plan.data.labels, seed=plan.seed, sites=tuple(sites), digest=digest)
+    header = Header(format="joint", features=features, joint=together)
+    run.checkpoint()
+    run.add(Pool({name: Packed.of(header, each.to_bytes()) for name, each in models.items()}), [])
+    if run.folder:
+        run.folder.extend_pool(run.pool)
+    run.sources.pop(JOINT)
+
+
 def is_due(settings: Learning, run: RunState) -> bool:
     """Not if the pool has this run's joint models already, from before a kill or an earlier run."""
-    return settings.joint and not set(NAMES) <= set(run.pool.names)
+    return settings.joint and not {*([ADDITIVE] if settings.epsilon else NAMES)} <= {
+        *run.pool.names
+    }
 
 
 @dataclass
@@ -57,7 +81,7 @@ class Joining:
         self._federation, self._run, setup = federation, run, run.setup
         federation.adopt(setup.plan)
         Delivery([], b"", run.pool, None, federation.limit).check_budget()  # before, not after
-        self._names = [name for name, member in setup.members.items() if member.rows]
+        self._names = setup.having("rows")
         self._features = setup.data.across_sites().features
         self._partners = run.keep("partners", Partners(np.ones(len(self._names), bool)))
         restored = run.restored(JOINT)
@@ -77,22 +101,9 @@ class Joining:
     def fit(self) -> None:
         while not self._fitting.finished:
             self._round()
-        run, plan = self._run, self._run.setup.plan
-        run.tree_losses = self._fitting.tree_losses()
-        run.checkpoint()
-        together = Together(
-            labels=plan.data.labels,
-            seed=plan.seed,
-            sites=tuple(self._sites),
-            digest="" if self.departed else plan.digest,
-        )
-        header = Header(format="joint", features=self._features, joint=together)
-        models = self._fitting.result().items()
-        pool = Pool({f"joint/{name}": Packed.of(header, each.to_bytes()) for name, each in models})
-        run.add(pool, [])
-        if run.folder:
-            run.folder.extend_pool(run.pool)
-        run.sources.pop(JOINT)
+        self._run.tree_losses = self._fitting.tree_losses()
+        models = {f"joint/{name}": model for name, model in self._fitting.result().items()}
+        add_to_pool(self._run, models, self._sites, whole=not self.departed)
 
     @property
     def _sites(self) -> list[str]:
@@ -114,7 +125,6 @@ class Joining:
             self._warming = False
         total, gone = self._whole_sum()
         for name in gone:
-            self._federation.accounts.blame(name, "left", JOINT, "the joint models start again")
             self._partners.present[self._names.index(name)] = False
         if gone:
             self._adopt(self._fresh())
@@ -125,15 +135,14 @@ class Joining:
     def _whole_sum(self) -> tuple[Ints, list[str]]:
         """The sum over all partners, and those who did not give their part."""
         fitting, federation, sites = self._fitting, self._federation, self._sites
-        total, setbacks = np.zeros(fitting.reply_length, np.int64), Counter[str]()
+        heard, setbacks = Replies[Any](), Counter[str]()
         queries = self._queries(sites, question=fitting.question())
-        gone, errors = list[str](), dict[str, str]()
+        gone, query = list[str](), queries[sites[0]]
         while queries:
             replies = federation.each(JOINT, queries)
-            errors |= replies.errors
+            heard.errors |= replies.errors
             behind = [name for name, reply in replies.answers.items() if reply.sums is None]
-            for name in replies.answers.keys() - behind:
-                total += queries[name].summand(replies.answers[name])[0]
+            heard.answers |= {n: reply for n, reply in replies.answers.items() if n not in behind}
             gone += queries.keys() - {*replies.answers, *replies.errors}
             setbacks.update([*behind, *replies.errors])
             gone += [name for name in (*behind, *replies.errors) if setbacks[name] >= SETBACKS]
@@ -141,8 +150,11 @@ class Joining:
                 break
             queries = {name: queries[name] for name in replies.errors} | self._renewed(behind)
         if len(gone) == len(sites):
-            raise all_failed(errors, "to fit the joint models")
-        return total, sorted(gone)
+            raise all_failed(heard.errors, "to fit the joint models")
+        if gone:
+            federation.lose(sorted(gone), heard, "the joint models start again")
+            return np.empty(0, np.int64), gone
+        return federation.total(query, heard)[0], []
 
     def _renewed(self, names: list[str], stage: str = JOINT) -> dict[str, FitJointly]:
         """The question for sites that remember nothing. Over a budget, it goes ahead in pieces."""

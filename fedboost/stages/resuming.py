@@ -1,9 +1,11 @@
 """Taking up a run from its folder, if it is still the same run."""
 
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from fedboost.config import first_change
+from fedboost.data.declared import read_declared
 from fedboost.errors import FedBoostError, listing
 from fedboost.federation.federation import Federation
 from fedboost.federation.roll_call import Roster
@@ -19,6 +21,7 @@ from fedboost.stages.state import RunState
 _FREE = {
     *("rounds", "timeout", "wait", "evaluation-clients", "keep", "prune-tolerance"),
     *("engine", "workers", "ray-address", "store-memory", "data", "test", "pool", "start-from"),
+    "schema",
 }
 
 
@@ -33,6 +36,10 @@ class Resumption:
             raise FedBoostError(f"cannot resume: {change}")
         if pool_digest(given) != former.given:
             raise FedBoostError("cannot resume: the pool is not the one that the run began with")
+        declared = read_declared(Path(settings["schema"])).text() if "schema" in settings else None
+        if declared != former.setup.plan.declared:
+            raise FedBoostError("cannot resume: the schema is not the one that the run began with")
+        self.session = former.setup.plan.session
         self._folder, self._setup = folder, former.setup
         self.clients = list(former.setup.members) if former.setup.complete else []
 

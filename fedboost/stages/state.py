@@ -81,7 +81,8 @@ class RunState:
         return row
 
     def _passed(self, stage: str, done: int) -> None:
-        if time.monotonic() >= self._due:
+        # Under epsilon every round counts: one that was worked out anew might be charged anew.
+        if time.monotonic() >= self._due or self.setup.plan.terms:
             self.checkpoint()
         if self.progress:
             self.progress(stage, done)

@@ -11,7 +11,7 @@ from fedboost.errors import FedBoostError
 from fedboost.federation.delivery import too_large
 from fedboost.federation.federation import Federation
 from fedboost.log import log
-from fedboost.methods import method_named
+from fedboost.methods import method_for
 from fedboost.methods.method import Solution
 from fedboost.protocol import FIELD_NAMES, FRAMING, FRAMING_A_PREDICTOR, squeezed
 from fedboost.stages.inheritance import Earlier
@@ -36,9 +36,9 @@ class Weighing:
     ) -> None:
         """`names` are all clients. Those of a small population that have no rows are left out."""
         self.federation, self.run, self.settings = federation, run, settings
-        setup, pool, self._kind = run.setup, run.pool, method_named(settings.method)
+        setup, pool, self._kind = run.setup, run.pool, method_for(settings)
         if setup.complete:
-            names = [name for name, member in setup.members.items() if member.sizes]
+            names = setup.having("sizes")
         if not names:
             raise FedBoostError("no client has a row to weigh the pool on")
         federation.enrol(setup, names, pool)
@@ -50,7 +50,8 @@ class Weighing:
             run.keep("holdings", federation.delivery.holdings)
             left = np.array([(name, "left") in run.accounts.faults for name in names])
             federation.attendance.present[left] = federation.attendance.awaited[left] = False
-            run.keep("attendance", federation.attendance)
+            if not settings.secure:  # there nobody leaves, and a sum that was cut short is no use
+                run.keep("attendance", federation.attendance)
         self.problem = self._formulate(names)
         self._warm = earlier is not None
         known = earlier and [earlier.weights.get(name, 1 / len(pool)) for name in pool.names]
@@ -93,7 +94,7 @@ class Weighing:
         census, cap, sizes = None, None, None
         if setup.complete:
             domains, rows = zip(*setup.cells().values(), strict=True)
-            clients = np.repeat(np.arange(len(names)), list(map(len, domains)))
+            clients = np.repeat(np.arange(len(domains)), list(map(len, domains)))
             census = Census(clients, np.concatenate(domains), np.concatenate(rows))
             cap = _cap(settings.domain_cap, len(setup.domains)) if setup.plan.by_domain else None
         budget = settings.byte_budget or int(settings.budget)

@@ -17,16 +17,18 @@ from fedboost.config import Learning, checked
 from fedboost.core.arrays import Floats
 from fedboost.errors import FedBoostError
 from fedboost.federation.accounts import all_failed
-from fedboost.federation.federation import Federation
 from fedboost.federation.roll_call import call_roll
+from fedboost.federation.secure import federation_for
 from fedboost.flower_internals import keep_flower_offline, refuse_privacy_tools
 from fedboost.log import log
 from fedboost.methods import method_for
 from fedboost.predictors.ensemble import Ensemble, mixture
 from fedboost.predictors.pool import Pool
-from fedboost.stages.agreement import agree_on_plan, announce, task_of
-from fedboost.stages.gathering import gather_models
-from fedboost.stages.joining import Joining, is_due
+from fedboost.stages.agreement import announce, task_of
+from fedboost.stages.joining import is_due
+from fedboost.stages.opening import open_run
+from fedboost.stages.private_joining import joining_for
+from fedboost.stages.secret_agreement import refuse_unprotected
 from fedboost.stages.weighing import Weighing
 from fedboost.summary import Fault
 
@@ -48,8 +50,8 @@ class FedBoost(Strategy):
         By default `adaptive`, or `exact` with `joint=True`.
     seed : int
     **settings
-        Any other learning setting of the reference, such as `joint`, `tolerance`,
-        `contributors`, `sites`, or `sampling` and `step_size` for method `paper`.
+        Any other learning setting of the reference, such as `joint`, `secure`, `epsilon`,
+        `tolerance`, `contributors`, `sites`, or `sampling` and `step_size` for method `paper`.
     """
 
     by_domain: ClassVar[bool] = False
@@ -71,6 +73,7 @@ class FedBoost(Strategy):
         self._given = Pool(() if models is None else models)
         if models is not None and not len(self._given):
             raise FedBoostError("the pool is empty; leave it out to have the clients contribute")
+        refuse_unprotected(self.settings, self._given, self.by_domain)
         self._weighing: Weighing | None = None
         self._handed_over = False
 
@@ -176,13 +179,12 @@ class FedBoost(Strategy):
         """The first stages of a run, unless a whole run has been through them."""
         if not self._handed_over:
             settings, given, self._weighing = self.settings, self._given, None
-            federation, task = Federation(grid, settings, timeout), task_of(settings, given)
+            federation, task = federation_for(grid, settings, timeout), task_of(settings, given)
             roster = call_roll(federation, settings, task)
-            run = agree_on_plan(federation, roster, settings, given, task, self.by_domain)
-            gather_models(federation, roster, run)
+            run = open_run(federation, roster, settings, given, task, self.by_domain)
             announce(settings, run.setup)
             if is_due(settings, run):
-                Joining(federation, run).fit()
+                joining_for(federation, run, settings).fit()
             hand_over(self, Weighing(federation, run, settings, roster.names))
         weighing, self._handed_over = weighing_of(self), False
         if arrays and not weighing.run.history:

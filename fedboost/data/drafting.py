@@ -1,0 +1,77 @@
+"""Drafting a schema file from rows."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedboost.data.client_rows import ClientRows
+from fedboost.data.declared import FORMAT, moments, numbers
+from fedboost.data.describe import CATEGORY_ROWS, commonest
+from fedboost.data.inputs import conform
+from fedboost.data.schema import Column, Schema
+from fedboost.data.values import as_category, code_key, column_key, value_key
+from fedboost.errors import FedBoostError
+
+MOST_CATEGORIES = 255  # as many as a joint model tells apart
+CAUTION = (
+    "This draft was made from private rows. Review it before you share it: a run takes all of it "
+    "for public, and nothing protects it. Put in each range and list what you would have written "
+    "without the rows."
+)
+
+
+def draft(
+    schema: Schema, parts: Sequence[ClientRows], target: str | None, person: str | None
+) -> str:
+    """Ranges are rounded outwards, and rare categories are left out."""
+    if schema.task not in ("classification", "regression"):
+        raise FedBoostError(f"a schema is for a table with a target, not for {schema.task}")
+    batches = [conform(part, schema) for part in parts]
+    lines = [*(f"# {part}." for part in CAUTION[:-1].split(". ")), f"format = {FORMAT}", ""]
+    lines += ["[target]", *([f"name = {_toml(target)}"] if target else [])]
+    if schema.labels:
+        lines.append(f"labels = {_toml(schema.labels)}")
+    else:
+        lines.append(f"range = {_rounded(np.concatenate([np.asarray(b.y) for b in batches]))}")
+    lines += ["", "[columns]"]
+    for column in schema.across_sites().columns:
+        values = pd.concat([pd.Series(batch.inputs.column(column.name)) for batch in batches])
+        reason = "the person" if column_key(column.name) == column_key(person) else column.set_aside
+        if facts := None if reason else _facts(column, values.dropna()):
+            gaps = ", gaps = true" * column.gaps
+            lines.append(f'{_toml(column.name)} = {{ kind = "{column.kind}", {facts}{gaps} }}')
+        else:
+            lines.append(f"# Left out, as {reason or 'too varied'}: {_toml(column.name)}")
+    return "\n".join(lines) + "\n"
+
+
+def _facts(column: Column, values: Any) -> str | None:
+    if column.kind == "number":
+        return f"range = {_rounded(numbers(values, None))}"
+    if column.kind == "date":
+        years = pd.DatetimeIndex(moments(values, None)).year
+        return f"range = [{years.min():04}-01-01, {years.max() + 1:04}-01-01]"
+    key = code_key if column.notation == "verbatim" else value_key
+    spelled = {key(value): as_category(value) for value in values.unique()}
+    counts = Counter(spelled[key(value)] for value in values)
+    common = [n for n, rows in commonest(counts, MOST_CATEGORIES).items() if rows >= CATEGORY_ROWS]
+    return f"categories = {_toml(sorted(common))}" if common else None
+
+
+def _rounded(values: Any) -> str:
+    """Outwards, in steps of a power of ten that is at most half of the span."""
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    step = Decimal(10) ** math.floor(math.log10((high - low or abs(high) or 1) / 2))
+    first, last = math.floor(Decimal(repr(low)) / step), math.ceil(Decimal(repr(high)) / step)
+    return f"[{float(first * step):.15g}, {float(max(last, first + 1) * step):.15g}]"
+
+
+def _toml(value: Any) -> str:
+    """JSON's texts and lists are TOML's too, and stay on one line."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

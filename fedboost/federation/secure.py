@@ -1,0 +1,134 @@
+"""A federation that gives only sums over all sites. It never has one site's part to give."""
+
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from flwr.serverapp import Grid
+from numpy.typing import NDArray
+
+from fedboost.config import Learning
+from fedboost.errors import FedBoostError, listing
+from fedboost.federation.attendance import Replies
+from fedboost.federation.federation import TRIES, Federation, Returns
+from fedboost.privacy.masks import FEWEST_SITES, MOST_SITES
+from fedboost.privacy.noise import cost
+from fedboost.privacy.numbers import REAL_BYTES, Coded
+from fedboost.protocol import (
+    Fields,
+    Malformed,
+    Masked,
+    NoisyQuery,
+    Parcel,
+    Query,
+    Reply,
+    SumQuery,
+    Total,
+    decode,
+    encode,
+)
+from fedboost.queries.census import ShowCard
+
+
+def federation_for(
+    grid: Grid, settings: Learning, timeout: float, dropout: float = 0, session: str | None = None
+) -> Federation:
+    """A resumed secure run keeps its `session`."""
+    if not settings.secure:
+        return Federation(grid, settings, timeout, dropout)
+    return SecureFederation(grid, settings, timeout, dropout, session or secrets.token_hex(16))
+
+
+@dataclass
+class Spending:
+    """The server's own account of what each site has been charged. It is checkpointed."""
+
+    cost: float = 0.0  # ρ
+    sums: int = 0
+
+
+class SecureFederation(Federation):
+    def __init__(
+        self, grid: Grid, settings: Learning, timeout: float, dropout: float, session: str
+    ) -> None:
+        super().__init__(grid, settings, timeout, dropout)
+        self.session, self.spending, self.sites = session, Spending(), list[str]()
+        self._seal = encode(Parcel(session=session))
+        self._parts: dict[str, Any] = {}  # of the round's sum, until it is whole
+
+    def agree_on_keys(self, names: list[str]) -> None:
+        """From now on the roster is fixed: two sums over different rosters show their difference."""
+        if not FEWEST_SITES <= len(names) <= MOST_SITES:
+            raise FedBoostError(
+                f"secure sums are among {FEWEST_SITES} to {MOST_SITES} sites, not {len(names):,}"
+            )
+        self.sites = names
+        cards = [reply.card for reply in self.everyone("set-up", ShowCard()).values()]
+        self._seal = encode(Parcel(session=self.session, roster=names, cards=cards))
+
+    def everyone(self, stage: str, query: Query[Reply]) -> dict[str, Reply]:
+        replies = self.each(stage, dict.fromkeys(self.sites, query))
+        self._await_all(replies)
+        return replies.answers
+
+    def each(
+        self, stage: str, queries: Mapping[str, Query[Reply]], tries: int = TRIES
+    ) -> Replies[Reply]:
+        """Replies to a sum come back masked."""
+        for query in queries.values():
+            shown = self.abilities.simulated and not query.counted
+            if not (query.public or shown or isinstance(query, SumQuery)):
+                raise FedBoostError(f"{type(query).__name__} is no sum, so a secure run refuses it")
+        return super().each(stage, queries, tries)
+
+    def sum(self, stage: str, query: SumQuery[Any], cohort: Iterable[str] = ()) -> Total:
+        """It is over all sites, whatever the cohort."""
+        return Total(self.total(query, Replies(self.everyone(stage, query))), len(self.sites))
+
+    def total(self, query: SumQuery[Any], replies: Replies[Any]) -> NDArray[Any]:
+        self._await_all(replies)
+        first, *rest = (Coded(each.sums or b"", each.reals) for each in replies.answers.values())
+        total = query.arranged(first.plus((1, part) for part in rest).figures())
+        if isinstance(query, NoisyQuery):
+            self.spending.cost += cost(query.noise, len(self.sites) - self._settings.colluding)
+            self.spending.sums += 1
+        return total
+
+    def lose(self, names: Sequence[str], replies: Replies[Any], then: str) -> None:
+        if failed := [name for name in names if name in replies.errors]:
+            raise FedBoostError(
+                f"a secure run needs every site. Site {failed[0]!r}: {replies.errors[failed[0]]}"
+            )
+        raise FedBoostError(
+            f"a secure run needs every site, and these are absent: {listing(names)}. "
+            "Once they are back, resume it"
+        )
+
+    def _await_all(self, replies: Replies[Any]) -> None:
+        if absent := [name for name in self.sites if name not in replies.answers]:
+            self.lose(absent, replies, "")
+
+    def _await_everyone(self, replies: Replies[Any], returns: Returns) -> None:
+        self._parts |= replies.answers
+        super()._await_everyone(replies, returns)
+        if returns.answer:
+            query: Any = next(iter(self._asked.values()))
+            returns.answer = replace(returns.answer, sums=self.total(query, Replies(self._parts)))
+            self._parts = {}
+
+    def _added(self, sums: NDArray[Any], replies: Replies[Any], query: Any = None) -> NDArray[Any]:
+        return sums  # a partial sum means nothing
+
+    def _checked(self, name: str, query: Query[Any], fields: Fields) -> Any:
+        if not isinstance(query, SumQuery):
+            return super()._checked(name, query, fields)
+        reply = decode(Masked, fields)
+        if len(reply.sums or b"") % 8 or len(reply.reals) % REAL_BYTES:
+            raise Malformed("its masked numbers are cut short")
+        return reply
+
+
+def secured(federation: Federation) -> SecureFederation:
+    assert isinstance(federation, SecureFederation)
+    return federation

@@ -1,0 +1,206 @@
+"""The private joint model: a sum of one step function a column, learned from noisy sums.
+
+Greedy trees would spend the budget on choosing splits. Here one histogram a column settles the
+bins, and each round then sums the rows' slopes by column and bin.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from fedboost.core.arrays import Floats, Ints
+from fedboost.joint.bins import CELLS, HASH_SLACK, Bins
+from fedboost.joint.limits import FOLDS
+from fedboost.joint.losses import Target, base_margin
+from fedboost.joint.model import Model, Trees
+from fedboost.joint.records import require, within
+
+MARK = b"fba1"
+ROUNDS = 60
+SURVEY_SHARE = 0.1  # of the model's budget
+FINE, COARSE = 128, 32  # bins of a number: in the survey, and at most in the model
+CLIP = {True: 0.7, False: 1.5}  # the longest slope that counts in full: for labels, and otherwise
+RATE, MOMENTUM = 0.25, 0.8
+REACH = 1.5  # bins over which a step spreads to its neighbours
+DAMPING = 20  # deviations of the noise, added to a bin's rows
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A question. Without `values` it is the survey, whose last column is the target."""
+
+    target: Target
+    bins: Bins
+    values: Floats | None = None  # (cells, outputs), column after column
+
+    def vectors(self, X: Floats, y: Floats) -> csr_array:
+        """What each row adds to the sum. It has the same share in every column."""
+        self.bins.check()
+        self.target.check()
+        if self.values is None:
+            X = np.column_stack([X, y])
+        require(X.shape[1] == len(self.bins), "its columns")
+        starts = _starts(self.bins)
+        places, slopes = self.bins.cells(X).T + starts[:-1], np.ones((len(X), 1))
+        if self.values is not None:
+            require(self.values.shape == (starts[-1], self.target.outputs), "its values")
+            require(within(self.values, -1e12, 1e12), "its values")
+            margins = self.target.base + self.values[places].sum(axis=1)
+            slopes = self.target.expected(margins) - self.target.truths(y)
+            lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
+            slopes /= np.maximum(lengths, CLIP[bool(self.target.labels)])
+        columns, outputs = len(self.bins), slopes.shape[1]
+        entries = np.tile(slopes / math.sqrt(columns), columns).ravel()
+        places = (places[..., None] * outputs + np.arange(outputs)).ravel()
+        firsts = np.arange(len(X) + 1) * columns * outputs
+        return csr_array((entries, places, firsts), shape=(len(X), starts[-1] * outputs))
+
+
+@dataclass
+class Additive:
+    """All that the server knows. Until the survey is in, `steps` is that."""
+
+    steps: Steps
+    rows: Floats | None = None  # (cells,)
+    speeds: Floats | None = None
+    mean: Floats | None = None  # of the values so far, the later ones weighing more
+    rounds: int = 0
+
+    @classmethod
+    def start(cls, columns: Sequence[tuple[float, float] | list[int]], labels: int) -> "Additive":
+        """Each column is a range, or its categories' hashes. The last is the target's range."""
+        keys = [
+            np.unique(np.array(each) >> HASH_SLACK).astype(float)
+            if isinstance(each, list)
+            else np.linspace(*each, FINE + 1)[1:-1]
+            for each in columns
+        ]
+        keys[-1] = np.arange(labels - 1) + 0.5 if labels else keys[-1]
+        kinds = np.array([isinstance(each, list) for each in columns])
+        blank = Target(labels, 1, np.zeros(labels if labels > 2 else 1))
+        return cls(Steps(blank, _bins(kinds, keys, np.tile([0.0, 1.0], (len(keys), 1)))))
+
+    @property
+    def finished(self) -> bool:
+        return self.rounds > ROUNDS
+
+    @property
+    def share(self) -> float:
+        """Of the model's budget, for the present question."""
+        return (1 - SURVEY_SHARE) / ROUNDS if self.rounds else SURVEY_SHARE
+
+    def update(self, total: Floats, noise: float) -> None:
+        """`noise` is the deviation of each number of the total."""
+        undone = math.sqrt(len(self.steps.bins))
+        (self._step if self.rounds else self._settle)(total * undone, noise * undone)
+        self.rounds += 1
+
+    def result(self) -> Model:
+        assert self.mean is not None
+        bins, starts = self.steps.bins, _starts(self.steps.bins)
+        trees = _as_trees(np.split(self.mean, starts[1:-1]))
+        return Model(self.steps.target, bins, trees)
+
+    def _settle(self, counts: Floats, noise: float) -> None:
+        fine, labels = self.steps.bins, self.steps.target.labels
+        columns = np.split(counts, _starts(fine)[1:-1])
+        fine_keys = np.split(fine.keys, np.cumsum(fine.sizes)[:-1])
+        totals, widths = np.array([(each.sum(), len(each)) for each in columns]).T
+        rows = int(np.clip(np.average(totals, weights=1 / widths), 1, 2**26))
+        keys, scales, held = [], [], []
+        for is_category, edges, column in zip(fine.categorical, fine_keys, columns, strict=True):
+            if is_category or (labels and column is columns[-1]):
+                scales.append((0.0, 1.0))
+            else:
+                mass = np.where(column[1:] > 2 * noise, column[1:], 0)
+                scales.append(_moments(edges, mass + noise / FINE))
+                cuts = _even_cuts(mass + noise / 4)
+                edges, column = edges[cuts], np.add.reduceat(column, np.r_[0, 1, cuts + 2])
+            keys.append(edges)
+            held.append(column.clip(0))
+        target = Target(0, rows, np.zeros(1), *scales[-1])
+        if labels:
+            target = Target(labels, rows, base_margin(np.maximum(held[-1][1:], noise)))
+        self.rows = np.concatenate(held[:-1])
+        self.speeds, self.mean = np.zeros((2, len(self.rows), target.outputs))
+        bins = _bins(fine.categorical[:-1], keys[:-1], np.array(scales[:-1]))
+        self.steps = Steps(target, bins, self.mean.copy())
+
+    def _step(self, slopes: Floats, noise: float) -> None:
+        """A damped Newton step in each column, smoothed over neighbouring bins, with momentum."""
+        target, bins, values = self.steps.target, self.steps.bins, self.steps.values
+        assert self.rows is not None and self.speeds is not None and self.mean is not None
+        clip, cuts, count = CLIP[bool(target.labels)], _starts(bins)[1:-1], len(bins)
+        curvature = {0: 1.0, 2: 0.15}.get(target.labels) or 1 / target.labels
+        by_column = np.split(clip * slopes.reshape(len(self.rows), -1), cuts)
+        moves = []
+        for column, (sums, rows) in enumerate(
+            zip(by_column, np.split(self.rows, cuts), strict=True)
+        ):
+            kernel = np.eye(len(rows)) if bins.categorical[column] else _kernel(len(rows))
+            scale = (kernel @ rows + DAMPING * clip * noise)[:, None] ** -0.5
+            move = scale * (kernel @ (scale * sums))
+            level = rows @ move / max(rows.sum(), 1)  # every column sees it, so each takes a share
+            moves.append((move - level) / math.sqrt(count) + level / count)
+        self.speeds = MOMENTUM * self.speeds - RATE / curvature * np.concatenate(moves)
+        values = values + self.speeds
+        weight = 6 * self.rounds / (self.rounds + 1) / (2 * self.rounds + 1)  # t² over Σ t²
+        self.steps, self.mean = (
+            Steps(target, bins, values),
+            self.mean + weight * (values - self.mean),
+        )
+
+
+def _starts(bins: Bins) -> Ints:
+    return np.cumsum(np.append(0, bins.filled + 1))
+
+
+def _bins(categorical: np.ndarray, keys: list[Floats], scales: Floats) -> Bins:
+    sizes, (centres, spreads) = np.array([len(each) for each in keys]), scales.T.copy()
+    return Bins(categorical, sizes, np.concatenate(keys), centres, spreads, ~categorical)
+
+
+def _moments(edges: Floats, mass: Floats) -> tuple[float, float]:
+    width = edges[1] - edges[0]
+    middles = np.append(edges - width / 2, edges[-1] + width / 2)
+    centre = np.average(middles, weights=mass)
+    spread = math.sqrt(np.average((middles - centre) ** 2, weights=mass))
+    return float(centre), max(spread, float(width), 1e-100)
+
+
+def _even_cuts(mass: Floats) -> Ints:
+    """The edges to keep, for bins of about equal mass. One common value does not use them up."""
+    for _ in range(20):
+        mass = np.minimum(mass, mass.sum() / COARSE)
+    return np.flatnonzero(np.diff(np.floor((np.cumsum(mass) - mass / 2) / mass.sum() * COARSE)))
+
+
+def _kernel(cells: int) -> Floats:
+    """How much a cell moves with each other. That of missing values has no neighbour."""
+    kernel, apart = np.eye(cells), np.abs(np.subtract.outer(*[np.arange(cells - 1)] * 2))
+    kernel[1:, 1:] += 0.7 * np.exp(-apart / REACH) * (apart > 0)
+    return kernel
+
+
+def _as_trees(tables: list[Floats]) -> Trees:
+    """A tree a column, with a leaf a cell, so that it is stored and tuned as any joint model."""
+    splits: list[tuple[int, Ints, list[int]]] = []
+    leaves: list[Floats] = []
+    count = FOLDS * sum(len(table) - 1 for table in tables)
+
+    def grown(column: int, low: int, high: int) -> int:
+        if high - low == 1:
+            leaves.append(tables[column][low])
+            return count + len(leaves) - 1
+        middle = (low + high) // 2
+        children = [grown(column, low, middle), grown(column, middle, high)]
+        splits.append((column, np.packbits(np.arange(CELLS) >= middle), children))
+        return len(splits) - 1
+
+    roots = [[grown(at, 0, len(table)) for _ in range(FOLDS)] for at, table in enumerate(tables)]
+    columns, right, children = zip(*splits, strict=True)
+    places = [np.array(each, np.int32) for each in (roots, columns, children)]
+    return Trees(places[0], places[1], np.array(right), places[2], np.array(leaves, np.float32))

@@ -1,0 +1,1 @@
+"""Masks, noise and their accounts, on plain bytes and arrays."""

@@ -1,0 +1,150 @@
+"""The questions before round 1 of a secure run. All but the first three are sums."""
+
+import json
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fedboost.data.schema import Kind, Record
+from fedboost.errors import Refusal
+from fedboost.privacy import names
+from fedboost.privacy.numbers import Figures
+from fedboost.protocol import Part, Query, SecretQuery
+from fedboost.site.view import Site
+
+if TYPE_CHECKING:
+    from fedboost.data.describe import Description
+
+MOST_BUCKETS = 4096
+OCTAVES = 4096  # a float's sign and exponent
+
+
+@dataclass
+class Card:
+    card: bytes
+
+
+@dataclass
+class ShowCard(Query[Card]):
+    """The public half of the site's key for this run, signed. Its guard answers."""
+
+    kind, reply, public = "query.fedboost_card", Card, True
+
+    def answer(self, site: Site) -> Card:
+        raise Refusal("this question is answered only in a secure run")
+
+
+@dataclass
+class Done:
+    pass
+
+
+@dataclass
+class Consent(Query[Done]):
+    """Lets the site's guard refuse a plan or a pool before any other site has spent on it."""
+
+    kind, reply, needs, public = "query.fedboost_consent", Done, "plan", True
+    pool: list[bytes] = field(default_factory=list)  # the SHA-256 of each predictor
+
+    def answer(self, site: Site) -> Done:
+        return Done()
+
+
+class Heading(Record):
+    form: str
+    named: bool
+    sparse: bool
+    columns: tuple[tuple[str, Kind | None], ...]
+
+
+@dataclass
+class Headed:
+    heading: Heading
+
+
+@dataclass
+class Outline(Query[Headed]):
+    """The names and kinds of the site's columns, where no schema declares them."""
+
+    kind, reply, public = "query.fedboost_outline", Headed, True
+
+    def answer(self, site: Site) -> Headed:
+        found = _described(site, None)
+        columns = tuple((column.name, column.kind) for column in found.columns)
+        facts: dict[str, Any] = found.model_dump(include={"form", "named", "sparse"})
+        return Headed(Heading(columns=columns, **facts))
+
+
+@dataclass
+class CountColumns(SecretQuery):
+    """Rows, sites whose target is text, and whose is no list of labels; each column's counts."""
+
+    kind = "query.fedboost_columns"
+    task: str | None = None
+    keys: list[str] = field(default_factory=list)
+
+    def part(self, site: Site) -> Part:
+        from fedboost.data.agree import counts_of
+        from fedboost.data.describe import ColumnSummary
+        from fedboost.data.values import column_key
+
+        found = _described(site, self.task)
+        held, absent = {column_key(c.name): c for c in found.columns}, ColumnSummary(name="")
+        counts = [found.rows, found.range is None, found.labels is None]
+        counts += [count for key in self.keys for count in counts_of(held.get(key, absent))]
+        return Part(Figures(np.array(counts, np.int64) * bool(found.rows)))
+
+
+@dataclass
+class CountTargets(SecretQuery):
+    """How many targets lie between each two powers of two."""
+
+    kind = "query.fedboost_targets"
+
+    def part(self, site: Site) -> Part:
+        from fedboost.data.client_rows import ClientRows
+
+        y = np.asarray(ClientRows.training(site.data()).y, float) + 0.0
+        octaves = (y.view(np.uint64) >> np.uint64(52)).astype(np.int64)
+        return Part(Figures(np.bincount(octaves, minlength=OCTAVES)))
+
+
+@dataclass
+class CountNames(SecretQuery):
+    """The labels or the domains that the sites hold, as `privacy.names` scatters them."""
+
+    kind = "query.fedboost_names"
+    of: str
+    buckets: int
+    salt: int
+
+    def part(self, site: Site) -> Part:
+        from fedboost.data.client_rows import ClientRows
+        from fedboost.data.describe import plain_label
+
+        if not 0 < self.buckets <= MOST_BUCKETS:
+            raise Refusal(f"names are counted in at most {MOST_BUCKETS:,} buckets")
+        rows = ClientRows.training(site.data())
+        values = set(np.asarray(rows.y if self.of == "labels" else rows.domains).tolist())
+        held = {json.dumps(plain_label(value), ensure_ascii=False): 1 for value in values}
+        return Part(Figures(names.scattered(held, self.buckets, self.salt).ravel()))
+
+
+@dataclass
+class CountRows(SecretQuery):
+    """Under the plan: a hash that adds up, test rows, and training rows by domain."""
+
+    kind, needs = "query.fedboost_rows", "plan"
+
+    def part(self, site: Site) -> Part:
+        rows = site.rows()
+        training, domains = rows.training, rows.plan.domains
+        sizes = [int((training.domains == name).sum()) for name in domains] or [len(training)]
+        return Part(Figures(np.array([int(training.digest, 16) >> 9, len(rows.test), *sizes])))
+
+
+def _described(site: Site, task: Any) -> "Description":
+    from fedboost.data.describe import describe
+
+    return describe(site.data(), task)

@@ -1,0 +1,46 @@
+"""The keys and ledgers of simulated sites, so that a secure simulation runs the real masking."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography.hazmat.primitives.serialization import load_ssh_private_key
+
+from fedboost import keys
+from fedboost.client.guard import Guard, Policy
+from fedboost.errors import FedBoostError
+from fedboost.privacy.masks import FEWEST_SITES, MOST_SITES
+from fedboost.run_files import STORES
+from fedboost.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Keyring:
+    pairs: dict[str, tuple[bytes, str]]  # each site's private and public key
+    folder: Path | None  # for the ledgers
+
+    def guard(self, name: str) -> Guard:
+        key = load_ssh_private_key(self.pairs[name][0], None)
+        peers = {other: pair[1] for other, pair in self.pairs.items()}
+        ledger = self.folder and self.folder / str(list(peers).index(name))
+        return Guard(Policy(name, key, peers, ledger), simulated=True)  # type: ignore[arg-type]
+
+
+@contextmanager
+def keyring(names: Iterable[str], out: Path | None, remote: bool) -> Iterator[Keyring]:
+    """The ledgers are kept only while the run can be resumed. `remote` workers share no disk."""
+    if not FEWEST_SITES <= len(names := sorted(names)) <= MOST_SITES:
+        raise FedBoostError(
+            f"secure sums are among {FEWEST_SITES} to {MOST_SITES} sites, not {len(names):,}"
+        )
+    pairs = {name: keys.site_key() for name in names}
+    with tempfile.TemporaryDirectory(prefix="fedboost-") as scratch:
+        run = RunFolder(out or Path(scratch))
+        try:
+            yield Keyring(pairs, None if remote else run.path / STORES)
+        finally:
+            if run.finished or not run.resumable:
+                shutil.rmtree(run.path / STORES, ignore_errors=True)

@@ -1,0 +1,88 @@
+"""Test figures as sums over all sites: a site's part, and the report that the total gives."""
+
+import math
+
+import numpy as np
+
+from fedboost.core.arrays import Floats
+from fedboost.data.schema import Schema
+from fedboost.plan import ALL_SITES, Plan
+from fedboost.site.tallies import AUC_BINS, Tally, TestReport
+
+MIXTURES = "ensemble", "unpruned", "uniform", "best_single", "personal", "alone"
+ELSEWHERE = "(other domains)"
+NOISY_BINS, NOISY_REACH = 24, 6  # of the log-odds
+MOST_LOG_LOSS = 4.0
+
+
+def exact_part(report: TestReport, plan: Plan) -> tuple[Floats, Floats]:
+    """Counts and reals, each with a row for every mixture."""
+    domains, bins = _domains(plan), 2 * AUC_BINS * (len(plan.data.labels) == 2)
+    counts = np.zeros((len(MIXTURES), 2 + len(domains) + bins))
+    losses = np.zeros((len(MIXTURES), len(domains)))
+    places = [domains.index(name) if name in domains else -1 for name in report.domains]
+    for at, name in enumerate(MIXTURES):
+        if tally := report.tallies.get(name):
+            sizes = np.zeros(len(domains))
+            np.add.at(sizes, places, report.sizes)
+            np.add.at(losses[at], places, np.multiply(report.sizes, tally.losses))
+            counts[at] = np.r_[1, tally.correct or 0, sizes, np.ravel(tally.ranks or ())]
+    return counts, losses
+
+
+def exact_reports(total: Floats, plan: Plan) -> tuple[dict[str, TestReport], int]:
+    """A report on each mixture that some site has, and how many sites have test rows."""
+    domains, reports = np.array(_domains(plan), object), {}
+    parts = np.split(total, [-len(MIXTURES) * len(domains)])
+    counts, losses = (each.reshape(len(MIXTURES), -1) for each in parts)
+    for name, (sites, correct, *rest), sums in zip(MIXTURES, counts, losses, strict=True):
+        sizes, ranks = np.split(rest, [len(domains)])
+        tally = Tally(
+            losses=(sums[held := sizes > 0] / sizes[held]).tolist(),
+            correct=correct if plan.data.labels else None,
+            ranks=ranks.reshape(2, -1).astype(int).tolist() if len(ranks) else None,
+        )
+        if sites:
+            reports[name] = TestReport.model_construct(
+                domains=domains[held].tolist(), sizes=sizes[held].tolist(), tallies={name: tally}
+            )
+    return reports, int(counts[0, 0])
+
+
+def noisy_vectors(values: Floats, y: Floats, schema: Schema) -> Floats:
+    """For each test row: 1, its capped loss, whether it was right, and its place among scores."""
+    if not schema.labels:
+        parts = [np.ones(len(y)), np.minimum((values - y) ** 2 / loss_cap(schema), 1)]
+        return np.column_stack(parts) / row_length(schema)
+    losses = -np.log(values[np.arange(len(y)), y.astype(int)]) / loss_cap(schema)
+    parts = [np.ones(len(y)), np.minimum(losses, 1), values.argmax(axis=1) == y]
+    if len(schema.labels) == 2:
+        edges = np.linspace(-NOISY_REACH, NOISY_REACH, NOISY_BINS + 1)[1:-1]
+        places = np.searchsorted(edges, np.log(values[:, 1] / values[:, 0])) + NOISY_BINS * y
+        parts.append(np.eye(2 * NOISY_BINS)[places.astype(int)])
+    return np.column_stack(parts) / row_length(schema)
+
+
+def noisy_report(total: Floats, schema: Schema) -> TestReport:
+    """A count among the ranks may be negative: to raise it would bias the AUC."""
+    rows, loss, *rest = (total * row_length(schema)).tolist()
+    tally = Tally.model_construct(
+        losses=[max(loss / rows, 0) * loss_cap(schema)],
+        correct=min(max(rest[0], 0), round(rows)) if rest else None,
+        ranks=np.rint(rest[1:]).reshape(2, -1).astype(int).tolist() if rest[1:] else None,
+    )
+    return TestReport.model_construct(
+        domains=[ALL_SITES], sizes=[rows], tallies={"ensemble": tally}
+    )
+
+
+def loss_cap(schema: Schema) -> float:
+    return MOST_LOG_LOSS if schema.labels else ((schema.high - schema.low) / 4) ** 2
+
+
+def row_length(schema: Schema) -> float:
+    return math.sqrt({0: 2, 2: 4}.get(len(schema.labels), 3))
+
+
+def _domains(plan: Plan) -> list[str]:
+    return [*plan.domains, ELSEWHERE if plan.domains else ALL_SITES]

@@ -1,0 +1,183 @@
+"""Agreeing on the plan of a secure run: from a schema file, or else from sums."""
+
+import json
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from fedboost.config import Learning, TaskName
+from fedboost.data.agree import agree, by_column
+from fedboost.data.declared import read_declared
+from fedboost.data.describe import MOST_LABELS, ColumnSummary, Description
+from fedboost.data.remarks import column_remarks
+from fedboost.data.schema import Schema
+from fedboost.errors import FedBoostError, listing
+from fedboost.federation.secure import SecureFederation
+from fedboost.plan import ALL_SITES, UNTOLD, Member, Plan, Setup, Terms
+from fedboost.predictors.pool import Pool
+from fedboost.predictors.vetting import pool_labels, vet
+from fedboost.privacy import names
+from fedboost.privacy.noise import allowance
+from fedboost.queries import census
+from fedboost.stages.agreement import declared_schema, given_text
+from fedboost.stages.joining import refuse_joint, refuse_namesakes
+from fedboost.stages.state import RunState
+from fedboost.tasks import TASKS
+
+MOST_NAMES = MOST_LABELS
+PASSES = 40
+
+
+def refuse_unprotected(settings: Learning, given: Pool, by_domain: bool) -> None:
+    """What can be refused before any site is asked."""
+    if not settings.secure:
+        return
+    if not (len(given) or settings.joint):
+        raise FedBoostError("contributed models are no sums: a secure run needs --joint or a pool")
+    if settings.point_masses or settings.divergence:
+        raise FedBoostError("a secure run is for classification or regression, not for a density")
+    if settings.epsilon and by_domain:
+        raise FedBoostError("AFLBoost has no private form; use it with --secure alone")
+    if settings.epsilon:
+        allowance(settings.epsilon, settings.delta)  # which needs the library
+
+
+def agree_in_secret(
+    federation: SecureFederation,
+    sites: list[str],
+    settings: Learning,
+    given: Pool,
+    task: TaskName | None,
+    by_domain: bool,
+) -> RunState:
+    for name, packed in given.items():
+        origin, joint = packed.header.origin, packed.header.joint
+        if here := {origin.site if origin else "", *(joint.sites if joint else ())} & {*sites}:
+            raise FedBoostError(
+                f"predictor {name!r} was fitted at site {min(here)!r}, but the pool of a secure "
+                "run must be public"
+            )
+    federation.agree_on_keys(sites)
+    if settings.colluding >= len(sites):
+        raise FedBoostError(f"colluding must be fewer than the {len(sites)} sites")
+    if settings.schema:
+        schema, notes = declared_schema(settings.schema, task, given), list[str]()
+    else:
+        schema, notes = _from_sums(federation, task, given)
+    if settings.joint:
+        refuse_joint(schema, len(sites))
+        refuse_namesakes(given)
+    notes += vet(given, schema)
+    terms = settings.model_dump(include=set(Terms.model_fields))
+    plan = Plan(
+        data=schema.for_clients(),
+        digest=federation.session,
+        seed=settings.seed,
+        contributing=0,
+        cross_fit=settings.joint,
+        joint=settings.joint,
+        remembers=True,
+        by_domain=by_domain,
+        divergence=False,
+        declared=read_declared(settings.schema).text() if settings.schema else None,
+        session=federation.session,
+        domains=_domains(federation) if by_domain else (),
+        terms=Terms(**terms) if settings.epsilon else None,
+    )
+    setup = Setup(
+        data=schema,
+        plan=plan,
+        population=len(sites),
+        members=dict.fromkeys(sites, UNTOLD),
+        remarks=notes,
+        together=_together(federation, plan, given),
+    )
+    run = RunState(setup, given, federation.accounts)
+    run.keep("spending", federation.spending)
+    return run
+
+
+def agree_again(federation: SecureFederation, sites: list[str], run: RunState, given: Pool) -> None:
+    """For a resumed run."""
+    if others := run.setup.members.keys() ^ set(sites):
+        raise FedBoostError(f"cannot resume: the sites must be the same, but for {listing(others)}")
+    federation.agree_on_keys(sites)
+    if _together(federation, run.setup.plan, given) != run.setup.together:
+        raise FedBoostError("cannot resume: the rows have changed")
+    run.keep("spending", federation.spending)
+
+
+def _together(federation: SecureFederation, plan: Plan, given: Pool) -> Member:
+    federation.adopt(plan)
+    if plan.terms:  # nothing is known of the rows, not even their number
+        federation.everyone("set-up", census.Consent([each.digest for each in given.packed]))
+        return UNTOLD.model_copy(update={"sizes": {ALL_SITES: 1}})
+    digest, test_rows, *sizes = federation.sum("set-up", census.CountRows()).sums[0].tolist()
+    if not sum(sizes):
+        raise FedBoostError("no client has a row to train on")
+    by_domain = dict(zip(plan.domains or [ALL_SITES], sizes, strict=True))
+    return Member(digest=f"{digest:x}", rows=sum(sizes), test_rows=test_rows, sizes=by_domain)
+
+
+def _from_sums(
+    federation: SecureFederation, task: TaskName | None, given: Pool
+) -> tuple[Schema, list[str]]:
+    """Each site is given a description that holds only its columns, and what all have together."""
+    unknown: dict[str, Any] = {"digest": "", "rows": 1, "test_rows": 0, "fitting_rows": 0}
+    unknown |= {"sizes": {}, "fitting_sizes": {}}
+    described = []
+    for name, reply in federation.everyone("set-up", census.Outline()).items():
+        facts = reply.heading.model_dump()
+        facts["columns"] = [ColumnSummary(name=n, kind=kind) for n, kind in facts["columns"]]
+        if facts["form"] != "labelled" or (task and not TASKS[task].supervised):
+            raise FedBoostError("a secure run is for classification or regression on tables")
+        described.append(Description(name=name, **unknown, **facts))
+    keys = list(by_column(described))
+    sums = federation.sum("set-up", census.CountColumns(task, keys)).sums[0]
+    (rows, wordy, unlisted), counts = sums[:3].tolist(), sums[3:].reshape(len(keys), -1).tolist()
+    if not rows:
+        raise FedBoostError("no client has a row to train on")
+    target = {
+        "labels": None if unlisted else sorted(_names(federation, "labels"), key=str),
+        "range": None if wordy else _range(federation),
+    }
+    described = [each.model_copy(update=target) for each in described]
+    text, totals = given_text([given]), (rows, dict(zip(keys, counts, strict=True)))
+    schema = agree(described, task, pool_text=text, totals=totals)
+    labels, notes = pool_labels(given, schema.labels) if schema.labels else ([], [])
+    schema = agree(described, schema.task, pool_labels=labels, pool_text=text, totals=totals)
+    return schema, column_remarks(schema.across_sites(), described) + notes
+
+
+def _range(federation: SecureFederation) -> tuple[float, float]:
+    """Of the targets, widened to the next powers of two."""
+    held = np.flatnonzero(federation.sum("set-up", census.CountTargets()).sums[0])
+    firsts = held.astype(np.uint64) << np.uint64(52)
+    ends = np.concatenate([firsts, firsts + np.uint64(2**52 - 1)]).view(float)
+    return float(ends.min()), float(ends.max())
+
+
+def _domains(federation: SecureFederation) -> tuple[str, ...]:
+    holders = _names(federation, "domains")
+    if lone := sorted(name for name, sites in holders.items() if sites < 2):
+        raise FedBoostError(
+            f"a secure run refuses AFLBoost with sites as its domains: one site alone has "
+            f"{listing(lone)}, so their sums would be its own. Name a column with --domain"
+        )
+    return tuple(sorted(holders))
+
+
+def _names(federation: SecureFederation, of: str) -> dict[Any, int]:
+    """Each name, and how many sites hold it."""
+    found: Counter[str] = Counter()
+    for salt in range(PASSES):
+        buckets = min(32 * 4**salt, census.MOST_BUCKETS)
+        sums = federation.sum("set-up", census.CountNames(of, buckets, salt)).sums
+        table = sums.reshape(buckets, -1) - names.scattered(found, buckets, salt)
+        found.update(new := dict(names.gathered(table)))
+        if len(found) > MOST_NAMES:
+            break
+        if table[:, 0].sum() == sum(new.values()):
+            return {json.loads(name): sites for name, sites in found.items()}
+    raise FedBoostError(f"a secure run takes at most {MOST_NAMES:,} {of}")

@@ -1,0 +1,48 @@
+"""After the last round of a secure run: test figures as one sum. Each site keeps its verdict."""
+
+from fedboost.config import Running
+from fedboost.core.pruning import heaviest
+from fedboost.federation.secure import secured
+from fedboost.privacy.budget import Budget
+from fedboost.queries.secret import CountTestRows, ShowVerdict, SumTestRows, TuneAtHome
+from fedboost.site import summed_tests
+from fedboost.stages.evaluation import Evaluation, most_kept, surveyed, with_reports
+from fedboost.stages.weighing import Weighing
+
+CLEAR = 5  # deviations of its noise, by which the count of test rows must exceed zero
+
+
+def evaluate_in_secret(weighing: Weighing, running: Running) -> Evaluation:
+    federation, run, weights = (
+        secured(weighing.federation),
+        weighing.run,
+        weighing.solution().weights,
+    )
+    kept = min(most_kept(run.pool, weights, running.keep) or len(weights), len(weights))
+    found = Evaluation(kept, int(weights.argmax()), summed={})
+    if not running.evaluation_clients:
+        return found
+    if run.setup.plan.terms:
+        _count_with_noise(weighing, found)
+        if not federation.abilities.simulated:
+            federation.everyone("evaluation", TuneAtHome(weights, kept))
+    else:
+        found = surveyed(weighing, running, federation.sites)
+        total = federation.sum("evaluation", SumTestRows(weights, found.kept, found.best)).sums[0]
+        found.summed, found.tested = summed_tests.exact_reports(total, run.setup.plan)
+    if not federation.abilities.simulated:
+        return found
+    shown = dict.fromkeys(federation.sites, ShowVerdict(weights, found.kept, found.best))
+    return with_reports(found, weighing, federation.each("measurement", shown).answers)
+
+
+def _count_with_noise(weighing: Weighing, found: Evaluation) -> None:
+    federation, schema = secured(weighing.federation), weighing.run.setup.data
+    budget = Budget.of(weighing.settings, len(federation.sites), weighs=True)
+    query = CountTestRows(budget.noise("test"), heaviest(weighing.solution().weights, found.kept))
+    total = federation.sum("evaluation", query).sums[0]
+    found.rows = max(round(total[0] + total[1] * summed_tests.row_length(schema)), 0)
+    found.blur = budget.deviation("test") * summed_tests.row_length(schema)
+    if total[1] > CLEAR * budget.deviation("test"):
+        found.summed = {"ensemble": summed_tests.noisy_report(total[1:], schema)}
+        found.tested = len(federation.sites)

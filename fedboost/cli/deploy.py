@@ -20,6 +20,7 @@ _DEPLOYMENT = click.option(
     type=PATH,
     help="The deployment, or its server's folder. Default: this folder, or else deployment.",
 )
+_NEW_PEERS = "Hand each site the new peers.toml in its folder. It then checks it, and restarts."
 _NEW_RUN = "A run keeps the sites that it began with: give the next a new `out` in experiment.toml."
 
 
@@ -80,6 +81,10 @@ def deploy(
     ports = " (each on one host with its own --port)" if stock_nodes else ""
     click.echo(f"\nOr, in the folder of a site without Docker{ports}:\n")
     click.echo(indent(plain_commands(address, stock_nodes), "    "))
+    if settings.secure:
+        click.echo(
+            "\n`fedboost site --check` prints a mark, which the sites compare among themselves."
+        )
     if (stock_nodes or stock_site) and not method_named(settings.method).needs.all_clients:
         click.echo(
             f"\nA round on a stock node takes seconds, and this run has {settings.rounds:,}. "
@@ -106,6 +111,8 @@ def add_site(
         click.echo(f"{name} may join, from the moment that the server has the new sites.toml.")
     else:
         click.echo("Once it has made its key, run this again with --public-key.")
+    if admitted and opened.secure:
+        click.echo(_NEW_PEERS)
     if not opened.awaits(name):
         click.echo(_NEW_RUN)
 
@@ -115,8 +122,10 @@ def add_site(
 @_DEPLOYMENT
 def remove_site(name: str, deployment: Path | None) -> None:
     """Shut the site NAME out of a deployment. Its folder is left as it is."""
-    _open(deployment).remove(name)
+    (opened := _open(deployment)).remove(name)
     click.echo(f"{name} is shut out, from the moment that the server has the new sites.toml.")
+    if opened.secure:
+        click.echo(_NEW_PEERS)
     click.echo(_NEW_RUN)
 
 

@@ -23,7 +23,7 @@ from fedboost.errors import FedBoostError, listing
 from fedboost.flower_internals.wire import HEARTBEAT_SECONDS, Fleet
 from fedboost.plugins import import_named
 from fedboost.privacy.ledger import SiteLedger
-from fedboost.privacy.masks import FEWEST_SITES, MOST_SITES
+from fedboost.privacy.masks import check_roster
 from fedboost.privacy.noise import allowance, epsilon_of
 
 NOTICE = timedelta(days=30)
@@ -106,10 +106,7 @@ class Checkup:
         policy = policy_of(self._config)
         if not policy.peers:
             return "it names no peers, so it takes no part in secure runs"
-        if not FEWEST_SITES <= len(policy.peers) <= MOST_SITES:
-            raise FedBoostError(
-                f"peers: secure sums are among {FEWEST_SITES} to {MOST_SITES} sites"
-            )
+        check_roster(len(policy.peers), self._config.colluding)
         said = (
             f"it sums with {listing(sorted(policy.peers.keys() - {policy.name}))}. Each of them "
             f"must see this mark too: {keys.roster_mark(policy.peers)}"

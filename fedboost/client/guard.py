@@ -1,6 +1,6 @@
 """What a site lets out in a secure run. It trusts nothing that the server says.
 
-Every reply of such a run passes `Guard.answer`: it is public, or a masked part of a sum, or refused.
+Every reply of such a run passes `Guard.answer`. It is public, or a masked part of a sum.
 """
 
 import hashlib
@@ -183,7 +183,7 @@ class Guard:
 
 
 def _setting(query: Query[Any], site: Site, plan: Plan | None, context: Context) -> bytes:
-    """All that the server has told the site, beside the query's fields, that bears on the answer."""
+    """All that bears on the answer and came from the server, beside the query's own fields."""
     given = json.loads(str(context.run_config.get("settings") or "{}"))
     keys = Columns.model_fields.keys() - {"schema"}
     reading = sorted((key, value) for key, value in given.items() if key.replace("-", "_") in keys)

@@ -15,7 +15,10 @@ def policy_of(config: NodeConfig) -> Policy:
     if config.peers and not config.insecure:
         key = keys.read_site_key(config.keys / keys.SITE_KEY)
         if name not in peers or keys.public_key(peers[name], name) != key.public_key():
-            raise FedBoostError(f"{config.peers} must list {name!r} too, with this site's own key")
+            raise FedBoostError(
+                f"{config.peers} must list {name!r} too, with this site's own key; once every site "
+                "has a key, get that file anew"
+            )
     if config.max_epsilon:
         terms = config.model_dump(include={"delta", "colluding", "person"})
         cap = Terms(epsilon=config.max_epsilon, **terms)

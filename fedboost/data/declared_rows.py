@@ -64,7 +64,7 @@ def _target(reader: ColumnReader, declared: Declared, settings: Columns) -> tupl
         else:
             values, wanted = by_distinct(value_key, texts, "", object), value_key(operand)
         unknown = pd.isna(texts) | pd.isna(values)
-        values = np.where(unknown, None, OPERATORS[sign](values, wanted))  # type: ignore[call-overload]
+        values = np.where(unknown, None, OPERATORS[sign](values, wanted))
     y = declared.target.within(values, settings)
     if strays := int((pd.isna(y) & ~pd.isna(texts)).sum()):
         example = np.asarray(texts)[pd.isna(y) & ~pd.isna(texts)][0]
@@ -87,6 +87,6 @@ def _note_misfits(
         read = numbers(texts, how.decimal)
         if clipped := int((~np.isnan(read) & (read != values)).sum()):
             note(f"column {name!r}: {clipped:,} numbers are clipped to its range")
-    elif column.kind == "date" and not how.dates and order_of(distinct) != "day-first":
-        if any(map(depends_on_order, distinct)):
+    elif column.kind == "date" and not how.dates:
+        if any(map(depends_on_order, distinct)) and order_of(distinct) != "day-first":
             note(f"column {name!r} is read with the day first; if that is wrong, set `dates`")

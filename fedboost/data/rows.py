@@ -86,13 +86,8 @@ def read_rows(
     may_be_prose = wants_text(settings) and not client and only is None
     if may_be_prose and (lines := _prose(path, settings)) is not None:
         return Rows(np.array(lines, dtype=object)), []
-    named = [
-        settings.text,
-        settings.person,
-        settings.domain,
-        settings.test_latest,
-        settings.test_group,
-    ]
+    named = [settings.text, settings.domain, settings.test_latest, settings.test_group]
+    named += [settings.person]
     named += [*(client or ()), *(possible_columns(settings.target) if settings.target else ())]
     cells = read_cells(ReadRequest(path, settings, [name for name in named if name]))
     if only is not None:

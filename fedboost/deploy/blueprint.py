@@ -12,15 +12,17 @@ import tomli_w
 from fedboost import keys
 from fedboost.address import Address
 from fedboost.client.config import FORMAT as NODE_FORMAT
-from fedboost.client.config import NODE
-from fedboost.config import Experiment, Settings
+from fedboost.client.config import NODE, demands_for
+from fedboost.config import Experiment, Reading, Settings
 from fedboost.deploy.parties import SiteEntry
+from fedboost.files import replacing
 from fedboost.offline import SETTINGS
 
 Files = dict[str, bytes | str | Path]  # by path in the folder: the content, or a file to copy
 
 BLUEPRINT = "deployment.toml"
 FORMAT = 1
+SCHEMA = "schema.toml"
 FIRST_NODE_PORT = 9094
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("fedboost.deploy"),
@@ -61,8 +63,10 @@ class Blueprint(Settings):
         node = {"name": site.name, "data": data, "store": "store", "server": self.server}
         node |= {"models": experiment.models} if experiment.models else {}
         node |= {"plugin": experiment.plugin[0]} if experiment.plugin else {}
-        settings = tomli_w.dumps({"format": NODE_FORMAT, **node})
+        demands, public = _privacy(experiment)
+        settings = tomli_w.dumps({"format": NODE_FORMAT, **node, **demands})
         facts = {"site": site, "stock": stock, "keyless": key is None, "settings": settings}
+        facts |= {"secure": experiment.secure, "epsilon": experiment.epsilon}
         commands = plain_commands(self.address, stock, place)
         files: Files = {
             ".env": f"COMPOSE_PROJECT_NAME={self.project}-{site.label}\n",
@@ -72,8 +76,40 @@ class Blueprint(Settings):
             "store/.gitignore": "*\n",
             "record/.gitignore": "*\n",
         }
-        files |= {f"keys/{keys.SITE_KEY}": key} if key else {}
+        files |= public | ({f"keys/{keys.SITE_KEY}": key} if key else {})
         return files | ({data: site.data, "data/.gitignore": "*\n"} if site.data else {})
+
+
+def _privacy(experiment: Experiment) -> tuple[dict[str, Any], Files]:
+    """The keys by which a site holds the server to the experiment, and the files that they name."""
+    schema, pools = experiment.schema, pool_places(experiment) if experiment.epsilon else {}
+    demands = demands_for(
+        experiment, Path(keys.PEERS), schema and Path(SCHEMA), [*map(Path, pools)]
+    )
+    if experiment.epsilon:  # then it takes nobody else's word on how its file is written
+        reading = Reading(**experiment.part(Reading))
+        demands |= reading.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    files: Files = {SCHEMA: schema} if schema else {}
+    files |= {keys.PEERS: keys.register_text({}, of_peers=True)} if experiment.secure else {}
+    for name, source in pools.items():
+        files |= copies(source, name)
+    return demands, files
+
+
+def pool_places(experiment: Experiment) -> dict[str, Path]:
+    return {f"pools/{at}/{pool.name}": pool for at, pool in enumerate(experiment.pool, 1)}
+
+
+def tell_peers(root: Path, public_keys: Mapping[str, str]) -> None:
+    """Rewrite the list of peers in each site's folder that has one."""
+    for path in root.glob(f"sites/*/{keys.PEERS}"):
+        replace_file(path, keys.register_text(public_keys, of_peers=True).encode())
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+        scratch.chmod(0o644)  # a container's user reads it
 
 
 def common_files(experiment: Experiment, authority: bytes, modules: Path) -> Files:

@@ -19,12 +19,13 @@ EXTRA = "onnx"
 _LEFT_OUT = ("__pycache__", "deploy/demo")
 
 
-def build_context() -> dict[str, bytes]:
-    """The files, by path."""
+def build_context(private: bool = False) -> dict[str, bytes]:
+    """The files, by path. OpenDP is large, so only a `private` deployment has it."""
+    needed = ["privacy"] * private
     files = {
         "Dockerfile": (PACKAGE / "deploy/image/Dockerfile").read_bytes(),
-        "pyproject.toml": _manifest().encode(),
-        "constraints.txt": "".join(f"{pin}\n" for pin in pins()).encode(),
+        "pyproject.toml": _manifest(needed).encode(),
+        "constraints.txt": "".join(f"{pin}\n" for pin in pins(needed)).encode(),
     }
     for path in sorted(PACKAGE.rglob("*")):
         name = path.relative_to(PACKAGE.parent).as_posix()
@@ -40,11 +41,11 @@ def image_name(context: dict[str, bytes]) -> str:
     return f"fedboost-deployment:{hashlib.sha256(repr(context).encode()).hexdigest()[:12]}"
 
 
-def pins() -> list[str]:
+def pins(extras: Iterable[str] = ()) -> list[str]:
     """The installed version of all that fedboost needs, directly or not."""
     found: dict[str, str] = {}
     seen: set[str] = set()
-    waiting = _requirements("fedboost", [EXTRA])
+    waiting = _requirements("fedboost", [EXTRA, *extras])
     while waiting:
         needed = waiting.pop()
         if str(needed) in seen:
@@ -64,15 +65,15 @@ def _requirements(package: str, extras: Iterable[str] = ()) -> list[Requirement]
     return [each for each in listed if not each.marker or any(map(each.marker.evaluate, cases))]
 
 
-def _manifest() -> str:
+def _manifest(needed: Iterable[str]) -> str:
     installed = metadata.distribution("fedboost")
-    always = _requirements("fedboost")
+    always = _requirements("fedboost", needed)
     optional = [each for each in _requirements("fedboost", [EXTRA]) if each not in always]
     project = {
         "name": "fedboost",
         "version": installed.version,
         "requires-python": installed.metadata["Requires-Python"],
-        "dependencies": [str(each) for each in always],
+        "dependencies": [str(each).partition("; extra")[0] for each in always],
         "optional-dependencies": {EXTRA: [f"{each.name}{each.specifier}" for each in optional]},
         "scripts": {script.name: script.value for script in installed.entry_points},
     }

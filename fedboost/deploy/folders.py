@@ -13,12 +13,23 @@ import tomli_w
 from fedboost import keys
 from fedboost.address import Address
 from fedboost.config import Experiment, Simulating
-from fedboost.deploy.blueprint import BLUEPRINT, Blueprint, Files, common_files, copies, write_files
+from fedboost.deploy.blueprint import (
+    BLUEPRINT,
+    SCHEMA,
+    Blueprint,
+    Files,
+    common_files,
+    copies,
+    pool_places,
+    tell_peers,
+    write_files,
+)
 from fedboost.deploy.context import build_context, image_name
 from fedboost.deploy.parties import SiteEntry, sites_of
 from fedboost.errors import FedBoostError
 from fedboost.files import SCRATCH
 from fedboost.predictors.pool import Pool
+from fedboost.privacy.masks import check_roster
 from fedboost.run_files import EXPERIMENT, FORMAT
 from fedboost.server.experiment import as_toml
 from fedboost.server.preparation import strategy_for
@@ -39,10 +50,15 @@ def write_deployment(
 ) -> list[SiteEntry]:
     """Write `out` whole or not at all."""
     _check(experiment, out)
-    sites, context, authority = sites_of(experiment), build_context(), keys.new_authority()
+    sites, authority = sites_of(experiment), keys.new_authority()
+    context = build_context(private=experiment.epsilon is not None)
     names, stock = [s.name for s in sites], {unicodedata.normalize("NFC", n) for n in stock_sites}
     if unknown := stock.difference(names):
         raise FedBoostError(f"--stock-site: there is no site {min(unknown)!r}")
+    if experiment.secure:
+        check_roster(len(sites), experiment.colluding)
+        if stock or stock_nodes:
+            raise FedBoostError("a stock node runs the server's code, so no run on one is secure")
     blueprint = Blueprint(
         server=str(address),
         project=f"fedboost-{secrets.token_hex(3)}",
@@ -56,7 +72,8 @@ def write_deployment(
     common |= {f"image/{name}": content for name, content in context.items()}
     pairs = {} if own_keys else {name: keys.site_key() for name in names}
     server = _server_files(blueprint, experiment, names, authority)
-    server[keys.REGISTER] = keys.register_text({name: pair[1] for name, pair in pairs.items()})
+    public_keys = {name: pair[1] for name, pair in pairs.items()}
+    server[keys.REGISTER] = keys.register_text(public_keys)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=SCRATCH) as scratch:
         whole = Path(scratch, "deployment")
@@ -68,6 +85,7 @@ def write_deployment(
                 site, experiment, key, stock_nodes or site.name in stock, place
             )
             write_files(whole / "sites" / site.label, common | own)
+        tell_peers(whole, public_keys)
         (whole / "sites").chmod(0o755)
         whole.chmod(0o700)
         whole.rename(out)
@@ -84,7 +102,7 @@ def write_authority(root: Path, authority: keys.Certified) -> None:
 def _server_files(
     blueprint: Blueprint, experiment: Experiment, sites: list[str], authority: keys.Certified
 ) -> Files:
-    inputs = {f"pools/{at}/{pool.name}": pool for at, pool in enumerate(experiment.pool, 1)}
+    inputs = pool_places(experiment)
     # Defaults are left unsaid, unless an earlier run's settings would take their place.
     defaults = {} if experiment.start_from else as_toml(Experiment())
     left_out = {"data", *(name.replace("_", "-") for name in IGNORED)}
@@ -98,11 +116,14 @@ def _server_files(
         settings["categorical"] = sorted({*experiment.categorical, *text})
     if experiment.pool:
         settings["pool"] = list(inputs)
+    if experiment.schema:
+        settings["schema"], inputs[SCHEMA] = SCHEMA, experiment.schema
     if experiment.start_from:
         settings["start-from"], inputs["earlier"] = "earlier", experiment.start_from
     local = ["proxy", "localhost"] if blueprint.address.local else []
     own = keys.certify([blueprint.address.host, *local, "superlink", "127.0.0.1"], authority)
     facts = {"wait": f"{experiment.wait:g}", "expiry": keys.expiry(own.certificate).date()}
+    facts |= {"secure": experiment.secure, "epsilon": experiment.epsilon}
     files: Files = {
         ".env": f"COMPOSE_PROJECT_NAME={blueprint.project}\n",
         "docker-compose.yml": blueprint.render("server-compose.yml"),

@@ -16,12 +16,14 @@ from fedboost.deploy.blueprint import (
     Blueprint,
     common_files,
     copies,
+    replace_file,
+    tell_peers,
     write_files,
 )
 from fedboost.deploy.folders import write_authority
 from fedboost.deploy.parties import new_site
 from fedboost.errors import FedBoostError, listing
-from fedboost.files import SCRATCH, read_toml, reading, replacing
+from fedboost.files import SCRATCH, read_toml, reading
 from fedboost.run_files import EXPERIMENT
 from fedboost.server.experiment import resolve
 
@@ -35,6 +37,10 @@ class Deployment:
         self.root = self.server.resolve().parent
         self._admitted = keys.read_register(self.server / keys.REGISTER)
         self._experiment = resolve(self.server / EXPERIMENT, {})
+
+    @property
+    def secure(self) -> bool:
+        return self._experiment.secure
 
     def awaits(self, name: str) -> bool:
         return unicodedata.normalize("NFC", name) in self._experiment.sites
@@ -98,7 +104,7 @@ class Deployment:
                 *self.root.glob(f"sites/*/keys/{keys.AUTHORITY}"),
             ):
                 if path.read_bytes().split() == trusted.split():
-                    _replace(path, authority.certificate)
+                    replace_file(path, authority.certificate)
         elif not signer.exists():
             raise FedBoostError(
                 f"{signer} is absent. Put it back, or use --new-authority, after which every "
@@ -109,7 +115,7 @@ class Deployment:
             with reading(signer, "private key"):
                 own = keys.certify(hosts, keys.Certified(trusted, signer.read_bytes()))
         keys.write_private(folder / keys.SERVER_KEY, own.key)
-        _replace(folder / keys.CERTIFICATE, own.certificate)
+        replace_file(folder / keys.CERTIFICATE, own.certificate)
         return min(
             keys.expiry(own.certificate), keys.expiry((folder / keys.AUTHORITY).read_bytes())
         )
@@ -126,11 +132,6 @@ class Deployment:
         return tomlkit.parse((self.server / name).read_text("utf-8-sig"))
 
     def _save(self, register: Any, experiment: Any) -> None:
-        _replace(self.server / keys.REGISTER, tomlkit.dumps(register).encode())
-        _replace(self.server / EXPERIMENT, tomlkit.dumps(experiment).encode())
-
-
-def _replace(path: Path, content: bytes) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
-        scratch.chmod(0o644)  # a container's user reads it
+        replace_file(self.server / keys.REGISTER, tomlkit.dumps(register).encode())
+        replace_file(self.server / EXPERIMENT, tomlkit.dumps(experiment).encode())
+        tell_peers(self.root, register["keys"].unwrap())

@@ -37,10 +37,11 @@ def call_roll(
     federation: Federation, settings: Learning, task: TaskName | None, optional: Sequence[str] = ()
 ) -> Roster:
     """Wait for the expected sites. The `optional` ones are waited for, but may stay away."""
-    declared, live = settings.schema and read_declared(settings.schema), federation.abilities.live
+    declared = read_declared(settings.schema).text() if settings.schema else None
+    live = federation.abilities.live
     request: Query[Greeting] = Name()
     if not settings.secure:
-        request = Describe(settings.seed, settings.vocabulary, task, declared and declared.text())
+        request = Describe(settings.seed, settings.vocabulary, task, declared)
     optional = optional if live else ()  # any other grid has all of its nodes at once
     expected, deadline = {*settings.sites, *optional}, time.monotonic() + settings.wait
     directory = federation.directory

@@ -12,7 +12,7 @@ from fedboost.config import Learning
 from fedboost.errors import FedBoostError, listing
 from fedboost.federation.attendance import Replies
 from fedboost.federation.federation import TRIES, Federation, Returns
-from fedboost.privacy.masks import FEWEST_SITES, MOST_SITES
+from fedboost.privacy.masks import check_roster
 from fedboost.privacy.noise import cost
 from fedboost.privacy.numbers import REAL_BYTES, Coded
 from fedboost.protocol import (
@@ -58,11 +58,8 @@ class SecureFederation(Federation):
         self._parts: dict[str, Any] = {}  # of the round's sum, until it is whole
 
     def agree_on_keys(self, names: list[str]) -> None:
-        """From now on the roster is fixed: two sums over different rosters show their difference."""
-        if not FEWEST_SITES <= len(names) <= MOST_SITES:
-            raise FedBoostError(
-                f"secure sums are among {FEWEST_SITES} to {MOST_SITES} sites, not {len(names):,}"
-            )
+        """This fixes the roster, since two sums over different rosters show their difference."""
+        check_roster(len(names), self._settings.colluding)
         self.sites = names
         cards = [reply.card for reply in self.everyone("set-up", ShowCard()).values()]
         self._seal = encode(Parcel(session=self.session, roster=names, cards=cards))

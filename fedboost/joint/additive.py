@@ -132,26 +132,23 @@ class Additive:
     def _step(self, slopes: Floats, noise: float) -> None:
         """A damped Newton step in each column, smoothed over neighbouring bins, with momentum."""
         target, bins, values = self.steps.target, self.steps.bins, self.steps.values
-        assert self.rows is not None and self.speeds is not None and self.mean is not None
+        assert values is not None and self.rows is not None
+        assert self.speeds is not None and self.mean is not None
         clip, cuts, count = CLIP[bool(target.labels)], _starts(bins)[1:-1], len(bins)
         curvature = {0: 1.0, 2: 0.15}.get(target.labels) or 1 / target.labels
         by_column = np.split(clip * slopes.reshape(len(self.rows), -1), cuts)
         moves = []
-        for column, (sums, rows) in enumerate(
-            zip(by_column, np.split(self.rows, cuts), strict=True)
-        ):
+        for column, rows in enumerate(np.split(self.rows, cuts)):
             kernel = np.eye(len(rows)) if bins.categorical[column] else _kernel(len(rows))
             scale = (kernel @ rows + DAMPING * clip * noise)[:, None] ** -0.5
-            move = scale * (kernel @ (scale * sums))
+            move = scale * (kernel @ (scale * by_column[column]))
             level = rows @ move / max(rows.sum(), 1)  # every column sees it, so each takes a share
             moves.append((move - level) / math.sqrt(count) + level / count)
         self.speeds = MOMENTUM * self.speeds - RATE / curvature * np.concatenate(moves)
         values = values + self.speeds
         weight = 6 * self.rounds / (self.rounds + 1) / (2 * self.rounds + 1)  # t² over Σ t²
-        self.steps, self.mean = (
-            Steps(target, bins, values),
-            self.mean + weight * (values - self.mean),
-        )
+        self.mean = self.mean + weight * (values - self.mean)
+        self.steps = Steps(target, bins, values)
 
 
 def _starts(bins: Bins) -> Ints:
@@ -187,7 +184,7 @@ def _kernel(cells: int) -> Floats:
 
 def _as_trees(tables: list[Floats]) -> Trees:
     """A tree a column, with a leaf a cell, so that it is stored and tuned as any joint model."""
-    splits: list[tuple[int, Ints, list[int]]] = []
+    splits: list[tuple[int, np.ndarray, list[int]]] = []
     leaves: list[Floats] = []
     count = FOLDS * sum(len(table) - 1 for table in tables)
 

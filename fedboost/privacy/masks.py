@@ -25,6 +25,13 @@ KEY_BYTES = 32
 Cards = Mapping[str, bytes]  # by site: the public half of its key for a run, then a signature
 
 
+def check_roster(sites: int, colluding: int = 0) -> None:
+    if not FEWEST_SITES <= sites <= MOST_SITES:
+        raise Refusal(f"secure sums are among {FEWEST_SITES} to {MOST_SITES} sites, not {sites:,}")
+    if colluding >= sites:
+        raise Refusal(f"colluding must be fewer than the {sites} sites")
+
+
 def joined_digest(*parts: bytes) -> bytes:
     """Unlike that of their concatenation, it changes if a byte moves from one to the next."""
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
@@ -50,8 +57,7 @@ class Masks:
             raise Refusal(
                 f"the roster differs from this site's peers, in {listing(sorted(others))}"
             )
-        if not FEWEST_SITES <= len(cards) <= MOST_SITES:
-            raise Refusal(f"secure sums are among {FEWEST_SITES} to {MOST_SITES} sites")
+        check_roster(len(cards))
         for other, shown in cards.items():
             if not _is_signed(other, session, shown, peers[other]):
                 raise Refusal(f"the run's key of {other!r} does not bear that site's signature")

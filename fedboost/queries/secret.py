@@ -1,4 +1,4 @@
-"""The questions of a secure run that take the place of the evaluation's, and of the joint rounds'."""
+"""The questions of a secure run's evaluation, and of the private joint model."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -13,6 +13,7 @@ from fedboost.report.console import Cell, Table
 from fedboost.report.layout import Section
 from fedboost.report.numbers import counted, number
 from fedboost.report.plots import Bars, Curve, Lines, Plot
+from fedboost.report.privacy import statement
 from fedboost.report.record import StoredRun
 from fedboost.report.terminal import MIXTURES, scores
 from fedboost.report.verdict import loss_name, verdict
@@ -44,6 +45,7 @@ def sections(run: StoredRun) -> list[Section | None]:
     summary = run.summary
     return [
         Section("Verdict", verdict(summary), tables=scores(summary)),
+        _privacy(summary),
         _joint(summary),
         _progress(run),
         _weights(run),
@@ -96,6 +98,12 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
+def _privacy(summary: Summary) -> Section | None:
+    if not summary.privacy:
+        return None
+    return Section("Privacy", [f"{head}: {text}" for head, text in statement(summary).items()])
+
+
 def _joint(summary: Summary) -> Section | None:
     if not summary.tree_losses:
         return None
@@ -109,8 +117,10 @@ def _joint(summary: Summary) -> Section | None:
     return Section("Joint trees", [sentence], [plot])
 
 
-def _progress(run: StoredRun) -> Section:
+def _progress(run: StoredRun) -> Section | None:
     summary = run.summary
+    if summary.method == "private":  # no loss is known, since each would cost ε
+        return None
     traces: dict[str, tuple[str, Any]] = {"true_loss": (MEASURED, "solid")}
     traces["loss"] = (ESTIMATED, "dotted")
     if "best_loss" in run.history:
@@ -147,8 +157,9 @@ def _ceiling(curves: Sequence[Curve], levels: Mapping[str, float]) -> float | No
     return float(highest + (highest - lowest)) if highest > lowest else None
 
 
-def _weights(run: StoredRun) -> Section:
-    weights = run.weights
+def _weights(run: StoredRun) -> Section | None:
+    if len(weights := run.weights) == 1 and run.summary.joint:
+        return None
     most = int((weights.cumsum() < 0.9).sum()) + 1
     rows = [
         (str(name), Cell(f"{weight:.4f}", weight / weights.iloc[0]))
@@ -183,7 +194,9 @@ def _worst_first(domains: Sequence[Domain]) -> list[Domain]:
 
 
 def _sites(summary: Summary) -> Section | None:
-    if not summary.test:
+    if summary.privacy and not summary.sites:
+        return Section("Sites", ["Each site's verdict stays in its store, as verdict.json."])
+    if not (summary.test or any(site.test_rows for site in summary.sites)):
         return None
     if not summary.sites:
         return Section("Sites", ["Method exact also tells each site whether it gains by joining."])
@@ -204,7 +217,8 @@ def _sites(summary: Summary) -> Section | None:
         "A site gains if its own model, built on the whole pool, has a lower test loss than its "
         "best mixture of the models that it would have alone, and the interval leaves out zero."
     )
-    return Section("Sites", [sentence], tables=[Table(head, rows, shown=12)])
+    unseen = ["Only a simulation can show this: a real site keeps it."] * bool(summary.privacy)
+    return Section("Sites", [*unseen, sentence], tables=[Table(head, rows, shown=12)])
 
 
 def _gain(gain: SiteGain | None) -> str:

@@ -8,6 +8,7 @@ from rich.filesize import decimal
 from fedboost.errors import listing
 from fedboost.report.console import Table, show
 from fedboost.report.numbers import counted, number
+from fedboost.report.privacy import headline
 from fedboost.summary import Summary
 from fedboost.tasks import TASKS
 
@@ -30,16 +31,24 @@ METRICS = {
 
 def print_summary(summary: Summary, folder: Path) -> None:
     about = "about " if summary.rows_estimated else ""
-    heading = (
-        f"{about}{summary.rows:,} rows, {summary.clients:,} clients, "
-        f"{summary.predictors:,} predictors, {summary.rounds:,} rounds of {summary.method}"
-    )
+    heading = f"{about}{summary.rows:,} rows, {summary.clients:,} clients, "
+    heading += counted(summary.predictors, "predictor")
+    if summary.rounds or not summary.privacy:
+        heading += f", {summary.rounds:,} rounds of {summary.method}"
     show([heading, *scores(summary), *findings(summary), f"Run folder: {folder}"])
 
 
 def findings(summary: Summary) -> list[str]:
     """Sentences on the proof, the sites, the saved model, the traffic and the faults."""
-    lines = []
+    lines, privacy = [], summary.privacy
+    if privacy:
+        lines.append(headline(privacy))
+    if privacy and privacy.test_noise:
+        lines.append(
+            f"The test figures are noisy too: each count is off by about {privacy.test_noise:,.0f}."
+            if summary.test
+            else "The test rows are too few to show through the noise."
+        )
     if proof := summary.certificate:
         gap = max(proof.loss - proof.lower_bound, 0)
         start = "Proven" if proof.proven else "Out of rounds before the tolerance, but proven"
@@ -47,10 +56,11 @@ def findings(summary: Summary) -> list[str]:
             f"{start}: no weights have a fitting loss below {proof.lower_bound:.6g}; "
             f"these have {proof.loss:.6g}, within {gap:.2g}."
         )
-    if summary.test and summary.sites:
+    if any(site.test_rows for site in summary.sites):
         verdicts = Counter(site.verdict for site in summary.sites)
         counts = ", ".join(f"{verdict}: {count:,}" for verdict, count in verdicts.most_common())
-        lines.append(f"Sites with their own model, against staying alone: {counts}.")
+        seen = " (no real server sees this)" * bool(privacy)
+        lines.append(f"Sites with their own model, against staying alone{seen}: {counts}.")
     if (model := summary.model).predictors < summary.predictors:
         cost = "" if not model.cost else f"; fitting loss changed by {model.cost:+.2g}"
         lines.append(
@@ -62,8 +72,12 @@ def findings(summary: Summary) -> list[str]:
         lines.append(f"The joint models took {joint.rounds:,} rounds, and {decimal(each)} a site.")
     traffic = f"Sent {decimal(summary.bytes_down)} and received {decimal(summary.bytes_up)}"
     whole = f"sending the whole pool each time would take {decimal(summary.bytes_whole_pool)}"
-    lines.append(f"{traffic} to weigh the pool." if joint else f"{traffic} in the rounds; {whole}.")
-    if summary.rounds > 1 and not proof and summary.bytes_down >= summary.bytes_whole_pool:
+    if not (joint or privacy):
+        lines.append(f"{traffic} in the rounds; {whole}.")
+    elif summary.rounds:
+        lines.append(f"{traffic} to weigh the pool.")
+    sampled = not (proof or privacy)
+    if summary.rounds > 1 and sampled and summary.bytes_down >= summary.bytes_whole_pool:
         lines.append("The budget holds the whole pool; --method exact would send it only once.")
     for kind in dict.fromkeys(fault.kind for fault in summary.faults):
         names = [fault.client for fault in summary.faults if fault.kind == kind]
@@ -75,6 +89,8 @@ def scores(summary: Summary) -> list[Table]:
     if not summary.test:
         return []
     shown = [key for key in METRICS if getattr(summary.test["ensemble"], key) is not None]
+    if not summary.domains:  # a secure run knows of none
+        shown.remove("worst_domain_loss")
     rows = [
         [label, *(number(getattr(summary.test[name], key)) for key in shown)]
         for name, label in MIXTURES.items()
@@ -82,7 +98,7 @@ def scores(summary: Summary) -> list[Table]:
     ]
     unit = TASKS[summary.task].example
     caption = (
-        f"On {counted(summary.test['ensemble'].rows, f'test {unit}')} at "
+        f"On {'about ' * (summary.method == 'private')}{counted(summary.test['ensemble'].rows, f'test {unit}')} at "
         f"{counted(summary.evaluated_clients, 'client')}"
     )
     return [Table(["", *(METRICS[key] for key in shown)], rows, caption)]

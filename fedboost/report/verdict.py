@@ -20,6 +20,8 @@ def loss_name(summary: Summary) -> str:
 
 
 def _on_test_rows(summary: Summary) -> list[str]:
+    if summary.method == "private":
+        return _under_noise(summary)
     if not summary.test:
         return [
             "No test rows were scored, so this run does not show how well the ensemble predicts."
@@ -58,6 +60,14 @@ def _on_test_rows(summary: Summary) -> list[str]:
             f"{_standing(losses['personal'], losses['alone'])} staying alone "
             f"({number(losses['alone'])})."
         )
+    return sentences
+
+
+def _under_noise(summary: Summary) -> list[str]:
+    sentences = ["Each site finds in its own store whether it gains by joining."]
+    if score := summary.test.get("ensemble"):
+        loss = f"{loss_name(summary)} is about {number(score.loss)}"
+        sentences.insert(0, f"On test rows, the shared model's {loss}. Lower is better.")
     return sentences
 
 

@@ -20,6 +20,7 @@ from fedboost.predictors.joint_pool import completed
 from fedboost.predictors.model_file import read_model, write_model
 from fedboost.predictors.pool import Pool
 from fedboost.predictors.pool_folder import read_saved
+from fedboost.report.privacy import statement_text
 from fedboost.runs.folder import Beginning, RunFolder
 from fedboost.summary import SiteResult, Summary, read_summary
 
@@ -61,7 +62,8 @@ class Run:
     def ensemble(self) -> Ensemble:
         """The fitted estimator, as it is saved: without the predictors that were pruned."""
         kept = heaviest(self.weights, self._summary.model.predictors)
-        return mixture(self.pool, kept, self._schema)
+        claim = statement_text(self._summary) if self._summary.privacy else None
+        return mixture(self.pool, kept, self._schema.model_copy(update={"privacy": claim}))
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -128,6 +130,8 @@ def write_results(run: Run, path: Path) -> None:
         write_atomically(path / files.SITES, table.to_csv(index=False))
     _write_outcome(run, path)
     run.ensemble.save(path / files.MODEL)
+    if summary.privacy:
+        write_atomically(path / files.STATEMENT, statement_text(summary))
     write_report(path, summary)
     write_atomically(path / files.SUMMARY, summary.model_dump_json(indent=1, exclude_none=True))
 

@@ -11,8 +11,7 @@ from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from fedboost import keys
 from fedboost.client.guard import Guard, Policy
-from fedboost.errors import FedBoostError
-from fedboost.privacy.masks import FEWEST_SITES, MOST_SITES
+from fedboost.privacy.masks import check_roster
 from fedboost.run_files import STORES
 from fedboost.runs.folder import RunFolder
 
@@ -32,10 +31,7 @@ class Keyring:
 @contextmanager
 def keyring(names: Iterable[str], out: Path | None, remote: bool) -> Iterator[Keyring]:
     """The ledgers are kept only while the run can be resumed. `remote` workers share no disk."""
-    if not FEWEST_SITES <= len(names := sorted(names)) <= MOST_SITES:
-        raise FedBoostError(
-            f"secure sums are among {FEWEST_SITES} to {MOST_SITES} sites, not {len(names):,}"
-        )
+    check_roster(len(names := sorted(names)))
     pairs = {name: keys.site_key() for name in names}
     with tempfile.TemporaryDirectory(prefix="fedboost-") as scratch:
         run = RunFolder(out or Path(scratch))

@@ -10,6 +10,7 @@ from fedboost.data.client_data import TEST_SET
 from fedboost.data.declared import read_declared
 from fedboost.data.describe import MOST_ASKED, Description
 from fedboost.data.remarks import remarks
+from fedboost.data.schema import Schema
 from fedboost.errors import FedBoostError, listing
 from fedboost.federation.federation import Federation
 from fedboost.federation.roll_call import Roster

@@ -59,8 +59,6 @@ def agree_in_secret(
                 "run must be public"
             )
     federation.agree_on_keys(sites)
-    if settings.colluding >= len(sites):
-        raise FedBoostError(f"colluding must be fewer than the {len(sites)} sites")
     if settings.schema:
         schema, notes = declared_schema(settings.schema, task, given), list[str]()
     else:

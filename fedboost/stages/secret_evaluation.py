@@ -13,11 +13,8 @@ CLEAR = 5  # deviations of its noise, by which the count of test rows must excee
 
 
 def evaluate_in_secret(weighing: Weighing, running: Running) -> Evaluation:
-    federation, run, weights = (
-        secured(weighing.federation),
-        weighing.run,
-        weighing.solution().weights,
-    )
+    federation, run = secured(weighing.federation), weighing.run
+    weights = weighing.solution().weights
     kept = min(most_kept(run.pool, weights, running.keep) or len(weights), len(weights))
     found = Evaluation(kept, int(weights.argmax()), summed={})
     if not running.evaluation_clients:

@@ -11,6 +11,7 @@ import statistics
 import tempfile
 import threading
 import time
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -30,17 +31,18 @@ IDLE_SECONDS = 120
 
 def slow_link(port):
     """The address of a relay that holds all bytes back by DELAY, in either direction."""
-    loop = asyncio.new_event_loop()
+    loop, relays = asyncio.new_event_loop(), []
 
     async def carry(reader, writer):
-        while data := await reader.read(2**20):
-            loop.call_later(DELAY, writer.write, data)
+        with suppress(OSError):
+            while data := await reader.read(2**20):
+                loop.call_later(DELAY, writer.write, data)
         loop.call_later(2 * DELAY, writer.close)
 
     async def relay(reader, writer):
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
-        both = carry(reader, far_writer), carry(far_reader, writer)
-        await asyncio.gather(*both, return_exceptions=True)
+        relays.append(asyncio.current_task())  # the loop holds a task only weakly
+        await asyncio.gather(carry(reader, far_writer), carry(far_reader, writer))
 
     server = loop.run_until_complete(asyncio.start_server(relay, "127.0.0.1", 0))
     threading.Thread(target=loop.run_forever, daemon=True).start()

@@ -108,6 +108,7 @@ class Privacy(BaseModel):
     colluding: int | None = None
     sums: int | None = None  # how many noisy sums the server got
     test_noise: float | None = None  # the deviation of each count of test rows
+    loss_noise: float | None = None  # and of the test loss
 
 
 class Summary(BaseModel):

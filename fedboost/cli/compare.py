@@ -7,10 +7,12 @@ import click
 
 from fedboost.cli.options import PATH, flags, given
 from fedboost.config import Experiment, Running, Simulating
+from fedboost.errors import FedBoostError
 
 # The comparison sets these itself, or has no use for them.
 _FIXED = {
     *("strategy", "method", "sampling", "step_size", "divergence", "joint", "sites", "wait"),
+    *("secure", "epsilon", "delta", "colluding", "person"),
     *("start_from", "out", "overwrite", "resume", *Simulating.model_fields, *Running.model_fields),
 } - {"rounds"}
 
@@ -34,6 +36,8 @@ def compare(experiment: Path | None, seeds: int, out: Path, overwrite: bool, **v
 
     defaults = {name: getattr(Experiment(), name) for name in _FIXED}
     settings = resolve(experiment, given(values) | {"joint": False})
+    if settings.secure:
+        raise FedBoostError("a comparison pools the rows, so it takes neither secure nor epsilon")
     settings = settings.model_copy(update=defaults | {"out": out})
     refuse_if_taken(out, (write_up.RESULTS, write_up.CURVES), overwrite)
     with quiet_log(), progress_bar() as bar:

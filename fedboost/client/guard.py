@@ -16,7 +16,7 @@ from flwr.app import Context
 
 from fedboost.config import Columns
 from fedboost.errors import Refusal
-from fedboost.plan import Plan, Terms
+from fedboost.plan import Plan, Terms, versions
 from fedboost.predictors.packed import Packed
 from fedboost.privacy import noise
 from fedboost.privacy.ledger import SiteLedger
@@ -24,7 +24,7 @@ from fedboost.privacy.masks import Masks, card, joined_digest
 from fedboost.privacy.numbers import Coded, Figures
 from fedboost.protocol import Masked, NoisyQuery, Parcel, Query, SumQuery, encode
 from fedboost.queries.census import Card, Consent, Outline, ShowCard
-from fedboost.queries.setup import Name
+from fedboost.queries.setup import Greeting, Name
 from fedboost.site.view import Site
 
 if TYPE_CHECKING:
@@ -56,8 +56,11 @@ class Guard:
         self._unchanged: tuple[str, int] | None = None  # the session, and Flower's run
 
     def answer(self, query: Query[Any], site: Site, parcel: Parcel, context: Context) -> Any:
-        if (session := parcel.session) is None:
-            if self.policy.secure and not isinstance(query, Name):
+        session = parcel.session
+        if isinstance(query, Name) and (self.policy.secure or session):
+            return Greeting(self.policy.name, versions())  # so that a failure to read has a name
+        if session is None:
+            if self.policy.secure:
                 raise Refusal("this site answers only in secure runs")
             return query.answer(site)
         if not (self.policy.peers and self.policy.key):

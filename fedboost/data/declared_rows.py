@@ -87,6 +87,6 @@ def _note_misfits(
         read = numbers(texts, how.decimal)
         if clipped := int((~np.isnan(read) & (read != values)).sum()):
             note(f"column {name!r}: {clipped:,} numbers are clipped to its range")
-    elif column.kind == "date" and not how.dates:
-        if any(map(depends_on_order, distinct)) and order_of(distinct) != "day-first":
-            note(f"column {name!r} is read with the day first; if that is wrong, set `dates`")
+    either_way = column.kind == "date" and any(map(depends_on_order, distinct))
+    if either_way and not how.dates and order_of(distinct) != "day-first":
+        note(f"column {name!r} is read with the day first; if that is wrong, set `dates`")

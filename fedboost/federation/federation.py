@@ -185,7 +185,8 @@ class Federation:
     def _added(self, sums: NDArray[Any], replies: Replies[Any], query: Any = None) -> NDArray[Any]:
         """In the order of the clients' names, whatever order the replies came in."""
         for name, reply in replies.answers.items():
-            summand = (query or self._asked[name]).summand(reply)
+            asked: Any = query or self._asked[name]
+            summand = asked.summand(reply)
             if not sums.size:
                 sums = np.zeros((self._domains, summand.shape[1]), summand.dtype)
             sums[self._cells[name][0] if self._domains > 1 else slice(1)] += summand

@@ -42,12 +42,13 @@ class Done:
 
 @dataclass
 class Consent(Query[Done]):
-    """Lets the site's guard refuse a plan or a pool before any other site has spent on it."""
+    """Lets a site refuse a plan or a pool, or fail on its file, before another has spent."""
 
     kind, reply, needs, public = "query.fedboost_consent", Done, "plan", True
     pool: list[bytes] = field(default_factory=list)  # the SHA-256 of each predictor
 
     def answer(self, site: Site) -> Done:
+        site.data()
         return Done()
 
 
@@ -82,7 +83,7 @@ class CountColumns(SecretQuery):
 
     kind = "query.fedboost_columns"
     task: str | None = None
-    keys: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
 
     def part(self, site: Site) -> Part:
         from fedboost.data.agree import counts_of
@@ -92,7 +93,7 @@ class CountColumns(SecretQuery):
         found = _described(site, self.task)
         held, absent = {column_key(c.name): c for c in found.columns}, ColumnSummary(name="")
         counts = [found.rows, found.range is None, found.labels is None]
-        counts += [count for key in self.keys for count in counts_of(held.get(key, absent))]
+        counts += [count for key in self.columns for count in counts_of(held.get(key, absent))]
         return Part(Figures(np.array(counts, np.int64) * bool(found.rows)))
 
 

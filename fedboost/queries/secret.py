@@ -47,7 +47,7 @@ class SumTestRows(SecretQuery):
         return Part(Figures(counts.astype(np.int64).ravel(), reals))
 
     def arranged(self, total: Figures) -> Floats:
-        return np.concatenate([total.counts, total.reals])[None]
+        return np.concatenate([total.counts.astype(float), total.reals])[None]
 
 
 @dataclass
@@ -66,7 +66,9 @@ class CountTestRows(NoisyQuery):
         if len(pool) != len(weights) or not (weights.min() >= 0 and abs(weights.sum() - 1) < 1e-6):
             raise Refusal("the question's weights are no mixture of the pool")
         mixed: Any = sum(
-            weights[at] * row_by_row(pool[at], rows.test) for at in weights.nonzero()[0]
+            weight * row_by_row(packed, rows.test)
+            for weight, packed in zip(weights, pool, strict=True)
+            if weight
         )
         with np.errstate(all="ignore"):
             tests = summed_tests.noisy_vectors(

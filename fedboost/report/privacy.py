@@ -3,6 +3,7 @@
 import math
 import textwrap
 
+from fedboost.report.numbers import counted
 from fedboost.summary import Privacy, Summary
 
 TITLE = "Privacy statement of a fedboost run"
@@ -53,7 +54,7 @@ def _exact(privacy: Privacy, summary: Summary) -> dict[str, str]:
             "Secure sums. Each site hid its numbers under random masks, which cancel only in the "
             "total over all sites. No noise was added, so there is no ε and no δ."
         ),
-        "Unit": "A site's part of each sum. Single rows and persons have no protection of their own.",
+        "Unit": "A site's part of each sum. No row or person has protection of its own.",
         "Who is trusted": (
             "The server, to ask only the questions that fedboost asks; it may read all that it "
             "gets. At least two sites, to keep their keys and their numbers from the server. "
@@ -77,7 +78,8 @@ def _noisy(privacy: Privacy) -> dict[str, str]:
     if privacy.person:
         unit = f"One person: all the rows at one site that have the same {privacy.person!r}."
         uncovered = "A person with rows at several sites counts once at each, so is protected less."
-    helpers = "by itself" if not privacy.colluding else f"with up to {privacy.colluding} of them"
+    helpers = f"even with the help of {counted(privacy.colluding or 0, 'site')}"
+    helpers = helpers if privacy.colluding else "so long as no site helps it"
     return {
         "Protection": (
             "Differential privacy, on top of secure sums. Each site added noise to its numbers and "
@@ -87,13 +89,14 @@ def _noisy(privacy: Privacy) -> dict[str, str]:
         "Spent": (
             f"{_spent(privacy)}, on {privacy.sums} sums, the test figures included. Whether or not "
             "any one unit was in the data, nothing that the server saw, the shared model included, "
-            f"becomes more than {_up(math.exp(privacy.epsilon or 0))} times as likely, give or take "
-            "a chance of δ. Other runs on the same rows add to this; each site's ledger has its total."
+            f"becomes more than {_up(math.exp(privacy.epsilon or 0))} times as likely, give or "
+            "take a chance of δ. Other runs on the same rows add to this; each site's ledger has "
+            "its total."
         ),
         "Who is trusted": (
             "The sites, to add their noise and to keep their keys and ledgers. The server is not "
-            f"trusted: it may ask what it likes, {helpers}. A site enforces this only if its config "
-            f"has max-epsilon, which the server cannot see. {_KEYS}"
+            f"trusted: it may ask what it likes, {helpers}. A site enforces this only if its "
+            f"config has max-epsilon, which the server cannot see. {_KEYS}"
         ),
         "What left each site": (
             f"{_IN_THE_CLEAR} With noise and under masks: counts of rows, clipped gradients and "
@@ -107,7 +110,7 @@ def _noisy(privacy: Privacy) -> dict[str, str]:
     }
 
 
-_KEYS = "Whoever wrote each site's list of peers, or saw its key."
+_KEYS = "Whoever wrote a site's list of peers, or saw its key, is trusted too."
 _IN_THE_CLEAR = (
     "In the clear: its name, its software's versions, a public key, and which models it had been "
     "sent."

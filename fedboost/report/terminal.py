@@ -45,8 +45,9 @@ def findings(summary: Summary) -> list[str]:
         lines.append(headline(privacy))
     if privacy and privacy.test_noise:
         lines.append(
-            f"The test figures are noisy too: each count is off by about {privacy.test_noise:,.0f}."
-            if summary.test
+            f"The test figures are noisy too: the loss is off by about {privacy.loss_noise:.2g}, "
+            f"and each count of rows by about {privacy.test_noise:,.0f}."
+            if privacy.loss_noise
             else "The test rows are too few to show through the noise."
         )
     if proof := summary.certificate:
@@ -97,8 +98,9 @@ def scores(summary: Summary) -> list[Table]:
         if name in summary.test
     ]
     unit = TASKS[summary.task].example
+    about = "about " * (summary.method == "private")
     caption = (
-        f"On {'about ' * (summary.method == 'private')}{counted(summary.test['ensemble'].rows, f'test {unit}')} at "
+        f"On {about}{counted(summary.test['ensemble'].rows, f'test {unit}')} at "
         f"{counted(summary.evaluated_clients, 'client')}"
     )
     return [Table(["", *(METRICS[key] for key in shown)], rows, caption)]

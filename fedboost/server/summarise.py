@@ -151,9 +151,8 @@ def _privacy(weighing: Weighing, evaluation: Evaluation, rehearsed: bool) -> Pri
     if plan.terms is None:
         return found
     facts = {"epsilon": epsilon_of(spent.cost, plan.terms.delta), "sums": spent.sums}
-    return found.model_copy(
-        update=plan.terms.model_dump() | facts | {"test_noise": evaluation.blur}
-    )
+    noises = {"test_noise": evaluation.blur, "loss_noise": evaluation.loss_blur}
+    return found.model_copy(update=plan.terms.model_dump() | facts | noises)
 
 
 DomainLosses = dict[str, tuple[float, float]]  # the mean loss and the size of each domain

@@ -119,6 +119,7 @@ class Worker(Site):
     def __init__(self, simulated: SimulatedClients, memory: float) -> None:
         simulated.install()
         self._simulated, self._memory, self._messages = simulated, memory, DirectMessages()
+        self._name = ""  # of the client that is being asked
         guard = cache(simulated.keyring.guard) if simulated.keyring else None
         guard_of = guard and (lambda: guard(self._name))
         self._app = serving(self._open, self._messages, guard_of=guard_of)

@@ -53,14 +53,14 @@ def noisy_vectors(values: Floats, y: Floats, schema: Schema) -> Floats:
     """For each test row: 1, its capped loss, whether it was right, and its place among scores."""
     if not schema.labels:
         parts = [np.ones(len(y)), np.minimum((values - y) ** 2 / loss_cap(schema), 1)]
-        return np.column_stack(parts) / row_length(schema)
+        return np.asarray(np.column_stack(parts) / row_length(schema))
     losses = -np.log(values[np.arange(len(y)), y.astype(int)]) / loss_cap(schema)
     parts = [np.ones(len(y)), np.minimum(losses, 1), values.argmax(axis=1) == y]
     if len(schema.labels) == 2:
         edges = np.linspace(-NOISY_REACH, NOISY_REACH, NOISY_BINS + 1)[1:-1]
         places = np.searchsorted(edges, np.log(values[:, 1] / values[:, 0])) + NOISY_BINS * y
         parts.append(np.eye(2 * NOISY_BINS)[places.astype(int)])
-    return np.column_stack(parts) / row_length(schema)
+    return np.asarray(np.column_stack(parts) / row_length(schema))
 
 
 def noisy_report(total: Floats, schema: Schema) -> TestReport:

@@ -9,7 +9,7 @@ from fedboost.site import summed_tests
 from fedboost.stages.evaluation import Evaluation, most_kept, surveyed, with_reports
 from fedboost.stages.weighing import Weighing
 
-CLEAR = 5  # deviations of its noise, by which the count of test rows must exceed zero
+CLEAR = 20  # deviations of its noise that the count of test rows must reach, for any figure
 
 
 def evaluate_in_secret(weighing: Weighing, running: Running) -> Evaluation:
@@ -43,3 +43,4 @@ def _count_with_noise(weighing: Weighing, found: Evaluation) -> None:
     if total[1] > CLEAR * budget.deviation("test"):
         found.summed = {"ensemble": summed_tests.noisy_report(total[1:], schema)}
         found.tested = len(federation.sites)
+        found.loss_blur = summed_tests.loss_cap(schema) * budget.deviation("test") / total[1]

@@ -170,9 +170,12 @@ class FedBoost(Strategy):
 
     def summary(self) -> None:
         settings = self.settings
+        if settings.epsilon and len(self.pool) == 1:  # there is nothing to weigh
+            return
+        method = "private" if settings.epsilon else settings.method
         log.info(
             "%s, method %s: %d predictors, budget %s.",
-            *(type(self).__name__, settings.method, len(self.pool), settings.budget),
+            *(type(self).__name__, method, len(self.pool), settings.budget),
         )
 
     def _set_up(self, grid: Grid, arrays: ArrayRecord, timeout: float) -> Weighing:

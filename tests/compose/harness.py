@@ -25,9 +25,9 @@ def has_engine():
     return bool(shutil.which("docker")) and _run(["docker", "info"]).returncode == 0
 
 
-def stand_ins(proxy=True):
+def stand_ins(proxy=True, private=False):
     """The variables that make compose files use base images made here."""
-    python = {"PYTHON_IMAGE": standins.python_image()}
+    python = {"PYTHON_IMAGE": standins.python_image(["privacy"] * private)}
     return python | {"PROXY_IMAGE": standins.proxy_image()} if proxy else python
 
 

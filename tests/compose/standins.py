@@ -24,24 +24,25 @@ PIP = {
 }
 
 
-def python_image():
-    return _image("python", PYTHON, PIP, _gather_wheels)
+def python_image(extras=()):
+    wanted = [pin for pin in pins(extras) if not pin.startswith("ray==")]
+    return _image("python", PYTHON, PIP, _gather_wheels, wanted)
 
 
 def proxy_image():
-    return _image("proxy", [], {}, _gather_nginx)
+    return _image("proxy", [], {}, _gather_nginx, ["nginx>=1.28"])
 
 
-def _image(name, packages, variables, furnish):
+def _image(name, packages, variables, furnish, wanted):
     """Kept between runs, under a tag that changes with the recipe."""
-    digest = hashlib.sha256(repr([SYSTEM, packages, variables, _wanted()]).encode()).hexdigest()
+    digest = hashlib.sha256(repr([SYSTEM, packages, variables, wanted]).encode()).hexdigest()
     tag = f"fedboost-standin-{name}:{digest[:12]}"
     if subprocess.run(["docker", "inspect", tag], capture_output=True).returncode == 0:
         return tag
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch, "root.tar")
         _bootstrap(archive, [*SYSTEM, *packages])
-        furnish(archive)
+        furnish(archive, wanted)
         variables = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", **variables}
         changes = [f"--change=ENV {key}={value}" for key, value in variables.items()]
         subprocess.run(["docker", "import", *changes, archive, tag], check=True)
@@ -64,26 +65,22 @@ def _bootstrap(archive, packages):
             tar.add(archive.parent / name, f"etc/{name}")
 
 
-def _gather_wheels(archive):
+def _gather_wheels(archive, wanted):
     wheels = archive.parent / "wheels"
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", wheels]
     subprocess.run([*download, "hatchling"], check=True)
-    subprocess.run([*download, "--no-deps", *_wanted()], check=True)
+    subprocess.run([*download, "--no-deps", *wanted], check=True)
     with tarfile.open(archive, "a") as tar:
         tar.add(wheels, "wheels")
 
 
-def _gather_nginx(archive):
+def _gather_nginx(archive, wanted):
     """Debian's is too old to keep its connections to a server whose address may change."""
     if not shutil.which("micromamba"):
         raise RuntimeError("the proxy's stand-in image needs micromamba, to fetch nginx")
     prefix = archive.parent / "nginx"
     create = ["micromamba", "create", "--quiet", "--yes", "--channel=conda-forge"]
-    subprocess.run([*create, "--prefix", prefix, "nginx>=1.28"], check=True)
+    subprocess.run([*create, "--prefix", prefix, *wanted], check=True)
     with tarfile.open(archive, "a") as tar:
         tar.add(prefix / "sbin/nginx", "usr/local/bin/nginx")
         tar.add(prefix / "lib", "usr/local/lib")
-
-
-def _wanted():
-    return [pin for pin in pins() if not pin.startswith("ray==")]

@@ -37,7 +37,7 @@ SEEDS = {"adult": 5, "flights": 3, "beijing": 3, "hospitals": 10}
 
 
 def flags_of(settings):
-    return [word for key, value in settings.items() for word in (f"--{key}", value)]
+    return [word for key, value in settings.items() for word in (f"--{key}", str(value))]
 
 
 def cost(arguments, scratch):

@@ -1,6 +1,6 @@
 """The four hospitals, each in its own container, against a simulation of the same run.
 
-    python -m benchmarks.deployment DATA [--stand-ins]
+    python -m benchmarks.deployment DATA [--stand-ins] [--private]
 
 DATA holds the folder heart/. Each case gets a fresh deployment from `fedboost deploy`, on one
 host, with TLS, keys and the proxy. Times are the server's own, from its log, but for the whole
@@ -19,6 +19,7 @@ import numpy as np
 
 from fedboost import Run
 from tests.compose import harness
+from tests.compose.private import through_faults
 
 CASES = {
     "adaptive": ["--method", "adaptive", "--budget", "6", "--rounds", "10"],
@@ -59,14 +60,25 @@ def measure(heart: Path, method: str, node: str, variables: dict[str, str]) -> s
     return f"| {' | '.join(cells)} |"
 
 
+def private(heart: Path, variables: dict[str, str]) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        run, spent = through_faults(heart, "num>0", 1, Path(scratch), variables)
+    print(f"The server: {run.summary['privacy']}\nIts faults: {run.summary['faults']}")
+    for site, (answers, epsilon) in spent.items():
+        print(f"The ledger of {site}: {answers} answers, ε = {epsilon:.5f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--method", choices=CASES, help="only this one")
     parser.add_argument("--node", choices=NODES, help="only this one")
     parser.add_argument("--stand-ins", action="store_true", help="pull no base image; make them")
+    parser.add_argument("--private", action="store_true", help="instead: ε = 1, through two kills")
     arguments = parser.parse_args()
-    variables = harness.stand_ins() if arguments.stand_ins else {}
+    variables = harness.stand_ins(private=arguments.private) if arguments.stand_ins else {}
+    if arguments.private:
+        return private(arguments.data / "heart", variables)
     columns = ["method", "node", "rounds", "whole run, s", "set-up, s", "round 1, s"]
     columns += ["later rounds, s: median (range)", "most that a weight differs", "loss differs"]
     columns += ["load before"]

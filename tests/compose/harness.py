@@ -13,6 +13,13 @@ from functools import cache
 from tests.compose import standins
 
 PATIENCE = 900  # seconds, only so that a hang ends
+SLOWLY = """
+# So that a fault strikes in the stage that it is meant for.
+import time
+from fedboost.client.record import SiteRecord
+note = SiteRecord.note
+SiteRecord.note = lambda record, reply: (time.sleep(1), note(record, reply))
+"""
 
 
 def docker(*arguments, check=True):
@@ -34,6 +41,17 @@ def stand_ins(proxy=True, private=False):
 def fedboost(*arguments):
     done = _run([sys.executable, "-m", "fedboost", *arguments])
     assert done.returncode == 0, done.stdout
+
+
+def slow_down(deployment):
+    for site in (deployment / "sites").iterdir():
+        (site / "slowly.py").write_text(SLOWLY)
+        (site / "node.toml").write_text('plugin = "slowly"\n' + (site / "node.toml").read_text())
+
+
+def kill(container):
+    docker("kill", container)
+    docker("start", container)
 
 
 def until(condition, what):
@@ -78,6 +96,16 @@ class Deployment:
         self.run = server.folder / "runs/run"
         self.sites = {label: site.container("site") for label, site in sites.items()}
         self.superlink, self.job, self.proxy = map(server.container, ("superlink", "job", "proxy"))
+
+    def rounds_pass(self, stage):
+        """Wait until two more have ended."""
+        count = docker("logs", self.job).count(stage)
+
+        def passed():
+            assert inspect(self.job)["State"]["Running"], docker("logs", self.job)
+            return docker("logs", self.job).count(stage) >= count + 2
+
+        until(passed, stage)
 
     def wait(self):
         """The job's status, and its output."""

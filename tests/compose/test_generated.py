@@ -8,7 +8,19 @@ from pathlib import Path
 import pytest
 
 from fedboost import Run, keys, load
-from tests.compose.harness import docker, fedboost, inspect, running, stand_ins, until, users
+from fedboost.joint.additive import ROUNDS
+from tests.compose.harness import (
+    docker,
+    fedboost,
+    inspect,
+    kill,
+    running,
+    slow_down,
+    stand_ins,
+    until,
+    users,
+)
+from tests.compose.private import through_faults
 
 pytestmark = pytest.mark.faults
 
@@ -17,13 +29,6 @@ HOST = f"fedboost-{uuid.uuid4().hex[:8]}.test"
 TOLERANCE = 1e-8  # so that the run has rounds enough for every fault
 SETTINGS = ["--target", "diagnosis", "--joint", "--contributors", 2, "--tolerance", TOLERANCE]
 USER = os.getuid() or 4321
-SLOWLY = """
-# So that a fault strikes in the stage that it is meant for.
-import time
-from fedboost.client.record import SiteRecord
-note = SiteRecord.note
-SiteRecord.note = lambda record, reply: (time.sleep(1), note(record, reply))
-"""
 REQUEST = """
 import http.client, ssl, sys
 trust = ssl.create_default_context(cafile="keys/ca.crt")
@@ -47,9 +52,7 @@ def deployment(docker_engine, data, tmp_path_factory):
     """The server's folder and one site's are a user's. The other stays root's, if we are root."""
     folder = tmp_path_factory.mktemp("generated") / "deployment"
     fedboost("deploy", "--data", data, "--server", HOST, "--out", folder, *SETTINGS)
-    for site in (folder / "sites").iterdir():
-        (site / "slowly.py").write_text(SLOWLY)
-        (site / "node.toml").write_text('plugin = "slowly"\n' + (site / "node.toml").read_text())
+    slow_down(folder)
     for part in (folder / "server", folder / "sites/north"):
         for path in (part, *part.rglob("*")):
             os.chown(path, USER, -1)
@@ -61,16 +64,6 @@ def test_faults_leave_the_result_of_an_unbroken_run(deployment, data, tmp_path):
     """Each fault strikes in the joint rounds, and again in the weighing."""
     north, mary = deployment.sites["north"], deployment.sites["st-mary-s-home"]
     superlink, job = deployment.superlink, deployment.job
-
-    def rounds_pass(stage):
-        """Wait until two more have ended."""
-        count = docker("logs", job).count(stage)
-
-        def passed():
-            assert inspect(job)["State"]["Running"], docker("logs", job)
-            return docker("logs", job).count(stage) >= count + 2
-
-        until(passed, stage)
 
     def cut_off():
         missed = docker("logs", mary).count("Trying again")
@@ -86,16 +79,12 @@ def test_faults_leave_the_result_of_an_unbroken_run(deployment, data, tmp_path):
         until(lambda: docker("logs", superlink).count("Created run") > runs, "the server to resume")
         docker("start", job)
 
-    def kill(container):
-        docker("kill", container)
-        docker("start", container)
-
     def lose_store():
         docker("exec", "--user", USER, north, "sh", "-c", "rm -rf /work/store/*")
 
     for stage, lose_server in (("Joint round ", reboot), ("Round ", lambda: kill(superlink))):
         for fault in (lose_store, lambda: kill(north), cut_off, lose_server):
-            rounds_pass(stage)
+            deployment.rounds_pass(stage)
             fault()
     status, output = deployment.wait()
     print(output)
@@ -113,6 +102,14 @@ def test_faults_leave_the_result_of_an_unbroken_run(deployment, data, tmp_path):
     own = unbroken.ensemble_for("north").weights
     assert load(tmp_path / "own").weights == pytest.approx(own, abs=1e-3)
     assert {path.stat().st_uid for path in deployment.run.rglob("*")} == {USER}
+
+
+def test_a_private_run_spends_its_budget_once(docker_engine, tmp_path):
+    run, spent = through_faults(DATA, "diagnosis", 2, tmp_path, stand_ins(private=True))
+    assert run.summary["privacy"]["epsilon"] == pytest.approx(2, rel=1e-3)
+    assert list(spent.values()) == [(ROUNDS + 2, pytest.approx(2, rel=1e-3))] * 3
+    assert max(epsilon for _, epsilon in spent.values()) <= 2
+    assert {fault["kind"] for fault in run.summary["faults"]} >= {"missing"}
 
 
 def test_a_site_cannot_start_a_run_or_register_a_key(deployment):

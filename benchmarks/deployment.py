@@ -78,7 +78,8 @@ def main() -> None:
     arguments = parser.parse_args()
     variables = harness.stand_ins(private=arguments.private) if arguments.stand_ins else {}
     if arguments.private:
-        return private(arguments.data / "heart", variables)
+        private(arguments.data / "heart", variables)
+        return
     columns = ["method", "node", "rounds", "whole run, s", "set-up, s", "round 1, s"]
     columns += ["later rounds, s: median (range)", "most that a weight differs", "loss differs"]
     columns += ["load before"]

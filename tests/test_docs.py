@@ -26,6 +26,7 @@ RUN_IN_FULL = [
     "docs/own-data.md",
     "docs/own-models.md",
     "docs/flower-app.md",
+    "docs/privacy.md",
 ]
 SLOW = re.compile(r"--engine|^fedboost (reproduce|sweep|compare)")  # these have tests of their own
 

@@ -187,12 +187,12 @@ class Guard:
 
 def _setting(query: Query[Any], site: Site, plan: Plan | None, context: Context) -> bytes:
     """All that bears on the answer and came from the server, beside the query's own fields."""
-    given = json.loads(str(context.run_config.get("settings") or "{}"))
+    given = json.loads(str(context.run_config.get("settings") or "{}"))  # it lacks unset keys
     keys = Columns.model_fields.keys() - {"schema"}
     reading = sorted((key, value) for key, value in given.items() if key.replace("-", "_") in keys)
     pool = [each.digest for each in site.predictors()] if query.needs == "pool" else []
-    texts = query.kind, json.dumps(reading), plan.model_dump_json() if plan else ""
-    return joined_digest(*map(str.encode, texts), *pool)
+    agreed = plan.model_dump_json(exclude_defaults=True) if plan else ""  # so, after an upgrade too
+    return joined_digest(*map(str.encode, (query.kind, json.dumps(reading), agreed)), *pool)
 
 
 def _written(query: Query[Any]) -> bytes:

@@ -77,7 +77,8 @@ def test_private_parts_are_used_in_one_place_each():
 
 def test_only_the_federation_talks_to_a_grid():
     calls = r"grid\.(send_and_receive|push_messages|pull_messages|get_node\w+)\("
-    assert files_with(calls) == {"federation/federation.py", "federation/live.py"}
+    carriers = {"federation/federation.py", "federation/live.py", "flower_internals/wire.py"}
+    assert files_with(calls) == carriers  # the last works for the second
 
 
 def test_no_import_goes_in_a_circle():
@@ -114,4 +115,4 @@ def test_a_round_crosses_at_most_twelve_files(method):
 
     simulate(Traced(pool(), method=method), sites(), 5)
     assert 8 < len(crossed) <= 12, " ".join(sorted(crossed))
-    assert method != "adaptive" or all(f"`{name}`" in PAGE for name in crossed)
+    assert method != "adaptive" or [name for name in crossed if f"`{name}`" not in PAGE] == []

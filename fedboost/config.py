@@ -285,7 +285,7 @@ class Experiment(Simulating, Running, Learning, Data):
     strategy: Literal["fedboost", "aflboost"] = setting(
         "fedboost", "Best on average (fedboost) or for the worst-served domain (aflboost)."
     )
-    pool: Paths = setting((), "Folder of fitted models: skops or ONNX files, or a saved pool.")
+    pool: Paths = setting((), "A fitted model's file, a folder of them, or a saved pool.")
     models: str | None = setting(None, "module:function that chooses what clients fit.")
     plugin: Names = setting((), "Module to import first, which registers your own classes.")
     start_from: Path | None = setting(None, "Earlier run whose pool and weights to start from.")

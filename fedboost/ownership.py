@@ -13,7 +13,7 @@ from fedboost import run_files as files
 from fedboost.errors import FedBoostError
 
 PREDICTIONS, FIGURE, JOINT_MODEL = "predictions", "figure", "joint model"
-SENT = "sent.csv"
+SENT, EXPORT = "sent.csv", "export"
 _LOOKED_AT = 2**16  # bytes at each end
 _ZIP = rb"PK\x03\x04.{26}"  # then the name of the first entry
 _SIGNATURES = {
@@ -44,6 +44,7 @@ _SIGNATURES = {
         rb"([^\n]*,)?(prediction(,\"?probability_[^\n]*)?|log_likelihood|perplexity,next_words)\r?\n"
     ),
     JOINT_MODEL: rb"fedboost joint model ",
+    EXPORT: rb"\x08.\x12\x08fedboost",  # the producer's name, after the version of ONNX
     FIGURE: rb".*Made by fedboost",
 }
 

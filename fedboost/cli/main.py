@@ -73,6 +73,7 @@ def check(experiment: Path | None, write_schema: Path | None, **values: Any) -> 
 @click.option("--client", help="Use this simulated site's own model.")
 @click.option("--plugin", multiple=True, help="Module to import first. Repeatable.")
 @click.option("--carry", multiple=True, help="Column to copy to the output. Repeatable.")
+@click.option("--threshold", help="Predict a label from this probability on: 0.2, or LABEL=0.2.")
 @flags(Reading, without={"categorical"})
 def predict(
     model: Path,
@@ -82,12 +83,38 @@ def predict(
     client: str | None,
     plugin: tuple[str, ...],
     carry: tuple[str, ...],
+    threshold: str | None,
     **values: Any,
 ) -> None:
     """Score the rows of FILE, in order, with a run folder or a MODEL file."""
     from fedboost.cli.predict import predict_file
 
-    predict_file(model, file, out, overwrite, client, plugin, carry, given(values))
+    predict_file(model, file, out, overwrite, client, plugin, carry, threshold, given(values))
+
+
+@cli.command()
+@click.argument("model", type=PATH)
+@click.option("--like", type=PATH, required=True, help="Rows that spell each category.")
+@click.option("--out", type=PATH, default=Path("model.onnx"), help="Default: model.onnx.")
+@click.option("--overwrite", is_flag=True, help="Replace that file, if it holds an export.")
+@click.option("--client", help="Export this simulated site's own model.")
+@click.option("--partial", is_flag=True, help="Leave out predictors that cannot be exported.")
+@click.option("--plugin", multiple=True, help="Module to import first. Repeatable.")
+@flags(Reading, without={"categorical"})
+def export(
+    model: Path,
+    like: Path,
+    out: Path,
+    overwrite: bool,
+    client: str | None,
+    partial: bool,
+    plugin: tuple[str, ...],
+    **values: Any,
+) -> None:
+    """Write a run's MODEL, or a model file, as one ONNX file that takes raw columns."""
+    from fedboost.cli.export import export_model
+
+    export_model(model, like, out, overwrite, client, partial, plugin, given(values))
 
 
 @cli.command()

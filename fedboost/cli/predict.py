@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import pandas as pd
 from sklearn.utils import get_tags
 
 from fedboost.config import Reading
+from fedboost.data.inputs import label_places
 from fedboost.data.new_rows import read_features, read_new_cells, reading_for
 from fedboost.data.rows import PLAIN_TEXT
 from fedboost.data.schema import Schema
@@ -20,7 +22,7 @@ from fedboost.data.tables.cells import Cells
 from fedboost.data.tables.columns import ColumnReader
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.values import one_spelling
-from fedboost.errors import FedBoostError
+from fedboost.errors import FedBoostError, listing
 from fedboost.files import as_cell, read_toml, reading, write_atomically
 from fedboost.ownership import PREDICTIONS, refuse_foreign
 from fedboost.plugins import import_named
@@ -34,6 +36,8 @@ from fedboost.predictors.ensemble import (
 )
 from fedboost.run_files import EXPERIMENT, FORMAT
 
+Rule = tuple[int, float]  # a label's place, and the probability from which it is predicted
+
 
 def predict_file(
     source: Path,
@@ -43,11 +47,22 @@ def predict_file(
     client: str | None,
     plugins: Sequence[str],
     carry: Sequence[str],
+    threshold: str | None,
     flags: dict[str, Any],
 ) -> None:
     refuse_foreign([out] if out else [], PREDICTIONS)
     if out and out.exists() and (not overwrite or out.samefile(file)):
         raise FedBoostError(f"{out} exists; choose another file, or give --overwrite")
+    table = score_file(open_model(source, client, plugins), file, flags, carry, threshold)
+    if out is None:
+        click.echo(table.to_csv(index=False), nl=False)
+    else:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(out, table.to_csv(index=False))
+        click.echo(f"Wrote {len(table):,} rows to {out}.")
+
+
+def open_model(source: Path, client: str | None, plugins: Sequence[str]) -> Ensemble:
     for plugin in plugins:
         import_named(plugin)
     if client is None:
@@ -59,20 +74,19 @@ def predict_file(
     if model.schema.reading is None and (source / EXPERIMENT).exists():
         with reading(source / EXPERIMENT, "TOML file"):  # a model of format 1 lacks these settings
             model.schema = model.schema.read_with(read_toml(source / EXPERIMENT, FORMAT))
-    table = score_file(model, file, flags, carry)
-    if out is None:
-        click.echo(table.to_csv(index=False), nl=False)
-    else:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(out, table.to_csv(index=False))
-        click.echo(f"Wrote {len(table):,} rows to {out}.")
+    return model
 
 
 def score_file(
-    model: Ensemble, file: Path, flags: dict[str, Any], carry: Sequence[str] = ()
+    model: Ensemble,
+    file: Path,
+    flags: dict[str, Any],
+    carry: Sequence[str] = (),
+    threshold: str | None = None,
 ) -> pd.DataFrame:
     """The `carry` columns as they are written, and then the answers."""
     schema = model.schema
+    rule = None if threshold is None else _rule(threshold, schema)
     settings = reading_for(schema, file, flags)
     if not schema.columns and suffix_of(file) in PLAIN_TEXT and not carry:
         return _answers(model, read_lines(file, settings, every_line=True))
@@ -86,7 +100,7 @@ def score_file(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UnknownCategoryWarning)
         if schema.columns:
-            table = _score_rows(model, read_features(schema, cells, settings, set(required)))
+            table = _score_rows(model, read_features(schema, cells, settings, set(required)), rule)
         else:
             table = _answers(model, _text(schema, cells, settings))
     for sentence in [*cells.notes, *(f"Warning: {warning.message}" for warning in caught)]:
@@ -94,14 +108,29 @@ def score_file(
     return pd.concat([pd.DataFrame(keys), table], axis=1) if keys else table
 
 
-def _score_rows(model: Ensemble, frame: pd.DataFrame) -> pd.DataFrame:
+def _score_rows(model: Ensemble, frame: pd.DataFrame, rule: Rule | None) -> pd.DataFrame:
     """A row of empty cells gets an empty answer, if the model cannot take missing values."""
     usable = frame if get_tags(model).input_tags.allow_nan else frame.dropna(how="all")
-    table = _answers(model, usable if model.schema.named else usable.to_numpy())
+    table = _answers(model, usable if model.schema.named else usable.to_numpy(), rule)
     return table.set_axis(usable.index).reindex(frame.index)
 
 
-def _answers(model: Ensemble, X: Any) -> pd.DataFrame:
+def _rule(threshold: str, schema: Schema) -> Rule:
+    """From `0.2`, which is for the second of two labels, or from `LABEL=0.2`."""
+    if not schema.labels:
+        raise FedBoostError("--threshold is for classification")
+    label, named, least = threshold.rpartition("=")
+    if not named and len(schema.labels) != 2:
+        raise FedBoostError(f"--threshold needs a label here, as in '{schema.labels[-1]}=0.2'")
+    if (place := int(label_places([label], schema.labels)[0]) if named else 1) < 0:
+        raise FedBoostError(f"--threshold: {label!r} is not one of {listing(schema.labels)}")
+    with suppress(ValueError):
+        if 0 <= (chance := float(least.rstrip("% ")) / (100 if "%" in least else 1)) <= 1:
+            return place, chance
+    raise FedBoostError(f"--threshold: {least!r} is not a probability from 0 to 1, such as 0.2")
+
+
+def _answers(model: Ensemble, X: Any, rule: Rule | None = None) -> pd.DataFrame:
     if isinstance(model, LanguageModel):
         return _language(model, X)
     if isinstance(model, EnsembleDensity):
@@ -112,9 +141,10 @@ def _answers(model: Ensemble, X: Any) -> pd.DataFrame:
         return pd.DataFrame({"prediction": model.predict(X)})
     probabilities, labels = model.predict_proba(X), list(map(str, model.schema.labels))
     table = pd.DataFrame(probabilities, columns=[f"probability_{label}" for label in labels])
-    table.insert(
-        0, "prediction", np.array(list(map(as_cell, labels)))[probabilities.argmax(axis=1)]
-    )
+    ranks = probabilities.copy()
+    if rule:
+        ranks[:, rule[0]] = np.where(ranks[:, rule[0]] >= rule[1], np.inf, -np.inf)
+    table.insert(0, "prediction", np.array(list(map(as_cell, labels)))[ranks.argmax(axis=1)])
     return table
 
 

@@ -5,7 +5,7 @@ deployment, and no registry need hold it.
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from importlib import metadata
 from pathlib import Path
 
@@ -19,9 +19,8 @@ EXTRA = "onnx"
 _LEFT_OUT = ("__pycache__", "deploy/demo")
 
 
-def build_context(private: bool = False) -> dict[str, bytes]:
-    """The files, by path. OpenDP is large, so only a `private` deployment has it."""
-    needed = ["privacy"] * private
+def build_context(needed: Collection[str] = ()) -> dict[str, bytes]:
+    """The files, by path. Most extras are large, so an image has only those that are `needed`."""
     files = {
         "Dockerfile": (PACKAGE / "deploy/image/Dockerfile").read_bytes(),
         "pyproject.toml": _manifest(needed).encode(),

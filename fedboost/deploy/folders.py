@@ -28,9 +28,11 @@ from fedboost.deploy.context import build_context, image_name
 from fedboost.deploy.parties import SiteEntry, sites_of
 from fedboost.errors import FedBoostError
 from fedboost.files import SCRATCH
+from fedboost.plugins import import_named
+from fedboost.predictors.boosters import LIBRARIES
 from fedboost.predictors.pool import Pool
 from fedboost.privacy.masks import check_roster
-from fedboost.run_files import EXPERIMENT, FORMAT
+from fedboost.run_files import EXPERIMENT, FORMAT, POOL
 from fedboost.server.experiment import as_toml
 from fedboost.server.preparation import strategy_for
 from fedboost.stages.agreement import given_text
@@ -51,7 +53,7 @@ def write_deployment(
     """Write `out` whole or not at all."""
     _check(experiment, out)
     sites, authority = sites_of(experiment), keys.new_authority()
-    context = build_context(private=experiment.epsilon is not None)
+    context = build_context(_extras(experiment))
     names, stock = [s.name for s in sites], {unicodedata.normalize("NFC", n) for n in stock_sites}
     if unknown := stock.difference(names):
         raise FedBoostError(f"--stock-site: there is no site {min(unknown)!r}")
@@ -138,6 +140,17 @@ def _server_files(
     for name, source in inputs.items():
         files |= copies(source, name)
     return files
+
+
+def _extras(experiment: Experiment) -> list[str]:
+    """Those that the run needs: for its noise, its given models, and those that sites fit."""
+    folders = [*experiment.pool, *([experiment.start_from / POOL] if experiment.start_from else [])]
+    given = [each for folder in folders if folder.exists() for each in Pool.load(folder).packed]
+    found = {each.model.notes.library for each in given if each.header.format == "booster"}
+    if experiment.models:
+        import_named(experiment.models)
+        found |= LIBRARIES.keys() & sys.modules.keys()
+    return sorted(found) + ["privacy"] * (experiment.epsilon is not None)
 
 
 def _check(experiment: Experiment, out: Path) -> None:

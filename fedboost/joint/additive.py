@@ -101,7 +101,7 @@ class Additive:
     def result(self) -> Model:
         assert self.mean is not None
         bins, starts = self.steps.bins, _starts(self.steps.bins)
-        trees = _as_trees(np.split(self.mean, starts[1:-1]))
+        trees = as_trees(np.split(self.mean, starts[1:-1]))
         return Model(self.steps.target, bins, trees)
 
     def _settle(self, counts: Floats, noise: float) -> None:
@@ -182,7 +182,7 @@ def _kernel(cells: int) -> Floats:
     return kernel
 
 
-def _as_trees(tables: list[Floats]) -> Trees:
+def as_trees(tables: list[Floats]) -> Trees:
     """A tree a column, with a leaf a cell, so that it is stored and tuned as any joint model."""
     splits: list[tuple[int, np.ndarray, list[int]]] = []
     leaves: list[Floats] = []

@@ -24,7 +24,7 @@ MOST_BYTES = 2**30  # once unpacked
 
 def require(holds: object, what: str) -> None:
     if not holds:
-        raise FedBoostError(f"the data of a joint model is damaged: {what}")
+        raise FedBoostError(f"the data of a model is damaged: {what}")
 
 
 def within(array: NDArray[Any], low: float, high: float) -> bool:
@@ -61,12 +61,12 @@ def from_arrays(kind: type[Record], arrays: Mapping[str, NDArray[Any]], prefix: 
     return kind(**values)
 
 
-def to_bytes(record: Any, mark: bytes) -> bytes:
+def to_bytes(record: Any, mark: bytes, level: int = 3) -> bytes:
     """The mark, and then compressed: a line that lists the arrays, and their contents."""
     arrays = to_arrays(record)
     listed = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
     contents = b"".join(array.tobytes() for array in arrays.values())
-    return mark + zlib.compress(json.dumps(listed).encode() + b"\n" + contents, 3)
+    return mark + zlib.compress(json.dumps(listed).encode() + b"\n" + contents, level)
 
 
 def from_bytes(kind: type[Record], data: bytes, mark: bytes) -> Record:

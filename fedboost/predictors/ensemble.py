@@ -121,7 +121,8 @@ class Ensemble(BaseEstimator):  # type: ignore[misc]
                 warnings.warn(sentence, UnknownCategoryWarning, stacklevel=3)
         return inputs
 
-    def _mix(self, inputs: Inputs) -> Floats:
+    def mixed(self, inputs: Inputs) -> Floats:
+        """For the package's own use: the mixture's outputs on rows that fit the schema."""
         mixed: Any = 0.0
         for (name, packed), weight in zip(self.pool.items(), self.weights, strict=True):
             with blaming(name):
@@ -136,7 +137,7 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Floats:
         """Shape (rows, classes), in the order of `classes_`."""
-        return self._mix(self._table(X))
+        return self.mixed(self._table(X))
 
     def predict(self, X: Any) -> NDArray[Any]:
         return np.asarray(self.classes_[self.predict_proba(X).argmax(axis=1)])
@@ -144,16 +145,16 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):  # type: ignore[misc]
 
 class EnsembleRegressor(RegressorMixin, Ensemble):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:
-        return self._mix(self._table(X))
+        return self.mixed(self._table(X))
 
 
 class EnsembleDensity(DensityMixin, Ensemble):  # type: ignore[misc]
     def score_samples(self, X: Any) -> Floats:
         """The logarithm of each symbol's probability, or of each row's density."""
         if self.schema.columns:
-            return np.log(self._mix(self._table(X)) + TINY)
+            return np.log(self.mixed(self._table(X)) + TINY)
         symbols = symbol_names(np.asarray(X, object).ravel())
-        return np.log(self._mix(Inputs(self.schema, symbols)) + TINY)
+        return np.log(self.mixed(Inputs(self.schema, symbols)) + TINY)
 
     def score(self, X: Any, y: Any = None) -> float:
         return float(self.score_samples(X).mean())
@@ -172,7 +173,7 @@ class LanguageModel(Ensemble):
     def score_lines(self, lines: Sequence[str]) -> tuple[Floats, NDArray[np.int64]]:
         """Each line's log-probability, and its number of words."""
         windows, line_of = vocabulary_of(self.schema.vocabulary).windows(lines)
-        logarithms = np.log(self._mix(Inputs(self.schema, windows)))
+        logarithms = np.log(self.mixed(Inputs(self.schema, windows)))
         totals = np.bincount(line_of, logarithms, len(lines)).astype(float)
         return totals, np.bincount(line_of, minlength=len(lines))
 
@@ -182,7 +183,7 @@ class LanguageModel(Ensemble):
         before = [vocabulary.start] * MOST_ORDER + vocabulary.numbers(words(text))
         windows = np.tile([*before[1 - MOST_ORDER :], 0], (vocabulary.unknown, 1))
         windows[:, -1] = np.arange(vocabulary.unknown)
-        chances = self._mix(Inputs(self.schema, windows))
+        chances = self.mixed(Inputs(self.schema, windows))
         likeliest = np.argsort(-chances, kind="stable")[:count]
         return [(vocabulary.known[word], float(chances[word])) for word in likeliest]
 

@@ -15,6 +15,7 @@ from sklearn.tree._tree import Tree
 from sklearn.utils.validation import has_fit_parameter
 
 from fedboost.errors import FedBoostError
+from fedboost.predictors.boosters.of_catboost import empty_thin_leaves, leaf_sizes
 from fedboost.predictors.parts import Owners, library_of, parts
 
 FEWEST_ROWS = 5  # behind a leaf, a category or a statistic
@@ -27,6 +28,7 @@ _KEEP_ROWS |= {"oob_prediction_", "oob_decision_function_"}
 # XGBoost records a leaf's curvature, not its rows. The most that one row adds, by objective:
 _CURVATURE = dict.fromkeys(("squarederror", "absoluteerror", "quantileerror"), 1.0)
 _CURVATURE |= {"pseudohubererror": 1.0, "logistic": 0.25, "softprob": 0.5, "softmax": 0.5}
+_CHATTER = {"verbose", "verbosity", "silent", "logging_level", "verbose_eval"}
 
 
 def restrain(model: Any, rows: int) -> None:
@@ -46,6 +48,11 @@ def restrain(model: Any, rows: int) -> None:
             # XGBoost and LightGBM go by curvature, of which a row adds at most this.
             most = (0.5 if hasattr(each, "predict_proba") else 1.0) * _heaviest(each)
             changes["min_child_weight"] = max(each.min_child_weight or 0, FEWEST_ROWS * most)
+        if library_of(each) == "catboost":  # or it writes a folder where it runs, and prints
+            changes |= {"allow_writing_files": False, "thread_count": 1}
+            changes |= {} if settings.keys() & _CHATTER else {"silent": True}
+        elif library_of(each) == "lightgbm" and not settings.keys() & _CHATTER:
+            changes["verbose"] = -1
         if settings.get("oob_score"):
             changes["oob_score"] = False
         if _repeats_rows(each) and isinstance(each, BaseBagging):
@@ -74,12 +81,20 @@ def drop_thin_trees(model: Any) -> None:
             forest.estimators_, forest.n_estimators = kept, len(kept)
 
 
+def empty_catboost_leaves(model: Any) -> None:
+    for part in [part for part, _ in parts(model) if _is_catboost(part)]:
+        if not part.get_cat_feature_indices():  # otherwise it is refused
+            empty_thin_leaves(part, FEWEST_ROWS)
+
+
 def refuse_if_revealing(model: Any, rows: int | None = None, y: Any = None) -> None:
     """Raise unless a fitted model may leave the client. `rows` and `y` fitted it, if known."""
     for part, owners in parts(model):
         held = getattr(part, "__dict__", {})
         if _KEEP_ROWS.intersection(held) or type(part).__name__ == "KernelDensity":
             problem = "holds its rows"
+        elif _is_catboost(part) and part.get_cat_feature_indices():
+            problem = "with categorical features holds the targets' sum for even a rare category"
         elif (leaf := _smallest_leaf(part, owners)) is None:
             problem = "cannot show how many rows its leaves have"
         elif leaf < FEWEST_ROWS:
@@ -89,8 +104,13 @@ def refuse_if_revealing(model: Any, rows: int | None = None, y: Any = None) -> N
         else:
             continue
         kind = type(part if hasattr(part, "get_params") or not owners else owners[-1]).__name__
+        kind = {"XgBoostModel": "XGBoost model", "LightGbmModel": "LightGBM model"}.get(kind, kind)
         article = "an" if kind[0] in "AEIOUX" else "a"
         raise FedBoostError(f"{article} {kind} {problem}, so it may not leave")
+
+
+def _is_catboost(part: Any) -> bool:
+    return library_of(part) == "catboost" and hasattr(part, "get_leaf_weights")
 
 
 def _estimators(model: Any) -> list[Any]:
@@ -119,7 +139,9 @@ def _smallest_leaf(part: Any, owners: Owners) -> float | None:
         return float(part.n_node_samples.min())
     if isinstance(part, TreePredictor):
         return float(part.nodes["count"].min())
-    if library_of(part) == "catboost" or _repeats_rows(part):
+    if _is_catboost(part):
+        return float(min(filter(None, leaf_sizes(part)), default=math.inf))
+    if _repeats_rows(part):
         return None
     if library_of(part) == "lightgbm" and hasattr(part, "model_to_string"):
         counts = " ".join(re.findall(r"^leaf_count=(.*)", part.model_to_string(), re.MULTILINE))

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from fedboost.core.arrays import Floats
 from fedboost.data.schema import Record, Schema
@@ -12,6 +13,7 @@ from fedboost.files import check_format, reading, write_atomically
 from fedboost.predictors.archive import MOST_BYTES, open_archive, zipped
 from fedboost.predictors.packed import Packed
 from fedboost.predictors.pool import Pool
+from fedboost.predictors.versions import warn_of_mismatches
 from fedboost.run_files import MODEL
 
 FORMAT = 2  # 1 had no notations, known categories or settings for reading
@@ -21,11 +23,13 @@ class _ModelManifest(Record):
     format: Literal[1, 2]
     data: Schema
     weights: dict[str, float]
+    needs: dict[str, dict[str, str]] = Field(default_factory=dict)  # skops models' versions
 
 
 def write_model(path: Path, pool: Pool, weights: Floats, schema: Schema) -> None:
     named = dict(zip(pool.names, weights.tolist(), strict=True))
-    manifest = _ModelManifest(format=FORMAT, data=schema, weights=named)
+    needs = {name: versions for name, packed in pool.items() if (versions := packed.needs)}
+    manifest = _ModelManifest(format=FORMAT, data=schema, weights=named, needs=needs)
     entries = {"model.json": manifest.model_dump_json(indent=1).encode()}
     entries |= {f"predictors/{at}": packed.payload for at, packed in enumerate(pool.packed)}
     write_atomically(path, zipped(entries))
@@ -36,9 +40,10 @@ def read_model(path: Path) -> tuple[Pool, Floats, Schema]:
         archive = open_archive(path.read_bytes(), most=8 * MOST_BYTES)
         manifest = _ModelManifest.model_validate(check_format(archive.read("model.json"), FORMAT))
         predictors = {
-            name: Packed(archive.read(f"predictors/{at}"))
+            name: Packed(archive.read(f"predictors/{at}"), manifest.needs.get(name, {}))
             for at, name in enumerate(manifest.weights)
         }
+        warn_of_mismatches(manifest.needs)
         return Pool(predictors), np.array(list(manifest.weights.values())), manifest.data
 
 

@@ -1,8 +1,11 @@
 """An ONNX file behind scikit-learn's prediction methods."""
 
 import json
+import math
 from collections.abc import Iterator
-from itertools import cycle
+from importlib import import_module
+from itertools import cycle, pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,8 @@ import pandas as pd
 from fedboost.core.arrays import Floats
 from fedboost.data.values import value_key
 from fedboost.errors import FedBoostError, listing
+from fedboost.predictors.archive import MOST_BYTES
+from fedboost.predictors.plain import from_log_odds
 
 _TYPES = {
     "tensor(float)": np.float32,
@@ -25,42 +30,32 @@ _SCORES = ("tensor(float", "tensor(double", "seq(map")  # types of output that a
 
 
 class OnnxModel:
-    """Takes one input of shape (rows, features), or an input a column, named after it.
+    """Takes an input a column, named after it; or wider inputs, which take the columns in turn.
 
-    The metadata keys `features` and `classes`, each a JSON list, name the columns of a single
-    input and of the probabilities. `classes_` is None if the file gives no labels of its own.
+    The metadata keys `features` and `classes`, each a JSON list, name those columns and the
+    probabilities'. `classes_` is None if the file gives no labels of its own.
     """
 
     def __init__(self, content: bytes) -> None:
-        try:
-            import onnx
-            import onnxruntime
-        except ImportError:
-            raise FedBoostError(
-                "ONNX models need the extra: pip install 'fedboost[onnx]'"
-            ) from None
-        onnxruntime.disable_telemetry_events()
-        parsed = onnx.load_model_from_string(content)
-        if any(tensor.external_data for tensor in parsed.graph.initializer):
-            raise FedBoostError("its weights are in another file; export it as a single file")
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.log_severity_level = 4
-        self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-        self._inputs = self._session.get_inputs()
-        if unusable := {each.type for each in self._inputs} - set(_TYPES):
+        self.parsed = parsed = need_onnx().load_model_from_string(content)
+        if _external(parsed):  # the runtime would open whatever file it names
+            raise FedBoostError("its weights are in another file")
+        self._session = session_of(content)
+        self.inputs = self._session.get_inputs()
+        if unusable := {each.type for each in self.inputs} - set(_TYPES):
             raise FedBoostError(f"it takes {unusable.pop()}, which a table cannot give")
 
         metadata = {entry.key: entry.value for entry in parsed.metadata_props}
-        width = self._inputs[0].shape[1:]
-        if len(self._inputs) > 1:
-            self.feature_names_in_ = [each.name for each in self._inputs]
+        shapes = [each.shape[1:] for each in self.inputs]
+        self.widths = [math.prod(n for n in shape if isinstance(n, int)) for shape in shapes]
+        if len(self.inputs) > 1 and max(self.widths) == 1:
+            self.feature_names_in_ = [each.name for each in self.inputs]
         elif "features" in metadata:
             self.feature_names_in_ = json.loads(metadata["features"])
-        elif width and all(isinstance(length, int) for length in width):
-            self.n_features_in_ = int(np.prod(width))
-        text = [each.type == "tensor(string)" for each in self._inputs]
-        names = getattr(self, "feature_names_in_", [self._inputs[0].name])
+        elif shapes[1:] or (shapes[0] and all(isinstance(length, int) for length in shapes[0])):
+            self.n_features_in_ = sum(self.widths)
+        text = np.repeat([each.type == "tensor(string)" for each in self.inputs], self.widths)
+        names = getattr(self, "feature_names_in_", [self.inputs[0].name])
         self.text_columns = [name for name, kept in zip(names, cycle(text)) if kept]
         self.takes_only_text = all(text)
 
@@ -89,6 +84,10 @@ class OnnxModel:
         self.lenient: OnnxModel = OnnxModel(parsed.SerializeToString()) if strict else self
         self._chances: list[str] = self.lenient._chances if strict else self._find_chances()
         self._sure = not self._chances and bool(self._labels and self._label)
+        self.gives_logits = not (self._chances or self._label or self._labels)
+
+    def outputs_used(self, classifying: bool) -> list[str]:
+        return (self._chances if classifying else []) or self._scores[-1:]
 
     def predict(self, X: Any) -> Floats:
         if self.is_classifier:
@@ -98,16 +97,20 @@ class OnnxModel:
     def predict_proba(self, X: Any) -> Floats:
         if self._sure:
             return np.asarray(self._run(X, [self._label])[0] == self._labels, float)
-        found = np.hstack(self._run(X, self._chances or self._scores[-1:]), dtype=float)
+        found = np.hstack(self._run(X, self.outputs_used(True)), dtype=float)
+        if self.gives_logits:
+            return from_log_odds(found)
         return np.hstack([1 - found, found]) if found.shape[1] == 1 else found
 
     def remarks(self, classifying: bool, gaps: list[str]) -> Iterator[str]:
         """What a user should know before a run. `gaps` are its columns with missing values."""
         if classifying and self._sure:
             yield "An ONNX model that gives no probabilities counts as sure of its label"
+        elif classifying and self.gives_logits:
+            yield "An ONNX model whose outputs are not probabilities is taken to give logits"
         elif classifying and not self._chances:
             raise FedBoostError("its outputs are not probabilities; does it lack a softmax?")
-        elif len(self._scores) > len(used := self._chances if classifying else self._scores[-1:]):
+        if len(self._scores) > len(used := self.outputs_used(classifying)) and not self._sure:
             yield f"Of an ONNX model's outputs {listing(self._scores)}, {used[0]} is used"
         if gaps:
             yield (
@@ -122,6 +125,8 @@ class OnnxModel:
         sizes = np.repeat([0.0, 1, 1, 30, 1000], 4)[:, None]
         names = getattr(self, "feature_names_in_", range(getattr(self, "n_features_in_", 1)))
         X = (np.random.default_rng(0).normal(size=(len(sizes), len(names))) * sizes).round()
+        if len(self.inputs) > 1 and len(names) == sum(self.widths):  # an embedding has few codes
+            X[:, np.repeat(["int" in each.type for each in self.inputs], self.widths)] = 0
         try:
             found = self._run(pd.DataFrame(X, columns=names), self._scores)
             outside = [((each < -1e-4) | (each > 1 + 1e-4)).any() for each in found]
@@ -134,11 +139,12 @@ class OnnxModel:
 
     def _run(self, X: Any, names: list[Any]) -> list[Any]:
         """Those outputs, each of shape (rows, values)."""
-        parts = [X] if len(self._inputs) == 1 else [X[each.name] for each in self._inputs]
+        ends, table = np.cumsum([0, *self.widths]), pd.DataFrame(X, copy=False).iloc
+        parts = [table[:, a:b] for a, b in pairwise(ends)] if self.inputs[1:] else [X]
         feed = {
-            each.name: self._fed(each, part) for each, part in zip(self._inputs, parts, strict=True)
+            each.name: self._fed(each, part) for each, part in zip(self.inputs, parts, strict=True)
         }
-        size = next(iter(self._inputs[0].shape), None)
+        size = next(iter(self.inputs[0].shape), None)
         size = size if isinstance(size, int) and size > 0 else len(X)
         batches = []
         for start in range(0, len(X), size):  # a batch of fixed size is filled up with the last row
@@ -170,6 +176,47 @@ class OnnxModel:
         own = self.classes_ or ()
         labels = own if set(own) == set(output[0]) else self._labels or sorted(output[0])
         return np.array([[row[label] for label in labels] for row in output])  # a dictionary a row
+
+
+def need_onnx() -> Any:
+    try:
+        import_module("onnxruntime").disable_telemetry_events()
+        return import_module("onnx")
+    except ImportError:
+        raise FedBoostError("ONNX needs the extra: pip install 'fedboost[onnx]'") from None
+
+
+def session_of(content: bytes) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+
+def in_one_piece(content: bytes, folder: Path) -> bytes:
+    """With the weights that PyTorch puts in a second file. onnx reads none outside the folder."""
+    onnx = need_onnx()
+    if not (names := _external(parsed := onnx.load_model_from_string(content))):
+        return content
+    if lacking := [name for name in names if not (folder / name).is_file()]:
+        raise FedBoostError(f"its weights are in {listing(lacking)}; put that file beside it")
+    if sum((folder / name).stat().st_size for name in names) > MOST_BYTES:
+        raise FedBoostError(f"its weights take over {MOST_BYTES / 1e6:,.0f} MB, which is the limit")
+    try:
+        onnx.load_external_data_for_model(parsed, str(folder))
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise FedBoostError(f"its weights cannot be read: {error}") from None
+    return bytes(parsed.SerializeToString())
+
+
+def _external(parsed: Any) -> set[str]:
+    """The files that its tensors lie in."""
+    from onnx.external_data_helper import _get_all_tensors
+
+    entries = (entry for tensor in _get_all_tensors(parsed) for entry in tensor.external_data)
+    return {entry.value for entry in entries if entry.key == "location"}
 
 
 def _labels(graph: Any, gives_label: bool) -> list[Any]:

@@ -98,7 +98,7 @@ def _probabilities(model: Any, X: Any, schema: Schema) -> Floats:
     totals = own.sum(axis=1, keepdims=True)
     if not (own.min() > -1e-6 and np.abs(totals - 1).max() < 1e-3):
         raise FedBoostError("its outputs are not probabilities; does it lack a softmax?")
-    places = _places(model, own.shape[1], schema)
+    places = class_places(model.classes_, own.shape[1], schema)
     own = np.multiply(own, (1 - LABEL_FLOOR) / totals, order="C")  # the model may keep its array
     own += LABEL_FLOOR / count
     if np.array_equal(places, np.arange(count)):
@@ -125,9 +125,8 @@ def _one_a_row(found: Any, X: Any) -> Floats:
     return values
 
 
-def _places(model: Any, width: int, schema: Schema) -> NDArray[np.int64]:
+def class_places(classes: Any, width: int, schema: Schema) -> NDArray[np.int64]:
     """Where each of a model's columns of probabilities goes among the schema's labels."""
-    classes = model.classes_
     if classes is None and width == len(schema.labels):
         return np.arange(width)
     classes = np.arange(width) if classes is None else classes

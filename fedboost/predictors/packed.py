@@ -1,15 +1,17 @@
 """A predictor as it travels and is stored: a line of JSON, then the model in a safe format."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 from fedboost.data.schema import Kind, Label, Record
 from fedboost.errors import FedBoostError
 from fedboost.predictors.custom import PREDICTOR_CLASSES, unregistered
+from fedboost.predictors.versions import mismatches, versions_for
 
-Format = Literal["skops", "onnx", "categorical", "ngram", "joint", "custom"]
+Format = Literal["skops", "onnx", "categorical", "ngram", "joint", "plain", "booster", "custom"]
 
 
 class Origin(Record):
@@ -40,6 +42,7 @@ class Header(Record):
     features: tuple[tuple[str, Kind], ...] | None = None  # it takes these columns, as numbers
     origin: Origin | None = None
     joint: Together | None = None
+    labels: tuple[Label, ...] = ()  # plain: those that it was fitted on
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,19 @@ class Packed:
     """Serialised once and forwarded unchanged. Holding one imports no model library."""
 
     payload: bytes
+    # Of a stored skops model: the libraries' versions with which it was first saved.
+    saved_with: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of(cls, header: Header, body: bytes) -> "Packed":
         return cls(header.model_dump_json(exclude_defaults=True).encode() + b"\n" + body)
+
+    @property
+    def needs(self) -> dict[str, str]:
+        """The versions to record with a skops model: only those are sure to load it."""
+        if self.saved_with or self.header.format != "skops":
+            return dict(self.saved_with)
+        return versions_for(self.body, self.header.library)
 
     @cached_property
     def digest(self) -> bytes:
@@ -70,12 +82,14 @@ class Packed:
 
     @cached_property
     def model(self) -> Any:
+        changed = f"; it {mismatch}" if (mismatch := mismatches(self.saved_with)) else ""
         try:
             return _read(self.header, self.body)
-        except FedBoostError:
-            raise
+        except FedBoostError as error:
+            raise FedBoostError(f"{error}{changed}") from error
         except Exception as error:  # each library fails on damaged bytes in ways of its own
-            raise FedBoostError(f"it cannot be loaded ({type(error).__name__}: {error})") from error
+            cause = f"it cannot be loaded ({type(error).__name__}: {error})"
+            raise FedBoostError(cause + changed) from error
 
     def __repr__(self) -> str:
         return f"Packed({self.header.format}, {len(self.payload):,} bytes)"
@@ -98,6 +112,14 @@ def _read(header: Header, body: bytes) -> Any:
 
         labels = header.joint.labels if header.joint else ()
         return read_joint(body, [kind for _, kind in header.features or ()], labels)
+    if header.format == "plain":
+        from fedboost.predictors.plain import read_plain
+
+        return read_plain(body, len(header.features or ()), header.labels)
+    if header.format == "booster":
+        from fedboost.predictors.boosters import read_booster
+
+        return read_booster(body, len(header.features or ()))
     if header.format == "custom":
         if header.type not in PREDICTOR_CLASSES:
             raise FedBoostError(unregistered(str(header.type)))

@@ -8,10 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from fedboost.errors import FedBoostError, listing
+from fedboost.predictors.boosters import from_fitted, is_booster
+from fedboost.predictors.boosters.booster import Booster
 from fedboost.predictors.categorical import Categorical
-from fedboost.predictors.custom import Predictor, full_name, register
+from fedboost.predictors.custom import TRUSTED_NAMES, Predictor, full_name, register
 from fedboost.predictors.ngram import NGram
 from fedboost.predictors.packed import Header, Packed
+from fedboost.predictors.parts import parts
+from fedboost.predictors.plain import PlainRegressor
 from fedboost.predictors.pool_folder import read_folder, write_folder
 
 
@@ -21,8 +25,9 @@ class Pool:
     Parameters
     ----------
     models : list, dict or Pool
-        Fitted scikit-learn models, `Categorical` distributions, or objects that follow
-        `Predictor`. A dict's keys are their names; in a list they are named by class and place.
+        Fitted models of scikit-learn, XGBoost, LightGBM or CatBoost, `Categorical` distributions,
+        or objects that follow `Predictor`. A dict's keys are their names; in a list they are named
+        by class and place.
     """
 
     def __init__(self, models: "Mapping[Any, Any] | Iterable[Any] | Pool" = ()) -> None:
@@ -61,7 +66,7 @@ class Pool:
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> "Pool":
-        """Read a saved pool, a folder of skops and ONNX files, or one such file."""
+        """Read a saved pool, a folder of model files, or one such file."""
         return cls(read_folder(Path(folder)))
 
 
@@ -99,21 +104,32 @@ def pack(model: Any, **header: Any) -> Packed:
     if isinstance(model, Predictor):
         name = full_name(register(type(model)))
         return Packed.of(Header(format="custom", type=name, **header), model.to_bytes())
+    if isinstance(model, PlainRegressor):
+        labels = getattr(model, "classes_", ())
+        return Packed.of(Header(format="plain", labels=labels, **header), model.model.to_bytes())
+    if isinstance(model, Booster):
+        return Packed.of(Header(format="booster", **header), model.to_body())
 
     from sklearn.base import BaseEstimator
     from sklearn.exceptions import NotFittedError
     from sklearn.utils.validation import check_is_fitted
 
-    from fedboost.predictors import scikit
-
-    if not isinstance(model, BaseEstimator):
+    if not (isinstance(model, BaseEstimator) or is_booster(model)):
         raise FedBoostError(
             f"a {type(model).__name__} is not a scikit-learn model; export it to ONNX, or give it "
             "the methods of fedboost.Predictor"
         )
     try:
-        check_is_fitted(model)
+        if isinstance(model, BaseEstimator):
+            check_is_fitted(model)
     except NotFittedError:
         raise FedBoostError("it has not been fitted, and a pool never fits its models") from None
+    if is_booster(model):
+        # So that this process also loads such models from skops files, which earlier runs hold.
+        TRUSTED_NAMES.update(full_name(type(part)) for part, _ in parts(model) if is_booster(part))
+        return pack(from_fitted(model), **header)
+
+    from fedboost.predictors import scikit
+
     body, library = scikit.dumps(model)
     return Packed.of(Header(format="skops", library=library, **header), body)

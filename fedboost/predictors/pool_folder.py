@@ -9,14 +9,17 @@ from fedboost.data.schema import Record
 from fedboost.errors import FedBoostError, listing
 from fedboost.files import check_format, reading, write_atomically
 from fedboost.log import log
+from fedboost.predictors import boosters
 from fedboost.predictors.archive import MOST_BYTES
 from fedboost.predictors.packed import Header, Packed
+from fedboost.predictors.versions import warn_of_mismatches
 
 MANIFEST = "pool.json"
 FORMAT = 1
 _SAFE = {".skops", ".onnx"}
 _PICKLES = {".pkl", ".pickle", ".joblib", ".sav", ".dill", ".p"}
 _NATIVE = {".pt", ".pth", ".ubj", ".bst", ".cbm", ".h5", ".keras", ".safetensors", ".model"}
+_TAKES = "skops and ONNX files, and those that XGBoost, LightGBM and CatBoost write by save_model"
 
 
 class _Entry(Record):
@@ -24,6 +27,7 @@ class _Entry(Record):
     file: str
     header: Header
     sha256: str | None = None  # of the file; the first pools were saved without
+    needs: dict[str, str] | None = None
 
     def holds(self, content: bytes) -> bool:
         return self.sha256 in (None, hashlib.sha256(content).hexdigest())
@@ -44,7 +48,10 @@ def write_folder(folder: Path, predictors: dict[str, Packed]) -> None:
         file = f"{place:04}-{stem}.{packed.header.format}"
         (folder / file).write_bytes(packed.body)
         digest = hashlib.sha256(packed.body).hexdigest()
-        entries.append(_Entry(name=name, file=file, header=packed.header, sha256=digest))
+        needs = packed.needs or None
+        entries.append(
+            _Entry(name=name, file=file, header=packed.header, sha256=digest, needs=needs)
+        )
     manifest = _PoolList(format=FORMAT, predictors=entries)
     write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=1, exclude_defaults=True))
 
@@ -56,28 +63,29 @@ def read_folder(folder: Path) -> dict[str, Packed]:
     if not folder.is_dir():
         return {folder.stem: _read_model(folder)}
     entries = _read_manifest(folder / MANIFEST) if (folder / MANIFEST).exists() else []
-    predictors = {entry.name: _read_entry(folder, entry) for entry in entries}
+    predictors = _read_entries(folder, entries)
     listed, unread = {MANIFEST, *(entry.file for entry in entries)}, []
     for path in sorted(path for path in folder.iterdir() if path.name not in listed):
         converted = any(path.with_suffix(safe).exists() for safe in _SAFE)
         models = _SAFE if converted else _SAFE | _PICKLES | _NATIVE
-        if path.suffix.lower() in models and not path.name.startswith("."):
+        is_model = path.suffix.lower() in models or (not converted and _saved_by(path))
+        if is_model and not path.name.startswith("."):
             predictors[path.name if path.stem in predictors else path.stem] = _read_model(path)
-        else:
+        elif not path.name.lower().endswith(".onnx.data"):  # read with its model
             unread.append(repr(path.name))
     if unread:
         log.warning(
-            f"Not read in {folder}: {listing(unread, len(unread))}. A pool takes the .skops and "
-            ".onnx files of one folder; export other libraries' models to ONNX."
+            f"Not read in {folder}: {listing(unread, len(unread))}. A pool takes one folder's "
+            f"{_TAKES}; export other libraries' models to ONNX."
         )
     if not predictors:
-        raise FedBoostError(f"{folder} holds no .skops or .onnx file, and no {MANIFEST}")
+        raise FedBoostError(f"{folder} holds no model and no {MANIFEST}; a pool takes {_TAKES}")
     return predictors
 
 
 def read_saved(folder: Path) -> dict[str, Packed]:
     """Only the models that were saved in a folder: a run's pool, whatever was put beside it."""
-    return {entry.name: _read_entry(folder, entry) for entry in _read_manifest(folder / MANIFEST)}
+    return _read_entries(folder, _read_manifest(folder / MANIFEST))
 
 
 def saved_files(folder: Path) -> list[Path]:
@@ -91,6 +99,11 @@ def saved_files(folder: Path) -> list[Path]:
     return [*intact, manifest]
 
 
+def _read_entries(folder: Path, entries: list[_Entry]) -> dict[str, Packed]:
+    warn_of_mismatches({entry.name: entry.needs or {} for entry in entries})
+    return {entry.name: _read_entry(folder, entry) for entry in entries}
+
+
 def _read_entry(folder: Path, entry: _Entry) -> Packed:
     with reading(path := folder / Path(entry.file).name, "model file"):
         content = _contents(path)
@@ -99,7 +112,7 @@ def _read_entry(folder: Path, entry: _Entry) -> Packed:
                 f"it is damaged, or is not the file that was saved as {entry.name!r}; put that "
                 "one back. A new model goes in a file of another name"
             )
-        return Packed.of(entry.header, content)
+        return Packed(Packed.of(entry.header, content).payload, entry.needs or {})
 
 
 def _read_manifest(path: Path) -> list[_Entry]:
@@ -110,8 +123,16 @@ def _read_manifest(path: Path) -> list[_Entry]:
 def _read_model(path: Path) -> Packed:
     with reading(path, "model file"):
         content, suffix = _contents(path), path.suffix.lower()
-        if suffix in _NATIVE or content.startswith((b'{"learner"', b"tree\n")):  # XGBoost, LightGBM
+        if library := _saved_by(path):
+            body = boosters.from_file(content, library).to_body()
+            return Packed.of(Header(format="booster"), body)
+        if suffix in _NATIVE - {".ubj", ".bst", ".cbm"}:
             raise FedBoostError("this is another library's own format; export the model to ONNX")
+        if (suffix in _NATIVE or suffix in (".json", ".txt")) and not content.startswith(b"\x80"):
+            raise FedBoostError(
+                "it is not a model as today's XGBoost, LightGBM or CatBoost write one by "
+                "save_model. A dump cannot be loaded, nor can XGBoost's old binary format"
+            )
         if suffix in _PICKLES or content.startswith(b"\x80"):
             source, target = str(path), str(path.with_suffix(".skops"))
             raise FedBoostError(
@@ -120,7 +141,9 @@ def _read_model(path: Path) -> Packed:
                 f"    skops.io.dump(joblib.load({source!r}), {target!r})"
             )
         if suffix == ".onnx":
-            packed = Packed.of(Header(format="onnx"), content)
+            from fedboost.predictors.onnx_model import in_one_piece
+
+            packed = Packed.of(Header(format="onnx"), in_one_piece(content, path.parent))
         else:
             from fedboost.predictors.scikit import normalised
 
@@ -129,6 +152,13 @@ def _read_model(path: Path) -> Packed:
         check_library(packed)
         _ = packed.model  # so that a damaged file is named as a file
         return packed
+
+
+def _saved_by(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return boosters.library_that_saved(file.read(64))
 
 
 def check_library(packed: Packed) -> None:

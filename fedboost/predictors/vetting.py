@@ -14,6 +14,7 @@ from fedboost.data.inputs import Inputs
 from fedboost.data.schema import Column, Label, Schema
 from fedboost.data.values import value_key
 from fedboost.errors import FedBoostError, listing
+from fedboost.predictors.boosters.booster import Booster
 from fedboost.predictors.categorical import Categorical
 from fedboost.predictors.ngram import NGram
 from fedboost.predictors.outputs import column_places, outputs
@@ -44,7 +45,7 @@ def pool_labels(pool: Pool, known: tuple[Label, ...]) -> tuple[list[Label], list
     for name, packed in pool.items():
         if isinstance(model := packed.model, Categorical):
             labels += list(model.probabilities)
-        elif (classes := getattr(model, "classes_", None)) is not None:
+        elif (classes := _classes(model, keys)) is not None:
             extra = [plain_label(label) for label in classes if value_key(label) not in keys]
             two_sided = set(known) == {False, True} and isinstance(known[0], bool)
             if len(extra) == len(classes) or (extra and two_sided):
@@ -57,6 +58,14 @@ def pool_labels(pool: Pool, known: tuple[Label, ...]) -> tuple[list[Label], list
     unseen = listing(dict.fromkeys(labels))
     remark = f"No client has these labels: {unseen}. They are known to {listing(knowing)}."
     return list(dict.fromkeys(labels)), [remark] if knowing else []
+
+
+def _classes(model: Any, known: set[str]) -> Any:
+    """A booster that only numbers its labels means those numbers, if the data has no others."""
+    if isinstance(model, Booster) and model.classes_ is None and model.outcomes:
+        numbers = range(model.outcomes)
+        return numbers if len(known) < len(numbers) and known <= set(map(str, numbers)) else None
+    return getattr(model, "classes_", None)
 
 
 def text_columns(pool: Pool) -> set[str]:
@@ -109,7 +118,7 @@ def _foreign_types(packed: Packed) -> set[str]:
 
 
 def _taken_as_text(packed: Packed) -> Iterator[str]:
-    if packed.header.format == "onnx":
+    if packed.header.format in ("onnx", "booster"):
         yield from packed.model.text_columns
     if packed.header.format != "skops" or packed.header.features is not None:
         return
@@ -144,6 +153,8 @@ def _task(packed: Packed) -> TaskName | None:
         return "text" if isinstance(model, NGram) else "density"
     if packed.header.format == "onnx":
         return "classification" if model.is_classifier else None
+    if isinstance(model, Booster):
+        return "classification" if model.outcomes else "regression"
     if hasattr(model, "classes_"):
         return "classification"
     if hasattr(model, "score_samples"):
@@ -173,7 +184,11 @@ def _try_out(packed: Packed, schema: Schema) -> Iterator[str]:
     takes_text = [name in as_text or (is_onnx and model.takes_only_text) for name in names]
     kinds = list(zip(columns, takes_text, strict=True))
     text = [each.name for each, wanted in kinds if each.kind != "number" and not wanted]
-    if text and (is_onnx or (packed.header.format == "skops" and _needs_numbers(model))):
+    if is_booster := isinstance(model, Booster):
+        either = {columns[at].name for at in model.categorical}
+        text = [name for name in text if name not in either]
+    needs_numbers = packed.header.format == "skops" and _needs_numbers(model)
+    if text and (is_onnx or is_booster or needs_numbers):
         raise FedBoostError(f"it takes numbers only, but these hold text: {listing(text)}")
     if coded := [each.name for each, wanted in kinds if each.kind == "number" and wanted]:
         yield f"These columns hold numbers, but a model was fitted on text: {listing(coded)}"
@@ -181,8 +196,15 @@ def _try_out(packed: Packed, schema: Schema) -> Iterator[str]:
     if is_onnx:
         yield from model.remarks(schema.task == "classification", gaps)
         model = model.lenient
+    elif is_booster:
+        yield from model.remarks([column.name for column in columns], gaps)
     elif any(column.kind != "number" for column in columns):
         return  # the server knows no category to try
+
+    numbered = list(map(value_key, schema.labels)) == list(map(str, range(len(schema.labels))))
+    if is_booster and model.classes_ is None and not numbered:
+        order = listing(f"{at} = {label}" for at, label in enumerate(schema.labels))
+        yield f"A model only numbers its labels, so they are taken in sorted order: {order}"
 
     def score(row: list[float]) -> None:
         table = pd.DataFrame([row], columns=[column.name for column in schema.columns])

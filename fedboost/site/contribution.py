@@ -7,7 +7,7 @@ from pathlib import Path
 from fedboost.errors import FedBoostError
 from fedboost.predictors.guards import drop_thin_trees, refuse_if_revealing
 from fedboost.predictors.packed import Origin, Packed
-from fedboost.predictors.pool import Pool, pack
+from fedboost.predictors.pool import Pool
 from fedboost.site.rows import SiteRows
 
 
@@ -35,10 +35,12 @@ def _fit(site: SiteRows, recipe: str) -> Packed:
     )
     if origin.cross_fitted and len(set(site.training.folds(site.plan.seed).tolist())) == 1:
         raise FedBoostError("the site has too few rows to cross-fit")
-    return pack(fitted.model, features=fitted.features, origin=origin)
+    return fitted.packed(origin)
 
 
 def _adopt(site: SiteRows, packed: Packed) -> Packed:
+    if packed.header.origin and packed.header.origin.at_home:
+        raise FedBoostError("it was made for a site's own use, under no guard, so it may not leave")
     if packed.header.format != "onnx":  # which cannot be inspected
         refuse_if_revealing(packed.model)
     header = packed.header.model_copy(update={"origin": Origin(site=site.name)})

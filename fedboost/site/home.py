@@ -14,7 +14,7 @@ from fedboost.plan import FEWEST_ROWS_TO_FIT
 from fedboost.predictors.joint_pool import completed, folded, together
 from fedboost.predictors.outputs import bounded, observed, score
 from fedboost.predictors.packed import Origin, Packed
-from fedboost.predictors.pool import Pool, pack
+from fedboost.predictors.pool import Pool
 from fedboost.site.rows import SiteRows
 from fedboost.site.view import Site
 
@@ -109,8 +109,7 @@ def _own_models(rows: SiteRows, site: Site) -> Iterator[Made]:
         yield f"given {name}", Packed.of(header, packed.body), scores
     for name, recipe in rows.recipes.items():
         try:
-            fitted = recipe(rows.fitting_batch(everything=True))
-            packed = pack(fitted.model, features=fitted.features, origin=origin)
+            packed = recipe(rows.fitting_batch(everything=True)).packed(origin)
             yield name, packed, rows.cross_fitted(name)
         except Exception as error:  # its other models may still be of use
             log.warning("Site %r cannot fit its model %r: %s", rows.name, name, gist(error))

@@ -26,9 +26,19 @@ from fedboost.data.inputs import Batch, Features
 from fedboost.data.schema import Schema
 from fedboost.data.text import MOST_ORDER, vocabulary_of
 from fedboost.errors import FedBoostError
+from fedboost.predictors.boosters import from_fitted, is_booster
 from fedboost.predictors.categorical import Categorical
-from fedboost.predictors.guards import FEWEST_ROWS, restrain, without_rare_values
+from fedboost.predictors.guards import (
+    FEWEST_ROWS,
+    empty_catboost_leaves,
+    restrain,
+    without_rare_values,
+)
 from fedboost.predictors.ngram import NGram
+from fedboost.predictors.packed import Origin, Packed
+from fedboost.predictors.parts import library_of
+from fedboost.predictors.pool import pack
+from fedboost.predictors.to_plain import plain, preparation_of
 
 Chooser = Callable[[str], Mapping[str, Any]]  # from the task to unfitted estimators, by name
 
@@ -42,6 +52,11 @@ class Fitted:
     model: Any
     features: Features | None = None  # the columns that it takes as numbers
     rows: int | None = None  # that it was fitted on, of a table
+    is_default: bool = False
+
+    def packed(self, origin: Origin) -> Packed:
+        model = plain(self.model) if self.is_default else self.model
+        return pack(model, features=self.features, origin=origin)
 
 
 Recipe = Callable[[Batch], Fitted]
@@ -111,13 +126,21 @@ def _estimator(unfitted: Any, seed: int, is_default: bool) -> Recipe:
         features = None if isinstance(model, Pipeline) else schema.features
         if y is not None and (len(np.unique(y)) == 1 or features == ()):
             constant = DummyClassifier() if schema.labels else DummyRegressor()
-            return Fitted(constant.fit(np.empty((len(y), 0)), y), ())
+            return Fitted(constant.fit(np.empty((len(y), 0)), y), (), is_default=True)
         X = without_rare_values(inputs.X if features is None else inputs.encoded(features))
+        boosts, names = is_booster(model), None
+        if library_of(model) == "xgboost" and schema.labels:  # it takes only 0, 1, 2...
+            names, y = np.unique(np.asarray(y), return_inverse=True)
         if features is not None:
             model = make_pipeline(_preprocessing(X, features), model)
         with warnings.catch_warnings(), threadpool_limits(1):  # one thread: the same bytes anywhere
             warnings.simplefilter("ignore")  # a model that is short of convergence just weighs less
-            return Fitted(model.fit(X, y), features, len(X))
+            model.fit(X, y)
+        if not is_default:
+            empty_catboost_leaves(model)
+        if boosts:
+            model = from_fitted(model[-1], preparation_of(model[0]), names)
+        return Fitted(model, features, len(X), is_default)
 
     return fit
 

@@ -10,7 +10,7 @@ from fedboost.errors import FedBoostError, listing
 from fedboost.federation.federation import Federation
 from fedboost.federation.roll_call import Roster
 from fedboost.plan import digest
-from fedboost.predictors.pool import Pool
+from fedboost.predictors.pool import Pool, pack
 from fedboost.predictors.pool_folder import read_saved
 from fedboost.protocol import key_bytes
 from fedboost.run_files import POOL
@@ -29,12 +29,24 @@ def pool_digest(pool: Pool) -> str:
     return digest(key_bytes(packed.key for packed in pool.packed), repr(pool.names).encode())
 
 
+def _as_first_packed(given: Pool, folder: RunFolder) -> Pool:
+    """A run of format 1 holds a fitted XGBoost or LightGBM object as a skops file."""
+    models = dict(given.items())
+    if not any(packed.header.format == "booster" for packed in given.packed):
+        return given
+    for name, saved in read_saved(folder.path / POOL).items():
+        is_booster = name in models and models[name].header.format == "booster"
+        if is_booster and saved.header.format == "skops" and pack(saved.model) == models[name]:
+            models[name] = saved
+    return Pool(models)
+
+
 class Resumption:
     def __init__(self, folder: RunFolder, settings: dict[str, Any], given: Pool) -> None:
         former = folder.beginning()
         if change := first_change(former.settings, settings, _FREE):
             raise FedBoostError(f"cannot resume: {change}")
-        if pool_digest(given) != former.given:
+        if former.given not in (pool_digest(given), pool_digest(_as_first_packed(given, folder))):
             raise FedBoostError("cannot resume: the pool is not the one that the run began with")
         declared = read_declared(Path(settings["schema"])).text() if "schema" in settings else None
         if declared != former.setup.plan.declared:

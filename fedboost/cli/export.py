@@ -1,0 +1,127 @@
+"""`fedboost export`: a model as one ONNX file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedboost.cli.predict import open_model
+from fedboost.config import Columns, Reading
+from fedboost.data.client_rows import ClientRows
+from fedboost.data.inputs import conform
+from fedboost.data.new_rows import reading_for
+from fedboost.data.sources import open_site
+from fedboost.errors import FedBoostError, listing
+from fedboost.export.sample import Sample, read_sample
+from fedboost.files import write_atomically
+from fedboost.ownership import EXPORT, refuse_foreign
+from fedboost.predictors.ensemble import Ensemble, mixture
+from fedboost.predictors.onnx_model import need_onnx
+from fedboost.predictors.outputs import observed
+from fedboost.report.console import show
+from fedboost.report.numbers import counted, number
+from fedboost.tasks import TASKS
+
+
+def export_model(
+    source: Path,
+    like: Path,
+    out: Path,
+    overwrite: bool,
+    client: str | None,
+    partial: bool,
+    plugins: tuple[str, ...],
+    flags: dict[str, Any],
+) -> None:
+    need_onnx()
+    from fedboost.export.checked import exported
+
+    refuse_foreign([out], EXPORT)
+    if out.exists() and not overwrite:
+        raise FedBoostError(f"{out} exists; choose another --out, or give --overwrite")
+    schema = (model := open_model(source, client, plugins)).schema
+    if schema.task not in ("classification", "regression"):
+        raise FedBoostError(f"only classification and regression are exported, not {schema.task}")
+    if not model.required_columns:
+        raise FedBoostError("this model reads no column: it gives every row the same answer")
+    sample = read_sample(model, like, reading := reading_for(schema, like, flags))
+    export = exported(model, sample)
+    lines = list(_costs(model, export.left_out, sample, like, reading))
+    if not export.content:
+        raise FedBoostError("\n".join(["no predictor of this model can be exported.", *lines]))
+    if export.left_out and not partial:
+        advice = "Give --partial to export the rest."
+        raise FedBoostError("\n".join(["not all of this model can be exported.", *lines, advice]))
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(out, export.content)
+    product = "those predictors' answers" if export.left_out else "`fedboost predict`"
+    show(
+        [
+            *sample.notes,
+            *lines,
+            *_unspelled(sample, like),
+            f"Wrote {out}: {counted(len(model.pool) - len(export.left_out), 'predictor')}, "
+            f"{len(export.content) / 1e6:.2f} MB. On {counted(len(sample.inputs), 'row')} of "
+            f"{like.name} it differs from {product} by at most {export.difference:.1g}.",
+            *_interface(sample),
+        ]
+    )
+
+
+def _interface(sample: Sample) -> Iterator[str]:
+    kinds = {
+        "number": "As doubles, with NaN if missing",
+        "date": "As doubles, in days since 1970",
+        "category": "As strings, empty if missing",
+    }
+    yield "Each input is a column, of shape (rows, 1)."
+    for kind, words in kinds.items():
+        if names := [each.column.name for each in sample.fields if each.column.kind == kind]:
+            yield f"{words}: {listing(names, 12)}."
+    labels = sample.schema.labels
+    yield (
+        f"Outputs: label, and probabilities of {listing(labels)}."
+        if labels
+        else "Output: prediction."
+    )
+
+
+def _unspelled(sample: Sample, like: Path) -> Iterator[str]:
+    for field in sample.fields:
+        if field.is_category and (lacking := set(field.column.known) - set(field.categories)):
+            yield (
+                f"Warning: {like.name} lacks {len(lacking)} of the {len(field.column.known)} "
+                f"categories that the model knows in {field.column.name!r}. The export takes "
+                "those for new ones; give a file that has them all."
+            )
+
+
+def _costs(
+    model: Ensemble, left_out: dict[str, str], sample: Sample, like: Path, reading: Reading
+) -> Iterator[str]:
+    kept = np.array([name not in left_out for name in model.pool.names]) * model.weights
+    for name, weight in zip(model.pool.names, model.weights, strict=True):
+        if name in left_out:
+            yield f"{name!r}, with {weight:.1%} of the weight: {left_out[name]}."
+    if not (left_out and kept.any()):
+        return
+    schema, rest = model.schema, mixture(model.pool, kept / kept.sum(), model.schema)
+    moves = np.abs(rest.mixed(sample.inputs) - model.mixed(sample.inputs))
+    yield (
+        f"Without {'it' if len(left_out) == 1 else 'them'}, the answers on {like.name} move by "
+        f"{number(moves.mean())} on average, and by at most {number(moves.max())}."
+    )
+    settings = {"target": schema.target, "task": schema.task, "test_fraction": 0}
+    try:
+        client, _ = open_site(like.stem, like, Columns(**reading.model_dump(), **settings))
+        batch = conform(ClientRows.training(client), schema)
+    except FedBoostError:
+        yield "The file would need the target to show what that does to the loss."
+        return
+    loss = TASKS[schema.task].loss
+    whole, less = (
+        number(loss.value(observed(each.mixed(batch.inputs), batch.y), batch.y).mean())
+        for each in (model, rest)
+    )
+    yield f"The {loss.name} on its rows goes from {whole} to {less}."

@@ -1,0 +1,150 @@
+"""Joint models and default models, which are plain arrays already."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fedboost.core.arrays import Floats, Ints
+from fedboost.export.graph import Graph
+from fedboost.export.member import Member
+from fedboost.export.trees import Branches, Term
+from fedboost.joint.additive import as_trees
+from fedboost.joint.bins import TERM_BOUND, TERM_UNIT, Bins
+from fedboost.joint.limits import FOLDS
+from fedboost.joint.model import Model, Trees
+from fedboost.predictors.plain import Forest, PlainModel, Preparation
+
+
+def of_joint(model: Model, fields: Sequence[int], classes: Any) -> Member:
+    target, bins = model.target, model.bins
+    if target.labels == 1:
+        return Member(np.zeros(1))
+    alone = [_column_of(bins, at) for at in range(len(bins))]
+    terms = [Term(field, partial(_cells, one)) for field, one in zip(fields, alone, strict=True)]
+    base, forests, computed = target.base, [], None
+    if model.trees is not None:
+        forests.append(_of_folds(model.trees, terms, FOLDS))
+    if model.weights is not None:
+        weights = model.weights.mean(axis=0, dtype=float)
+        base, by_column = base + weights[0], np.split(weights, bins.term_starts[:-1])[1:]
+        if tables := list(map(_by_cell, alone, by_column)):
+            forests.append(_of_folds(as_trees(tables), terms, 1))
+        if not bins.categorical.all():
+            computed = partial(_straight, bins, weights, np.array(fields))
+    member = Member(base, "log odds", classes, forests, computed=computed)
+    if target.labels:
+        return member
+    base = base * target.spread + target.centre
+    return replace(member, base=base, link="direct", scale=target.spread)
+
+
+def _column_of(bins: Bins, at: int) -> Bins:
+    keys, one = np.split(bins.keys, np.cumsum(bins.sizes))[at], slice(at, at + 1)
+    scale = bins.centres[one], bins.spreads[one]
+    return Bins(bins.categorical[one], bins.sizes[one], keys, *scale, bins.gaps[one])
+
+
+def _cells(one: Bins, values: Floats) -> Any:
+    return one.cells(values[:, None])[0]
+
+
+def _by_cell(one: Bins, weights: Floats) -> Floats:
+    """What a column adds to a linear model in each cell, but for its straight line."""
+    cells = np.arange(one.filled[0] + 1, dtype=np.uint8)
+    terms = one.terms(np.tile(one.centres, (len(cells), 1)), cells[None])
+    return np.asarray(terms[:, 1:] @ weights / TERM_UNIT)
+
+
+def _straight(bins: Bins, weights: Floats, fields: Ints, graph: Graph) -> str:
+    numeric = ~bins.categorical
+    centred = graph.add("Sub", graph.columns(fields[numeric]), bins.centres[numeric])
+    standard = graph.filled(graph.add("Div", centred, bins.spreads[numeric]))
+    bounded = graph.add("Clip", standard, -float(TERM_BOUND), float(TERM_BOUND))
+    steps = graph.add("Round", graph.add("Mul", bounded, float(TERM_UNIT)))
+    return graph.add("MatMul", steps, weights[bins.term_starts[:-1][numeric]] / TERM_UNIT)
+
+
+def _of_folds(trees: Trees, terms: Sequence[Term], folds: int) -> Branches:
+    roots, leaves = trees.roots[:, :folds].ravel(), len(trees.values)
+    return Branches(
+        terms,
+        roots,
+        0 * roots,
+        np.append(trees.columns, np.full(leaves, -1)),
+        trees.children,
+        np.pad(trees.values.astype(float) / folds, ((len(trees.columns), 0), (0, 0))),
+        lambda nodes, cells: trees.right[nodes, cells >> 3] & (np.uint8(128) >> (cells & 7)) > 0,
+    )
+
+
+def of_plain(model: PlainModel, fields: Sequence[int], width: int, classes: Any) -> Member:
+    member = Member(model.base, "log odds" if model.log_odds else "direct", classes)
+    if (preparation := model.preparation) is None:
+        return member
+    terms = prepared_terms(preparation, fields)
+    if model.forest is not None:
+        return replace(member, forests=[_of_forest(model.forest, terms)])
+    assert model.slopes is not None
+    # Numbers go along straight lines. What is left of each term has two values, as a split has.
+    count, slopes = len(preparation.numbers), np.zeros((width, len(model.base)))
+    lines = model.slopes[:count] / preparation.scales[:count, None]
+    slopes[np.array(fields)[preparation.numbers]] = lines
+    usual = np.array([term.of(np.zeros(1))[0] for term in terms])
+    rare = np.append(np.full(len(preparation.means), np.nan), preparation.categories)
+    jumps = np.array([term.of(rare[[at]])[0] for at, term in enumerate(terms)]) - usual
+    terms[:count] = [Term(term.field, np.isnan) for term in terms[:count]]
+    limits = np.append(np.zeros(count), usual[count:])
+    roots = np.arange(len(terms))
+    values = np.zeros((3, *model.slopes.shape))
+    values[2] = jumps[:, None] * model.slopes
+    steps = Branches(
+        terms,
+        roots,
+        0 * roots,
+        np.append(roots, np.full(2 * len(roots), -1)),
+        roots[:, None] + [len(roots), 2 * len(roots)],
+        np.vstack(list(values)),
+        lambda nodes, seen: seen > limits[nodes],
+    )
+    return replace(member, base=model.base + usual @ model.slopes, forests=[steps], slopes=slopes)
+
+
+def prepared_terms(preparation: Preparation, fields: Sequence[int]) -> list[Term]:
+    sources = enumerate(preparation.sources)
+    return [Term(fields[source], partial(preparation.term, at)) for at, source in sources]
+
+
+def prepared_table(preparation: Preparation, fields: Sequence[int], graph: Graph) -> str:
+    """The same terms as nodes, for a model that is more than trees and lines."""
+    places, parts = np.array(fields), []
+    if len(preparation.numbers):
+        scaled = [graph.filled(graph.columns(places[preparation.numbers]), preparation.fills)]
+        if len(preparation.flagged):
+            gaps = graph.add("IsNaN", graph.columns(places[preparation.flagged]))
+            scaled.append(graph.doubles(gaps))
+        centred = graph.add("Sub", graph.add("Concat", *scaled, axis=1), preparation.means)
+        parts.append(graph.add("Div", centred, preparation.scales))
+    if len(preparation.owners):
+        graph.told_apart.update(preparation.categories)
+        hashes = graph.columns(places[preparation.owners])
+        parts.append(graph.doubles(graph.add("Equal", hashes, preparation.categories)))
+    return graph.add("Concat", *parts, axis=1)
+
+
+def _of_forest(forest: Forest, terms: Sequence[Term]) -> Branches:
+    roots, leaves = np.arange(forest.trees), forest.columns < 0
+    values = np.zeros((len(leaves), forest.values.shape[1]))
+    values[leaves] = forest.values / (forest.trees if forest.averaged else 1)
+    precision = np.float32 if forest.averaged else float
+    return Branches(
+        terms,
+        roots,
+        roots % forest.turns,
+        forest.columns,
+        forest.links[:, None] + [0, 1],
+        values,
+        lambda nodes, seen: seen.astype(precision) > forest.node_limits[nodes],
+    )

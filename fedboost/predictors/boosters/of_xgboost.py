@@ -1,0 +1,74 @@
+"""XGBoost's models."""
+
+import codecs
+import json
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedboost.errors import listing
+from fedboost.predictors.boosters.booster import Booster
+from fedboost.predictors.plain import from_log_odds
+
+
+class XgBoostModel(Booster):
+    begins = rb"(\xef\xbb\xbf)?\s*\{.{1,12}learner"  # JSON, or its binary form
+
+    @staticmethod
+    def saved(model: Any) -> tuple[bytes, dict[str, Any]]:
+        booster = model.get_booster() if hasattr(model, "get_booster") else model
+        notes: dict[str, Any] = {"classifies": hasattr(model, "predict_proba")}
+        if not math.isnan(missing := getattr(model, "missing", math.nan)):
+            notes["missing"] = missing
+        if booster is model and model.attr("best_iteration") and not model.attr("scikit_learn"):
+            booster = model.copy()  # a bare booster predicts with all its trees
+            booster.set_attr(best_iteration=None)
+        return bytes(booster.save_raw("ubj")), notes
+
+    def open(self) -> None:
+        content = bytearray(self.content.removeprefix(codecs.BOM_UTF8).lstrip())
+        with self.library.config_context(verbosity=0):
+            booster = self.library.Booster({"nthread": 1}, model_file=content)
+        learner = json.loads(booster.save_config())["learner"]
+        best = booster.attr("best_iteration")
+        if best and learner["gradient_booster"]["name"] != "gblinear":
+            self.rounds = int(best) + 1
+        else:
+            self.rounds = 0  # all
+        self.booster, self.objective = booster, learner["objective"]["name"]
+        weighting = learner["objective"].get("reg_loss_param", {})
+        self.scale_pos_weight = float(weighting.get("scale_pos_weight", 1))
+        if self.notes.classifies or self.objective.startswith(("binary:", "multi:")):
+            self.outcomes = max(int(learner["learner_model_param"]["num_class"]), 2)
+        self.takes(booster.feature_names or [f"f{n}" for n in range(booster.num_features())], "f{}")
+        stored = booster.get_categories(export_to_arrow=True)
+        for at, (_, listed) in enumerate(() if stored.empty() else stored.to_arrow()):
+            if listed is not None:
+                self.categories[at] = listed.to_pylist()
+
+    def remarks(self, names: Sequence[str], gaps: Sequence[str]) -> Iterator[str]:
+        kinds = enumerate(self.booster.feature_types or ())
+        if bare := [names[at] for at, kind in kinds if kind == "c" and at not in self.categories]:
+            yield (
+                f"An XGBoost model lists no categories for {listing(bare)}, as none from before "
+                "version 3.1 does, so these columns must hold its codes"
+            )
+
+    def answers(self, table: pd.DataFrame) -> Any:
+        if self.objective in ("multi:softmax", "binary:logitraw"):
+            return from_log_odds(self.run(self.numbers(table), margins=True).astype(float))
+        return self.run(self.numbers(table), margins=False)
+
+    def run(self, numbers: Any, margins: bool) -> Any:
+        if self.notes.missing is not None:
+            numbers = np.where(numbers == self.notes.missing, np.nan, numbers)
+        rows = self.library.DMatrix(
+            numbers, feature_types=self.booster.feature_types, enable_categorical=True, nthread=1
+        )
+        found = self.booster.predict(
+            rows, output_margin=margins, validate_features=False, iteration_range=(0, self.rounds)
+        )
+        return found.reshape(len(numbers), -1)

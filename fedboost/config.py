@@ -146,6 +146,7 @@ class Columns(Reading):
     target: str | None = setting(None, "Column to predict, or a comparison such as 'num>0'.")
     text: str | None = setting(None, "Column of text, for next-word prediction.")
     domain: str | None = setting(None, "Column that names each row's domain. Default: the client.")
+    weight: str | None = setting(None, "Column of the rows' weights: 2 counts a row twice.")
     drop: Names = setting((), "Column to leave out.")
     task: TaskName | None = setting(None, "Kind of problem. Default: guessed from the target.")
     test_fraction: float = setting(0.2, "Share of rows kept for testing.", ge=0, lt=1)
@@ -186,6 +187,9 @@ class Learning(Settings):
     )
     cross_fit: bool | None = setting(
         None, "Use every training row both to fit and to weigh. Default: on with exact."
+    )
+    class_weight: Literal["balanced"] | None = setting(
+        None, "Let each label count the same, however rare it is."
     )
     point_masses: bool = setting(False, "Add a point mass on each symbol to the pool (density).")
     vocabulary: int = setting(10_000, "Most words that a text run knows.", ge=1, le=1_000_000)
@@ -236,6 +240,8 @@ class Learning(Settings):
                 "epsilon needs a schema, since nothing may be read from the rows for free; "
                 "`fedboost check --write-schema FILE` drafts one"
             )
+        elif self.class_weight or getattr(self, "weight", None):
+            raise ValueError("under epsilon each row counts once, so it takes no weights")
         if self.secure and self.byte_budget:
             raise ValueError("a secure run takes a budget in predictors, not in bytes")
         if self.secure and self.contributors:
@@ -258,6 +264,9 @@ class Running(Settings):
     timeout: float = setting(600, "Seconds to wait for a client's reply.", gt=0)
     evaluation_clients: int = setting(
         100, "Clients asked for the final evaluation; 0 for none. Otherwise exact asks all.", ge=0
+    )
+    importance: int = setting(
+        40_000, "Most shuffled rows to score, to see which columns matter; 0 for none.", ge=0
     )
     keep: Amount | None = setting(None, "Prune the saved model to this many predictors or bytes.")
     prune_tolerance: float | None = setting(

@@ -39,6 +39,7 @@ class Plan(Record):
     session: str | None = None  # names a secure run, and stays the same when that is resumed
     domains: tuple[str, ...] = ()  # of a secure AFLBoost run: every sum has a row for each
     terms: Terms | None = None
+    class_weights: tuple[float, ...] = ()  # for each label
 
     def contributes(self, name: str, rows: int, fitting_rows: int) -> bool:
         enough = (rows // 2 if self.cross_fit else fitting_rows) >= FEWEST_ROWS_TO_FIT
@@ -67,6 +68,7 @@ class Setup(Record):
     members: dict[str, Member]  # every client, or a sample of a large population
     remarks: list[str]
     together: Member | None = None  # of a secure run: all that is known, of all sites as one
+    weighted: bool = False  # whether rows have weights, which the members' sizes then add up
 
     @property
     def told(self) -> dict[str, Member]:

@@ -158,7 +158,7 @@ class MixtureQuery(SumQuery[DomainFigures]):
         magnitudes = np.abs(np.concatenate((values, losses, counts)))
         if not magnitudes[magnitudes.argmax()] < LARGEST:  # as `max`, but quicker; NaN fails
             raise Malformed("a number in it is not finite", "non-finite")
-        if counts[0] < 0 if sizes is None else counts.tobytes() != sizes.tobytes():
+        if counts[0] < 0 if sizes is None else not _same(counts, sizes):
             raise Malformed("its number of rows is not what it was at the start")
 
     def summand(self, reply: DomainFigures) -> Floats:
@@ -174,6 +174,11 @@ class MixtureQuery(SumQuery[DomainFigures]):
 
     def arranged(self, total: Figures) -> Floats:
         return total.reals.reshape(-1, self.width() + 2)
+
+
+def _same(counts: Floats, sizes: Floats) -> bool:
+    """Weights that are added in another order round otherwise."""
+    return counts.tobytes() == sizes.tobytes() or np.allclose(counts, sizes, 1e-9, 0)
 
 
 @dataclass(slots=True)

@@ -127,7 +127,7 @@ class NodeConfig(Reading):
         if self.allow_columns is None:
             return None
         for column in filter(
-            None, (asked.domain, asked.person, asked.test_latest, asked.test_group)
+            None, (asked.domain, asked.weight, asked.person, asked.test_latest, asked.test_group)
         ):
             if column_key(column) not in map(column_key, self.allow_columns):
                 raise Refusal(f"the site does not allow the column {column!r}")

@@ -24,7 +24,9 @@ class ClientData:
     domain : str or array of shape (rows,), optional
         The domain of the client or of each row. By default the client is its own domain.
     test : tuple, optional
-        Rows for the final evaluation alone: `(X, y)` or `(X, y, domain)`.
+        Rows for the final evaluation alone: `(X, y)`, `(X, y, domain)` or `(X, y, domain, weight)`.
+    weight : array of shape (rows,), optional
+        How much each row counts: 2 is as a repeated row, and 0 as none.
     """
 
     name: str
@@ -32,6 +34,11 @@ class ClientData:
     y: Any = None
     domain: Any = None
     test: tuple[Any, ...] | None = None
+    weight: Any = None
+
+
+def as_test(X: Any, y: Any, domain: Any, weight: Any) -> tuple[Any, ...]:
+    return (X, y, domain) if weight is None else (X, y, domain, weight)
 
 
 def as_client(name: str, value: object) -> ClientData:

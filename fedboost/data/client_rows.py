@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedboost.core.arrays import Flags, Ints
+from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.data.client_data import ClientData
 from fedboost.data.values import as_category, fingerprint, row_hashes, tickets
 from fedboost.errors import FedBoostError
 
 FOLDS = 3
 NO_DOMAIN = "(missing)"
+WEIGHTS_RULE = "0 or a number from 1e-12 to 1e12"
 
 
 @dataclass(frozen=True)
@@ -24,22 +25,22 @@ class ClientRows:
     X: Any
     y: NDArray[Any] | None
     domains: NDArray[np.str_]
+    weights: Floats | None = None  # all above 0
 
     @classmethod
     def training(cls, client: ClientData) -> "ClientRows":
-        return cls._checked(client.name, client.X, client.y, client.domain)
+        return cls._checked(client.name, client.X, client.y, client.domain, client.weight)
 
     @classmethod
     def test(cls, client: ClientData) -> "ClientRows":
         if client.test is None:
             return cls.training(client).take(np.arange(0))
-        X, y, *rest = client.test
+        X, y, domain, weight, *_ = *client.test, None, None
         one_domain = client.domain if np.ndim(client.domain) == 0 else None
-        domain = rest[0] if rest and rest[0] is not None else one_domain
-        return cls._checked(client.name, X, y, domain)
+        return cls._checked(client.name, X, y, one_domain if domain is None else domain, weight)
 
     @classmethod
-    def _checked(cls, name: str, X: Any, y: Any, domain: Any) -> "ClientRows":
+    def _checked(cls, name: str, X: Any, y: Any, domain: Any, weight: Any) -> "ClientRows":
         if X is None and y is None:
             raise FedBoostError(f"client {name!r} has neither X nor y")
         X = None if X is None else as_table(X, lines=y is None)
@@ -56,10 +57,12 @@ class ClientRows:
         else:
             codes, distinct = pd.factorize(np.asarray(domain), use_na_sentinel=False)
             domains = np.array([_domain_name(value) for value in distinct], str)[codes]
-        for what, values in (("y", y), ("domain", domains)):
+        weights = None if weight is None else _weights(name, weight)
+        for what, values in (("y", y), ("domain", domains), ("weight", weights)):
             if values is not None and len(values) != count:
                 raise FedBoostError(f"client {name!r}: X has {count} rows and {what} {len(values)}")
-        return cls(X, y, domains)
+        rows = cls(X, y, domains, weights)
+        return rows if weights is None or weights.all() else rows.take(weights > 0)
 
     def __len__(self) -> int:
         return len(self.domains)
@@ -67,7 +70,12 @@ class ClientRows:
     def take(self, rows: Ints | Flags) -> "ClientRows":
         X = self.X.iloc if isinstance(self.X, pd.DataFrame) else self.X
         y = None if self.y is None else self.y[rows]
-        return ClientRows(None if X is None else X[rows], y, self.domains[rows])
+        weights = None if self.weights is None else self.weights[rows]
+        return ClientRows(None if X is None else X[rows], y, self.domains[rows], weights)
+
+    @property
+    def counts(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
 
     @property
     def is_text(self) -> bool:
@@ -81,6 +89,14 @@ class ClientRows:
     def digest(self) -> str:
         """Changes if any value does, but not with the order of the rows."""
         return f"{fingerprint(self.hashes.sum()):016x}"
+
+    @property
+    def full_digest(self) -> str:
+        """Changes with the weights too."""
+        if self.weights is None:
+            return self.digest
+        salts = pd.util.hash_array(self.weights) | np.uint64(1)
+        return f"{fingerprint((self.hashes * salts).sum()):016x}"
 
     def fitting_half(self, seed: int) -> Flags:
         """The rows set apart to fit a site's models. None are, if that would leave no others."""
@@ -110,6 +126,17 @@ def as_table(X: Any, lines: bool = False) -> Any:
     if table.ndim == 1 and lines and table.dtype.kind in "OU":
         return table.astype(object)
     return table.reshape(len(table), int(np.prod(table.shape[1:])))
+
+
+def _weights(name: str, given: Any) -> Floats:
+    weights = np.asarray(pd.to_numeric(np.ravel(given), errors="coerce"), float)
+    if wrong := np.count_nonzero(~usable_weights(weights)):
+        raise FedBoostError(f"client {name!r}: {wrong:,} weights are not {WEIGHTS_RULE}")
+    return weights
+
+
+def usable_weights(weights: Floats) -> Flags:
+    return (weights == 0) | ((weights >= 1e-12) & (weights <= 1e12))
 
 
 def _has_text(table: NDArray[Any]) -> bool:

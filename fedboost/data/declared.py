@@ -150,9 +150,8 @@ class Declared(Declaration):
 
     def restricted(self, client: ClientData) -> ClientData:
         train, test = map(self.restrict, (ClientRows.training(client), ClientRows.test(client)))
-        return ClientData(
-            client.name, train.X, train.y, train.domains, (test.X, test.y, test.domains)
-        )
+        tested = test.X, test.y, test.domains, test.weights
+        return ClientData(client.name, train.X, train.y, train.domains, tested, train.weights)
 
     def restrict(self, rows: ClientRows, person: str | None = None) -> ClientRows:
         """The declared columns, and that of `person`. A row without a declared target goes."""
@@ -175,7 +174,7 @@ class Declared(Declaration):
             raise FedBoostError(f"there is no column {person!r} for --person")
         table = pd.DataFrame(columns | ({person: held[column_key(person)].array} if person else {}))
         table.attrs, y = X.attrs, self.target.within(rows.y, how)
-        return ClientRows(table, y, rows.domains).take(~pd.isna(y))
+        return ClientRows(table, y, rows.domains, rows.weights).take(~pd.isna(y))
 
 
 def read_declared(path: Path) -> Declared:

@@ -1,6 +1,6 @@
 """What a client tells the server of its training rows, so that a schema can be agreed."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any, Literal
 
 import numpy as np
@@ -68,6 +68,9 @@ class Description(Record):
     sparse: bool = False  # whether a column that it lacks is 0, rather than missing
     test_labels: dict[str, int] = {}  # test rows, by each label that its training rows lack
     copies: int = 0  # test rows that equal one of its training rows
+    weighted: bool = False
+    # Only if asked for: by domain, each label with its size and its part of `fitting_sizes`.
+    by_label: dict[str, list[tuple[Label, float, float]]] = {}
 
 
 def describe(
@@ -75,11 +78,11 @@ def describe(
 ) -> Description:
     part = ClientRows.training(client)
     test = None if client.test is None else ClientRows.test(client)
-    per_row = np.ones(len(part))
+    per_row = part.counts
     facts: dict[str, Any]
     if part.is_text:
         lines = [words(line) for line in part.X]
-        per_row = np.array([len(line) for line in lines], float)
+        per_row = per_row * [len(line) for line in lines]
         counts = Counter(word for line in lines for word in line)
         facts = {"form": "text", "counts": commonest(counts, vocabulary)}
     elif part.y is not None and part.X is None:
@@ -102,7 +105,8 @@ def describe(
     )
     return Description(
         name=client.name,
-        digest=part.digest,
+        digest=part.full_digest,
+        weighted=any(rows is not None and rows.weights is not None for rows in (part, test)),
         rows=len(part),
         test_rows=len(test or ()),
         fitting_rows=int(fitting_half.sum()),
@@ -110,6 +114,15 @@ def describe(
         fitting_sizes=fitting,
         **facts,
     )
+
+
+def sizes_by_label(client: ClientData, seed: int) -> dict[str, list[tuple[Label, float, float]]]:
+    part, found = ClientRows.training(client), defaultdict(list)
+    sizes = pd.DataFrame({"all": part.counts, "fitting": part.counts * part.fitting_half(seed)})
+    sums: Any = sizes.groupby([part.domains, np.asarray(part.y)], sort=False).sum()
+    for (domain, label), size, fitting in sums.itertuples():
+        found[domain].append((plain_label(label), size, fitting))
+    return found
 
 
 def commonest(counts: Counter[str], most: int) -> dict[str, int]:

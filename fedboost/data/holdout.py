@@ -5,7 +5,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedboost.config import Columns
-from fedboost.data.client_data import ClientData
+from fedboost.data.client_data import ClientData, as_test
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.rows import Rows
 from fedboost.data.values import row_hashes, tickets, value_hashes
@@ -21,11 +21,16 @@ def hold_out(client: ClientData, fraction: float, seed: int) -> ClientData:
         return client
     part = ClientRows.training(client)
     testing = tickets(part.hashes, seed, "test") < fraction
-    train, test = (
-        (rows.X, rows.y, client.domain if np.ndim(client.domain) == 0 else rows.domains)
+    (*train, weight), test = (
+        (
+            rows.X,
+            rows.y,
+            client.domain if np.ndim(client.domain) == 0 else rows.domains,
+            rows.weights,
+        )
         for rows in (part.take(~testing), part.take(testing))
     )
-    return ClientData(client.name, *train, test=test)
+    return ClientData(client.name, train[0], train[1], train[2], as_test(*test), weight)
 
 
 def choose_test_rows(rows: Rows, owners: NDArray[np.intp], settings: Columns) -> NDArray[np.bool_]:

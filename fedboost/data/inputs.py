@@ -110,7 +110,7 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Batch:
-    """Examples to score. Repeated words and symbols are folded into `counts`.
+    """Examples to score. `counts` holds rows' weights, and the repeats of words and symbols.
 
     `y` holds the targets, or the place of each label in the schema (-1 for a label it lacks).
     `domains` holds each example's place in `domain_names`.
@@ -143,16 +143,16 @@ def conform(part: ClientRows, schema: Schema) -> Batch:
     if schema.task == "text":
         vocabulary = vocabulary_of(schema.vocabulary)
         windows, lines = vocabulary.windows(part.X)
-        return _folded(Inputs(schema, windows), vocabulary.pack(windows), part.domains[lines])
+        return _folded(Inputs(schema, windows), vocabulary.pack(windows), part.take(lines))
     if part.X is None and part.y is not None:
         symbols = symbol_names(part.y)
-        return _folded(Inputs(schema, symbols), pd.factorize(symbols, sort=True)[0], part.domains)
+        return _folded(Inputs(schema, symbols), pd.factorize(symbols, sort=True)[0], part)
     y = part.y
     if y is not None:
         y = label_places(y, schema.labels) if schema.labels else y.astype(float)
     names, domains = np.unique(part.domains, return_inverse=True)
     inputs = Inputs(schema, arrange(part.X, schema))
-    return Batch(inputs, y, np.ones(len(part)), domains, tuple(names.tolist()))
+    return Batch(inputs, y, part.counts, domains, tuple(names.tolist()))
 
 
 def arrange(X: Any, schema: Schema) -> Any:
@@ -190,12 +190,13 @@ def label_places(values: Any, labels: Sequence[Label]) -> Ints:
     return by_distinct(lambda value: places.get(key(value), -1), np.asarray(values), -1, np.int64)
 
 
-def _folded(inputs: Inputs, identities: Ints, domain_of: NDArray[np.str_]) -> Batch:
-    names, domains = np.unique(domain_of, return_inverse=True)
+def _folded(inputs: Inputs, identities: Ints, part: ClientRows) -> Batch:
+    names, domains = np.unique(part.domains, return_inverse=True)
     ranks = np.unique(identities, return_inverse=True)[1]
-    _, firsts, counts = np.unique(
-        ranks * len(names) + domains, return_index=True, return_counts=True
+    _, firsts, places = np.unique(
+        ranks * len(names) + domains, return_index=True, return_inverse=True
     )
+    counts = np.bincount(places, part.counts)
     return Batch(
         inputs.take(firsts), None, counts.astype(float), domains[firsts], tuple(names.tolist())
     )

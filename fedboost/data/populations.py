@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedboost.config import Columns
-from fedboost.data.client_data import TEST_SET, ClientData, LazyClients
+from fedboost.data.client_data import TEST_SET, ClientData, LazyClients, as_test
 from fedboost.data.holdout import choose_test_rows
 from fedboost.data.provenance import Provenance
 from fedboost.data.rows import Rows
@@ -23,7 +23,7 @@ class TableClients(LazyClients):
         owners, names = pd.factorize(rows.client, sort=True)
         parts = 2 * owners + choose_test_rows(rows, owners, settings)
         order = np.argsort(parts, kind="stable")
-        self._rows = Rows(rows.X, rows.y, rows.domain).take(order)
+        self._rows = Rows(rows.X, rows.y, rows.domain, weight=rows.weight).take(order)
         self._edges = np.searchsorted(parts[order], np.arange(2 * len(names) + 1))
         self._places = {name: 2 * place for place, name in enumerate(names)}
         super().__init__(self._places)
@@ -33,8 +33,8 @@ class TableClients(LazyClients):
     def __getitem__(self, name: str) -> ClientData:
         place = self._places[name]
         start, middle, end = self._edges[place : place + 3]
-        test = _fields(self._rows.take(slice(middle, end))) if self._tested else None
-        return ClientData(name, *_fields(self._rows.take(slice(start, middle))), test=test)
+        test = self._rows.take(slice(middle, end)) if self._tested else None
+        return _client(name, self._rows.take(slice(start, middle)), test)
 
 
 class TestedClients(LazyClients):
@@ -53,14 +53,19 @@ class TestedClients(LazyClients):
             train = _emptied(self._test[name])
         test = self._test[name] if name in self._test else _emptied(train)
         X = _like(train.X, test.X, name) if isinstance(train.X, pd.DataFrame) else test.X
-        return replace(train, test=(X, test.y, test.domain))
+        return replace(train, test=as_test(X, test.y, test.domain, test.weight))
 
 
 def one_client(name: str, rows: Rows, settings: Columns) -> ClientData:
     if settings.test_fraction == 0:
-        return ClientData(name, *_fields(rows))
+        return _client(name, rows)
     testing = choose_test_rows(rows, np.zeros(len(rows), np.intp), settings)
-    return ClientData(name, *_fields(rows.take(~testing)), test=_fields(rows.take(testing)))
+    return _client(name, rows.take(~testing), rows.take(testing))
+
+
+def _client(name: str, rows: Rows, test: Rows | None = None) -> ClientData:
+    tested = None if test is None else as_test(*_fields(test), test.weight)
+    return ClientData(name, *_fields(rows), tested, rows.weight)
 
 
 def _fields(rows: Rows) -> tuple[Any, Any, Any]:
@@ -68,7 +73,7 @@ def _fields(rows: Rows) -> tuple[Any, Any, Any]:
 
 
 def _emptied(client: ClientData) -> ClientData:
-    return ClientData(client.name, *_fields(Rows(client.X, client.y, client.domain).take(slice(0))))
+    return _client(client.name, Rows(client.X, client.y, client.domain).take(slice(0)))
 
 
 def _like(train: pd.DataFrame, test: pd.DataFrame, client: str) -> pd.DataFrame:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fedboost.config import Columns
-from fedboost.data.client_rows import NO_DOMAIN
+from fedboost.data.client_rows import NO_DOMAIN, WEIGHTS_RULE, usable_weights
 from fedboost.data.declared_rows import declared_inputs
 from fedboost.data.provenance import Provenance
 from fedboost.data.tables import read_lines
@@ -42,6 +42,7 @@ class Rows:
     client: Any = None
     time: Any = None  # for --test-latest
     group: Any = None  # for --test-group or --person
+    weight: Any = None
 
     def __len__(self) -> int:
         return len(self.y if self.X is None else self.X)
@@ -87,7 +88,7 @@ def read_rows(
     if may_be_prose and (lines := _prose(path, settings)) is not None:
         return Rows(np.array(lines, dtype=object)), []
     named = [settings.text, settings.domain, settings.test_latest, settings.test_group]
-    named += [settings.person]
+    named += [settings.person, settings.weight]
     named += [*(client or ()), *(possible_columns(settings.target) if settings.target else ())]
     cells = read_cells(ReadRequest(path, settings, [name for name in named if name]))
     if only is not None:
@@ -112,7 +113,8 @@ def read_rows(
         cells.note(f"read as one client, though it names several; --client {owners[0]} parts them")
     if cells.match(_REDCAP_COLUMN):
         cells.note(_REDCAP)
-    aside = {*owners, *map(cells.match, settings.drop)}
+    weight = cells.find(settings.weight, "--weight") if settings.weight else None
+    aside = {*owners, weight, *map(cells.match, settings.drop)}
     X, y, present = _inputs(reader, settings, aside, owners)
 
     def labels(name: str | None, flag: str) -> NDArray[np.object_] | None:
@@ -127,6 +129,7 @@ def read_rows(
         np.asarray(X[settings.person], object)
         if settings.person and settings.schema
         else labels(settings.test_group, "--test-group"),
+        _weights(reader, weight, present) if weight else None,
     )
     if absent := int((~present).sum()):
         count = f"{absent:,} {'row' if absent == 1 else 'rows'}"
@@ -234,6 +237,13 @@ def _times(reader: ColumnReader, column: str, present: NDArray[np.bool_]) -> NDA
         problem = "--test-latest needs a number or a date in every row"
         raise reader.cells.fault(int((unknown & present).argmax()), name, problem)
     return np.asarray(times)
+
+
+def _weights(reader: ColumnReader, name: str, present: NDArray[np.bool_]) -> NDArray[Any]:
+    weights = np.asarray(reader.read(name, "number"))
+    if (wrong := present & ~usable_weights(weights)).any():
+        raise reader.cells.fault(int(wrong.argmax()), name, f"a weight must be {WEIGHTS_RULE}")
+    return weights
 
 
 def _stack(parts: list[Any]) -> Any:

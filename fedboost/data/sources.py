@@ -221,6 +221,8 @@ def _check_settings(settings: Data) -> None:
 
 def _check_columns(settings: Columns) -> None:
     _at_most_one(settings, "target", "text")
+    if settings.weight and column_key(settings.weight) == column_key(settings.target):
+        raise FedBoostError(f"column {settings.weight!r} cannot be both --target and --weight")
     _at_most_one(settings, "test_latest", "test_group", "person")
     if settings.text is not None and settings.task not in (None, "text"):
         raise FedBoostError(f"--text is for next-word prediction, not for --task {settings.task}")

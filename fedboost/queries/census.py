@@ -137,12 +137,25 @@ class CountRows(SecretQuery):
     """Under the plan: a hash that adds up, test rows, and training rows by domain."""
 
     kind, needs = "query.fedboost_rows", "plan"
+    weights_by: str | None = None  # instead: whether it has weights, and those by domain or label
 
     def part(self, site: Site) -> Part:
         rows = site.rows()
         training, domains = rows.training, rows.plan.domains
-        sizes = [int((training.domains == name).sum()) for name in domains] or [len(training)]
-        return Part(Figures(np.array([int(training.digest, 16) >> 9, len(rows.test), *sizes])))
+        groups = [training.domains == name for name in domains] or [np.ones(len(training), bool)]
+        if self.weights_by == "label":
+            totals = np.bincount(np.asarray(rows.weighing.y), rows.weighing.counts)
+            return Part(
+                Figures(reals=np.pad(totals, (0, len(rows.plan.data.labels) - len(totals))))
+            )
+        if self.weights_by:
+            sizes = [training.counts[group].sum() for group in groups]
+            return Part(Figures(reals=np.array([rows.weighted, *sizes], float)))
+        counts = [int(rows.digest, 16) >> 9, len(rows.test), *map(np.count_nonzero, groups)]
+        return Part(Figures(np.array(counts)))
+
+    def arranged(self, total: Figures) -> Any:
+        return (total.reals if self.weights_by else total.counts)[None]
 
 
 def _described(site: Site, task: Any) -> "Description":

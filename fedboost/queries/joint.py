@@ -35,7 +35,7 @@ class FitJointly(SumQuery[JointSums]):
             from fedboost.predictors.joint_pool import folded
 
             rows = site.rows()
-            if self.digest and rows.training.digest != self.digest:
+            if self.digest and rows.digest != self.digest:
                 raise FedBoostError("its rows have changed since the run began")
             features = rows.plan.data.across_sites().features
             participant = Participant(folded(rows.weighing, features, rows.plan.seed))

@@ -50,16 +50,19 @@ class Describe(Query[Greeting]):
     vocabulary: int
     task: str | None = None
     declared: str | None = None
+    by_label: int | None = None  # whether to count each label's rows, for class weights
 
     def answer(self, site: Site) -> Greeting:
         from fedboost.data.declared import declared_in
-        from fedboost.data.describe import describe
+        from fedboost.data.describe import describe, sizes_by_label
 
         task: Any = self.task
         client = (
             declared_in(self.declared).restricted(site.data()) if self.declared else site.data()
         )
         found = describe(client, task, self.seed, self.vocabulary)
+        if self.by_label:
+            found = found.model_copy(update={"by_label": sizes_by_label(client, self.seed)})
         offers = site.gives_models and site.own_models is not None
         return Greeting(found.name, versions(), squeezed(found), int(offers))
 

@@ -1,5 +1,6 @@
 """One client's rows under a plan: which fit its models, which weigh the pool, which test."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +11,8 @@ from fedboost.core.losses import Examples
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import FOLDS, ClientRows
 from fedboost.data.declared import declared_in
-from fedboost.data.inputs import Batch, conform
-from fedboost.errors import FedBoostError
+from fedboost.data.inputs import Batch, conform, label_places
+from fedboost.errors import FedBoostError, Refusal
 from fedboost.plan import Plan
 from fedboost.predictors.outputs import score
 from fedboost.predictors.packed import Origin
@@ -29,7 +30,8 @@ class SiteRows:
         self._client = client
         self._choose = choose
         self.home: tuple[Any, Any] | None = None  # a shared mixture, and its own answer to that
-        self.training = self._declared(ClientRows.training(client))
+        given = self._declared(ClientRows.training(client))
+        self.training, self._given = self._balanced(given), given
         self.fitting = np.zeros(len(self.training), bool)
         if plan.contributing:
             half = self.training.fitting_half(plan.seed)
@@ -52,7 +54,24 @@ class SiteRows:
 
     @cached_property
     def testing(self) -> ClientRows:
-        return self._declared(ClientRows.test(self._client))
+        return self._balanced(self._declared(ClientRows.test(self._client)))
+
+    @property
+    def digest(self) -> str:
+        """As it was when the client described itself."""
+        return self._given.full_digest
+
+    @property
+    def weighted(self) -> bool:
+        return self.training.weights is not None or self.testing.weights is not None
+
+    def _balanced(self, rows: ClientRows) -> ClientRows:
+        if self.plan.terms and (rows.weights is not None or self.plan.class_weights):
+            raise Refusal("under epsilon each row counts once, so it takes no weights")
+        if not self.plan.class_weights:
+            return rows
+        factors = np.append(self.plan.class_weights, 1)[label_places(rows.y, self.plan.data.labels)]
+        return replace(rows, weights=rows.counts * factors)
 
     @cached_property
     def private(self) -> PrivateRows:

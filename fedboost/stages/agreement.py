@@ -20,6 +20,7 @@ from fedboost.plan import Member, Plan, Setup, digest, ticket
 from fedboost.predictors.categorical import Categorical
 from fedboost.predictors.pool import Pool
 from fedboost.predictors.vetting import pool_labels, pool_task, text_columns, vet
+from fedboost.stages.balancing import balanced
 from fedboost.stages.inheritance import Earlier, inherit
 from fedboost.stages.joining import refuse_joint, refuse_namesakes
 from fedboost.stages.state import RunState
@@ -96,9 +97,16 @@ def agree_on_plan(
     if earlier and earlier.plan.contributing and (earlier.plan.cross_fit or not settings.joint):
         split = {"contributing": earlier.plan.contributing, "cross_fit": earlier.plan.cross_fit}
     plan = plan.model_copy(update=split)
+    if settings.class_weight:
+        plan, described = balanced(federation, plan, described)
     members = {each.name: _member(each, plan) for each in described}
     setup = Setup(
-        data=schema, plan=plan, population=len(roster.names), members=members, remarks=notes
+        data=schema,
+        plan=plan,
+        population=len(roster.names),
+        members=members,
+        remarks=notes,
+        weighted=any(each.weighted for each in described),
     )
     return RunState(setup, pool, federation.accounts)
 
@@ -152,5 +160,5 @@ def _member(description: Description, plan: Plan) -> Member:
         digest=description.digest,
         rows=description.rows,
         test_rows=description.test_rows,
-        sizes={name: size for name, size in sorted(sizes.items()) if size},
+        sizes={name: size for name, size in sorted(sizes.items()) if size > 0},
     )

@@ -21,6 +21,7 @@ from fedboost.privacy import names
 from fedboost.privacy.noise import allowance
 from fedboost.queries import census
 from fedboost.stages.agreement import declared_schema, given_text
+from fedboost.stages.balancing import refuse_balancing, with_class_weights
 from fedboost.stages.joining import refuse_joint, refuse_namesakes
 from fedboost.stages.state import RunState
 from fedboost.tasks import TASKS
@@ -83,13 +84,19 @@ def agree_in_secret(
         domains=_domains(federation) if by_domain else (),
         terms=Terms(**terms) if settings.epsilon else None,
     )
+    if settings.class_weight:
+        refuse_balancing(schema)
+        federation.adopt(plan)
+        plan = with_class_weights(plan, federation.sum("set-up", census.CountRows("label")).sums[0])
+    together, weighted = _together(federation, plan, given)
     setup = Setup(
         data=schema,
         plan=plan,
         population=len(sites),
         members=dict.fromkeys(sites, UNTOLD),
         remarks=notes,
-        together=_together(federation, plan, given),
+        together=together,
+        weighted=weighted,
     )
     run = RunState(setup, given, federation.accounts)
     run.keep("spending", federation.spending)
@@ -101,21 +108,24 @@ def agree_again(federation: SecureFederation, sites: list[str], run: RunState, g
     if others := run.setup.members.keys() ^ set(sites):
         raise FedBoostError(f"cannot resume: the sites must be the same, but for {listing(others)}")
     federation.agree_on_keys(sites)
-    if _together(federation, run.setup.plan, given) != run.setup.together:
+    if _together(federation, run.setup.plan, given)[0] != run.setup.together:
         raise FedBoostError("cannot resume: the rows have changed")
     run.keep("spending", federation.spending)
 
 
-def _together(federation: SecureFederation, plan: Plan, given: Pool) -> Member:
+def _together(federation: SecureFederation, plan: Plan, given: Pool) -> tuple[Member, bool]:
+    """All sites as one, and whether any has weights."""
     federation.adopt(plan)
     if plan.terms:  # nothing is known of the rows, not even their number
         federation.everyone("set-up", census.Consent([each.digest for each in given.packed]))
-        return UNTOLD.model_copy(update={"sizes": {ALL_SITES: 1}})
+        return UNTOLD.model_copy(update={"sizes": {ALL_SITES: 1}}), False
     digest, test_rows, *sizes = federation.sum("set-up", census.CountRows()).sums[0].tolist()
     if not sum(sizes):
         raise FedBoostError("no client has a row to train on")
-    by_domain = dict(zip(plan.domains or [ALL_SITES], sizes, strict=True))
-    return Member(digest=f"{digest:x}", rows=sum(sizes), test_rows=test_rows, sizes=by_domain)
+    weighted, *weights = federation.sum("set-up", census.CountRows("domain")).sums[0].tolist()
+    by_domain = dict(zip(plan.domains or [ALL_SITES], weights, strict=True))
+    member = Member(digest=f"{digest:x}", rows=sum(sizes), test_rows=test_rows, sizes=by_domain)
+    return member, bool(weighted)
 
 
 def _from_sums(

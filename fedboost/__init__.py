@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from fedboost.data.client_data import ClientData as ClientData
     from fedboost.data.flower_datasets import from_partitioner as from_partitioner
     from fedboost.errors import FedBoostError as FedBoostError
+    from fedboost.notebook import compare as compare
+    from fedboost.notebook import run as run
     from fedboost.predictors.categorical import Categorical as Categorical
     from fedboost.predictors.custom import Predictor as Predictor
     from fedboost.predictors.custom import register as register
@@ -31,9 +33,11 @@ _HOMES = {
     "Predictor": "predictors.custom",
     "Run": "runs.result",
     "client_app": "client.handlers",
+    "compare": "notebook",
     "from_partitioner": "data.flower_datasets",
     "load": "predictors.ensemble",
     "register": "predictors.custom",
+    "run": "notebook",
     "simulate": "sims.simulation",
 }
 __all__ = list(_HOMES)

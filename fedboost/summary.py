@@ -11,6 +11,7 @@ from fedboost.errors import FedBoostError
 from fedboost.files import check_format, reading
 from fedboost.run_files import FORMAT, SUMMARY
 
+THRESHOLDS = 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.15, 0.1, 0.05, 0.02, 0.01  # on every curve
 FaultKind = Literal[
     "missing", "late", "failed", "malformed", "non-finite", "lost its store", "left"
 ]
@@ -69,7 +70,7 @@ class Pruning(BaseModel):
 
 class Domain(BaseModel):
     name: str
-    test_rows: int
+    test_rows: int  # their summed weight, if they have weights
     losses: dict[str, float]  # on test rows, by mixture
     weight: float | None = None  # AFLBoost's final λ
 
@@ -94,6 +95,48 @@ class SiteResult(BaseModel):
     shared_gain: SiteGain | None = None
     personal_gain: SiteGain | None = None
     verdict: Literal["gains", "loses", "too few rows to tell", "no model of its own"]
+    test_weight: float | None = None  # of those rows together, if they have weights
+    auc: dict[str, float] | None = None  # by mixture, if its test rows hold both of two labels
+
+
+class Baseline(BaseModel):
+    """The best answer that ignores every column, on the test rows."""
+
+    loss: float
+    answer: str  # the commonest label, or the mean
+    accuracy: float | None = None
+
+
+class Curves(BaseModel):
+    """Of the second of two labels. The first three lists run along thresholds."""
+
+    label: str
+    share: float  # of the test rows that have it
+    average_precision: float
+    thresholds: list[float]  # falling; a row with at least this probability is flagged
+    recall: list[float]  # the share of that label's rows that are flagged,
+    false_alarms: list[float]  # and of the other's
+    promised: list[float]  # in groups of rows: the mean probability,
+    observed: list[float]  # and the share that have the label
+
+
+class Errors(BaseModel):
+    """Of a regression, in groups of rows by their prediction. An error is target less that."""
+
+    predictions: list[float]
+    means: list[float]
+    deviations: list[float]
+
+
+class Diagnosis(BaseModel):
+    """Of the shared model on the test rows."""
+
+    weighted: bool
+    baseline: Baseline
+    curves: Curves | None = None
+    labels: dict[str, list[float]] | None = None  # shares of rows: with it, given it, and both
+    errors: Errors | None = None
+    importance: dict[str, float] | None = None  # the rise in loss when a column is shuffled
 
 
 class Privacy(BaseModel):
@@ -142,6 +185,7 @@ class Summary(BaseModel):
     faults: list[Fault]
     notes: list[str]
     privacy: Privacy | None = None
+    diagnosis: Diagnosis | None = None
 
 
 def read_summary(folder: Path) -> Summary:

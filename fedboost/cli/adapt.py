@@ -20,6 +20,7 @@ from fedboost.predictors.ensemble import load
 from fedboost.predictors.joint_pool import together
 from fedboost.predictors.model_file import find_model
 from fedboost.report.console import Table, show
+from fedboost.report.decision import site_verdict
 from fedboost.report.numbers import counted, number
 from fedboost.run_files import MODEL
 from fedboost.site.adaptation import NAME, adapt, shared_part
@@ -88,4 +89,4 @@ def _verdict(site: SiteResult, loss: str) -> list[Table | str]:
     losses = {"shared model": site.shared, "adapted": site.personal, "this site alone": site.alone}
     rows = [[name, number(value)] for name, value in losses.items() if value is not None]
     table = Table(["", loss], rows, f"On {counted(site.test_rows, 'test row')}")
-    return [table, f"Against staying alone: {site.verdict}."]
+    return [table, f"Against staying alone: {site_verdict(site)}."]

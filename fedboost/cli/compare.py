@@ -6,15 +6,8 @@ from typing import Any
 import click
 
 from fedboost.cli.options import PATH, flags, given
-from fedboost.config import Experiment, Running, Simulating
-from fedboost.errors import FedBoostError
-
-# The comparison sets these itself, or has no use for them.
-_FIXED = {
-    *("strategy", "method", "sampling", "step_size", "divergence", "joint", "sites", "wait"),
-    *("secure", "epsilon", "delta", "colluding", "person"),
-    *("start_from", "out", "overwrite", "resume", *Simulating.model_fields, *Running.model_fields),
-} - {"rounds"}
+from fedboost.config import Experiment
+from fedboost.studies.compare.settings import FIXED, comparable
 
 
 @click.command()
@@ -24,21 +17,16 @@ _FIXED = {
 )
 @click.option("--out", type=PATH, default="comparison", help="Folder. Default: comparison.")
 @click.option("--overwrite", is_flag=True, help="Replace a comparison that is in the folder.")
-@flags(Experiment, without=_FIXED)
+@flags(Experiment, without=FIXED)
 def compare(experiment: Path | None, seeds: int, out: Path, overwrite: bool, **values: Any) -> None:
     """Set the methods against baselines, on one split and with one count of bytes."""
     from fedboost.cli.progress import progress_bar
     from fedboost.report.console import show
-    from fedboost.server.experiment import resolve
     from fedboost.studies.compare import write_up
     from fedboost.studies.compare.contenders import hold
     from fedboost.studies.output import quiet_log, refuse_if_taken
 
-    defaults = {name: getattr(Experiment(), name) for name in _FIXED}
-    settings = resolve(experiment, given(values) | {"joint": False})
-    if settings.secure:
-        raise FedBoostError("a comparison pools the rows, so it takes neither secure nor epsilon")
-    settings = settings.model_copy(update=defaults | {"out": out})
+    settings = comparable(experiment, given(values), out)
     refuse_if_taken(out, (write_up.RESULTS, write_up.CURVES), overwrite)
     with quiet_log(), progress_bar() as bar:
         task = bar.add_task("Starting", total=seeds)

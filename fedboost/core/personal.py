@@ -18,10 +18,18 @@ def personal_prior(shared: Floats, own: Flags) -> Floats:
     return (shared + own / own.sum()) / 2 if own.any() else shared
 
 
-def refit(examples: Examples, scores: Floats, prior: Floats) -> Floats:
-    """The likeliest weights for a site's rows, under a Dirichlet prior worth five rows."""
-    counts, targets, rows = examples.counts, examples.targets, examples.counts.sum()
-    loss = examples.loss
+def one_row(weights: Floats | None) -> float:
+    """The weight that stands for one row: the least, as if the others were repeated rows.
+
+    But no mean row is more than ten, since weights may be of any size.
+    """
+    return 1.0 if weights is None or not len(weights) else max(weights.min(), weights.mean() / 10)
+
+
+def refit(examples: Examples, scores: Floats, prior: Floats, unit: float = 1.0) -> Floats:
+    """The likeliest weights for a site's rows, under a Dirichlet prior of five rows of a `unit`."""
+    counts, targets, loss = examples.counts / unit, examples.targets, examples.loss
+    rows = counts.sum()
     support = np.flatnonzero(prior > 1e-6 * prior.max())
     if not rows or len(support) == 1:
         return prior
@@ -45,12 +53,18 @@ def refit(examples: Examples, scores: Floats, prior: Floats) -> Floats:
     return weights
 
 
-def gain(baseline: Floats, losses: Floats, counts: Floats) -> tuple[float, float, float]:
-    """How much lower a loss is than a baseline's on the same rows, and its 95% paired interval."""
+def gain(
+    baseline: Floats, losses: Floats, counts: Floats, sampled: bool = False
+) -> tuple[float, float, float]:
+    """How much lower a loss is than a baseline's on the same rows, and its 95% paired interval.
+
+    If the rows are `sampled`, `counts` are their weights, which add no evidence.
+    """
+    counts = counts / counts.mean() if sampled else counts
     differences = (baseline - losses) * ~np.isclose(baseline, losses, 1e3 * ROUNDING, 0)
     mean = float(counts @ differences / (rows := counts.sum()))
-    if rows < FEWEST_ROWS:
+    if round(rows) < FEWEST_ROWS:
         return mean, -np.inf, np.inf
-    variance = counts @ (differences - mean) ** 2 / (rows - 1)
+    variance = (counts**2 if sampled else counts) @ (differences - mean) ** 2 / (rows - 1)
     margin = float(stdtrit(rows - 1, 0.975) * np.sqrt(variance / rows))
     return mean, mean - margin, mean + margin

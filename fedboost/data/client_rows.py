@@ -136,7 +136,7 @@ def _weights(name: str, given: Any) -> Floats:
 
 
 def usable_weights(weights: Floats) -> Flags:
-    return (weights == 0) | ((weights >= 1e-12) & (weights <= 1e12))
+    return np.asarray((weights == 0) | ((weights >= 1e-12) & (weights <= 1e12)))
 
 
 def _has_text(table: NDArray[Any]) -> bool:

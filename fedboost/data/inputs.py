@@ -125,6 +125,11 @@ class Batch:
     def __len__(self) -> int:
         return len(self.counts)
 
+    @property
+    def weights(self) -> Floats | None:
+        """Of a table's rows, unless each counts once."""
+        return None if (self.counts == 1).all() else self.counts
+
     @classmethod
     def joined(cls, several: Sequence["Batch"]) -> "Batch":
         names = sorted({name for batch in several for name in batch.domain_names})

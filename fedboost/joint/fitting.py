@@ -18,7 +18,7 @@ from fedboost.joint.linear import Descent
 from fedboost.joint.losses import Target, base_margin
 from fedboost.joint.model import Model
 from fedboost.joint.questions import MARK, Design, Question
-from fedboost.joint.survey import Counting, Pass
+from fedboost.joint.survey import WEIGHT_STEPS, Counting, Pass
 
 VERSION = 1
 FRAME = 1_500  # bytes of a question that are not its arrays, at most
@@ -40,6 +40,7 @@ class Fitting:
     checksum: int = 0
     rounds: int = 0
     version: int = VERSION
+    unit: float | None = None  # the mean of the rows' weights, if they have any
 
     @classmethod
     def start(
@@ -49,6 +50,7 @@ class Fitting:
         seed: int,
         limit: int | None = None,
         overhead: int = 0,
+        unit: float | None = None,
     ) -> "Fitting":
         """`categorical` has a flag for each column. `labels` is their number, 0 for regression."""
         kinds = np.asarray(categorical, bool)
@@ -57,7 +59,7 @@ class Fitting:
         if limit is not None and limit < limits.LEAST_BYTES + overhead:
             raise _too_tight(limit, f"at least {limits.LEAST_BYTES + overhead:,}")
         survey = Counting.of(kinds if labels else np.append(kinds, False))
-        return cls(int(seed), int(labels), float(limit or math.inf), overhead, survey)
+        return cls(int(seed), int(labels), float(limit or math.inf), overhead, survey, unit=unit)
 
     @property
     def finished(self) -> bool:
@@ -146,21 +148,23 @@ class Fitting:
         )
 
     def _pass(self, survey: Counting) -> tuple[Flags, Pass]:
-        due = survey.due((self._room - FRAME) / 8 - self.labels)
-        return due, Pass(self.labels, survey.spans.take(due), survey.halvings[due])
+        due = survey.due((self._room - FRAME) / 8 - self.labels * (1 + (self.unit is not None)))
+        return due, Pass(self.labels, survey.spans.take(due), survey.halvings[due], self.unit)
 
     def _take_counts(self, survey: Counting, reply: Ints) -> None:
-        label_counts, counts = np.split(reply, [max(self.labels, 1)])
+        due, asked = self._pass(survey)
+        label_counts, weights, counts = np.split(reply, [max(self.labels, 1), asked.totals])
         rows = int(label_counts.sum())
         limits.refuse_beyond(rows, limits.MOST_ROWS, "rows")
         if rows <= 0:
             raise FedBoostError("no client has a row to train on")
-        survey.absorb(self._pass(survey)[0], counts)
+        survey.absorb(due, counts)
         if survey.halvings.any():
             return
         columns = len(survey.categorical) - (not self.labels)
         if self.labels:
-            target = Target(self.labels, rows, base_margin(label_counts))
+            sizes = weights / WEIGHT_STEPS if len(weights) else label_counts
+            target = Target(self.labels, rows, base_margin(sizes))
         else:
             target = Target(0, rows, np.zeros(1), *survey.scale(columns))
         self._begin(target, *survey.bins(columns, rows))
@@ -178,7 +182,11 @@ class Fitting:
                 break
         else:
             raise _too_tight(int(self.limit), f"{need:,} for these columns and labels")
-        self.survey, self.setup, self.descent = None, Design(target, bins, layout), descent
+        self.survey, self.setup, self.descent = (
+            None,
+            Design(target, bins, layout, self.unit),
+            descent,
+        )
         self.checksum = self.setup.checksum
         if len(bins):
             self.growth = Growth.starting(self.seed, layout, settings.pace_for(target), bins)

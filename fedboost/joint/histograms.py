@@ -66,10 +66,17 @@ class Block:
     codes: Octets  # (depth, folds, rows, viewed): in each growing tree's view
     leaves: Octets  # (depth, folds, rows): in each growing tree
     finishing: Octets  # (folds, rows): the leaves in the trees that await their values
+    counts: Floats | None = None  # (rows,): their weights
 
     @classmethod
     def of(
-        cls, cells: Octets, truths: Floats, folds: Ints, start: Floats, layout: Layout
+        cls,
+        cells: Octets,
+        truths: Floats,
+        folds: Ints,
+        start: Floats,
+        layout: Layout,
+        counts: Floats | None = None,
     ) -> "Block":
         """`start` holds the margins before any tree, shape (rows, outputs)."""
         tickets = np.zeros(len(folds), np.uint64)
@@ -78,7 +85,9 @@ class Block:
         leaves = np.zeros((layout.depth, FOLDS, len(folds)), np.uint8)
         codes = np.zeros((*leaves.shape, layout.viewed), np.uint8)
         margins = np.tile(start, (FOLDS, 1, 1))
-        return cls(cells.copy(), truths, folds, tickets, margins, codes, leaves, leaves[0].copy())
+        return cls(
+            cells.copy(), truths, folds, tickets, margins, codes, leaves, leaves[0].copy(), counts
+        )
 
     def __post_init__(self) -> None:
         self._open: tuple[Ints, Ints] | None = None  # kept from `sums` for the next `follow`
@@ -111,12 +120,14 @@ class Block:
         """These rows' part of the reply, in the three pieces that `Layout.reply_length` lists."""
         expected = target.expected(self.margins)
         held_out = expected[self.folds, np.arange(len(self.folds))]
-        loss = target.counted_losses(held_out, self.truths).sum(keepdims=True)
+        loss = target.counted_losses(held_out, self.truths, self.counts).sum(keepdims=True)
 
         training = (self.folds != _FOLDS)[..., None]
         most, slope_unit, curvature_unit = steps(target.rows, target.labels, rounding.error)
         slopes = ((expected - self.truths) * slope_unit).clip(-most, most)
         curvatures = target.curvatures(expected) * curvature_unit
+        if self.counts is not None:
+            slopes, curvatures = slopes * self.counts[:, None], curvatures * self.counts[:, None]
         # Rounding at random, by the row's own hash, is right on average however coarse the steps.
         dither = (_scrambled(self.tickets + np.uint64(now.number)) >> np.uint64(40)) / 2**24
 

@@ -34,13 +34,20 @@ def margins(terms: csr_array, weights: Singles) -> Floats:
 
 
 def sums(
-    terms: csr_array, start: Floats, truths: Floats, folds: Ints, target: Target, weights: Singles
+    terms: csr_array,
+    start: Floats,
+    truths: Floats,
+    folds: Ints,
+    target: Target,
+    weights: Singles,
+    counts: Floats | None = None,
 ) -> Ints:
-    """A site's reply. `start` holds its rows' margins at weights of zero."""
+    """A site's reply. `start` holds its rows' margins at weights of zero; `counts` weigh rows."""
     expected = target.expected(np.ascontiguousarray(margins(terms, weights)) + start)
     training = folds != np.arange(FOLDS)[:, None]
-    losses = target.counted_losses(expected, truths)
+    losses = target.counted_losses(expected, truths, counts)
     slopes = (expected - truths).clip(-target.bound, target.bound) * training[..., None]
+    slopes *= 1 if counts is None else counts[:, None]
     counted = np.rint(slopes * _slope_unit(target)).astype(np.int64)
     gradient = terms.T @ counted.transpose(1, 0, 2).reshape(len(folds), FOLDS * target.outputs)
     fitted = (losses * training).sum(axis=1)

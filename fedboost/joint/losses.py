@@ -58,7 +58,9 @@ class Target:
     def curvatures(self, expected: Floats) -> Floats:
         return expected * (1 - expected) if self.labels else np.ones_like(expected)
 
-    def counted_losses(self, expected: Floats, truths: Floats) -> Ints:
+    def counted_losses(
+        self, expected: Floats, truths: Floats, counts: Floats | None = None
+    ) -> Ints:
         """Each row's loss in steps. Squared error is halved, so slopes are expected − truths."""
         if not self.labels:
             losses = (expected - truths)[..., 0] ** 2 / 2
@@ -66,7 +68,8 @@ class Target:
             losses = -np.log((expected * truths).sum(axis=-1) + 1e-15)
         else:
             losses = -np.log(np.abs(1 - truths - expected)[..., 0] + 1e-15)
-        return (np.minimum(losses, self.bound**2) * self.loss_unit).astype(np.int64)
+        unit = self.loss_unit if counts is None else self.loss_unit * counts
+        return np.asarray(np.minimum(losses, self.bound**2) * unit).astype(np.int64)
 
     def predictions(self, margins: Floats) -> Floats:
         """Probabilities of shape (rows, labels), or predictions in the target's own unit."""
@@ -78,6 +81,6 @@ class Target:
         return expected if self.labels > 2 else np.hstack([1 - expected, expected])
 
 
-def base_margin(label_counts: Ints) -> Floats:
+def base_margin(label_counts: Ints | Floats) -> Floats:
     logs = np.log(label_counts + 0.5)
     return np.asarray(logs[1:] - logs[0] if len(logs) == 2 else logs - logs.mean())

@@ -35,7 +35,8 @@ def candidates(model: Model, rows: FoldedRows, seed: int) -> dict[str, Candidate
     start = model.margins(rows.X, rows.folds)
     target = replace(model.target, rows=len(rows.y), base=np.zeros(model.target.outputs))
     layout = replace(settings.layout_for(target, model.bins), depth=DEPTH)
-    follower = Follower.starting(rows, Design(target, model.bins, layout), start)
+    unit = None if rows.counts is None else float(rows.counts.mean())
+    follower = Follower.starting(rows, Design(target, model.bins, layout, unit), start)
     corrections = {"ridge": _ridge(follower)}
     if model.trees is not None:
         corrections["trees"] = _trees(follower, seed)

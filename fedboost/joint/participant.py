@@ -29,13 +29,19 @@ class FoldedRows:
     y: Floats  # (rows,): the places of labels, or numbers
     folds: Ints  # (rows,): from 0 to 4
     categorical: Flags  # (columns,)
+    counts: Floats | None = None  # (rows,): their weights
 
     @classmethod
     def of(
-        cls, X: ArrayLike, y: ArrayLike, folds: ArrayLike, categorical: ArrayLike
+        cls,
+        X: ArrayLike,
+        y: ArrayLike,
+        folds: ArrayLike,
+        categorical: ArrayLike,
+        counts: Floats | None = None,
     ) -> "FoldedRows":
         arrays = np.asarray(X, float), np.asarray(y, float), np.asarray(folds, np.int64)
-        rows = cls(*arrays, np.asarray(categorical, bool))
+        rows = cls(*arrays, np.asarray(categorical, bool), counts)
         if not rows.X.shape == rows.y.shape + rows.categorical.shape or rows.X.ndim != 2:
             raise FedBoostError("X must have a row for each target and a column for each kind")
         if rows.folds.shape != rows.y.shape or not within(rows.folds, 0, FOLDS):
@@ -43,6 +49,13 @@ class FoldedRows:
         if not np.isfinite(rows.y).all():
             raise FedBoostError("some targets are missing or infinite")
         return rows
+
+    def scaled(self, unit: float | None) -> Floats | None:
+        """Their weights in a `unit` that makes all sites' add up to their rows, as sums assume."""
+        if unit is None:
+            return None
+        require(0 < unit < np.inf, "its mean weight")
+        return (np.ones(len(self.y)) if self.counts is None else self.counts) / unit
 
     def check_labels(self, labels: int) -> None:
         if labels and not within(self.y, 0, labels):
@@ -75,6 +88,9 @@ class Follower:
     def _cells(self) -> Octets:
         return self.setup.bins.cells(self.rows.X)
 
+    def _counts(self, at: Ints) -> Floats | None:
+        return None if (counts := self.rows.scaled(self.setup.unit)) is None else counts[at]
+
     @cached_property
     def _parts(self) -> list[Ints]:
         return np.array_split(np.arange(len(self.start)), len(self.start) // BLOCK_ROWS + 1)
@@ -88,7 +104,14 @@ class Follower:
     def blocks(self) -> list[Block]:
         folds, layout = self.rows.folds, self.setup.layout
         return [
-            Block.of(self._cells[:, at], self.truths[at], folds[at], self.start[at], layout)
+            Block.of(
+                self._cells[:, at],
+                self.truths[at],
+                folds[at],
+                self.start[at],
+                layout,
+                self._counts(at),
+            )
             for at in self._parts
         ]
 
@@ -114,7 +137,9 @@ class Follower:
     def linear_sums(self, weights: Singles) -> Ints:
         folds, target = self.rows.folds, self.setup.target
         each = (
-            linear.sums(terms, self.start[at], self.truths[at], folds[at], target, weights)
+            linear.sums(
+                terms, self.start[at], self.truths[at], folds[at], target, weights, self._counts(at)
+            )
             for terms, at in zip(self.terms, self._parts, strict=True)
         )
         return reduce(iadd, each)
@@ -136,7 +161,7 @@ class Participant:
             rows.check_labels(survey.labels)
             survey.check(len(rows.categorical) + (not survey.labels))
             self.asked = _hashed(question).tobytes()
-            return survey.answer(rows.X, rows.y, rows.categorical)
+            return survey.answer(rows.X, rows.y, rows.categorical, rows.scaled(survey.unit))
         if (follower := self._caught_up(question)) is None:
             return None
         setup, parts = follower.setup, [np.empty(0, np.int64)]

@@ -20,6 +20,7 @@ class Design:
     target: Target
     bins: Bins
     layout: Layout
+    unit: float | None = None  # the mean of the rows' weights, if they have any
 
     @property
     def checksum(self) -> int:

@@ -21,6 +21,7 @@ PIECE_BITS = 10  # a pass divides a column of numbers into at most 2¹⁰ pieces
 CATEGORY_PIECES = 2048  # and a column of categories into at most this many
 KNOWN = 32 + HASH_SLACK  # a category's hash is the top half of its key
 PASSES = 3  # more are made only for many categories, or for numbers that differ very little
+WEIGHT_STEPS = 2**16  # in a row of mean weight
 _LEAST = float(np.finfo(float).tiny)
 _SIGN = np.uint64(1 << 63)
 
@@ -44,14 +45,20 @@ class Pass:
     labels: int
     spans: Spans
     halvings: Octets  # a span is cut into 2**halvings equal pieces
+    unit: float | None = None  # the mean weight: if given, each label's weight is asked for too
 
     @property
     def pieces(self) -> Ints:
         return 1 << self.halvings.astype(np.int64)
 
     @property
+    def totals(self) -> int:
+        """How many numbers of the reply are about labels."""
+        return max(self.labels, 1) + self.labels * (self.unit is not None)
+
+    @property
     def reply_length(self) -> int:
-        return max(self.labels, 1) + int(self.pieces.sum())
+        return self.totals + int(self.pieces.sum())
 
     def check(self, columns: int) -> None:
         spans = self.spans
@@ -61,7 +68,9 @@ class Pass:
         require((self.halvings <= spans.bits).all(), "its pieces")
         require(self.pieces.sum() <= columns * CATEGORY_PIECES, "its pieces")
 
-    def answer(self, X: Floats, y: Floats, categorical: Flags) -> Ints:
+    def answer(
+        self, X: Floats, y: Floats, categorical: Flags, weights: Floats | None = None
+    ) -> Ints:
         starts = np.cumsum(self.pieces) - self.pieces
         counts = np.zeros(self.pieces.sum(), np.int64)
         shifts = (self.spans.bits - self.halvings).astype(np.uint64)
@@ -74,7 +83,10 @@ class Pass:
             inside = piece >> self.halvings[span] == 0
             np.add.at(counts, starts[span[inside]] + piece[inside].astype(np.int64), 1)
         rows = np.bincount(y.astype(np.int64), minlength=self.labels) if self.labels else [len(y)]
-        return np.concatenate([rows, counts])
+        if weights is None or not self.labels:
+            return np.concatenate([rows, counts])
+        steps = np.bincount(y.astype(np.int64), np.rint(weights * WEIGHT_STEPS), self.labels)
+        return np.concatenate([rows, steps.astype(np.int64), counts])
 
 
 @dataclass

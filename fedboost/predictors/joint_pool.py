@@ -38,7 +38,8 @@ def folded(batch: Batch, features: Features, seed: int) -> FoldedRows:
     X, y = batch.inputs.encoded(features), np.asarray(batch.y)
     labels = np.array(batch.inputs.schema.labels, object)
     categorical = [kind == "category" for _, kind in features]
-    return FoldedRows.of(X, y, _folds(X, labels[y] if len(labels) else y, seed), categorical)
+    folds = _folds(X, labels[y] if len(labels) else y, seed)
+    return FoldedRows.of(X, y, folds, categorical, batch.weights)
 
 
 def out_of_fold(packed: Packed, batch: Batch) -> Floats:

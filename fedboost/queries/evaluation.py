@@ -7,7 +7,7 @@ import numpy as np
 from fedboost.core.arrays import Floats
 from fedboost.core.pruning import losses_by_count
 from fedboost.errors import FedBoostError
-from fedboost.protocol import DomainFigures, MixtureQuery, Query
+from fedboost.protocol import DomainFigures, MixtureQuery, Query, encode, framed_size
 from fedboost.site.tallies import TestReport
 from fedboost.site.view import Site
 
@@ -56,11 +56,15 @@ class ScoreTestRows(Query[Tested]):
     weights: Floats
     kept: int  # how many of the heaviest predictors the saved model has
     best: int  # the best single predictor
+    shuffles: int | None = None  # see `insight.shuffles_for`
 
     def answer(self, site: Site) -> Tested:
         from fedboost.site.testing import report_on_test_rows
 
-        return Tested(report_on_test_rows(site, self.weights, self.kept, self.best))
+        report = report_on_test_rows(site, self.weights, self.kept, self.best, self.shuffles or 0)
+        if site.limit and framed_size(encode(Tested(report))) > site.limit:
+            report = report.model_copy(update={"spread": [], "shuffled": []})
+        return Tested(report)
 
 
 @dataclass

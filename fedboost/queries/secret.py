@@ -40,11 +40,13 @@ class SumTestRows(SecretQuery):
     weights: Floats
     kept: int
     best: int
+    shuffles: int | None = None
+    grain: int = 0  # weights are counted in steps of 2 to this power
 
     def part(self, site: Site) -> Part:
-        report = ScoreTestRows(self.weights, self.kept, self.best).answer(site).report
-        counts, reals = summed_tests.exact_part(report, site.rows().plan)
-        return Part(Figures(counts.astype(np.int64).ravel(), reals))
+        asked = ScoreTestRows(self.weights, self.kept, self.best, self.shuffles)
+        report = asked.answer(site).report
+        return Part(Figures(*summed_tests.exact_part(report, site.rows().plan, self.grain)))
 
     def arranged(self, total: Figures) -> Floats:
         return np.concatenate([total.counts.astype(float), total.reals])[None]

@@ -23,3 +23,7 @@ def mean_and_spread(values: Iterable[float]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    return "" if np.isnan(share) else f"{share:.1%}"

@@ -1,15 +1,20 @@
 """`report.html`: the page of one run, or of several."""
 
 from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 
+import pandas as pd
+
 from fedboost.files import write_atomically
+from fedboost.report.decision import decision
 from fedboost.report.layout import render
 from fedboost.report.numbers import counted
 from fedboost.report.overlay import overlay
 from fedboost.report.plots import Plot
 from fedboost.report.record import StoredRun
 from fedboost.report.sections import bar_charts, sections, subtitle
+from fedboost.report.terminal import scores
 from fedboost.run_files import REPORT
 from fedboost.summary import Summary
 
@@ -17,6 +22,19 @@ from fedboost.summary import Summary
 def write_report(folder: Path, summary: Summary) -> None:
     """Write the page of a run whose history, weights and settings are in its folder."""
     write_atomically(folder / REPORT, page_of([StoredRun.beside(folder, summary)])[0])
+
+
+def glance(summary: Summary) -> str:
+    """A few lines and a small table, for a notebook."""
+    lines = [f"<p>{escape(line)}</p>" for line in (subtitle(summary), *decision(summary))]
+    for table in scores(summary):
+        frame = pd.DataFrame(table.rows, columns=list(table.head))
+        lines += [frame.to_html(index=False, border=0), f"<p>{escape(table.caption)}</p>"]
+    return "\n".join(lines)
+
+
+def plots_of(run: StoredRun) -> list[Plot]:
+    return [*(plot for each in sections(run) if each for plot in each.plots), *bar_charts(run)]
 
 
 def page_of(runs: Sequence[StoredRun]) -> tuple[str, list[Plot]]:

@@ -5,8 +5,9 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import matplotlib
 import numpy as np
@@ -61,6 +62,7 @@ class Curve:
     y: Any
     band: tuple[Any, Any] | None = None
     style: Literal["solid", "dashed", "dotted"] = "solid"
+    ends: bool = True  # whether its last point is marked
 
     @classmethod
     def over(
@@ -156,6 +158,14 @@ class Bars:
 Plot = Lines | Bars
 
 
+def figure_of(plot: Plot) -> Figure:
+    """For a notebook, which shows it without pyplot."""
+    with _style():
+        figure: Any = plot.figure()
+    figure._repr_svg_ = partial(as_svg, plot)
+    return cast(Figure, figure)
+
+
 def as_svg(plot: Plot) -> str:
     """An `<svg>` element to put in a page."""
     document = _rendered(plot, "svg", _UNSIGNED).decode()
@@ -199,10 +209,15 @@ def _draw(axes: Axes, curve: Curve, place: int) -> Any:
     line.set_zorder(3 - place / 100)  # the first curve is the one to see
     if curve.style == "solid":
         line.set(
-            linewidth=1.8, marker=_MARKERS[place % len(_MARKERS)], markevery=[-1], markersize=5
+            linewidth=1.8,
+            marker=_MARKERS[place % len(_MARKERS)],
+            markevery=[-1] * curve.ends,
+            markersize=5,
         )
     if len(curve.x) == 1:
-        line.set(linestyle="none", marker=_MARKERS[place % len(_MARKERS)], markersize=6)
+        line.set(
+            markevery=None, linestyle="none", marker=_MARKERS[place % len(_MARKERS)], markersize=6
+        )
     return line
 
 

@@ -32,7 +32,7 @@ class StoredRun:
         """For a run whose summary is yet to be written."""
         with reading(path := folder / HISTORY, "run's history"):
             history = pd.read_csv(path, dtype=float)
-            history["bytes"] = (history["bytes_down"] + history["bytes_up"]).cumsum()
+            history = _with_bytes(history)
             if history["round"].tolist() != list(range(1, len(history["loss"]) + 1)):
                 raise FedBoostError("its rounds are not 1, 2, 3 and so on")
             _expect(len(history), summary.rounds, "rounds")
@@ -42,8 +42,14 @@ class StoredRun:
             _expect(len(weights), summary.predictors, "predictors")
         with reading(path := folder / EXPERIMENT, "run's settings"):
             settings = read_toml(path, FORMAT)
+        return cls.of(folder, summary, history, weights, settings)
+
+    @classmethod
+    def of(
+        cls, folder: Path, summary: Summary, history: pd.DataFrame, weights: Any, settings: Any
+    ) -> "StoredRun":
         heaviest_first = weights.sort_values(ascending=False, kind="stable")
-        return cls(folder, summary, history, heaviest_first, settings)
+        return cls(folder, summary, _with_bytes(history), heaviest_first, settings)
 
     @property
     def strategy(self) -> str:
@@ -56,6 +62,12 @@ class StoredRun:
         return pd.DataFrame(
             known.groupby(np.arange(len(known)) // (len(known) // MOST_POINTS + 1)).mean()
         )
+
+
+def _with_bytes(history: pd.DataFrame) -> pd.DataFrame:
+    return history.astype(float).assign(
+        bytes=(history["bytes_down"] + history["bytes_up"]).cumsum()
+    )
 
 
 def _expect(found: int, expected: int, what: str) -> None:

@@ -10,14 +10,16 @@ from rich.filesize import decimal
 
 from fedboost.config import Experiment
 from fedboost.report.console import Cell, Table
+from fedboost.report.decision import Mixture, loss_name, site_verdict
 from fedboost.report.layout import Section
 from fedboost.report.numbers import counted, number
 from fedboost.report.plots import Bars, Curve, Lines, Plot
 from fedboost.report.privacy import statement
+from fedboost.report.quality import quality
 from fedboost.report.record import StoredRun
-from fedboost.report.terminal import MIXTURES, scores
-from fedboost.report.verdict import loss_name, verdict
-from fedboost.summary import Domain, SiteGain, Summary
+from fedboost.report.terminal import MIXTURES, findings, scores
+from fedboost.report.verdict import against_other_mixtures, verdict
+from fedboost.summary import Domain, SiteGain, SiteResult, Summary
 
 AXES: dict[str, dict[str, Any]] = {
     "round": {"name": "loss-against-rounds", "title": "Loss against rounds", "x_label": "round"},
@@ -38,22 +40,26 @@ ON_ESTIMATED = (
     "The clients' estimate is noisy and biased: it comes from the round's clients, each with only "
     "the predictors that it was sent. AFLBoost weighs it by λ."
 )
+_MODELS = "ensemble", "personal", "alone"
 _TONES = {"gains": "good", "loses": "bad"}
 
 
 def sections(run: StoredRun) -> list[Section | None]:
     summary = run.summary
+    workings = [*against_other_mixtures(summary), *findings(summary)]
     return [
-        Section("Verdict", verdict(summary), tables=scores(summary)),
+        Section("Decision", verdict(summary), tables=scores(summary, _MODELS)),
+        _sites(summary),
+        *quality(summary),
         _privacy(summary),
+        Section("Notes", summary.notes) if summary.notes else None,
+        Section("For the researcher", workings, tables=scores(summary)),
         _joint(summary),
         _progress(run),
         _weights(run),
         _domains(summary),
-        _sites(summary),
         _faults(summary),
         _traffic(summary),
-        Section("Notes", summary.notes) if summary.notes else None,
         settings_section(run.settings),
     ]
 
@@ -79,6 +85,9 @@ def bar_charts(run: StoredRun) -> list[Plot]:
         losses = pd.DataFrame([each.losses for each in domains], [each.name for each in domains])
         losses = losses[[key for key in MIXTURES if key in losses]].rename(columns=MIXTURES)
         charts.append(Bars("domains", "Test loss by domain", loss_name(run.summary), losses))
+    if run.summary.diagnosis and (rises := run.summary.diagnosis.importance):
+        rise = f"rise in {loss_name(run.summary)} when shuffled"
+        charts.append(Bars("columns", "Which columns matter", rise, pd.Series(rises).to_frame()))
     return charts
 
 
@@ -196,29 +205,38 @@ def _worst_first(domains: Sequence[Domain]) -> list[Domain]:
 def _sites(summary: Summary) -> Section | None:
     if summary.privacy and not summary.sites:
         return Section("Sites", ["Each site's verdict stays in its store, as verdict.json."])
-    if not (summary.test or any(site.test_rows for site in summary.sites)):
+    if not any(site.test_rows for site in summary.sites):
         return None
-    if not summary.sites:
-        return Section("Sites", ["Method exact also tells each site whether it gains by joining."])
+    sites = sorted(summary.sites, key=lambda s: (s.verdict != "loses", s.verdict != "gains"))
     rows: list[list[str | Cell]] = [
+        [site.name, _judged(site, "shared"), _judged(site, "personal"), f"{site.test_rows:,}"]
+        for site in sites
+    ]
+    tables = [Table(("site", "shared model", "own model", "test rows"), rows, shown=12)]
+    ranked = _MODELS if any(site.auc for site in sites) else ()
+    figures = [
         [
             site.name,
-            Cell(site.verdict, tone=_TONES.get(site.verdict, "")),
+            *map(number, (site.shared, site.personal, site.alone)),
             _gain(site.personal_gain),
-            *map(number, (site.alone, site.personal, site.shared)),
-            f"{site.test_rows:,}",
+            *(number((site.auc or {}).get(key)) for key in ranked),
         ]
-        for site in sorted(
-            summary.sites, key=lambda s: (s.verdict != "loses", s.verdict != "gains")
-        )
+        for site in sites
     ]
-    head = ("site", "verdict", "gain (95% interval)", "alone", "own model", "shared", "test rows")
-    sentence = (
-        "A site gains if its own model, built on the whole pool, has a lower test loss than its "
-        "best mixture of the models that it would have alone, and the interval leaves out zero."
-    )
-    unseen = ["Only a simulation can show this: a real site keeps it."] * bool(summary.privacy)
-    return Section("Sites", [*unseen, sentence], tables=[Table(head, rows, shown=12)])
+    head = ["site", "shared", "own", "alone", "own model's gain (95% interval)"]
+    head += ["AUC shared", "AUC own", "AUC alone"][: len(ranked)]
+    caption = f"Each site's {loss_name(summary)}{', and its AUC' * bool(ranked)}"
+    sentences = [
+        "A site gains or loses against staying alone if the difference is more than chance would "
+        "make: its 95% interval leaves out zero. “No clear difference” means that any difference "
+        "is small; “too few rows to tell” that even a large one could hide.",
+        *["Only a simulation can show this: a real site keeps it."] * bool(summary.privacy),
+    ]
+    return Section("Sites", sentences, tables=[*tables, Table(head, figures, caption, shown=12)])
+
+
+def _judged(site: SiteResult, mixture: Mixture) -> Cell:
+    return Cell(verdict := site_verdict(site, mixture), tone=_TONES.get(verdict, ""))
 
 
 def _gain(gain: SiteGain | None) -> str:

@@ -1,12 +1,14 @@
 """A finished run in a few lines."""
 
-from collections import Counter
+import math
+from collections.abc import Collection
 from pathlib import Path
 
 from rich.filesize import decimal
 
 from fedboost.errors import listing
 from fedboost.report.console import Table, show
+from fedboost.report.decision import decision
 from fedboost.report.numbers import counted, number
 from fedboost.report.privacy import headline
 from fedboost.summary import Summary
@@ -35,11 +37,12 @@ def print_summary(summary: Summary, folder: Path) -> None:
     heading += counted(summary.predictors, "predictor")
     if summary.rounds or not summary.privacy:
         heading += f", {summary.rounds:,} rounds of {summary.method}"
-    show([heading, *scores(summary), *findings(summary), f"Run folder: {folder}"])
+    answers = decision(summary) if summary.sites or "alone" in summary.test else []
+    show([heading, *scores(summary), *answers, *findings(summary), f"Run folder: {folder}"])
 
 
 def findings(summary: Summary) -> list[str]:
-    """Sentences on the proof, the sites, the saved model, the traffic and the faults."""
+    """Sentences on the proof, the saved model, the traffic and the faults."""
     lines, privacy = [], summary.privacy
     if privacy:
         lines.append(headline(privacy))
@@ -57,11 +60,8 @@ def findings(summary: Summary) -> list[str]:
             f"{start}: no weights have a fitting loss below {proof.lower_bound:.6g}; "
             f"these have {proof.loss:.6g}, within {gap:.2g}."
         )
-    if any(site.test_rows for site in summary.sites):
-        verdicts = Counter(site.verdict for site in summary.sites)
-        counts = ", ".join(f"{verdict}: {count:,}" for verdict, count in verdicts.most_common())
-        seen = " (no real server sees this)" * bool(privacy)
-        lines.append(f"Sites with their own model, against staying alone{seen}: {counts}.")
+    if privacy and summary.sites:
+        lines.append("Only a simulation shows each site's result: no real server sees it.")
     if (model := summary.model).predictors < summary.predictors:
         cost = "" if not model.cost else f"; fitting loss changed by {model.cost:+.2g}"
         lines.append(
@@ -86,7 +86,7 @@ def findings(summary: Summary) -> list[str]:
     return lines
 
 
-def scores(summary: Summary) -> list[Table]:
+def scores(summary: Summary, mixtures: Collection[str] = MIXTURES) -> list[Table]:
     if not summary.test:
         return []
     shown = [key for key in METRICS if getattr(summary.test["ensemble"], key) is not None]
@@ -95,8 +95,13 @@ def scores(summary: Summary) -> list[Table]:
     rows = [
         [label, *(number(getattr(summary.test[name], key)) for key in shown)]
         for name, label in MIXTURES.items()
-        if name in summary.test
+        if name in summary.test and name in mixtures
     ]
+    if summary.diagnosis:
+        trivial = summary.diagnosis.baseline
+        known = {"loss": trivial.loss, "accuracy": trivial.accuracy, "auc": 0.5}
+        known["rmse"] = math.sqrt(trivial.loss)
+        rows.append(["ignoring every column", *(number(known.get(key)) for key in shown)])
     unit = TASKS[summary.task].example
     about = "about " * (summary.method == "private")
     caption = (

@@ -1,74 +1,72 @@
-"""What a run found, in plain words."""
+"""The opening of a run's page, and the comparisons that only a researcher needs."""
 
-from fedboost.errors import listing
-from fedboost.report.numbers import number
-from fedboost.report.terminal import MIXTURES, findings
+from fedboost.report.decision import LEVEL, decision, loses_to_staying_alone, loss_name
+from fedboost.report.numbers import number, percent
+from fedboost.report.terminal import MIXTURES
 from fedboost.summary import Summary
-from fedboost.tasks import TASKS
 
-LEVEL = 0.001  # losses that are within this share of each other are called level
+_LOSSES = {
+    "log loss": "Log loss is low when a model gives what then happens a high probability.",
+    "mean squared error": "Mean squared error is the average of each prediction's error, squared.",
+}
 
 
 def verdict(summary: Summary) -> list[str]:
-    losers = [site.name for site in summary.sites if site.verdict == "loses"]
-    warning = [f"These sites do better alone: {listing(losers)}."] if losers else []
-    return [*_on_test_rows(summary), *warning, *findings(summary)]
-
-
-def loss_name(summary: Summary) -> str:
-    return TASKS[summary.task].loss.name
-
-
-def _on_test_rows(summary: Summary) -> list[str]:
-    if summary.method == "private":
-        return _under_noise(summary)
     if not summary.test:
-        return [
-            "No test rows were scored, so this run does not show how well the ensemble predicts."
-        ]
-    worst = summary.strategy == "aflboost"
-    losses = {
-        name: score.worst_domain_loss if worst else score.loss
-        for name, score in summary.test.items()
-    }
-    where = "On its worst-served domain's test rows" if worst else "On test rows"
-    # Only if every site has a model of its own are these losses on the same rows.
-    compared = "alone" in losses and summary.test["alone"].rows == summary.test["personal"].rows
-    uniform, single = (_standing(losses["ensemble"], losses[k]) for k in ("uniform", "best_single"))
-    second = (
-        "and"
-        if uniform == single
-        else f"{'but' if 'worse' in uniform + single else 'and'} {single}"
-    )
-    sentences = [
-        f"{where}, the ensemble does {uniform} {MIXTURES['uniform']} {second} "
-        f"the {MIXTURES['best_single']}.",
-        f"Its {loss_name(summary)} there is {number(losses['ensemble'])}, against "
-        f"{number(losses['uniform'])} and {number(losses['best_single'])}. Lower is better.",
+        return decision(summary)
+    terms = [
+        "All figures are from test rows, which no model was fitted on.",
+        _LOSSES.get(loss_name(summary), "A lower loss is better."),
     ]
-    if compared and summary.joint:
-        shared, own = (_standing(losses[k], losses["alone"]) for k in ("ensemble", "personal"))
-        return [
-            f"{where}, the sites' own models do {own} staying alone, and the shared model "
-            f"{'does too' if shared == own else f'does {shared} that'}.",
-            f"Their {loss_name(summary)} there is {number(losses['personal'])} and "
-            f"{number(losses['ensemble'])}, against {number(losses['alone'])}. Lower is better.",
-        ]
-    if compared:
-        sentences.append(
-            f"With models of their own the sites have {number(losses['personal'])}, and so do "
-            f"{_standing(losses['personal'], losses['alone'])} staying alone "
-            f"({number(losses['alone'])})."
+    if "alone" in summary.test:
+        terms.append(
+            "Staying alone means the best that a site can do without the others. A site's own "
+            "model is the shared one, tuned on its rows."
         )
-    return sentences
+    if summary.diagnosis and summary.diagnosis.weighted:
+        terms.append("Each row counts by its weight, in every figure.")
+    return [*decision(summary), *_against_baseline(summary), " ".join(terms)]
 
 
-def _under_noise(summary: Summary) -> list[str]:
-    sentences = ["Each site finds in its own store whether it gains by joining."]
-    if score := summary.test.get("ensemble"):
-        loss = f"{loss_name(summary)} is about {number(score.loss)}"
-        sentences.insert(0, f"On test rows, the shared model's {loss}. Lower is better.")
-    return sentences
+def against_other_mixtures(summary: Summary) -> list[str]:
+    """Beating these is no merit in a model that loses to staying alone."""
+    if "uniform" not in summary.test or loses_to_staying_alone(summary):
+        return []
+    worst = summary.strategy == "aflboost"
+    own, uniform, single = (
+        score.worst_domain_loss if worst else score.loss
+        for score in map(summary.test.__getitem__, ("ensemble", "uniform", "best_single"))
+    )
+    where = "On its worst-served domain's test rows" if worst else "On test rows"
+    first, second = _standing(own, uniform), _standing(own, single)
+    then = "and" if first == second else f"{'but' if 'worse' in first + second else 'and'} {second}"
+    return [
+        f"{where}, the ensemble does {first} {MIXTURES['uniform']} {then} "
+        f"the {MIXTURES['best_single']}. Its {loss_name(summary)} there is {number(own)}, against "
+        f"{number(uniform)} and {number(single)}."
+    ]
+
+
+def _against_baseline(summary: Summary) -> list[str]:
+    score, about = summary.test["ensemble"], "about " * (summary.method == "private")
+    if summary.diagnosis is None:
+        return [f"The shared model's {loss_name(summary)} is {about}{number(score.loss)}."]
+    baseline = summary.diagnosis.baseline
+    losses = (
+        f"its {loss_name(summary)} is {about}{number(score.loss)}, against {number(baseline.loss)}."
+    )
+    found = [
+        f"The shared model does {_standing(score.loss, baseline.loss)} ignoring every column: "
+        + losses
+    ]
+    if baseline.accuracy is not None and score.accuracy is not None:
+        found.append(
+            f"It gets {about}{percent(score.accuracy)} of the rows right, where always answering "
+            f"“{baseline.answer}” gets {percent(baseline.accuracy)}."
+        )
+        if baseline.accuracy > 0.85:
+            found.append("With one label this common, accuracy says little.")
+    return [" ".join(found)]
 
 
 def _standing(loss: float, other: float) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,9 @@ from fedboost.predictors.pool_folder import read_saved
 from fedboost.report.privacy import statement_text
 from fedboost.runs.folder import Beginning, RunFolder
 from fedboost.summary import SiteResult, Summary, read_summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Outcome(Record):
@@ -57,6 +60,28 @@ class Run:
     def weights(self) -> Floats:
         """One for every predictor of the pool, in its order."""
         return np.array(self._outcome.weights)
+
+    @property
+    def named_weights(self) -> "pd.Series[float]":
+        """The weights by predictor, the heaviest first."""
+        weights = pd.Series(
+            self.weights, pd.Index(self.pool.names, name="predictor"), name="weight"
+        )
+        return weights.sort_values(ascending=False, kind="stable")
+
+    def figures(self) -> dict[str, "Figure"]:
+        """The report's figures by name, as matplotlib's."""
+        from fedboost.report.page import plots_of
+        from fedboost.report.plots import figure_of
+        from fedboost.report.record import StoredRun
+
+        parts = self._summary, self.history, self.named_weights, self._beginning.settings
+        return {plot.name: figure_of(plot) for plot in plots_of(StoredRun.of(Path(), *parts))}
+
+    def _repr_html_(self) -> str:
+        from fedboost.report.page import glance
+
+        return glance(self._summary)
 
     @cached_property
     def ensemble(self) -> Ensemble:

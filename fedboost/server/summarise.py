@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,8 @@ from fedboost.privacy.noise import epsilon_of
 from fedboost.queries.evaluation import HomeModels
 from fedboost.runs.folder import Beginning
 from fedboost.runs.result import Outcome, Run
-from fedboost.site.tallies import TestReport
+from fedboost.server.diagnosis import diagnosis
+from fedboost.site.tallies import TestReport, auc
 from fedboost.site.verdict import site_result
 from fedboost.stages.evaluation import Evaluation
 from fedboost.stages.state import JOINT
@@ -139,6 +139,7 @@ def _summary(
         sites=[site_result(name, report) for name, report in verdicts if name != TEST_SET],
         faults=list(run.accounts.faults.values()),
         notes=notes,
+        diagnosis=diagnosis(reports.values(), setup),
     )
 
 
@@ -174,22 +175,18 @@ def _score(
 ) -> Score:
     losses, sizes = np.array(list(domains.values())).T
     loss = float(np.average(losses, weights=sizes))
-    score = Score(loss=loss, worst_domain_loss=losses.max(), rows=round(sizes.sum()))
-    tallies = [report.tallies[name] for report in reports.values() if name in report.tallies]
+    tested = [report for report in reports.values() if name in report.tallies]
+    score = Score(
+        loss=loss, worst_domain_loss=losses.max(), rows=sum(each.count for each in tested)
+    )
+    tallies = [report.tallies[name] for report in tested]
     if tallies[0].correct is not None:
-        score.accuracy = sum(tally.correct or 0 for tally in tallies) / score.rows
+        score.accuracy = sum(tally.correct or 0 for tally in tallies) / float(sizes.sum())
         if ranks := [tally.ranks for tally in tallies if tally.ranks]:
-            score.auc = _auc(*np.sum(ranks, axis=0))
+            score.auc = auc(*np.sum(ranks, axis=0))
     if task.metric:
         setattr(score, task.metric[0], task.metric[1](loss))
     return score
-
-
-def _auc(negatives: Any, positives: Any) -> float | None:
-    """From histograms of the scores; a pair in one bin counts as a tie."""
-    pairs = int(negatives.sum()) * int(positives.sum())
-    ahead = positives @ (np.cumsum(negatives) - negatives / 2)
-    return float(np.clip(ahead / pairs, 0, 1)) if pairs > 0 else None  # counts may be noisy
 
 
 def _domains(by_mixture: Mapping[str, DomainLosses], weights: Mapping[str, float]) -> list[Domain]:

@@ -1,6 +1,6 @@
 """Running a strategy on simulated clients."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from importlib import import_module
@@ -94,15 +94,23 @@ def simulate(
     return _run(strategy, SimulatedClients(population, models), run_options, options)
 
 
-def run_experiment(experiment: Experiment, progress: Progress | None = None) -> Run:
-    """What `fedboost run` does."""
-    with RunFolder(experiment.out).claimed(experiment.overwrite, experiment.resume):
-        pass  # refuse a folder that is taken before reading any data
+def run_experiment(
+    experiment: Experiment,
+    progress: Progress | None = None,
+    unrecorded: Collection[str] = (),
+    saved: bool = True,
+) -> Run:
+    """What `fedboost run` does. The `unrecorded` keys name files that will not last."""
+    if saved:
+        with RunFolder(experiment.out).claimed(experiment.overwrite, experiment.resume):
+            pass  # refuse a folder that is taken before reading any data
     strategy = strategy_for(experiment)
     simulated, notes = simulated_clients(experiment)
     for note in notes:
         log.info("%s", note)
-    return _run(strategy, simulated, options_for(experiment, notes), experiment, progress)
+    options = options_for(experiment.model_copy(update=dict.fromkeys(unrecorded)), notes)
+    options = options if saved else replace(options, out=None)
+    return _run(strategy, simulated, options, experiment, progress)
 
 
 def simulated_clients(experiment: Experiment) -> tuple[SimulatedClients, tuple[str, ...]]:

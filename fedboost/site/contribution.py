@@ -29,7 +29,7 @@ def _fit(site: SiteRows, recipe: str) -> Packed:
     origin = Origin(
         site=site.name,
         recipe=recipe,
-        rows=fitted.rows or int(batch.counts.sum()),
+        rows=fitted.rows or (int(batch.counts.sum()) if batch.y is None else len(batch)),
         digest=site.training.digest,
         cross_fitted=site.plan.cross_fit,
     )

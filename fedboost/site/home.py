@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedboost.core.arrays import Floats
-from fedboost.core.personal import personal_prior, refit
+from fedboost.core.personal import one_row, personal_prior, refit
 from fedboost.errors import gist
 from fedboost.joint import candidates, prior
 from fedboost.log import log
@@ -52,7 +52,7 @@ def _settle(site: Site, rows: SiteRows, shared: Floats) -> Home:
     headers = [packed.header for packed in pool]
     own = np.array([bool(each.origin and each.origin.site == rows.name) for each in headers])
     given = np.array([not (each.origin or each.joint) for each in headers])  # need no partner
-    made: list[Made] = []
+    made, unit = list[Made](), one_row(rows.training.weights)
     if rows.plan.joint and len(rows.weighing) >= 2 * FEWEST_ROWS_TO_FIT:
         corrections, chances = _corrections(rows, pool, shared)
         fitted = [] if own.any() else list(_own_models(rows, site))
@@ -62,14 +62,14 @@ def _settle(site: Site, rows: SiteRows, shared: Floats) -> Home:
         scores = np.vstack([scores, *(each for _, _, each in made)])
         chances = (1 - OWN_SHARE) * np.pad(chances, (0, len(fitted)))
         chances += OWN_SHARE * own / max(own.sum(), 1)
-        personal = refit(examples, scores, chances / chances.sum())
+        personal = refit(examples, scores, chances / chances.sum(), unit)
         personal[len(pool) :] *= personal[len(pool) :] >= NEGLIGIBLE
         personal /= personal.sum()
     else:
-        personal = refit(examples, scores, personal_prior(shared, own))
+        personal = refit(examples, scores, personal_prior(shared, own), unit)
     at_hand, alone = own | given, None
     if at_hand.any() and len(rows.test):
-        alone = refit(examples, scores, at_hand / at_hand.sum())
+        alone = refit(examples, scores, at_hand / at_hand.sum(), unit)
     return Home(personal, alone, {name: packed for name, packed, _ in made})
 
 

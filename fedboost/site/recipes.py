@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -126,7 +127,8 @@ def _estimator(unfitted: Any, seed: int, is_default: bool) -> Recipe:
         features = None if isinstance(model, Pipeline) else schema.features
         if y is not None and (len(np.unique(y)) == 1 or features == ()):
             constant = DummyClassifier() if schema.labels else DummyRegressor()
-            return Fitted(constant.fit(np.empty((len(y), 0)), y), (), is_default=True)
+            constant.fit(np.empty((len(y), 0)), y, batch.counts[: len(y)])
+            return Fitted(constant, (), is_default=True)
         X = without_rare_values(inputs.X if features is None else inputs.encoded(features))
         boosts, names = is_booster(model), None
         if library_of(model) == "xgboost" and schema.labels:  # it takes only 0, 1, 2...
@@ -135,7 +137,7 @@ def _estimator(unfitted: Any, seed: int, is_default: bool) -> Recipe:
             model = make_pipeline(_preprocessing(X, features), model)
         with warnings.catch_warnings(), threadpool_limits(1):  # one thread: the same bytes anywhere
             warnings.simplefilter("ignore")  # a model that is short of convergence just weighs less
-            model.fit(X, y)
+            model.fit(X, y, **_weighted(model, batch.weights, len(X)))
         if not is_default:
             empty_catboost_leaves(model)
         if boosts:
@@ -143,6 +145,25 @@ def _estimator(unfitted: Any, seed: int, is_default: bool) -> Recipe:
         return Fitted(model, features, len(X), is_default)
 
     return fit
+
+
+def _weighted(model: Any, weights: Floats | None, rows: int) -> dict[str, Floats]:
+    """The argument that gives a model's last step its rows' weights, with a mean of 1.
+
+    XGBoost and CatBoost show only a leaf's weight, so for them no row counts more than 1.
+    """
+    if weights is None:
+        return {}
+    key, weights = "sample_weight", weights[:rows]
+    while isinstance(model, Pipeline):
+        name, model = model.steps[-1]
+        key = key.replace("sample_weight", f"{name}__sample_weight")
+    taken = signature(model.fit).parameters.values()
+    if not any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in taken):
+        raise FedBoostError("it cannot be fitted on rows with weights")
+    inside = [model, *model.get_params().values()]
+    by_weight = any(library_of(each) in ("xgboost", "catboost") for each in inside)
+    return {key: weights / (weights.max() if by_weight else weights.mean())}
 
 
 def _seed(model: Any, seed: int) -> None:

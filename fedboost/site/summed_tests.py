@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from fedboost.core.arrays import Floats
+from fedboost.core.arrays import Floats, Ints
 from fedboost.data.schema import Schema
 from fedboost.plan import ALL_SITES, Plan
+from fedboost.site.insight import MOST_COLUMNS, spread_length
 from fedboost.site.tallies import AUC_BINS, Tally, TestReport
 
 MIXTURES = "ensemble", "unpruned", "uniform", "best_single", "personal", "alone"
@@ -15,10 +16,10 @@ NOISY_BINS, NOISY_REACH = 24, 6  # of the log-odds
 MOST_LOG_LOSS = 4.0
 
 
-def exact_part(report: TestReport, plan: Plan) -> tuple[Floats, Floats]:
-    """Counts and reals, each with a row for every mixture."""
+def exact_part(report: TestReport, plan: Plan, grain: int = 0) -> tuple[Ints, Floats]:
+    """Counts and reals, each with a row for every mixture. The sums of `insight` end the reals."""
     domains, bins = _domains(plan), 2 * AUC_BINS * (len(plan.data.labels) == 2)
-    counts = np.zeros((len(MIXTURES), 2 + len(domains) + bins))
+    counts = np.zeros((len(MIXTURES), 3 + len(domains) + bins))
     losses = np.zeros((len(MIXTURES), len(domains)))
     places = [domains.index(name) if name in domains else -1 for name in report.domains]
     for at, name in enumerate(MIXTURES):
@@ -26,27 +27,48 @@ def exact_part(report: TestReport, plan: Plan) -> tuple[Floats, Floats]:
             sizes = np.zeros(len(domains))
             np.add.at(sizes, places, report.sizes)
             np.add.at(losses[at], places, np.multiply(report.sizes, tally.losses))
-            counts[at] = np.r_[1, tally.correct or 0, sizes, np.ravel(tally.ranks or ())]
-    return counts, losses
+            weights = np.r_[tally.correct or 0, sizes, np.ravel(tally.ranks or ())]
+            counts[at] = np.r_[1, report.count, np.ldexp(weights, -grain)]
+    spread = report.spread or np.zeros(spread_length(plan.data))
+    shuffled = report.shuffled or np.zeros(_shuffled_length(plan.data))
+    reals = np.r_[losses.ravel(), spread, bool(report.shuffled), shuffled]
+    return np.rint(counts).astype(np.int64).ravel(), reals
 
 
-def exact_reports(total: Floats, plan: Plan) -> tuple[dict[str, TestReport], int]:
+def exact_reports(total: Floats, plan: Plan, grain: int = 0) -> tuple[dict[str, TestReport], int]:
     """A report on each mixture that some site has, and how many sites have test rows."""
     domains, reports = np.array(_domains(plan), object), {}
-    parts = np.split(total, [-len(MIXTURES) * len(domains)])
+    lengths = [
+        len(MIXTURES) * len(domains),
+        spread_length(plan.data),
+        1,
+        _shuffled_length(plan.data),
+    ]
+    *parts, spread, (shufflers,), shuffled = np.split(
+        total, np.cumsum([0, *lengths[:-1]]) + len(total) - sum(lengths)
+    )
     counts, losses = (each.reshape(len(MIXTURES), -1) for each in parts)
-    for name, (sites, correct, *rest), sums in zip(MIXTURES, counts, losses, strict=True):
-        sizes, ranks = np.split(rest, [len(domains)])
+    for name, (sites, rows, *rest), sums in zip(MIXTURES, counts, losses, strict=True):
+        (correct,), sizes, ranks = np.split(np.ldexp(rest, grain), [1, 1 + len(domains)])
         tally = Tally(
             losses=(sums[held := sizes > 0] / sizes[held]).tolist(),
             correct=correct if plan.data.labels else None,
-            ranks=ranks.reshape(2, -1).astype(int).tolist() if len(ranks) else None,
+            ranks=ranks.reshape(2, -1).tolist() if len(ranks) else None,
         )
         if sites:
             reports[name] = TestReport.model_construct(
-                domains=domains[held].tolist(), sizes=sizes[held].tolist(), tallies={name: tally}
+                domains=domains[held].tolist(),
+                sizes=sizes[held].tolist(),
+                tallies={name: tally},
+                rows=int(rows),
+                spread=spread.tolist(),
+                shuffled=shuffled.tolist() if shufflers == sites else [],
             )
     return reports, int(counts[0, 0])
+
+
+def _shuffled_length(schema: Schema) -> int:
+    return len(schema.columns) * (len(schema.columns) <= MOST_COLUMNS)
 
 
 def noisy_vectors(values: Floats, y: Floats, schema: Schema) -> Floats:
@@ -72,7 +94,7 @@ def noisy_report(total: Floats, schema: Schema) -> TestReport:
         ranks=np.rint(rest[1:]).reshape(2, -1).astype(int).tolist() if rest[1:] else None,
     )
     return TestReport.model_construct(
-        domains=[ALL_SITES], sizes=[rows], tallies={"ensemble": tally}
+        domains=[ALL_SITES], sizes=[round(rows)], tallies={"ensemble": tally}
     )
 
 

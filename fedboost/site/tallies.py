@@ -1,13 +1,14 @@
 """What a client says of its test rows."""
 
 import math
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 from pydantic import model_validator
 
 from fedboost.data.schema import Record
 
-AUC_BINS = 1024
+AUC_BINS, AUC_REACH = 1024, 8  # of the log-odds, which the floor keeps within that
 
 
 class Tally(Record):
@@ -15,7 +16,9 @@ class Tally(Record):
 
     losses: list[float]  # the mean of each domain
     correct: float | None = None  # rows whose label it got right
-    ranks: tuple[list[int], list[int]] | None = None  # two labels: a histogram of each's scores
+    ranks: tuple[list[int | float], list[int | float]] | None = (
+        None  # two labels: a histogram of each's scores
+    )
 
 
 class TestReport(Record):
@@ -24,12 +27,20 @@ class TestReport(Record):
     tallies: dict[str, Tally]
     gains: dict[str, tuple[float, float, float]] = {}  # over staying alone: mean, low, high
     personal: dict[int, float] | None = None  # a simulated site's own weights, by place
+    rows: int | None = None  # if the sizes add up weights
+    spread: list[float] = []  # sums that `site.insight` describes
+    shuffled: list[float] = []  # by column: how much the summed loss rises when it is shuffled
+
+    @property
+    def count(self) -> int:
+        return round(sum(self.sizes)) if self.rows is None else self.rows
 
     @model_validator(mode="after")
     def _adds_up(self) -> Self:
-        rows, domains = sum(self.sizes), len(self.domains)
+        rows, domains = sum(self.sizes) * (1 + 1e-9), len(self.domains)
         numbers = [*self.sizes, *(self.personal or {}).values()]
         sound = len(self.sizes) == domains and min(self.sizes, default=1) > 0 <= min([0, *numbers])
+        numbers += [*self.spread, *self.shuffled]
         for tally in self.tallies.values():
             numbers += tally.losses
             sound &= len(tally.losses) == domains and 0 <= (tally.correct or 0) <= rows
@@ -43,3 +54,11 @@ class TestReport(Record):
         if not (sound and all(abs(number) < 1e150 for number in numbers)):
             raise ValueError("its test figures do not add up")
         return self
+
+
+def auc(negatives: Any, positives: Any) -> float | None:
+    """From histograms of the scores; a pair in one bin counts as a tie."""
+    negatives, positives = np.asarray(negatives, float), np.asarray(positives, float)
+    pairs = negatives.sum() * positives.sum()
+    ahead = positives @ (np.cumsum(negatives) - negatives / 2)
+    return float(np.clip(ahead / pairs, 0, 1)) if pairs > 0 else None  # counts may be noisy

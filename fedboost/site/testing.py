@@ -8,24 +8,31 @@ import numpy as np
 from fedboost.core.arrays import Floats
 from fedboost.core.personal import ROUNDING, gain
 from fedboost.core.pruning import heaviest
+from fedboost.data.inputs import Batch
 from fedboost.data.new_rows import as_read_at_site
+from fedboost.errors import FedBoostError
+from fedboost.log import log
 from fedboost.predictors.ensemble import Ensemble, mixture
 from fedboost.predictors.outputs import observed, outputs, pieces
 from fedboost.predictors.pool import Pool
+from fedboost.site import insight
 from fedboost.site.home import home_of
-from fedboost.site.tallies import AUC_BINS, Tally, TestReport
+from fedboost.site.tallies import AUC_BINS, AUC_REACH, Tally, TestReport
 from fedboost.site.verdict import site_result
 from fedboost.site.view import Site
+from fedboost.tasks import TASKS
 
 
-def report_on_test_rows(site: Site, weights: Floats, kept: int, best: int) -> TestReport:
-    report = _report(site, weights, kept, best)
+def report_on_test_rows(
+    site: Site, weights: Floats, kept: int, best: int, shuffles: int = 0
+) -> TestReport:
+    report = _report(site, weights, kept, best, shuffles)
     if site.rows().plan.remembers:
         site.keep_verdict(site_result(site.rows().name, report))
     return report
 
 
-def _report(site: Site, weights: Floats, kept: int, best: int) -> TestReport:
+def _report(site: Site, weights: Floats, kept: int, best: int, shuffles: int) -> TestReport:
     predictors, own = site.predictors(), site.rows()
     mixtures = {
         "ensemble": heaviest(weights, kept),
@@ -48,7 +55,7 @@ def _report(site: Site, weights: Floats, kept: int, best: int) -> TestReport:
         return TestReport(domains=[], sizes=[], tallies={}, personal=personal)
 
     table, scores = np.array(list(mixtures.values())), np.empty((len(mixtures), len(test)))
-    right = np.zeros(scores.shape, bool)
+    answers = np.zeros(scores.shape)  # the likeliest label's place, or the prediction
     for rows in pieces(test.inputs):
         y, mixed = None if test.y is None else test.y[rows], [0.0] * len(table)
         for at, (weights, packed) in enumerate(zip(table.T, predictors, strict=True)):
@@ -60,7 +67,7 @@ def _report(site: Site, weights: Floats, kept: int, best: int) -> TestReport:
                 mixed[place] += weights[place] * values
         for place, values in enumerate(map(np.asarray, mixed)):
             scores[place, rows] = observed(values, y)
-            right[place, rows] = values.ndim == 2 and values.argmax(axis=1) == y
+            answers[place, rows] = values.argmax(axis=1) if values.ndim == 2 else values
     examples = own.examples_of(test, by_domain=True)
     targets, labels = examples.targets, len(own.plan.data.labels)
     if examples.loss.relative:  # or mixtures that are all exact would differ by rounding
@@ -69,17 +76,41 @@ def _report(site: Site, weights: Floats, kept: int, best: int) -> TestReport:
     tallies = {
         name: Tally(
             losses=examples.losses(found).tolist(),
-            correct=float(hits.sum()) if labels else None,
-            ranks=_ranks(found, targets) if labels == 2 else None,
+            correct=float(test.counts @ (given == targets)) if labels else None,
+            ranks=_ranks(found, test) if labels == 2 else None,
         )
-        for name, found, hits in zip(mixtures, scores, right, strict=True)
+        for name, found, given in zip(mixtures, scores, answers, strict=True)
     }
     compared = ("ensemble", "personal") if "alone" in losses else ()
-    gains = {name: gain(losses["alone"], losses[name], test.counts) for name in compared}
+    weighted = own.testing.weights is not None and bool(own.plan.data.columns)
+    gains = {name: gain(losses["alone"], losses[name], test.counts, weighted) for name in compared}
+    sums: dict[str, Any] = {"rows": len(test)} if weighted else {}
+    if TASKS[own.plan.data.task].supervised:
+        sums["spread"] = insight.spread(test, answers[0]).tolist()
+        if shuffles > 0:
+            sums["shuffled"] = _shuffled(site, mixtures["ensemble"], losses["ensemble"], shuffles)
     sizes = examples.sizes.tolist()
     return TestReport(
-        domains=test.domain_names, sizes=sizes, tallies=tallies, gains=gains, personal=personal
+        domains=test.domain_names,
+        sizes=sizes,
+        tallies=tallies,
+        gains=gains,
+        personal=personal,
+        **sums,
     )
+
+
+def _shuffled(site: Site, weights: Floats, losses: Floats, shuffles: int) -> list[float]:
+    rows, pool = site.rows(), Pool(dict(enumerate(site.predictors())))
+    model, order = mixture(pool, weights, rows.plan.data), np.argsort(rows.testing.hashes)
+    try:
+        rises = insight.shuffled(
+            rows.test, losses, order, model.mixed, model.required_columns, shuffles
+        )
+    except FedBoostError as error:  # a user's model may refuse a row that could never occur
+        log.warning("Site %r cannot score shuffled rows: %s", rows.name, error)
+        return []
+    return [*map(float, rises)]
 
 
 def own_ensemble(site: Site, shared: Floats, names: Sequence[str] = ()) -> Ensemble:
@@ -91,10 +122,12 @@ def own_ensemble(site: Site, shared: Floats, names: Sequence[str] = ()) -> Ensem
     return mixture(whole, home.personal, schema.model_copy(update={"privacy": None}))
 
 
-def _ranks(scores: Floats, y: Any) -> list[list[int]]:
+def _ranks(scores: Floats, test: Batch) -> list[list[float]]:
     """For each of two labels, a histogram of the log-odds that its rows gave the second."""
-    odds = np.log(scores / (1 - scores))  # of the true label; the floor keeps them within ±8
+    odds = np.log(scores / (1 - scores))  # of the true label
+    counts = test.counts.astype(int) if test.weights is None else test.counts
     return [
-        np.histogram(sign * odds[y == label], AUC_BINS, (-8, 8))[0].tolist()
+        np.histogram(sign * odds, AUC_BINS, (-AUC_REACH, AUC_REACH), weights=held)[0].tolist()
         for label, sign in enumerate((-1, 1))
+        for held in [counts * (test.y == label)]
     ]

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fedboost.site.tallies import TestReport
+from fedboost.site.tallies import TestReport, auc
 from fedboost.summary import SiteGain, SiteResult
+
+_RANKED = "ensemble", "personal", "alone"
 
 
 def site_result(name: str, report: TestReport) -> SiteResult:
@@ -17,12 +19,19 @@ def site_result(name: str, report: TestReport) -> SiteResult:
     otherwise: Any = "no model of its own" if losses else "too few rows to tell"
     return SiteResult(
         name=name,
-        test_rows=round(sum(report.sizes)),
+        test_rows=report.count,
         alone=losses.get("alone"),
         shared=losses.get("ensemble"),
         personal=losses.get("personal"),
         shared_gain=gains.get("ensemble"),
         personal_gain=gains.get("personal"),
+        test_weight=None if report.rows is None else sum(report.sizes),
+        auc={
+            key: auc(*each.ranks)
+            for key, each in report.tallies.items()
+            if key in _RANKED and each.ranks and all(map(any, each.ranks))
+        }
+        or None,
         verdict=gains["personal"].verdict if gains else otherwise,
     )
 

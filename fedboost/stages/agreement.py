@@ -61,6 +61,7 @@ def agree_on_plan(
     if settings.joint:
         refuse_joint(schema, sum(name != TEST_SET for name in roster.names))
     rows = digest(*(f"{each.name} {each.digest}".encode() for each in described))
+    rows = digest(rows.encode(), b"balanced") if settings.class_weight else rows
     earlier, notes = earlier.reusable(settings, schema, rows) if earlier else (None, [])
     pool, remarked = inherit(federation, roster, schema, given, earlier)
     if settings.joint:

@@ -1,4 +1,4 @@
-"""Class weights that let each label count the same, from the labels' totals over all sites."""
+"""Rows' weights over all sites: their mean, and those that let each label count the same."""
 
 from collections.abc import Sequence
 
@@ -11,8 +11,16 @@ from fedboost.data.schema import Schema
 from fedboost.errors import FedBoostError
 from fedboost.federation.accounts import all_failed
 from fedboost.federation.federation import Federation
-from fedboost.plan import Plan
+from fedboost.plan import Plan, Setup
 from fedboost.queries.setup import Describe
+
+
+def mean_weight(setup: Setup, sites: Sequence[str]) -> float | None:
+    """Of these sites' training rows, where all of them weigh the pool. None without weights."""
+    if not setup.weighted:
+        return None
+    members = [setup.together] if setup.together else [setup.members[name] for name in sites]
+    return sum(sum(each.sizes.values()) for each in members) / sum(each.rows for each in members)
 
 
 def refuse_balancing(schema: Schema) -> None:

@@ -1,5 +1,6 @@
 """After the last round: survey the pool on fitting rows, prune, and score on test rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from fedboost.core.sampling import generator
 from fedboost.core.simplex import worst_loss
 from fedboost.errors import FedBoostError
 from fedboost.federation.accounts import all_failed
+from fedboost.plan import Setup
 from fedboost.predictors.pool import Pool
 from fedboost.protocol import FRAMING, MixtureQuery, squeezed
 from fedboost.queries.evaluation import (
@@ -21,6 +23,7 @@ from fedboost.queries.evaluation import (
     Survey,
     Tested,
 )
+from fedboost.site.insight import shuffles_for
 from fedboost.site.tallies import TestReport
 from fedboost.stages.weighing import Weighing
 
@@ -63,7 +66,9 @@ def evaluate(weighing: Weighing, running: Running) -> Evaluation:
 
     try:
         found = surveyed(weighing, running, weighers)
-        query = ScoreTestRows(weights, found.kept, found.best)
+        query = ScoreTestRows(
+            weights, found.kept, found.best, shuffles_at(run.setup, testers, running)
+        )
         replies = federation.each("evaluation", dict.fromkeys(testers, query))
         if testers and not replies.answers:
             raise all_failed(replies.errors, "in the evaluation")
@@ -71,6 +76,11 @@ def evaluate(weighing: Weighing, running: Running) -> Evaluation:
         raise FedBoostError(f"{error}. --resume --evaluation-clients 0 saves the weights") from None
     found.holders = federation.delivery.holders() if run.setup.plan.remembers else []
     return with_reports(found, weighing, replies.answers)
+
+
+def shuffles_at(setup: Setup, testers: Iterable[str], running: Running) -> int | None:
+    rows = sum(setup.told[name].test_rows for name in testers)
+    return shuffles_for(setup.data, rows, running.importance) or None
 
 
 def surveyed(weighing: Weighing, running: Running, weighers: list[str]) -> Evaluation:

@@ -22,6 +22,7 @@ from fedboost.predictors.pool import Pool
 from fedboost.protocol import FRAMING, squeezed
 from fedboost.queries.joint import FitJointly
 from fedboost.queries.setup import Piece
+from fedboost.stages.balancing import mean_weight
 from fedboost.stages.state import JOINT, RunState
 from fedboost.tasks import TASKS
 
@@ -112,9 +113,8 @@ class Joining:
     def _fresh(self) -> Fitting:
         plan, kinds = self._run.setup.plan, [kind == "category" for _, kind in self._features]
         overhead = FRAMING + _FIELDS + len(squeezed(plan))
-        return Fitting.start(
-            kinds, len(plan.data.labels), plan.seed, self._federation.limit, overhead
-        )
+        limit, unit = self._federation.limit, mean_weight(self._run.setup, self._sites)
+        return Fitting.start(kinds, len(plan.data.labels), plan.seed, limit, overhead, unit)
 
     def _adopt(self, fitting: Fitting) -> None:
         self._fitting, self._run.sources[JOINT] = fitting, fitting.to_arrays

@@ -1,14 +1,18 @@
 """After the last round of a secure run: test figures as one sum. Each site keeps its verdict."""
 
+import math
+
 from fedboost.config import Running
 from fedboost.core.pruning import heaviest
 from fedboost.federation.secure import secured
 from fedboost.privacy.budget import Budget
 from fedboost.queries.secret import CountTestRows, ShowVerdict, SumTestRows, TuneAtHome
 from fedboost.site import summed_tests
-from fedboost.stages.evaluation import Evaluation, most_kept, surveyed, with_reports
+from fedboost.stages.balancing import mean_weight
+from fedboost.stages.evaluation import Evaluation, most_kept, shuffles_at, surveyed, with_reports
 from fedboost.stages.weighing import Weighing
 
+WEIGHT_BITS = 28  # after the point, for a row of mean weight
 CLEAR = 20  # deviations of its noise that the count of test rows must reach, for any figure
 
 
@@ -25,8 +29,12 @@ def evaluate_in_secret(weighing: Weighing, running: Running) -> Evaluation:
             federation.everyone("evaluation", TuneAtHome(weights, kept))
     else:
         found = surveyed(weighing, running, federation.sites)
-        total = federation.sum("evaluation", SumTestRows(weights, found.kept, found.best)).sums[0]
-        found.summed, found.tested = summed_tests.exact_reports(total, run.setup.plan)
+        unit = mean_weight(run.setup, federation.sites)
+        grain = 0 if unit is None else math.floor(math.log2(unit)) - WEIGHT_BITS
+        shuffles = shuffles_at(run.setup, run.setup.told, running)
+        query = SumTestRows(weights, found.kept, found.best, shuffles, grain)
+        total = federation.sum("evaluation", query).sums[0]
+        found.summed, found.tested = summed_tests.exact_reports(total, run.setup.plan, grain)
     if not federation.abilities.simulated:
         return found
     shown = dict.fromkeys(federation.sites, ShowVerdict(weights, found.kept, found.best))

@@ -90,8 +90,9 @@ def test_xgboosts_leaves_are_judged_by_their_curvature():
 def test_a_small_sites_forest_loses_the_trees_that_drew_too_few_rows():
     clients = {"a": (X[:12], AMOUNT[:12])}
     run = simulate(FedBoost(), clients, 1)
-    forest = dict(run.pool.items())["a/forest"].model[-1]
-    assert 0 < len(forest.estimators_) < 20
+    assert 0 < dict(run.pool.items())["a/forest"].model.model.forest.trees < 20
+    chosen = {"forest": ensemble.RandomForestRegressor(20)}
+    forest = simulate(FedBoost(), clients, 1, models=lambda task: chosen).pool.packed[0].model[-1]
     assert min(len(set(drawn)) for drawn in forest.estimators_samples_) >= 5
 
 
@@ -156,5 +157,6 @@ def test_the_default_models_are_limited_where_labels_are_many(monkeypatch):
     monkeypatch.setattr(recipes, "MOST_CELLS", 90)
     found, notes = contributed(None, np.arange(60) % 3)
     assert list(found) == ["linear", "forest"]
-    assert found["linear"][0][1].n_samples_seen_ == 30
+    run = simulate(FedBoost(cross_fit=True), {"a": (X, np.arange(60) % 3)}, 1)
+    assert [each.header.origin.rows for each in run.pool.packed] == [30, 30]
     assert "a/boosting: it grows trees for each of 3 labels; the limit is 2" in notes

@@ -84,8 +84,10 @@ def test_a_networks_columns_are_the_sorted_labels_unless_it_says(tmp_path, batch
 
 
 def test_what_is_wrong_with_a_network_is_said_before_round_1(tmp_path):
-    with pytest.raises(FedBoostError, match=r"'a': its outputs are not probabilities"):
-        simulate(FedBoost(network(tmp_path / "a.onnx", normalise=False)), sites(), 1)
+    logits = simulate(FedBoost(network(tmp_path / "a.onnx", normalise=False)), sites(), 1)
+    assert "is taken to give logits" in str(logits.summary["notes"])
+    chances = simulate(FedBoost(network(tmp_path / "a.onnx")), sites(), 1).ensemble.predict_proba(X)
+    assert logits.ensemble.predict_proba(X) == pytest.approx(chances, abs=1e-6)
     with pytest.raises(FedBoostError, match=r"'a': its labels \(0, 1\) are not the data's"):
         simulate(FedBoost(network(tmp_path / "a.onnx")), {"s": (X[:3], ["x", "y", "z"])}, 1)
     (tmp_path / "a.onnx").write_bytes((tmp_path / "a.onnx").read_bytes()[:40])

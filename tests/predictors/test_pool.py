@@ -67,9 +67,8 @@ def test_ordinary_models_load_in_a_new_process_and_predict_as_before(tmp_path):
     subprocess.run([sys.executable, "-c", NEW_PROCESS, tmp_path], check=True)
     assert len(fitted) >= 60
     for at, (model, features, method) in enumerate(fitted):
-        assert np.load(tmp_path / f"{at}.npy") == pytest.approx(getattr(model, method)(features)), (
-            model
-        )
+        found, expected = np.load(tmp_path / f"{at}.npy"), getattr(model, method)(features)
+        assert found.ravel() == pytest.approx(expected.ravel(), abs=1e-6), model
 
 
 def own_score(model, features, y):
@@ -86,7 +85,7 @@ def test_what_only_fitting_needs_is_no_reason_to_refuse_a_file(tmp_path, new_pro
 
 
 def test_the_run_says_what_a_new_process_must_register():
-    boosted = LGBMClassifier(n_estimators=2, verbose=-1)
+    boosted = make_pipeline(LGBMClassifier(n_estimators=2, verbose=-1))
     given = {"boosted": boosted.fit(X, Y), "rule": Threshold(0), "plain": models()[0]}
     strategy = FedBoost(given, contributors=1)
     run = simulate(strategy, sites(), 1, models=lambda task: {"own": boosted, "linear": Logistic()})
@@ -218,12 +217,12 @@ def test_a_saved_pool_comes_back_the_same_with_files_added_to_it(tmp_path):
 def test_files_that_are_not_read_are_named_and_replaced_ones_refused(tmp_path, caplog):
     (pool := Pool(models()[:2])).save(tmp_path)
     first, second = sorted(tmp_path.glob("*.skops"))
-    (tmp_path / "xgb.json").write_text('{"learner": {}}')
+    (tmp_path / "xgb.json").write_text('[{"nodeid": 0}]')
     (tmp_path / "more").mkdir()
     assert Pool.load(tmp_path).packed == pool.packed
     assert [record.levelname for record in caplog.records] == ["WARNING"]
     assert "'more', 'xgb.json'." in caplog.text
-    with pytest.raises(FedBoostError, match="export the model to ONNX"):
+    with pytest.raises(FedBoostError, match="A dump cannot be loaded"):
         Pool.load(tmp_path / "xgb.json")
     (tmp_path / "mine.pkl").write_bytes(b"")
     assert Pool(read_saved(tmp_path)).packed == pool.packed

@@ -5,11 +5,11 @@ from rich.filesize import decimal
 
 from fedboost.config import Experiment
 from fedboost.report.console import Table
+from fedboost.report.decision import LEVEL
 from fedboost.report.layout import Section
 from fedboost.report.numbers import counted, mean_and_spread, number
 from fedboost.report.plots import Curve, Lines
 from fedboost.report.sections import settings_section
-from fedboost.report.verdict import LEVEL
 from fedboost.server.experiment import as_toml
 from fedboost.studies.compare import contenders as names
 from fedboost.studies.compare.contenders import Comparison

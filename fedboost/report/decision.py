@@ -1,0 +1,104 @@
+"""Whether joining is better than staying alone, in plain words."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from fedboost.errors import listing
+from fedboost.report.numbers import counted, number
+from fedboost.summary import SiteGain, SiteResult, Summary
+from fedboost.tasks import TASKS
+
+LEVEL = 0.001  # losses that are within this share of each other are called level
+# An interval that holds zero shows "no clear difference" if it is this narrow, beside the loss
+# alone, or rests on this many rows. Otherwise the rows were too few.
+NARROW, ENOUGH_ROWS = 0.1, 200
+UNCLEAR, TOO_FEW = "no clear difference", "too few rows to tell"
+Mixture = Literal["shared", "personal"]
+_SUBJECTS: dict[Mixture, str] = {"shared": "the shared model", "personal": "each site's own model"}
+
+
+def loss_name(summary: Summary) -> str:
+    return TASKS[summary.task].loss.name
+
+
+def site_verdict(site: SiteResult, mixture: Mixture = "personal") -> str:
+    gain = getattr(site, f"{mixture}_gain")
+    return _verdict(gain, site.alone or 0, site.test_rows) if gain else site.verdict
+
+
+def decision(summary: Summary) -> list[str]:
+    """For the shared model, and then for the sites' own."""
+    if summary.method == "private":
+        return ["Each site finds in its own store whether it gains by joining."]
+    if not summary.test:
+        return ["No test rows were scored, so this run does not show how well its model predicts."]
+    if compared := [site for site in summary.sites if site.shared_gain]:
+        return [_over_sites(summary, compared, mixture) for mixture in _SUBJECTS]
+    if "alone" in summary.test and summary.test["alone"].rows == summary.test["ensemble"].rows:
+        alone, keys = summary.test["alone"].loss, {"shared": "ensemble", "personal": "personal"}
+        return [
+            _answer(summary, mixture, _by_means(loss, alone), loss, alone)
+            for mixture in _SUBJECTS
+            for loss in [summary.test[keys[mixture]].loss]
+        ]
+    why = "the sites had no models of their own" if summary.sites or summary.privacy else ""
+    why = why or f"for that, give {'--joint or ' * TASKS[summary.task].supervised}--method exact"
+    return [f"This run does not show whether the shared model beats staying alone: {why}."]
+
+
+def loses_to_staying_alone(summary: Summary) -> bool:
+    if sites := [site for site in summary.sites if site.shared_gain]:
+        return _mean(sites, "shared") > _mean(sites, "alone")
+    return "alone" in summary.test and summary.test["ensemble"].loss > summary.test["alone"].loss
+
+
+def _verdict(gain: SiteGain, alone: float, rows: int) -> str:
+    if gain.verdict != TOO_FEW or gain.low is None:
+        return gain.verdict
+    return (
+        UNCLEAR if gain.mean - gain.low <= NARROW * abs(alone) or rows >= ENOUGH_ROWS else TOO_FEW
+    )
+
+
+def _by_means(loss: float, alone: float) -> str:
+    """The sums of a secure run give no interval."""
+    if abs(loss - alone) <= LEVEL * abs(alone):
+        return UNCLEAR
+    return "gains" if loss < alone else "loses"
+
+
+def _mean(sites: Sequence[SiteResult], key: str) -> float:
+    sizes = [site.test_weight or site.test_rows for site in sites]
+    return float(np.average([getattr(site, key) for site in sites], weights=sizes))
+
+
+def _over_sites(summary: Summary, sites: Sequence[SiteResult], mixture: Mixture) -> str:
+    """Sites' errors are independent. One without an interval is taken to err by its whole gain."""
+    alone, loss = _mean(sites, "alone"), _mean(sites, mixture)
+    gains = [getattr(site, f"{mixture}_gain") for site in sites]
+    sizes = np.array([site.test_weight or site.test_rows for site in sites])
+    margins = [2 * each.mean if each.low is None else each.mean - each.low for each in gains]
+    margin, rows = math.hypot(*(sizes * margins)) / sizes.sum(), sum(s.test_rows for s in sites)
+    verdict = "gains" if loss < alone else "loses"
+    if abs(alone - loss) <= margin or all(each.low is None for each in gains):
+        narrow = margin <= NARROW * abs(alone) and any(each.low is not None for each in gains)
+        verdict = UNCLEAR if narrow or rows >= ENOUGH_ROWS else TOO_FEW
+    better, worse = sum(each.mean > 0 for each in gains), sum(each.mean < 0 for each in gains)
+    where = [
+        f"It scores better at {better:,} of {counted(len(sites), 'site')}, and worse at {worse:,}."
+    ]
+    for word, clear in ("better", "gains"), ("worse", "loses"):
+        if names := [site.name for site in sites if site_verdict(site, mixture) == clear]:
+            where.append(f"Clearly {word} at: {listing(names)}.")
+    return " ".join([_answer(summary, mixture, verdict, loss, alone), *where])
+
+
+def _answer(summary: Summary, mixture: Mixture, verdict: str, loss: float, alone: float) -> str:
+    answer = {"gains": "Yes", "loses": "No, it is worse"}.get(verdict, verdict.capitalize())
+    return (
+        f"Is {_SUBJECTS[mixture]} better than staying alone? {answer}: its {loss_name(summary)} "
+        f"is {number(loss)}, against {number(alone)} alone."
+    )

@@ -1,0 +1,100 @@
+"""From the sums over test rows, to the shared model's baseline, curves and important columns."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import entr, expit, logit
+
+from fedboost.core.arrays import Floats
+from fedboost.data.schema import Schema
+from fedboost.plan import Setup
+from fedboost.site.insight import PREDICTION_BINS, spread_length
+from fedboost.site.tallies import AUC_BINS, AUC_REACH, TestReport
+from fedboost.summary import THRESHOLDS, Baseline, Curves, Diagnosis, Errors
+
+GROUPS = 10
+POINTS = 40  # along each label's share of a curve
+
+
+def diagnosis(reports: Iterable[TestReport], setup: Setup) -> Diagnosis | None:
+    tested, schema = [each for each in reports if "ensemble" in each.tallies], setup.data
+    spread = _total([each.spread for each in tested], spread_length(schema))
+    found: dict[str, Any] = {}
+    if (
+        tested
+        and len(schema.labels) == 2
+        and all(each.tallies["ensemble"].ranks for each in tested)
+    ):
+        ranks = np.sum([each.tallies["ensemble"].ranks or () for each in tested], axis=0)
+        found["baseline"] = _commonest(ranks.sum(axis=1).clip(1e-9), schema)
+        if ranks.shape[1] == AUC_BINS and ranks.any(axis=1).all():  # noisy ones are too coarse
+            found["curves"] = _curves(ranks.astype(float), str(schema.labels[1]))
+    elif spread is None:
+        return None
+    elif schema.labels:
+        table, rows = spread.reshape(3, -1), sum(sum(each.sizes) for each in tested)
+        found["baseline"] = _commonest(np.append(table[0], rows - table[0].sum()), schema)
+        found["labels"] = dict(zip(map(str, schema.labels), (table.T / rows).tolist(), strict=True))
+    else:
+        found["baseline"], found["errors"] = _errors(spread.reshape(3, -1), schema)
+    if (rises := _total([each.shuffled for each in tested], len(schema.columns))) is not None:
+        rises /= sum(sum(each.sizes) for each in tested)
+        order = np.argsort(-rises, kind="stable")
+        found["importance"] = {schema.columns[at].name: rises[at] for at in order}
+    return Diagnosis(weighted=setup.weighted, **found)
+
+
+def _total(parts: Sequence[list[float]], length: int) -> Floats | None:
+    """None unless every site gave its part."""
+    return np.sum(parts, axis=0) if length and {*map(len, parts)} == {length} else None
+
+
+def _commonest(sizes: Floats, schema: Schema) -> Baseline:
+    shares = sizes.clip(0) / sizes.sum()
+    best = int(shares[: len(schema.labels)].argmax())
+    return Baseline(loss=entr(shares).sum(), answer=str(schema.labels[best]), accuracy=shares[best])
+
+
+def _groups(sizes: Floats, count: int) -> Any:
+    """Where runs of bins with about equal rows begin. None is empty."""
+    held = np.flatnonzero(sizes > 0)
+    middles = (np.cumsum(sizes[held]) - sizes[held] / 2) / sizes[held].sum()
+    return held[np.unique(np.floor(middles * count), return_index=True)[1]]
+
+
+def _curves(ranks: Floats, label: str) -> Curves:
+    edges = np.linspace(-AUC_REACH, AUC_REACH, AUC_BINS + 1)
+    flagged, sizes = np.cumsum(ranks[:, ::-1], axis=1)[:, ::-1], ranks.sum(axis=0)
+    precision = flagged[1] / np.where(flagged.any(axis=0), flagged.sum(axis=0), 1)
+    along = {expit(edges[at]).item(): at for each in ranks for at in _groups(each, POINTS)}
+    along |= {each: np.abs(edges - logit(each)).argmin() for each in THRESHOLDS}
+    thresholds, starts = sorted(along, reverse=True), _groups(sizes, GROUPS)
+    shares = (flagged / flagged[:, :1])[:, [along[each] for each in thresholds]]
+    rows, promised, observed = np.add.reduceat(
+        [sizes, sizes * expit((edges[1:] + edges[:-1]) / 2), ranks[1]], starts, axis=1
+    )
+    return Curves(
+        label=label,
+        share=ranks[1].sum() / sizes.sum(),
+        average_precision=precision @ ranks[1] / ranks[1].sum(),
+        thresholds=thresholds,
+        recall=shares[1].tolist(),
+        false_alarms=shares[0].tolist(),
+        promised=(promised / rows).tolist(),
+        observed=(observed / rows).tolist(),
+    )
+
+
+def _errors(sums: Floats, schema: Schema) -> tuple[Baseline, Errors]:
+    edges = np.linspace(schema.low, schema.high, PREDICTION_BINS + 1)
+    _, shift, square = sums[:, -1] / sums[0, -1]
+    mean = edges[PREDICTION_BINS // 2] + shift
+    baseline = Baseline(loss=max(square - shift**2, 0), answer=f"{mean:.4g}")
+    table = [*sums[:, :-1], sums[0, :-1] * (edges[1:] + edges[:-1]) / 2]
+    rows, *totals = np.add.reduceat(table, _groups(sums[0, :-1], GROUPS), axis=1)
+    means, squares, predictions = np.array(totals) / rows
+    deviations = np.sqrt((squares - means**2).clip(0))
+    return baseline, Errors(
+        predictions=predictions.tolist(), means=means.tolist(), deviations=deviations.tolist()
+    )

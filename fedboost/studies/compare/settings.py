@@ -1,0 +1,26 @@
+"""Which of an experiment's settings a comparison takes."""
+
+from pathlib import Path
+from typing import Any
+
+from fedboost.config import Experiment, Running, Simulating
+from fedboost.errors import FedBoostError
+
+# The comparison sets these itself, or has no use for them.
+FIXED = {
+    *("strategy", "method", "sampling", "step_size", "divergence", "joint", "sites", "wait"),
+    *("secure", "epsilon", "delta", "colluding", "person", "weight", "class_weight"),
+    *("start_from", "out", "overwrite", "resume", *Simulating.model_fields, *Running.model_fields),
+} - {"rounds"}
+
+
+def comparable(file: Path | None, flags: dict[str, Any], out: Path) -> Experiment:
+    from fedboost.server.experiment import resolve
+
+    settings = resolve(file, flags | {"joint": False})
+    if settings.secure:
+        raise FedBoostError("a comparison pools the rows, so it takes neither secure nor epsilon")
+    if settings.weight or settings.class_weight:
+        raise FedBoostError("a comparison takes no weights, since not all of its baselines can")
+    defaults = {name: getattr(Experiment(), name) for name in FIXED}
+    return settings.model_copy(update=defaults | {"out": out, "importance": 0})

@@ -27,6 +27,9 @@ RUN_IN_FULL = [
     "docs/own-models.md",
     "docs/flower-app.md",
     "docs/privacy.md",
+    "docs/export.md",
+    "docs/tutorial-consortium.md",
+    "docs/tutorial-research.md",
 ]
 SLOW = re.compile(r"--engine|^fedboost (reproduce|sweep|compare)")  # these have tests of their own
 

@@ -140,7 +140,8 @@ def _smallest_leaf(part: Any, owners: Owners) -> float | None:
     if isinstance(part, TreePredictor):
         return float(part.nodes["count"].min())
     if _is_catboost(part):
-        return float(min(filter(None, leaf_sizes(part)), default=math.inf))
+        sizes = leaf_sizes(part)
+        return float(min(filter(None, sizes), default=math.inf)) if len(sizes) else None
     if _repeats_rows(part):
         return None
     if library_of(part) == "lightgbm" and hasattr(part, "model_to_string"):

@@ -21,7 +21,8 @@ _FILLERS = (
     *("None", "null", "-999", "unknown", "Unknown"),
 )
 _UNSEEN = "(a category that no model has seen)"
-_KEPT = ("params", "class_params")  # the rest of its metadata tells when and how it was fitted
+# The rest of its metadata tells when and how it was fitted.
+_KEPT = ("params", "class_params", "output_options")
 
 
 class CatBoostModel(Booster):
@@ -111,8 +112,14 @@ def load_into(model: Any, content: bytes) -> Any:
 
 
 def leaf_sizes(model: Any) -> Any:
-    """The fewest rows that each leaf can have."""
-    return model.get_leaf_weights() / max([1, *model.get_all_params().get("class_weights", ())])
+    """The fewest rows that each leaf can have. `get_leaf_weights` fails on several labels."""
+    weights: list[float] = []
+
+    def noted(node: dict[str, Any]) -> None:
+        weights.extend(np.ravel(node.get("leaf_weights", node.get("weight", ()))))
+
+    json.loads(written(model, "json"), object_hook=noted)
+    return np.array(weights) / max([1, *model.get_all_params().get("class_weights", ())])
 
 
 def empty_thin_leaves(model: Any, fewest: int) -> None:

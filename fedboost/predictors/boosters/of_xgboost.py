@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedboost.errors import listing
+from fedboost.errors import FedBoostError, listing
 from fedboost.predictors.boosters.booster import Booster
 from fedboost.predictors.plain import from_log_odds
 
@@ -46,8 +46,15 @@ class XgBoostModel(Booster):
         self.takes(booster.feature_names or [f"f{n}" for n in range(booster.num_features())], "f{}")
         stored = booster.get_categories(export_to_arrow=True)
         for at, (_, listed) in enumerate(() if stored.empty() else stored.to_arrow()):
-            if listed is not None:
-                self.categories[at] = listed.to_pylist()
+            if listed is None:
+                continue
+            if listed.type == "string" and not listed.buffers()[-1].to_pybytes().isascii():
+                name = (booster.feature_names or range(at + 1))[at]
+                raise FedBoostError(
+                    f"XGBoost has cut short the categories of {name!r}, as it does if one has a "
+                    "letter outside ASCII; fit it on plain names, and read yours so with --map"
+                )
+            self.categories[at] = listed.to_pylist()
 
     def remarks(self, names: Sequence[str], gaps: Sequence[str]) -> Iterator[str]:
         kinds = enumerate(self.booster.feature_types or ())

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -14,6 +14,7 @@ from pydantic import (
     ByteSize,
     ConfigDict,
     Field,
+    PlainSerializer,
     PrivateAttr,
     TypeAdapter,
     ValidationError,
@@ -24,7 +25,8 @@ from fedboost.errors import FedBoostError
 
 SomeSettings = TypeVar("SomeSettings", bound="Settings")
 TaskName = Literal["classification", "regression", "density", "text"]
-Sampling = Literal["weighted", "uniform", "none"]
+SAMPLINGS = ("weighted", "uniform", "none")
+SamplingRule = Callable[[Any, int], Any]  # from the weights and the budget, to γ
 Mirror = Literal["entropy", "euclidean"]
 Engine = Literal["local", "ray", "flower", "sites"]
 # How a column is written, where one cell cannot show it.
@@ -72,6 +74,22 @@ def _count_or_size(value: object) -> int | str:
     return _check_size(text)
 
 
+def _amount_or_none(value: object) -> int | str:
+    return 0 if value is None or str(value).strip() == "0" else _count_or_size(value)
+
+
+def _sampling(value: object) -> object:
+    if not (callable(value) or (isinstance(value, str) and (value in SAMPLINGS or ":" in value))):
+        raise ValueError(f"should be {', '.join(SAMPLINGS)} or module:function, not {value!r}")
+    return value
+
+
+def _reference(value: object) -> str:
+    """How a function is written in a run's settings."""
+    named: Any = value if hasattr(value, "__qualname__") else type(value)
+    return value if isinstance(value, str) else f"{named.__module__}:{named.__qualname__}"
+
+
 def _many(value: object) -> object:
     return [value] if isinstance(value, str | Path) else value
 
@@ -89,6 +107,10 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_many)]
 Paths = Annotated[tuple[Path, ...], BeforeValidator(_many)]
 Size = Annotated[str, AfterValidator(_check_size)]
 Amount = Annotated[int | str, BeforeValidator(_count_or_size)]  # predictors, or bytes with a unit
+Room = Annotated[int | str, BeforeValidator(_amount_or_none)]
+Sampling = Annotated[
+    str | SamplingRule, BeforeValidator(_sampling), PlainSerializer(_reference, when_used="json")
+]
 
 
 def setting(default: Any, description: str, **limits: Any) -> Any:
@@ -196,8 +218,11 @@ class Learning(Settings):
     domain_cap: float = setting(1.0, "AFLBoost: most weight that a domain gets.", gt=0, le=1)
     divergence: bool = setting(False, "Take each client's entropy off its loss (density).")
     ledger: bool = setting(True, "adaptive: let the server remember each client's last replies.")
+    cache: Room = setting(0, "adaptive: most that a client keeps: predictors, or bytes as in 50MB.")
     tolerance: float = setting(1e-4, "exact: stop once provably this near the optimum.", ge=0)
-    sampling: Sampling = setting("weighted", "paper: how predictors are drawn.")
+    sampling: Sampling = setting(
+        "weighted", "How predictors are drawn: module:function; for paper also uniform or none."
+    )
     mirror: Mirror = setting("entropy", "paper: the mirror map.")
     step_size: float = setting(0.001, "paper: step on the predictors' weights.", gt=0)
     domain_step_size: float = setting(0.01, "paper: AFLBoost's step on the domains' weights.", gt=0)
@@ -254,6 +279,8 @@ class Learning(Settings):
             raise ValueError("joint models use every training row, so they need cross-fit")
         if self.method == "paper" and isinstance(self.budget, str):
             raise ValueError("method paper takes a budget in predictors, not in bytes")
+        if self.sampling not in SAMPLINGS and isinstance(self.budget, str):
+            raise ValueError("a sampling function takes a budget in predictors, not in bytes")
         return self
 
 

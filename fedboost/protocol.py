@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, fields
 from functools import cache, lru_cache
+from itertools import compress
 from types import UnionType
 from typing import Any, ClassVar, Generic, Literal, TypeVar, get_args, get_origin, get_type_hints
 
@@ -190,6 +191,8 @@ class Parcel:
     predictors: list[bytes] | None = None
     catalogue: str | None = None  # names a plan and a pool, which a client is told once
     catalogue_keys: bytes | None = None
+    judged: bytes | None = None  # with a cache: which of the catalogue the query is about
+    keeps: bytes | None = None  # and which of those the client keeps; it drops all others
     limit: int | None = None  # the budget in bytes, which binds the reply too
     session: str | None = None  # of a secure run
     roster: list[str] | None = None  # its sites, and each one's signed key
@@ -293,6 +296,20 @@ def read_plan(data: bytes) -> Plan:
 
 def key_bytes(keys: Iterable[int]) -> bytes:
     return np.array(list(keys), "<u8").tobytes()
+
+
+def bits(places: Ints, count: int) -> bytes:
+    """A bit for each of a catalogue's `count` predictors, set at these places."""
+    flags = np.zeros(count, bool)
+    flags[places] = True
+    return np.packbits(flags).tobytes()
+
+
+def chosen(keys: list[int], marks: bytes | None) -> list[int]:
+    """The keys whose bits are set. Without bits, all."""
+    if marks is None:
+        return keys
+    return list(compress(keys, np.unpackbits(np.frombuffer(marks, np.uint8)).tolist()))
 
 
 def read_keys(data: bytes | None) -> list[int]:

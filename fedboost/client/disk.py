@@ -1,6 +1,6 @@
 """A real site's store. It keeps files, since Flower's `context.state` loses large writes.
 
-    predictors/<key>              each predictor as it came
+    predictors/<key>              each predictor as it came; with a cache, those that fit
     catalogues/<name>.npz         a run's plan, and its pool's keys
     scores/<run>/<key>.npy        a predictor's row of H, beside examples.npz
     joint/<plan>.npz              during a joint fit: the rows, and their places in the trees
@@ -16,7 +16,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -34,7 +34,7 @@ from fedboost.ownership import refuse_foreign
 from fedboost.plan import Plan, digest
 from fedboost.plugins import import_named
 from fedboost.predictors.packed import Packed
-from fedboost.protocol import Lacking, Parcel, Receipt, read_keys, read_plan
+from fedboost.protocol import Lacking, Parcel, Receipt, chosen, read_keys, read_plan
 from fedboost.run_files import FORMAT, MODEL, VERDICT
 from fedboost.site.view import Site, key_name
 from fedboost.tasks import TASKS
@@ -84,8 +84,9 @@ class DiskSite(Site):
         self.gives_models = allowed is True
         if "model" in self._config:
             self.own_models = Path(str(self._config["model"]))
-        # A client of the sampled methods keeps nothing, unless it was given a place to.
+        # Without a cache, a client of the sampled methods keeps nothing unless it has a place to.
         self._persistent = "store" in self._config or parcel.catalogue is not None
+        self._catalogue, self._dropped = self._keys, set[int]()
         if parcel.catalogue is None:
             return
         name = f"catalogues/{key_name(int(parcel.catalogue, 16))}.npz"  # a number, so never a path
@@ -94,14 +95,16 @@ class DiskSite(Site):
         if parcel.plan and parcel.catalogue_keys:
             parts = {"plan": parcel.plan, "catalogue-keys": parcel.catalogue_keys}
             self._write(name, _npz({key: np.frombuffer(part, "u1") for key, part in parts.items()}))
-        for packed in self._pool.values():
-            self._write(f"predictors/{key_name(packed.key)}", packed.payload)
         if (stored := _read(self._folder / name)) is None:
             raise Lacking(Receipt(lost=1))
-        self._plan, self._keys = (
-            stored["plan"].tobytes(),
-            read_keys(stored["catalogue-keys"].tobytes()),
-        )
+        self._plan = stored["plan"].tobytes()
+        self._catalogue = read_keys(stored["catalogue-keys"].tobytes())
+        self._keys, arrived = chosen(self._catalogue, parcel.judged), list(self._pool.values())
+        if parcel.keeps is not None:
+            self._make_room(chosen(self._catalogue, parcel.keeps))
+        for packed in arrived:
+            if packed.key not in self._dropped:
+                self._write(f"predictors/{key_name(packed.key)}", packed.payload)
 
     def data(self) -> ClientData:
         client = self._store.load(self._context)
@@ -116,18 +119,16 @@ class DiskSite(Site):
         return self._scores().sites[0] if self._keys else self._load_rows()
 
     def predictors(self) -> Sequence[Packed]:
-        for key in set(self._keys).difference(self._pool):
-            path = self._folder / "predictors" / key_name(key)
-            if path.exists() and (packed := Packed(path.read_bytes())).key == key:
-                self._pool[key] = packed
-        if any(lacks := [key not in self._pool for key in self._keys]):
+        self._read_predictors(self._keys)
+        if not self._pool.keys() >= set(self._keys):
+            lacks = [key not in self._pool or key in self._dropped for key in self._catalogue]
             raise Lacking(Receipt(lacks=np.packbits(lacks).tobytes()))
         return [self._pool[key] for key in self._keys]
 
     def scored(self) -> tuple[Examples, Floats]:
         if not self._persistent:
             return self.rows().examples, self._scores().scores(0, self._keys, self._pool)
-        run = f"scores/{digest(self._plan)}-{self._context.run_id}"
+        run = self._scores_folder
         arrays = _read(self._folder / run / "examples.npz")
         rows = {key: _read(self._folder / run / f"{key_name(key)}.npy") for key in self._keys}
         if absent := [key for key, row in rows.items() if row is None]:
@@ -138,7 +139,7 @@ class DiskSite(Site):
                 shutil.rmtree(earlier.parent, ignore_errors=True)
             arrays, absent = vars(self.rows().examples) | {"loss": None}, list(rows)
             self._write(f"{run}/examples.npz", _npz(arrays))
-        for key in absent:
+        for key in set(absent) - self._dropped:
             np.save(buffer := io.BytesIO(), rows[key])
             self._write(f"{run}/{key_name(key)}.npy", buffer.getvalue())
         arrays = {"targets": None} | arrays | {"loss": TASKS[read_plan(self._plan).data.task].loss}
@@ -187,6 +188,26 @@ class DiskSite(Site):
         whole = path.read_bytes() if path.exists() else b""
         path.unlink(missing_ok=True)
         return whole if Packed(whole).key == key else b""
+
+    def _read_predictors(self, keys: Iterable[int]) -> None:
+        for key in set(keys).difference(self._pool):
+            path = self._folder / "predictors" / key_name(key)
+            if path.exists() and (packed := Packed(path.read_bytes())).key == key:
+                self._pool[key] = packed
+
+    def _make_room(self, kept: list[int]) -> None:
+        """Remove the pool's other predictors. Those that are judged a last time go to memory."""
+        self._dropped = set(self._catalogue).difference(kept)
+        self._read_predictors(self._dropped.intersection(self._keys))
+        names = set(map(key_name, self._dropped))
+        for folder in ("predictors", self._scores_folder):
+            for path in self._folder.glob(f"{folder}/*"):
+                if path.stem in names:
+                    path.unlink(missing_ok=True)
+
+    @property
+    def _scores_folder(self) -> str:
+        return f"scores/{digest(self._plan)}-{self._context.run_id}"
 
     @property
     def _joint(self) -> str:

@@ -18,6 +18,7 @@ from fedboost.flower_internals import (
 )
 from fedboost.log import log
 from fedboost.methods import METHODS
+from fedboost.methods.cached import JudgeHeld
 from fedboost.methods.private import SumGradients
 from fedboost.protocol import Lacking, Parcel, Query, decode, encode, framed_size
 from fedboost.queries.census import (
@@ -45,7 +46,7 @@ FAILED = "it failed, and its own log says why"
 
 # Every query that a client answers, beside that of each method.
 QUERIES: list[type[Query[Any]]] = [
-    *(Name, Describe, Holds, Contribute, Deliver, Piece, FitJointly),
+    *(Name, Describe, Holds, Contribute, Deliver, Piece, FitJointly, JudgeHeld),
     *(Survey, ScoreTestRows, Measure, FetchHomeModels),
     *(ShowCard, Consent, Outline, CountColumns, CountTargets, CountNames, CountRows),
     *(SumSteps, SumGradients, SumTestRows, CountTestRows, TuneAtHome, ShowVerdict),

@@ -56,6 +56,8 @@ class ResidentSite(DiskSite):
         if parcel.catalogue is not None:  # a draw's predictors are not worth keeping
             memory.pool |= self._pool
             self._pool = memory.pool
+            if self._dropped:
+                memory.pool = {k: each for k, each in self._pool.items() if k not in self._dropped}
         self._memory = memory
 
     def data(self) -> ClientData:

@@ -1,11 +1,12 @@
 """What the server knows of the problem."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from fedboost.core.arrays import Floats, Ints
+from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.core.losses import LOG_LOSS, Loss
 
 
@@ -33,6 +34,15 @@ class Census:
     def starts(self) -> Ints:
         """Client j has the cells from `starts[j]` up to `starts[j + 1]`."""
         return np.searchsorted(self.clients, np.arange(self.clients[-1] + 2))
+
+
+@dataclass(frozen=True)
+class Cache:
+    """What clients may keep between rounds."""
+
+    room: float  # at each client
+    sizes: Floats  # of each predictor: its bytes, or 1 if the room is in predictors
+    held: Callable[[int], Flags]  # the predictors that a client is now known to have
 
 
 @dataclass(frozen=True)
@@ -64,6 +74,7 @@ class Problem:
     cap: float | None = None
     sizes: Floats | None = None
     loss: Loss = LOG_LOSS
+    cache: Cache | None = None
 
     @property
     def domains(self) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from fedboost.core.arrays import Floats, Ints
+from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.core.simplex import scale_capped
 
 
@@ -79,6 +79,16 @@ def draw_within_bytes(chances: Floats, sizes: Floats, rng: Generator) -> Ints:
     return np.sort(np.array(drawn, np.int64))
 
 
+def fitting(sizes: Floats, room: float) -> Flags:
+    """Which items go in, if each is taken in turn unless it is too large for what is left."""
+    taken = np.cumsum(sizes) <= room
+    room -= float(sizes @ taken)
+    for item in np.flatnonzero(~taken & (sizes <= room)).tolist():
+        if sizes[item] <= room:
+            taken[item], room = True, room - sizes[item]
+    return taken
+
+
 @dataclass(frozen=True)
 class Draw:
     """What a round sends.
@@ -95,6 +105,9 @@ class Draw:
         α and γ, for the whole pool.
     domain_weights : array of shape (domains,)
         λ.
+    keeps : sequence of arrays, or None
+        With a cache, which of its picks each client keeps. It is sent only the picks that it
+        lacks, and `chances` are just in proportion to how likely those were.
     """
 
     clients: Ints
@@ -103,6 +116,7 @@ class Draw:
     weights: Floats
     chances: Floats
     domain_weights: Floats
+    keeps: Sequence[Ints] | None = None
 
 
 def totals(places: Ints, values: Floats, length: int) -> Floats:

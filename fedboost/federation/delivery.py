@@ -1,4 +1,4 @@
-"""Getting the whole pool to clients that keep it, each predictor once, within the budget."""
+"""Getting predictors to clients that keep them, each once, within the budget."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -60,12 +60,26 @@ class Delivery:
     def holders(self) -> list[str]:
         return [name for name, at in self._places.items() if self.holdings.held[at].all()]
 
+    def held_by(self, name: str) -> Flags:
+        return np.asarray(self.holdings.held[self._places[name]])
+
+    def enclose_draw(self, name: str, judged: Ints, keeps: Ints) -> Fields:
+        """For a client with a cache: those of the judged predictors that it lacks.
+
+        What it is told to drop counts as gone at once, and what it is sent only once it replies.
+        """
+        parcel, held, kept = self._opened(name), self.held_by(name), np.zeros(len(self._pool), bool)
+        kept[keeps] = True
+        parcel.judged, parcel.keeps = (protocol.bits(each, len(held)) for each in (judged, keeps))
+        self._fill(parcel, (lacking := judged[~held[judged]]).tolist())
+        self._in_transit[name] = lacking[kept[lacking]].tolist()
+        held &= kept
+        return encode(parcel)
+
     def enclose(self, name: str, kind: str, query: Fields) -> tuple[str, Fields]:
         """The next parcel for a client. The query rides with the last one, if it fits."""
-        place, parcel = self._places[name], Parcel(catalogue=self._catalogue)
-        if not self.holdings.briefed[place]:
-            parcel.plan, parcel.catalogue_keys = self._plan, self._keys
-        room, lacking = self._room(parcel), np.flatnonzero(~self.holdings.held[place]).tolist()
+        parcel = self._opened(name)
+        room, lacking = self._room(parcel), np.flatnonzero(~self.held_by(name)).tolist()
         chosen = self._in_transit[name] = []
         self._reached.pop(name, None)
         for predictor in lacking:
@@ -74,9 +88,7 @@ class Delivery:
                 room -= self._sizes[predictor]
         if lacking and not (chosen or parcel.plan) and self._pool.packed[lacking[0]].header.joint:
             return Piece.kind, encode(parcel) | encode(self._piece(name, lacking[0], int(room)))
-        if chosen:
-            parcel.keys = protocol.key_bytes(self._pool.packed[at].key for at in chosen)
-            parcel.predictors = [self._pool.packed[at].payload for at in chosen]
+        self._fill(parcel, chosen)
         fits = protocol.size_of(query) <= room or not (chosen or parcel.plan)
         if len(chosen) == len(lacking) and fits:
             return kind, encode(parcel) | query
@@ -93,6 +105,17 @@ class Delivery:
         else:
             holdings.held[place, self._in_transit[name]] = True
             holdings.begun[place] = self._reached.pop(name, 0)
+
+    def _opened(self, name: str) -> Parcel:
+        parcel = Parcel(catalogue=self._catalogue)
+        if not self.holdings.briefed[self._places[name]]:
+            parcel.plan, parcel.catalogue_keys = self._plan, self._keys
+        return parcel
+
+    def _fill(self, parcel: Parcel, predictors: list[int]) -> None:
+        if predictors:
+            parcel.keys = protocol.key_bytes(self._pool.packed[at].key for at in predictors)
+            parcel.predictors = [self._pool.packed[at].payload for at in predictors]
 
     def _piece(self, name: str, predictor: int, room: int) -> Piece:
         packed, start = self._pool.packed[predictor], int(self.holdings.begun[self._places[name]])

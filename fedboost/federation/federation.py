@@ -21,12 +21,13 @@ from fedboost import protocol
 from fedboost.config import Learning
 from fedboost.core.arrays import Floats, Ints
 from fedboost.core.sampling import Draw, generator
+from fedboost.data.describe import MOST_ASKED
 from fedboost.errors import FedBoostError
 from fedboost.federation.accounts import Accounts, all_failed
 from fedboost.federation.attendance import Attendance, Patience, Replies
 from fedboost.federation.delivery import Delivery
 from fedboost.federation.directory import Directory
-from fedboost.flower_internals import SILENCE, DirectMessages, Messages, abilities_of
+from fedboost.flower_internals import SILENCE, DirectMessages, Messages, NamedGrid, abilities_of
 from fedboost.plan import Plan, Setup
 from fedboost.predictors.pool import Pool
 from fedboost.protocol import Fields, Malformed, Parcel, Query, Receipt, Reply, SumQuery, Total
@@ -54,6 +55,9 @@ class Federation:
         self.abilities, self.limit = abilities_of(grid), settings.byte_budget
         self.accounts, self._patience = Accounts(), Patience(settings.wait)
         self.directory = Directory(self.online, self._greet, self._blame)
+        # A simulated population too large to ask needs no directory: its nodes follow its names.
+        named = grid.names if isinstance(grid, NamedGrid) else ()
+        self.crowd = named if len(named) > MOST_ASKED else ()
         self._messages = (DirectMessages if self.abilities.simulated else Messages)(timeout)
         self._cells: dict[
             str, tuple[Ints, Floats]
@@ -70,10 +74,10 @@ class Federation:
         """From now on, queries that need a plan go with this one."""
         self._plan = protocol.squeezed(plan)
 
-    def enrol(self, setup: Setup, clients: list[str], pool: Pool) -> None:
+    def enrol(self, setup: Setup, clients: Sequence[str], pool: Pool) -> None:
         """From now on, queries are about this pool, and rounds are among these clients."""
         self.adopt(setup.plan)
-        self.clients, self.attendance = clients, Attendance.of(len(clients))
+        self.clients, self.attendance = clients, Attendance.of(len(clients) * setup.complete)
         count = None if self.limit else int(self._settings.budget)
         self.delivery = Delivery(list(setup.members), self._plan, pool, count, self.limit)
         self._keys = np.array([packed.key for packed in pool.packed], "<u8")
@@ -138,7 +142,7 @@ class Federation:
         if not self._dropout:
             return replies
         lost = generator(self._settings.seed, self._label).random(len(self._asked)) < self._dropout
-        nodes = {self.directory.nodes[name] for name in np.array([*self._asked], object)[lost]}
+        nodes = {self._nodes[name] for name in np.array([*self._asked], object)[lost]}
         return [reply for reply in replies if reply.metadata.src_node_id not in nodes]
 
     def close_round(self, messages: Iterable[Message], singly: bool = False) -> Returns:
@@ -146,6 +150,8 @@ class Federation:
         replies = self._receive(messages)
         heard = len(replies.answers) + len(replies.kept) + len(replies.lost)
         returns = Returns(None, self._traffic, len(self._asked), heard)
+        for name in sorted(replies.lost):
+            self._blame(name, "lost its store", "the predictors are sent again")
         if self._draw is None:
             self._await_everyone(replies, returns)
         elif singly:
@@ -167,8 +173,6 @@ class Federation:
             if name in replies.answers:
                 state.awaited[place], state.strikes[place] = False, 0
                 continue
-            if name in replies.lost:
-                self._blame(name, "lost its store", "the predictors are sent again")
             if self._patience.has_left(name, place, state.strikes, replies, self._asked_at):
                 state.present[place] = False
                 gone.append(name)
@@ -206,6 +210,11 @@ class Federation:
         if directory.silent and not directory.silent.isdisjoint(queries):
             wait = min(self._settings.wait, self._timeout) if self.abilities.live else 0
             absent = directory.offline(queries, wait)
+        if crowd := self.crowd:
+            nodes = {name: NamedGrid.FIRST_NODE + crowd.index(name) for name in queries}
+        else:
+            nodes = directory.nodes
+        self._nodes = nodes
         for name, kind, fields in self._enclosed(queries, draw):
             fields = fields | self._seal if self._seal else fields
             if self.limit is not None and queries[name].counted:
@@ -216,7 +225,7 @@ class Federation:
                         f"be split takes {size:,}"
                     )
             if name not in absent:
-                node, traffic.down = directory.nodes[name], traffic.down + protocol.size_of(fields)
+                node, traffic.down = nodes[name], traffic.down + protocol.size_of(fields)
                 self._sent[node] = self._messages.request(kind, node, label, fields)
         return list(self._sent.values())
 
@@ -228,7 +237,10 @@ class Federation:
         for member, (name, query) in enumerate(queries.items()):
             if query is not last:
                 last, fields = query, protocol.encode(query)
-            if draw is not None:
+            if draw is not None and draw.keeps is not None:
+                parcel = self.delivery.enclose_draw(name, draw.picks[member], draw.keeps[member])
+                yield name, query.kind, parcel | fields
+            elif draw is not None:
                 picks = draw.picks[member]
                 drawn = Parcel(
                     self._plan, self._keys[picks].tobytes(), self._payloads[picks].tolist()
@@ -255,7 +267,7 @@ class Federation:
 
     def _receive(self, messages: Iterable[Message]) -> Replies[Any]:
         """The answers are in the order asked."""
-        nodes, by_node = self.directory.nodes, dict[int, Message]()
+        by_node = dict[int, Message]()
         for message in messages:
             node = (metadata := message.metadata).src_node_id
             if node not in self._sent and (answered := metadata.reply_to_message_id):
@@ -264,11 +276,11 @@ class Federation:
             # Flower's own error replies have no group.
             if node in self._sent and (metadata.group_id == self._label or message.has_error()):
                 by_node.setdefault(node, message)
-            elif name := next((name for name, at in nodes.items() if at == node), None):
+            elif name := next((n for n, at in self.directory.nodes.items() if at == node), None):
                 self._blame(name, "late")
         replies: Replies[Any] = Replies()
         for name, query in self._asked.items():
-            reply = by_node.get(nodes.get(name, 0))
+            reply = by_node.get(self._nodes.get(name, 0))
             self.directory.silent.discard(name)
             if reply is None or reply.has_error():
                 self._note_failure(name, reply, replies)

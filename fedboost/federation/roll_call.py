@@ -8,6 +8,7 @@ from fedboost.config import Learning, TaskName
 from fedboost.core.sampling import generator
 from fedboost.data.declared import read_declared
 from fedboost.data.describe import MOST_ASKED, SAMPLE, Description
+from fedboost.data.names import sorted_names
 from fedboost.errors import FedBoostError, listing
 from fedboost.federation.accounts import all_failed
 from fedboost.federation.attendance import Replies
@@ -23,12 +24,12 @@ SETTLE_SECONDS = 2
 
 @dataclass(frozen=True)
 class Roster:
-    """`names` is sorted. `descriptions` covers them all, or a sample of a large population.
+    """`names` is sorted and quick to search, but may be far too long to copy.
 
-    In a secure run it is empty.
+    `descriptions` covers them all, or a sample of a large population. In a secure run it is empty.
     """
 
-    names: list[str]
+    names: Sequence[str]
     descriptions: list[Description]
     offering: list[str]  # sites with a model of their own
 
@@ -42,6 +43,8 @@ def call_roll(
     request: Query[Greeting] = Name()
     if not settings.secure:
         request = Describe(settings.seed, settings.vocabulary, task, declared)
+    if federation.crowd:
+        return _sample(federation, federation.crowd, request, settings.seed)
     optional = optional if live else ()  # any other grid has all of its nodes at once
     expected, deadline = {*settings.sites, *optional}, time.monotonic() + settings.wait
     directory = federation.directory
@@ -54,7 +57,7 @@ def call_roll(
         late = time.monotonic() > deadline  # whoever is online by now is still heard
         nodes = _new_nodes(federation, asked, settle=not (expected or asked))
         if len(nodes) > MOST_ASKED:
-            return _sample(federation, nodes, request, settings.seed)
+            return _sample(federation, _names(federation, nodes), request, settings.seed)
         replies = _hail(federation, nodes, request, asked)
         errors |= replies.errors
         for label, greeting in replies.answers.items():
@@ -82,7 +85,7 @@ def call_roll(
     directory.nodes = {name: node for name, (node, _) in found.items()}
     directory.nodes |= {stranger(node): node for node in asked.difference(directory.nodes.values())}
     directory.silent.update(awaited)
-    return _roster(sorted(found), [greeting for _, greeting in found.values()])
+    return _roster(sorted_names(found), [greeting for _, greeting in found.values()])
 
 
 def _new_nodes(federation: Federation, asked: set[int], settle: bool) -> dict[str, int]:
@@ -132,9 +135,8 @@ def _answers(federation: Federation, node: int) -> bool:
     return bool(replies.answers or replies.errors)
 
 
-def _sample(
-    federation: Federation, nodes: dict[str, int], request: Query[Greeting], seed: int
-) -> Roster:
+def _names(federation: Federation, nodes: dict[str, int]) -> Sequence[str]:
+    """Of many nodes, only those that the grid has no name for are asked."""
     federation.directory.nodes = nodes
     if unnamed := [name for name, node in nodes.items() if name.startswith("node ")]:
         replies = federation.each("set-up", dict.fromkeys(unnamed, Name()))
@@ -144,7 +146,12 @@ def _sample(
                 and nodes.setdefault(replies.answers[label].name, node) != node
             ):
                 raise FedBoostError(f"two clients are named {replies.answers[label].name!r}")
-    names = sorted(nodes)
+    return sorted_names(nodes)
+
+
+def _sample(
+    federation: Federation, names: Sequence[str], request: Query[Greeting], seed: int
+) -> Roster:
     chosen = generator(seed, "sample").choice(len(names), min(SAMPLE, len(names)), replace=False)
     replies = federation.each("set-up", {names[at]: request for at in sorted(chosen)})
     if not replies.answers:
@@ -152,7 +159,7 @@ def _sample(
     return _roster(names, list(replies.answers.values()))
 
 
-def _roster(names: list[str], greetings: list[Greeting]) -> Roster:
+def _roster(names: Sequence[str], greetings: list[Greeting]) -> Roster:
     greetings.sort(key=lambda greeting: greeting.name)
     descriptions = [greeting.described for greeting in greetings if greeting.described]
     return Roster(names, descriptions, [greeting.name for greeting in greetings if greeting.offers])

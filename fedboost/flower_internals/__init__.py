@@ -5,7 +5,7 @@ They are why Flower is pinned. `tests/test_internals.py` fails if one of them ch
 
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from inspect import currentframe
@@ -175,11 +175,11 @@ def abilities_of(grid: Grid) -> Abilities:
 
 
 class NamedGrid(Grid):
-    """A grid over a list of names, lacking only `send_and_receive`."""
+    """A grid over sorted names, whose nodes follow their order. It lacks `send_and_receive`."""
 
     FIRST_NODE = SUPERLINK_NODE_ID + 1
 
-    def __init__(self, names: list[str]) -> None:
+    def __init__(self, names: Sequence[str]) -> None:
         self.names = names
         self._replies: dict[str, Message] = {}
         self._pushed = 0

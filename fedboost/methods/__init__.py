@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from fedboost.config import Learning
+from fedboost.config import SAMPLINGS, Learning
 from fedboost.errors import FedBoostError, listing
 from fedboost.methods.adaptive import Adaptive
+from fedboost.methods.cached import Cached
 from fedboost.methods.em import ExpectationMaximisation
 from fedboost.methods.exact import Exact
 from fedboost.methods.method import Method
@@ -39,4 +40,10 @@ def method_for(settings: Learning) -> type[Method[Any]]:
         )
     if settings.epsilon and method is not Exact:
         raise FedBoostError(f"epsilon has a method of its own; leave out method {settings.method}")
+    if settings.cache and method is not Adaptive:
+        raise FedBoostError(f"cache is for method adaptive, not {settings.method}; give cache 0")
+    if settings.sampling not in SAMPLINGS and method.needs.all_clients:
+        raise FedBoostError(f"sampling: method {settings.method} draws no predictors")
+    if settings.cache:
+        return Cached
     return PrivateWeights if settings.epsilon else method

@@ -1,6 +1,8 @@
 """Method `adaptive`: sampled rounds with nothing to tune. Clients keep nothing between rounds."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -76,6 +78,11 @@ class Answers:
         self.rows = np.repeat(np.arange(len(picks)), [len(pick) for pick in picks])
         self.values = np.concatenate([reply.values for reply in ordered], axis=None)
 
+    def summed(self, domain_weights: Floats, predictors: int) -> Floats:
+        """Σ_j λ share_j e_jk / π_j, for each k. Dividing by the round's size would bias it."""
+        stakes = domain_weights[self.domains] * self.shares / self.client_chances
+        return totals(self.predictors, stakes[self.rows] * self.values, predictors)
+
     def mean_loss(self, domain_weights: Floats) -> float:
         """An estimate of the objective from those who replied."""
         weights = domain_weights[self.domains] * self.shares / self.client_chances
@@ -106,7 +113,7 @@ class Ledger:
         waiting -= JITTER * rng.random(waiting.shape)
         waiting[:, chances >= 1] = -np.inf
         if problem.sizes is None:
-            count = min(int(problem.budget), len(chances))
+            count = min(max(round(chances.sum()), 2), len(chances))
             return list(np.sort(np.argpartition(waiting, count - 1)[:, :count]))
         queues = np.argsort(waiting, kind="stable")
         fits = np.cumsum(problem.sizes[queues], axis=1) <= problem.budget
@@ -137,75 +144,53 @@ class Ledger:
 
 
 @dataclass
-class AdaptiveState:
+class SampledState:
     logits: Floats  # z, with α = softmax(z)
     squares: Floats  # v: the sum of squared directions
     total: Floats  # the sum of t³ α_t
     domain_weights: Floats  # λ
     domain_squares: float  # V
     baseline: float  # b: a moving average of the λ-weighted loss; NaN at first
+
+
+@dataclass
+class AdaptiveState(SampledState):
     ledger: Ledger | None
 
 
-class Adaptive(Method[AdaptiveState]):
-    needs = Needs(single_replies=True)  # each client has a draw of its own
-    query = Judge
+SomeState = TypeVar("SomeState", bound=SampledState)
+
+
+class Sampled(Method[SomeState]):
+    """What is the same with a cache and without: the cohorts, and the average that is put out."""
+
     _cohorts: tuple[int, Floats, Lottery] | None = None
 
-    def start(self, weights: Floats) -> AdaptiveState:
-        problem, census, domains = self.problem, self.problem.census, self.problem.domains
-        if problem.budget < min(2, len(weights)):
-            raise FedBoostError(
-                "budget: one predictor a round carries no information; give 2 or more"
-            )
-        if problem.budget < min(FEWEST_ADVISED, len(weights)):
-            log.warning("A budget below %d predictors learns slowly.", FEWEST_ADVISED)
-        # A ledger needs every client's size, and room for a number per cell and predictor.
-        fits = census is not None and len(census.sizes) * len(weights) <= MOST_LEDGER_ENTRIES
-        return AdaptiveState(
-            logits=_near_top(np.log(weights + TINY), DEPTH),
+    @property
+    def has_ledger(self) -> bool:
+        """A ledger needs every client's size, and room for a number per cell and predictor."""
+        census, width = self.problem.census, self.problem.predictors
+        fits = census is not None and len(census.sizes) * width <= MOST_LEDGER_ENTRIES
+        return fits and self.settings.ledger
+
+    def beginning(self, weights: Floats) -> SampledState:
+        return SampledState(
+            logits=near_top(np.log(weights + TINY), DEPTH),
             squares=np.zeros(len(weights)),
             total=np.zeros(len(weights)),
-            domain_weights=np.full(domains, 1 / domains),
+            domain_weights=np.full(self.problem.domains, 1 / self.problem.domains),
             domain_squares=0.0,
             baseline=np.nan,
-            ledger=Ledger.blank(problem) if fits and self.settings.ledger else None,
         )
 
-    def solution(self, state: AdaptiveState) -> Solution:
+    def solution(self, state: SomeState) -> Solution:
         """The average of the α_t weighted by t³, which forgets the early rounds."""
         weights = state.total / state.total.sum() if state.total.any() else softmax(state.logits)
-        return Solution(weights, state.domain_weights, ledger=state.ledger is not None)
-
-    def ask(self, state: AdaptiveState, round_number: int) -> Request:
-        draw = self.draw(state, round_number)
-        return Request([Judge(draw.weights[own], draw.chances[own]) for own in draw.picks], draw)
-
-    def draw(self, state: AdaptiveState, round_number: int) -> Draw:
-        """Draw the cohort, and then each member's own predictors."""
-        problem, weights = self.problem, softmax(state.logits)
-        rng = generator(problem.seed, "round", round_number)
-        clients, client_chances = self._cohort(state.domain_weights, round_number, rng)
-        if problem.sizes is None:
-            chances = scale_capped(explore(weights), min(problem.budget, len(weights)))
-        else:
-            chances = chances_within_bytes(explore(weights), problem.sizes, problem.budget)
-        if state.ledger is not None:
-            picks = state.ledger.turns(problem, clients, chances, rng)
-        elif problem.sizes is None:
-            picks = list(Lottery(chances, rng).draw(rng, len(clients)))
-        else:
-            picks = [draw_within_bytes(chances, problem.sizes, rng) for _ in clients]
-        # One predictor out of several carries no information, so it is not sent.
-        useful = np.flatnonzero([len(pick) >= min(2, len(weights)) for pick in picks])
-        picks = [picks[member] for member in useful.tolist()]
-        return Draw(
-            clients[useful], client_chances[useful], picks, weights, chances, state.domain_weights
-        )
+        return Solution(weights, state.domain_weights, ledger=self.has_ledger)
 
     def update(
         self,
-        state: AdaptiveState,
+        state: SomeState,
         round_number: int,
         request: Request,
         answer: dict[int, DomainFigures],
@@ -217,20 +202,14 @@ class Adaptive(Method[AdaptiveState]):
         if not answer:
             return np.nan
         answers = Answers(self.problem.census, draw, answer)
-        if state.ledger is None:
-            step, direction = STEP, _direction(draw, answers)
-        else:
-            step, direction = STEP_WITH_LEDGER, state.ledger.enter(draw, answers)
-        state.squares += direction**2
-        if state.squares.any():
-            change = step * direction / np.sqrt(state.squares + state.squares.mean())
-            state.logits = _near_top(state.logits - change, DEPTH)
         loss = answers.mean_loss(draw.domain_weights)
-        if self.problem.cap is not None:
-            _favour_worst_domains(state, answers, loss, self.problem.cap)
+        self.step(state, draw, answers, loss)
         return loss
 
-    def _cohort(
+    @abstractmethod
+    def step(self, state: SomeState, draw: Draw, answers: Answers, loss: float) -> None: ...
+
+    def cohort(
         self, domain_weights: Floats, round_number: int, rng: Generator
     ) -> tuple[Ints, Floats]:
         """Draw clients by their weight in the objective, or uniformly if sizes are unknown."""
@@ -252,22 +231,72 @@ class Adaptive(Method[AdaptiveState]):
         return clients, chances[clients]
 
 
-def _direction(draw: Draw, answers: Answers) -> Floats:
-    """d_k = Σ_j λ share_j e_jk / (π_j √γ_k). Dividing by the round's size would bias it."""
-    stakes = draw.domain_weights[answers.domains] * answers.shares / answers.client_chances
-    summed = totals(answers.predictors, stakes[answers.rows] * answers.values, len(draw.weights))
-    return summed / np.sqrt(draw.chances)
+class Adaptive(Sampled[AdaptiveState]):
+    needs = Needs(single_replies=True)  # each client has a draw of its own
+    query = Judge
+
+    def start(self, weights: Floats) -> AdaptiveState:
+        if self.problem.budget < min(2, len(weights)):
+            raise FedBoostError(
+                "budget: one predictor a round carries no information; give 2 or more"
+            )
+        if self.problem.budget < min(FEWEST_ADVISED, len(weights)):
+            log.warning("A budget below %d predictors learns slowly.", FEWEST_ADVISED)
+        ledger = Ledger.blank(self.problem) if self.has_ledger else None
+        return AdaptiveState(**vars(self.beginning(weights)), ledger=ledger)
+
+    def ask(self, state: AdaptiveState, round_number: int) -> Request:
+        draw = self.draw(state, round_number)
+        return Request([Judge(draw.weights[own], draw.chances[own]) for own in draw.picks], draw)
+
+    def draw(self, state: AdaptiveState, round_number: int) -> Draw:
+        """Draw the cohort, and then each member's own predictors."""
+        problem, weights = self.problem, softmax(state.logits)
+        rng = generator(problem.seed, "round", round_number)
+        clients, client_chances = self.cohort(state.domain_weights, round_number, rng)
+        if self.rule:
+            chances = self.own_chances(weights)
+        elif problem.sizes is None:
+            chances = scale_capped(explore(weights), min(problem.budget, len(weights)))
+        else:
+            chances = chances_within_bytes(explore(weights), problem.sizes, problem.budget)
+        if state.ledger is not None:
+            picks = state.ledger.turns(problem, clients, chances, rng)
+        elif problem.sizes is None and not self.rule:
+            picks = list(Lottery(chances, rng).draw(rng, len(clients)))
+        else:  # the number drawn may vary
+            sizes = np.ones(len(weights)) if problem.sizes is None else problem.sizes
+            picks = [draw_within_bytes(chances, sizes, rng) for _ in clients]
+        # One predictor out of several carries no information, so it is not sent.
+        useful = np.flatnonzero([len(pick) >= min(2, len(weights)) for pick in picks])
+        picks = [picks[member] for member in useful.tolist()]
+        return Draw(
+            clients[useful], client_chances[useful], picks, weights, chances, state.domain_weights
+        )
+
+    def step(self, state: AdaptiveState, draw: Draw, answers: Answers, loss: float) -> None:
+        if state.ledger is None:
+            summed = answers.summed(draw.domain_weights, len(draw.weights))
+            step, direction = STEP, summed / np.sqrt(draw.chances)
+        else:
+            step, direction = STEP_WITH_LEDGER, state.ledger.enter(draw, answers)
+        state.squares += direction**2
+        if state.squares.any():
+            change = step * direction / np.sqrt(state.squares + state.squares.mean())
+            state.logits = near_top(state.logits - change, DEPTH)
+        if self.problem.cap is not None:
+            favour_worst_domains(state, answers, loss, self.problem.cap)
 
 
-def _favour_worst_domains(state: AdaptiveState, answers: Answers, loss: float, cap: float) -> None:
+def favour_worst_domains(state: SampledState, answers: Answers, loss: float, cap: float) -> None:
     state.baseline = loss if np.isnan(state.baseline) else 0.9 * state.baseline + 0.1 * loss
     excess = answers.shares / answers.client_chances * (answers.losses - state.baseline)
     step = totals(answers.domains, excess, len(state.domain_weights))
     state.domain_squares += float(np.max(step**2))
     logits = np.log(state.domain_weights) + step / np.sqrt(state.domain_squares + TINY)
-    logits = _near_top(np.log(capped_softmax(logits, cap)), DOMAIN_DEPTH)
+    logits = near_top(np.log(capped_softmax(logits, cap)), DOMAIN_DEPTH)
     state.domain_weights = capped_softmax(logits, cap)
 
 
-def _near_top(logits: Floats, depth: float) -> Floats:
+def near_top(logits: Floats, depth: float) -> Floats:
     return np.asarray(np.maximum(logits - logits.max(), -depth))

@@ -3,12 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
-from fedboost.config import Learning
+import numpy as np
+
+from fedboost.config import SAMPLINGS, Learning, SamplingRule
 from fedboost.core.arrays import Floats
 from fedboost.core.problem import Problem
 from fedboost.core.sampling import Draw
+from fedboost.errors import FedBoostError
+from fedboost.plugins import import_named
 from fedboost.protocol import Query
 
 State = TypeVar("State")
@@ -42,6 +46,16 @@ class Solution:
     ledger: bool = False  # whether the state holds single clients' replies
 
 
+def sampling_rule(settings: Learning) -> SamplingRule | None:
+    """The user's own function, if `sampling` is one or names one."""
+    given = settings.sampling
+    if given in SAMPLINGS:
+        return None
+    if not callable(rule := import_named(given) if isinstance(given, str) else given):
+        raise FedBoostError(f"sampling: {given} is not a function")
+    return cast(SamplingRule, rule)
+
+
 class Method(ABC, Generic[State]):
     """A way to learn the weights. All that lasts from round to round is in its state.
 
@@ -53,6 +67,26 @@ class Method(ABC, Generic[State]):
 
     def __init__(self, problem: Problem, settings: Learning) -> None:
         self.problem, self.settings = problem, settings
+        self.rule = sampling_rule(settings)
+
+    def own_chances(self, weights: Floats) -> Floats:
+        """γ by the user's own `rule`."""
+        assert self.rule is not None
+        budget = int(self.problem.budget)
+        try:
+            chances = np.array(self.rule(weights.copy(), budget), float)
+        except Exception as error:
+            raise FedBoostError(f"sampling: the function raised {error!r}") from error
+        if chances.shape != weights.shape or not np.all((chances > 0) & (chances <= 1 + 1e-9)):
+            raise FedBoostError(
+                f"sampling: the function must return {len(weights)} probabilities, one a "
+                "predictor, each above 0 and at most 1"
+            )
+        if chances.sum() > budget * (1 + 1e-9):
+            raise FedBoostError(
+                f"sampling: the probabilities sum to {chances.sum():g}, over the budget of {budget}"
+            )
+        return np.asarray(np.minimum(chances, 1))
 
     @abstractmethod
     def start(self, weights: Floats) -> State: ...

@@ -62,7 +62,10 @@ class Paper(Method[PaperState]):
         problem, weights = self.problem, self._weights(state)
         rng = generator(problem.seed, "round", round_number)
         clients = np.sort(rng.choice(problem.clients, problem.cohort, replace=False))
-        chances = inclusion_chances(weights, problem.budget, self.settings.sampling)
+        if self.rule:
+            chances = self.own_chances(weights)
+        else:
+            chances = inclusion_chances(weights, problem.budget, str(self.settings.sampling))
         drawn = np.flatnonzero(rng.random(len(weights)) < chances)
         if not len(drawn):  # an empty draw is no step
             clients = clients[:0]

@@ -72,7 +72,7 @@ def run_on_grid(
         if former:
             run = former.state(federation, roster)
             if isinstance(federation, SecureFederation):
-                agree_again(federation, roster.names, run, given)
+                agree_again(federation, [*roster.names], run, given)
         else:
             run = open_run(federation, roster, settings, given, task, strategy.by_domain, earlier)
 
@@ -124,7 +124,9 @@ def run_on_grid(
         # Evaluate, and write.
         evaluation = (evaluate_in_secret if settings.secure else evaluate)(weighing, running)
         seconds = time.monotonic() - started
-        finished = finished_run(weighing, evaluation, beginning, options.notes, seconds)
+        for sentence in (advice := weighing.advice()):
+            log.info("%s", sentence)
+        finished = finished_run(weighing, evaluation, beginning, [*options.notes, *advice], seconds)
         if folder:
             folder.reopen(options.settings)
             write_results(finished, folder.path)

@@ -18,12 +18,13 @@ from fedboost.client.handlers import serving
 from fedboost.core.arrays import Floats, Ints
 from fedboost.core.losses import Examples
 from fedboost.data.client_data import ClientData
+from fedboost.data.names import sorted_names
 from fedboost.flower_internals import Abilities, DirectMessages, NamedGrid
 from fedboost.joint import Participant
 from fedboost.plan import Plan
 from fedboost.predictors.packed import Packed
 from fedboost.predictors.pool import Pool
-from fedboost.protocol import Parcel, read_keys, read_plan
+from fedboost.protocol import Parcel, chosen, read_keys, read_plan
 from fedboost.sims.population import SimulatedClients
 from fedboost.site.rows import SiteRows
 from fedboost.site.scores import GroupScores, ScoreCache
@@ -58,7 +59,7 @@ class SimulatedGrid(NamedGrid):
     abilities = Abilities(simulated=True)
 
     def __init__(self, simulated: SimulatedClients) -> None:
-        super().__init__(sorted(simulated.clients))
+        super().__init__(sorted_names(simulated.clients))
         self._fixed = len(self.names) <= MOST_IN_FIXED_GROUPS
         self._width = math.isqrt(len(self.names))
 
@@ -185,7 +186,10 @@ class Worker(Site):
         return self
 
     def _keys(self) -> list[int]:
-        return self._catalogue if self._parcel.catalogue else read_keys(self._parcel.keys)
+        parcel = self._parcel
+        return (
+            chosen(self._catalogue, parcel.judged) if parcel.catalogue else read_keys(parcel.keys)
+        )
 
     def _rows(self, name: str, plan: Plan) -> SiteRows:
         return SiteRows(self._simulated.clients[name], plan, self._simulated.models)

@@ -1,6 +1,6 @@
 """The clients of a simulation, and all else that a process needs to play them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from fedboost.data.client_data import TEST_SET, ClientData, GivenClients
 from fedboost.data.client_rows import ClientRows
+from fedboost.data.names import numbered, numbers_of
 from fedboost.errors import FedBoostError
 from fedboost.methods import METHODS
 from fedboost.predictors.custom import PREDICTOR_CLASSES, TRUSTED_NAMES
@@ -19,19 +20,27 @@ if TYPE_CHECKING:
 
 
 class Population(Mapping[str, ClientData]):
-    """A user's Mapping of clients, with names as text and test rows attached. It stays lazy."""
+    """A user's clients, with names as text and test rows attached. They stay lazy."""
 
-    def __init__(self, clients: Mapping[Any, Any], test: Any = None) -> None:
-        if not isinstance(clients, Mapping) or not clients:
+    def __init__(self, clients: Mapping[Any, Any] | Sequence[Any], test: Any = None) -> None:
+        if not isinstance(clients := numbered(clients), Mapping) or not clients:
             raise FedBoostError(
-                "give the clients as a Mapping from names to (X, y), with some in it"
+                "give the clients as a Mapping from names to (X, y), or as a list of (X, y), "
+                "with some in it"
             )
+        if (numbers := numbers_of(clients)) and isinstance(test, Mapping):
+            test = {str(key).zfill(len(numbers[0])): rows for key, rows in test.items()}
         self._clients = GivenClients(clients)
         if test is not None and not isinstance(test, Mapping):
             test = {TEST_SET: test}
         self._test = GivenClients(test or {})
         self._tested = set(self._test)
-        self._test_only = self._tested.difference(self._clients) if self._tested else set()
+        self._test_only = set[str]()
+        if numbers:
+            self._test_only = {name for name in self._tested if name not in numbers}
+        elif self._tested:
+            self._test_only = self._tested.difference(self._clients)
+        self.numbers = None if self._test_only else numbers
 
     def __getitem__(self, name: str) -> ClientData:
         if name not in self._tested:

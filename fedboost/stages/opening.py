@@ -25,7 +25,7 @@ def open_run(
     if isinstance(federation, SecureFederation):
         if earlier:
             raise FedBoostError("a secure run cannot start from another, whose models saw the rows")
-        return agree_in_secret(federation, roster.names, settings, given, task, by_domain)
+        return agree_in_secret(federation, [*roster.names], settings, given, task, by_domain)
     run = agree_on_plan(federation, roster, settings, given, task, by_domain, earlier)
     gather_models(federation, roster, run)
     return run

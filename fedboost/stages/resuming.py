@@ -70,5 +70,5 @@ class Resumption:
         return run
 
     def refuse_absences(self, roster: Roster, departed: Collection[str]) -> None:
-        if gone := self._setup.members.keys() - {*roster.names, *departed}:
+        if gone := {name for name in self._setup.members if name not in roster.names} - {*departed}:
             raise FedBoostError(f"cannot resume: these clients are gone: {listing(sorted(gone))}")

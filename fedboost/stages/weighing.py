@@ -1,17 +1,20 @@
 """Setting up the weighing: from what the clients said to the problem that a method solves."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from fedboost.config import Learning
+from fedboost.config import Learning, size_in_bytes
 from fedboost.core.arrays import Floats
-from fedboost.core.problem import Census, Problem
+from fedboost.core.problem import Cache, Census, Problem
+from fedboost.data.describe import MOST_ASKED
 from fedboost.errors import FedBoostError
 from fedboost.federation.delivery import too_large
 from fedboost.federation.federation import Federation
 from fedboost.log import log
 from fedboost.methods import method_for
+from fedboost.methods.adaptive import Adaptive
 from fedboost.methods.method import Solution
 from fedboost.protocol import FIELD_NAMES, FRAMING, FRAMING_A_PREDICTOR, squeezed
 from fedboost.stages.inheritance import Earlier
@@ -21,6 +24,9 @@ from fedboost.tasks import TASKS
 MOST_DOMAINS_ADVISED = 1_000
 REVIVAL = 0.02  # uniform weight mixed into a warm start, since data that drifts wants other models
 _BESIDE_EACH = 3 * 8 + FRAMING_A_PREDICTOR  # a drawn predictor's key, weight and chance
+_BESIDE_A_CACHE = 2 * 8 + 1  # for each of the pool: its key in the catalogue, its weight, and marks
+_MESSAGE = 64  # with a cache: the names of the other fields, and the catalogue's
+SAVING_WORTH_TELLING, BYTES_WORTH_TELLING = 3, 10e6
 
 
 class Weighing:
@@ -31,7 +37,7 @@ class Weighing:
         federation: Federation,
         run: RunState,
         settings: Learning,
-        names: list[str],
+        names: Sequence[str],
         earlier: Earlier | None = None,
     ) -> None:
         """`names` are all clients. Those of a small population that have no rows are left out."""
@@ -52,6 +58,8 @@ class Weighing:
             federation.attendance.present[left] = federation.attendance.awaited[left] = False
             if not settings.secure:  # there nobody leaves, and a sum that was cut short is no use
                 run.keep("attendance", federation.attendance)
+        elif settings.cache:
+            run.keep("holdings", federation.delivery.holdings)
         self.problem = self._formulate(names)
         self._warm = earlier is not None
         known = earlier and [earlier.weights.get(name, 1 / len(pool)) for name in pool.names]
@@ -89,7 +97,40 @@ class Weighing:
         gone = np.flatnonzero(~self.federation.attendance.present).tolist()
         return [self.federation.clients[at] for at in gone]
 
-    def _formulate(self, names: list[str]) -> Problem:
+    def advice(self) -> list[str]:
+        """A sentence, if a cache would have spared most of what the rounds sent."""
+        history, pool = self.run.history, self.run.pool
+        if self._kind is not Adaptive or not self.run.setup.complete:
+            return []
+        sent, asked = (sum(row[key] for row in history) for key in ("bytes_down", "asked"))
+        # At worst every client is sent the plan and the whole pool, and each message all weights.
+        once = sum(pool.sizes) + len(squeezed(self.run.setup.plan)) + _BESIDE_A_CACHE * len(pool)
+        needed = self.problem.clients * once + asked * (_MESSAGE + 9 * len(pool))
+        if sent < max(SAVING_WORTH_TELLING * needed, BYTES_WORTH_TELLING):
+            return []
+        return [
+            f"The rounds sent {sent / 1e6:,.0f} MB, mostly the same predictors again. If clients "
+            f"can keep the pool, --cache {sum(pool.sizes) // 1000 + 1}kB sends about "
+            f"{needed / 1e6:,.1f} MB or less, and usually finds better weights."
+        ]
+
+    def _cache(self, names: Sequence[str]) -> Cache | None:
+        room, pool, delivery = self.settings.cache, self.run.pool, self.federation.delivery
+        if not room:
+            return None
+        if not self.run.setup.complete:
+            raise FedBoostError(
+                f"a cache is for clients that come back, so it takes at most {MOST_ASKED:,}, "
+                f"not {len(names):,}"
+            )
+        sizes = np.array(pool.sizes, float) if isinstance(room, str) else np.ones(len(pool))
+        if (room := size_in_bytes(room) if isinstance(room, str) else room) < sizes.min():
+            raise FedBoostError(
+                f"a cache of {room:,} bytes holds no predictor: the least takes {sizes.min():,.0f}"
+            )
+        return Cache(room, sizes, lambda client: delivery.held_by(names[client]))
+
+    def _formulate(self, names: Sequence[str]) -> Problem:
         setup, pool, settings = self.run.setup, self.run.pool, self.settings
         census, cap, sizes = None, None, None
         if setup.complete:
@@ -102,13 +143,14 @@ class Weighing:
             # A draw needs room for two predictors, beside all else that a message holds.
             sizes = np.array(pool.sizes, float) + _BESIDE_EACH
             overhead = FRAMING + len(squeezed(setup.plan)) + FIELD_NAMES
+            overhead += _MESSAGE + _BESIDE_A_CACHE * len(pool) if settings.cache else 0
             if (needed := min(sizes.sum(), 2 * sizes.max()) + overhead) > budget:
                 raise too_large(pool, budget, int(needed))
             budget -= overhead
         cohort = min(settings.clients_per_round or len(names), len(names))
-        loss = TASKS[setup.data.task].loss
+        loss, cache = TASKS[setup.data.task].loss, self._cache(names)
         return Problem(
-            len(pool), len(names), cohort, budget, settings.seed, census, cap, sizes, loss
+            len(pool), len(names), cohort, budget, settings.seed, census, cap, sizes, loss, cache
         )
 
 

@@ -68,8 +68,9 @@ class ReplayWorker(Worker):
 
     def scored(self) -> tuple[Examples, Floats]:
         examples, scores = self._scored[self._name]
-        drawn = slice(None) if self._parcel.catalogue else [self._places[k] for k in self._keys()]
-        return examples, scores[drawn]
+        if self._parcel.catalogue and self._parcel.judged is None:
+            return examples, scores
+        return examples, scores[[self._places[key] for key in self._keys()]]
 
 
 def by_site(scores: Floats, batches: Sequence[Batch]) -> list[Floats]:

@@ -26,7 +26,8 @@ for each in session.get_inputs():
     else:
         feed[each.name] = numpy.array(cells, object)[:, None]
 found = session.run(None, feed)[-1].reshape(len(rows), -1)
-expected = numpy.array([row[-found.shape[1]:] for row in csv.reader(open("expected.csv"))][1:], float)
+answers = [row[-found.shape[1]:] for row in csv.reader(open("expected.csv"))]
+expected = numpy.array(answers[1:], float)
 worst = abs((found - expected) / (expected if found.shape[1] == 1 else 1)).max()
 times = []
 for at in range(0, len(rows), len(rows) // 500):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fedboost.client.handlers import client_app as client_app
+    from fedboost.core.losses import Loss as Loss
     from fedboost.data.client_data import ClientData as ClientData
     from fedboost.data.flower_datasets import from_partitioner as from_partitioner
     from fedboost.errors import FedBoostError as FedBoostError
@@ -29,6 +30,7 @@ _HOMES = {
     "ClientData": "data.client_data",
     "FedBoost": "strategies.boost",
     "FedBoostError": "errors",
+    "Loss": "core.losses",
     "Pool": "predictors.pool",
     "Predictor": "predictors.custom",
     "Run": "runs.result",

@@ -213,6 +213,9 @@ class Learning(Settings):
     class_weight: Literal["balanced"] | None = setting(
         None, "Let each label count the same, however rare it is."
     )
+    loss: str | None = setting(
+        None, "What the weights minimise: brier, huber:BEND, pinball:QUANTILE or a registered loss."
+    )
     point_masses: bool = setting(False, "Add a point mass on each symbol to the pool (density).")
     vocabulary: int = setting(10_000, "Most words that a text run knows.", ge=1, le=1_000_000)
     domain_cap: float = setting(1.0, "AFLBoost: most weight that a domain gets.", gt=0, le=1)
@@ -277,6 +280,8 @@ class Learning(Settings):
     def _method_fits(self) -> Self:
         if self.joint and self.cross_fit is False:
             raise ValueError("joint models use every training row, so they need cross-fit")
+        if self.loss and (self.joint or self.epsilon or self.divergence):
+            raise ValueError("joint, epsilon and divergence have losses of their own; drop loss")
         if self.method == "paper" and isinstance(self.budget, str):
             raise ValueError("method paper takes a budget in predictors, not in bytes")
         if self.sampling not in SAMPLINGS and isinstance(self.budget, str):

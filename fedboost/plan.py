@@ -9,7 +9,10 @@ import numpy as np
 from pydantic import Field
 
 from fedboost.core.arrays import Floats, Ints
+from fedboost.core.loss_register import loss_named
+from fedboost.core.losses import Loss
 from fedboost.data.schema import Record, Schema
+from fedboost.tasks import TASKS
 
 FEWEST_ROWS_TO_FIT = 5
 
@@ -40,6 +43,11 @@ class Plan(Record):
     domains: tuple[str, ...] = ()  # of a secure AFLBoost run: every sum has a row for each
     terms: Terms | None = None
     class_weights: tuple[float, ...] = ()  # for each label
+    loss: str | None = None  # if it is not the task's usual one
+
+    @property
+    def objective(self) -> Loss:
+        return loss_named(self.loss) if self.loss else TASKS[self.data.task].loss
 
     def contributes(self, name: str, rows: int, fitting_rows: int) -> bool:
         enough = (rows // 2 if self.cross_fit else fitting_rows) >= FEWEST_ROWS_TO_FIT

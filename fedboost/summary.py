@@ -42,7 +42,7 @@ class Joint(BaseModel):
 
 
 class Score(BaseModel):
-    """One mixture on the test rows. Loss is log loss in nats, or mean squared error."""
+    """One mixture on the test rows. Loss is log loss in nats, mean squared error, or `loss=`."""
 
     loss: float
     worst_domain_loss: float
@@ -102,7 +102,7 @@ class SiteResult(BaseModel):
 class Baseline(BaseModel):
     """The best answer that ignores every column, on the test rows."""
 
-    loss: float
+    loss: float | None  # unknown under `loss=`
     answer: str  # the commonest label, or the mean
     accuracy: float | None = None
 
@@ -186,6 +186,7 @@ class Summary(BaseModel):
     notes: list[str]
     privacy: Privacy | None = None
     diagnosis: Diagnosis | None = None
+    loss: str | None = None  # the title of the loss in every figure, if it is not the usual one
 
 
 def read_summary(folder: Path) -> Summary:

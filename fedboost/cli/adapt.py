@@ -62,7 +62,7 @@ def adapt_file(
     own.save(out)
     inputs = conform(ClientRows.training(client), schema).inputs
     unknown = inputs.unknown_categories(each for each in schema.columns if each.known)
-    verdict = _verdict(site_result(NAME, report), TASKS[schema.task].loss.name)
+    verdict = _verdict(site_result(NAME, report), TASKS[schema.task].loss.title)
     show(
         [
             *notes,

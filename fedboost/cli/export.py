@@ -124,4 +124,4 @@ def _costs(
         number(loss.value(observed(each.mixed(batch.inputs), batch.y), batch.y).mean())
         for each in (model, rest)
     )
-    yield f"The {loss.name} on its rows goes from {whole} to {less}."
+    yield f"The {loss.title} on its rows goes from {whole} to {less}."

@@ -1,4 +1,4 @@
-"""`fedboost sweep`: a grid of strategies, methods, budgets and seeds."""
+"""`fedboost sweep`: a run for every combination of some settings' values."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -29,6 +29,9 @@ def _axis(name: str) -> Callable[[Command], Command]:
 @_axis("method")
 @_axis("budget")
 @_axis("seed")
+@click.option(
+    "--vary", multiple=True, metavar="KEY=LIST", help="Any other setting, as in cache=0,50."
+)
 @click.option("--out", type=PATH, default="sweep", help="Folder. Default: sweep.")
 @click.option("--overwrite", is_flag=True, help="Discard the folder's runs, and start again.")
 @flags(Experiment, without={*_AXES, "engine", "sites", "out", "overwrite", "resume"})
@@ -44,6 +47,11 @@ def sweep(experiment: Path | None, out: Path, overwrite: bool, **values: Any) ->
         axis: [value.strip() for typed in values.pop(axis) for value in typed.split(",")]
         for axis in _AXES
     }
+    for typed in values.pop("vary"):
+        key, sign, listed = typed.partition("=")
+        if not (sign and all(tried := [value.strip() for value in listed.split(",")])):
+            raise FedBoostError(f"--vary takes KEY=LIST, as in cache=0,50, not {typed!r}")
+        axes.setdefault(key.strip().lstrip("-").replace("_", "-"), []).extend(tried)
     grid = Sweep.of(experiment, given(values), axes, out)
     with progress_bar() as bar:
         task = bar.add_task("Runs", total=len(grid.runs))

@@ -37,7 +37,6 @@ from fedboost.predictors.packed import Packed
 from fedboost.protocol import Lacking, Parcel, Receipt, chosen, read_keys, read_plan
 from fedboost.run_files import FORMAT, MODEL, VERDICT
 from fedboost.site.view import Site, key_name
-from fedboost.tasks import TASKS
 
 if TYPE_CHECKING:
     from fedboost.joint import Participant
@@ -142,7 +141,7 @@ class DiskSite(Site):
         for key in set(absent) - self._dropped:
             np.save(buffer := io.BytesIO(), rows[key])
             self._write(f"{run}/{key_name(key)}.npy", buffer.getvalue())
-        arrays = {"targets": None} | arrays | {"loss": TASKS[read_plan(self._plan).data.task].loss}
+        arrays = {"targets": None} | arrays | {"loss": read_plan(self._plan).objective}
         return Examples(**arrays), np.array([rows[key] for key in self._keys])
 
     def test_outputs(self, packed: Packed, rows: Ints) -> Floats:

@@ -117,7 +117,7 @@ class Guard:
         if not (declared and (own.covers(declared) if own else self._simulated)):
             raise Refusal("under epsilon, the run's schema must be the one in this site's config")
         plain = not (plan.contributing or plan.by_domain or plan.divergence or plan.domains)
-        if not plain or plan.data != declared.agreed().for_clients():
+        if not plain or plan.loss or plan.data != declared.agreed().for_clients():
             raise Refusal("the plan does not follow from the schema")
         if cap is None:
             return

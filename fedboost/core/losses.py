@@ -6,7 +6,7 @@ that each predictor gives to what was observed; under squared loss, each predict
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,45 +15,65 @@ from fedboost.core.sampling import totals
 
 
 class Loss(ABC):
-    """A loss on a mixture's scores f. Each method takes arrays of shape (..., examples)."""
+    """A loss on a mixture's scores f. Subclass it, and give the class to `fedboost.register`.
 
-    name: str
-    relative: bool  # whether it has the target's unit, so that tolerances are fractions of it
+    For regression f is the prediction. Otherwise it is the probability given to what was observed,
+    and `targets` holds each label's place, or is None. f has the shape (..., examples).
+
+    Attributes
+    ----------
+    name : str
+        What `loss=` calls it. `loss="name:2"` gives the constructor that number.
+    tasks : tuple of str
+        The tasks that it suits. A loss for regression must never be negative.
+    convex_and_smooth : bool
+        Declare it only if it is so in f: the certificate rests on that.
+    """
+
+    name: ClassVar[str]
+    tasks: ClassVar[tuple[str, ...]] = ("classification", "regression", "density", "text")
+    convex_and_smooth: ClassVar[bool] = False
 
     @abstractmethod
-    def value(self, mixed: Floats, targets: Any, floor: float = TINY) -> Floats: ...
+    def value(self, mixed: Floats, targets: Any) -> Floats: ...
 
     @abstractmethod
-    def slope(self, mixed: Floats, targets: Any, along: Any = 1.0, floor: float = TINY) -> Floats:
-        """The derivative in f, times `along`."""
+    def slope(self, mixed: Floats, targets: Any) -> Floats:
+        """The derivative of `value` in f."""
 
-    def misfit(self, total: float, rows: float) -> tuple[float, float]:
-        """The negative log-likelihood of rows with this summed loss, and its derivative in that."""
-        return total, 1.0
+    @property
+    def title(self) -> str:
+        """What reports call it."""
+        return f"{self.name} loss"
+
+    def slope_along(self, mixed: Floats, targets: Any, direction: Floats) -> Floats:
+        return np.asarray(self.slope(mixed, targets) * direction)
 
 
+@dataclass(frozen=True)
 class LogLoss(Loss):
-    name, relative = "log loss", False
+    floor: float = TINY
+    name, tasks, convex_and_smooth = "log", ("classification", "density", "text"), True
 
-    def value(self, mixed: Floats, targets: Any, floor: float = TINY) -> Floats:
-        return -np.log(mixed + floor)
+    def value(self, mixed: Floats, targets: Any) -> Floats:
+        return -np.log(mixed + self.floor)
 
-    def slope(self, mixed: Floats, targets: Any, along: Any = 1.0, floor: float = TINY) -> Floats:
-        return np.asarray(along / (-floor - np.abs(mixed)))
+    def slope(self, mixed: Floats, targets: Any) -> Floats:
+        return self.slope_along(mixed, targets, 1.0)
+
+    def slope_along(self, mixed: Floats, targets: Any, direction: Any) -> Floats:
+        return np.asarray(direction / (-self.floor - np.abs(mixed)))  # 1/f alone may be 1e300
 
 
 class SquaredLoss(Loss):
-    name, relative = "mean squared error", True
+    name, tasks, convex_and_smooth = "squared", ("regression",), True
+    title = "mean squared error"
 
-    def value(self, mixed: Floats, targets: Any, floor: float = TINY) -> Floats:
+    def value(self, mixed: Floats, targets: Any) -> Floats:
         return np.asarray((mixed - targets) ** 2)
 
-    def slope(self, mixed: Floats, targets: Any, along: Any = 1.0, floor: float = TINY) -> Floats:
-        return np.asarray(2 * (mixed - targets) * along)
-
-    def misfit(self, total: float, rows: float) -> tuple[float, float]:
-        """As Gaussian noise of unknown variance, so that a prior counts the same in any unit."""
-        return rows / 2 * np.log(total + TINY), rows / 2 / (total + TINY)
+    def slope(self, mixed: Floats, targets: Any) -> Floats:
+        return np.asarray(2 * (mixed - targets))
 
 
 LOG_LOSS, SQUARED_LOSS = LogLoss(), SquaredLoss()
@@ -108,6 +128,11 @@ class Examples:
             offsets = totals(pairs % count, -frequencies * np.log(frequencies + TINY), count)
         return cls(loss, counts, domains, shares, sizes, offsets, targets)
 
+    @property
+    def in_units(self) -> bool:
+        """Whether the loss has a target's unit, as in a regression."""
+        return self.targets is not None and self.targets.dtype.kind == "f"
+
     def means(self, values: Floats, factors: Floats | None = None) -> Floats:
         """Each domain's mean of `values` × `factors`, from (..., examples) to (..., domains)."""
         shares, count = self.shares if factors is None else self.shares * factors, len(self.sizes)
@@ -116,18 +141,16 @@ class Examples:
         rows = [totals(self.domains, shares * row, count) for row in np.atleast_2d(values)]
         return np.reshape(rows, (*values.shape[:-1], count))
 
-    def losses(self, mixed: Floats, floor: float = TINY) -> Floats:
+    def losses(self, mixed: Floats) -> Floats:
         """The mean loss of each domain, shape (..., domains)."""
-        return self.means(self.loss.value(mixed, self.targets, floor)) - self.offsets
+        return self.means(self.loss.value(mixed, self.targets)) - self.offsets
 
 
-def gradient(
-    examples: Examples, scores: Floats, weights: Floats, floor: float = TINY
-) -> tuple[Floats, Floats]:
+def gradient(examples: Examples, scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """Each domain's gradient, shape (domains, predictors), and its loss, at `weights`."""
     mixed = weights @ scores
-    slopes = examples.loss.slope(mixed, examples.targets, floor=floor)
-    return examples.means(scores, slopes).T, examples.losses(mixed, floor)
+    slopes = examples.loss.slope(mixed, examples.targets)
+    return examples.means(scores, slopes).T, examples.losses(mixed)
 
 
 def judge(
@@ -154,7 +177,7 @@ def judge(
         ensembles += certain.dot(scores)
     else:  # nobody is left to stand in
         ensembles = (weights / weights.sum()) @ scores
-    slopes = examples.loss.slope(ensembles, examples.targets, scores - ensembles)
+    slopes = examples.loss.slope_along(ensembles, examples.targets, scores - ensembles)
     derivatives = examples.means(slopes).T
     boosted /= boosted.sum()
     return derivatives - derivatives.dot(boosted)[:, None], examples.losses(boosted.dot(scores))

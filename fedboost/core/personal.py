@@ -38,8 +38,10 @@ def refit(examples: Examples, scores: Floats, prior: Floats, unit: float = 1.0) 
     def objective(roots: Floats) -> tuple[float, Floats]:
         weights = softmax(roots / scale)
         mixed = weights @ scores
-        misfit, factor = loss.misfit(float(counts @ loss.value(mixed, targets)), rows)
-        slopes = loss.slope(mixed, targets, factor * counts)
+        misfit, factor = float(counts @ loss.value(mixed, targets)), 1.0
+        if examples.in_units:  # as noise of unknown size, so that the prior counts in any unit
+            misfit, factor = rows / 2 * np.log(misfit + TINY), rows / 2 / (misfit + TINY)
+        slopes = loss.slope_along(mixed, targets, factor * counts)
         pull = weights * (scores @ slopes) - pseudo_counts
         value = misfit - pseudo_counts @ np.log(weights + TINY)
         return value / rows, (pull - weights * pull.sum()) / (rows * scale)

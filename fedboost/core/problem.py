@@ -75,6 +75,9 @@ class Problem:
     sizes: Floats | None = None
     loss: Loss = LOG_LOSS
     cache: Cache | None = None
+    in_units: bool = (
+        False  # whether the loss has the target's unit, so that tolerances are fractions
+    )
 
     @property
     def domains(self) -> int:

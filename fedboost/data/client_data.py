@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fedboost.data.names import numbers_of
 from fedboost.errors import FedBoostError
 
 TEST_SET = "(test)"  # the client that holds test rows which belong to no client
@@ -74,7 +75,8 @@ class GivenClients(LazyClients):
     def __init__(self, clients: Mapping[Any, Any]) -> None:
         self._clients = clients
         self._keys = {}
-        if any(type(key) is not str for key in clients):
+        self.numbers = numbers_of(clients)
+        if not self.numbers and any(type(key) is not str for key in clients):
             self._keys = {str(key): key for key in clients}
             if len(self._keys) < len(clients):
                 raise FedBoostError(

@@ -5,6 +5,7 @@ from typing import Any
 
 from fedboost.data.client_data import ClientData, GivenClients
 from fedboost.data.holdout import hold_out
+from fedboost.data.names import numbered
 from fedboost.errors import FedBoostError
 from fedboost.plugins import import_named
 
@@ -37,12 +38,12 @@ def _load(loader: str) -> Mapping[Any, Any]:
     if not callable(function):
         raise FedBoostError(f"--loader {loader} is not a function; write module:function")
     try:
-        clients = function()
+        clients = numbered(function())
     except Exception as error:
         raise FedBoostError(f"--loader {loader} raised {error!r}") from error
     if not isinstance(clients, Mapping):
         raise FedBoostError(
-            f"--loader {loader} must return a Mapping from names to (X, y), "
+            f"--loader {loader} must return a Mapping from names to (X, y), or a list of (X, y), "
             f"not {type(clients).__name__}"
         )
     if not clients:

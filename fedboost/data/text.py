@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 MOST_ORDER = 3
 START = "<s>"  # stands before a line's first word
+UNKNOWN = "<unknown>"
 
 # Letters with their combining marks, which scripts such as Devanagari need, and inner joiners.
 _WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+(?:['\u200c\u200d][\p{L}\p{M}\p{N}]+)*")

@@ -9,12 +9,12 @@ import numpy as np
 
 from fedboost.core.arrays import TINY, Floats
 from fedboost.errors import FedBoostError, gist
-from fedboost.export.member import Member
 from fedboost.export.mixture import mixed
 from fedboost.export.of_arrays import of_joint, of_plain
 from fedboost.export.of_boosters import of_booster
 from fedboost.export.of_onnx import of_onnx, of_scikit
 from fedboost.export.sample import Sample
+from fedboost.export.summand import Summand
 from fedboost.predictors.ensemble import Ensemble
 from fedboost.predictors.onnx_model import session_of
 from fedboost.predictors.outputs import column_places, outputs
@@ -34,31 +34,31 @@ class Export:
 
 
 def exported(model: Ensemble, sample: Sample) -> Export:
-    members, weights, left_out = [], [], {}
+    summands, weights, left_out = [], [], {}
     expected: Any = 0.0
     for (name, packed), weight in zip(model.pool.items(), model.weights, strict=True):
         with blaming(name):
             own = outputs(packed.model, packed.header.features, sample.inputs)
         try:
-            members.append(_verified(packed, sample, own))
+            summands.append(_verified(packed, sample, own))
         except FedBoostError as error:
             left_out[name] = str(error)
         else:
             weights.append(weight)
             expected += weight * own
-    if not members:
+    if not summands:
         return Export(b"", left_out)
     total = sum(weights) if left_out else 1.0
-    content, difference = _tried(members, np.array(weights) / total, sample, expected / total)
+    content, difference = _tried(summands, np.array(weights) / total, sample, expected / total)
     return Export(content, left_out, difference)
 
 
-def _verified(packed: Packed, sample: Sample, expected: Floats) -> Member:
+def _verified(packed: Packed, sample: Sample, expected: Floats) -> Summand:
     problem = "it is a class of your own, which only Python can run"
     for way in _ways(packed, sample):
         try:
-            _tried([member := way()], np.ones(1), sample, expected)
-            return member
+            _tried([summand := way()], np.ones(1), sample, expected)
+            return summand
         except FedBoostError as error:
             problem = str(error)
         except Exception as error:  # converters and the runtime fail in ways of their own
@@ -66,7 +66,7 @@ def _verified(packed: Packed, sample: Sample, expected: Floats) -> Member:
     raise FedBoostError(problem)
 
 
-def _ways(packed: Packed, sample: Sample) -> Iterator[Callable[[], Member]]:
+def _ways(packed: Packed, sample: Sample) -> Iterator[Callable[[], Summand]]:
     model, header, schema = packed.model, packed.header, sample.schema
     if header.features is not None:
         fields = [sample.place(name) for name, _ in header.features]
@@ -89,9 +89,9 @@ def _ways(packed: Packed, sample: Sample) -> Iterator[Callable[[], Member]]:
 
 
 def _tried(
-    members: Sequence[Member], weights: Floats, sample: Sample, expected: Floats
+    summands: Sequence[Summand], weights: Floats, sample: Sample, expected: Floats
 ) -> tuple[bytes, float]:
-    content, names = mixed(members, weights, sample)
+    content, names = mixed(summands, weights, sample)
     session, schema, found = session_of(content), sample.schema, []
     for start in range(0, len(expected), _ROWS_AT_ONCE):
         rows = (field.written[start : start + _ROWS_AT_ONCE, None] for field in sample.fields)

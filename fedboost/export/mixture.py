@@ -11,24 +11,24 @@ from onnx import TensorProto, helper
 from fedboost.core.arrays import Floats
 from fedboost.data.schema import LABEL_FLOOR, Schema
 from fedboost.export.graph import TABLE, Graph
-from fedboost.export.member import Member
 from fedboost.export.sample import Sample
+from fedboost.export.summand import Summand
 from fedboost.export.trees import add_trees
 from fedboost.predictors.outputs import class_places
 
-_NEVER = -1e30  # the log-odds of a label that a member does not know
+_NEVER = -1e30  # the log-odds of a label that a summand does not know
 
 
-def mixed(members: Sequence[Member], weights: Floats, sample: Sample) -> tuple[bytes, list[str]]:
+def mixed(summands: Sequence[Summand], weights: Floats, sample: Sample) -> tuple[bytes, list[str]]:
     """The file, and the names of its inputs."""
     graph, schema = Graph(sample), sample.schema
-    starts = np.cumsum([0, *(len(member.base) for member in members)])
-    sums, metadata = _sums(graph, members, starts), {"privacy": schema.privacy or ""}
+    starts = np.cumsum([0, *(len(summand.base) for summand in summands)])
+    sums, metadata = _sums(graph, summands, starts), {"privacy": schema.privacy or ""}
     if schema.labels:
-        outputs = _labels(graph, sums, members, starts, weights)
+        outputs = _labels(graph, sums, summands, starts, weights)
         metadata["classes"] = json.dumps(schema.labels)
     else:
-        logarithms = np.array([member.link == "logarithm" for member in members])
+        logarithms = np.array([summand.link == "logarithm" for summand in summands])
         if logarithms.any():
             sums = graph.add("Where", logarithms, graph.add("Exp", sums), sums)
         clipped = graph.add("Clip", sums, float(schema.low), float(schema.high))
@@ -38,32 +38,32 @@ def mixed(members: Sequence[Member], weights: Floats, sample: Sample) -> tuple[b
     return model.SerializeToString(), [graph.input_of(field) for field in sample.fields]
 
 
-def _sums(graph: Graph, members: Sequence[Member], starts: Any) -> str:
+def _sums(graph: Graph, summands: Sequence[Summand], starts: Any) -> str:
     slopes, forests, parts = np.zeros((len(graph.sample.fields), starts[-1])), [], []
-    for member, start in zip(members, starts[:-1].tolist(), strict=True):
-        own = slice(start, start + len(member.base))
-        slopes[:, own] = 0 if member.slopes is None else member.slopes * member.scale
-        for forest in member.forests:
-            forests.append((replace(forest, values=forest.values * member.scale), start))
-        if member.computed:
-            placing = np.eye(len(member.base), starts[-1], start) * member.scale
-            parts.append(graph.add("MatMul", member.computed(graph), placing))
+    for summand, start in zip(summands, starts[:-1].tolist(), strict=True):
+        own = slice(start, start + len(summand.base))
+        slopes[:, own] = 0 if summand.slopes is None else summand.slopes * summand.scale
+        for forest in summand.forests:
+            forests.append((replace(forest, values=forest.values * summand.scale), start))
+        if summand.computed:
+            placing = np.eye(len(summand.base), starts[-1], start) * summand.scale
+            parts.append(graph.add("MatMul", summand.computed(graph), placing))
     if any(len(forest.roots) for forest, _ in forests):
         parts.append(add_trees(graph, forests, int(starts[-1])))
     if slopes.any() or not parts:
         parts.append(graph.add("MatMul", graph.filled(TABLE), slopes))
-    return graph.add("Sum", *parts, np.concatenate([member.base for member in members]))
+    return graph.add("Sum", *parts, np.concatenate([summand.base for summand in summands]))
 
 
 def _labels(
-    graph: Graph, sums: str, members: Sequence[Member], starts: Any, weights: Floats
+    graph: Graph, sums: str, summands: Sequence[Summand], starts: Any, weights: Floats
 ) -> list[Any]:
     schema = graph.sample.schema
-    slots = np.array([_slots(member, schema) for member in members])
+    slots = np.array([_slots(summand, schema) for summand in summands])
     sources = slots[:, 0].astype(np.int64) + starts[:-1, None]
     spread = graph.add("Mul", graph.add("Gather", sums, sources, axis=1), slots[:, 1])
-    each = graph.add("Add", spread, slots[:, 2])  # (rows, members, labels)
-    log_odds = np.array([[member.link == "log odds"] for member in members])
+    each = graph.add("Add", spread, slots[:, 2])  # (rows, summands, labels)
+    log_odds = np.array([[summand.link == "log odds"] for summand in summands])
     each = graph.add("Where", log_odds, graph.add("Softmax", each), each)
     mixture = graph.add("MatMul", weights * (1 - LABEL_FLOOR), each)
     floor = weights.sum() * LABEL_FLOOR / len(schema.labels)
@@ -79,17 +79,17 @@ def _labels(
     ]
 
 
-def _slots(member: Member, schema: Schema) -> Floats:
-    """For each label: which of the member's sums it takes, times what, and plus what."""
-    count, log_odds = len(member.base), member.link == "log odds"
+def _slots(summand: Summand, schema: Schema) -> Floats:
+    """For each label: which of the summand's sums it takes, times what, and plus what."""
+    count, log_odds = len(summand.base), summand.link == "log odds"
     slots = np.zeros((3, len(schema.labels)))
     slots[2] = _NEVER * log_odds
     if count > 1:
-        places = class_places(member.classes, count, schema)
+        places = class_places(summand.classes, count, schema)
         slots[:, places] = np.arange(count), np.ones(count), np.zeros(count)
-    elif len(schema.labels if member.classes is None else member.classes) == 1:
-        slots[2, class_places(member.classes, 1, schema)] = 1
+    elif len(schema.labels if summand.classes is None else summand.classes) == 1:
+        slots[2, class_places(summand.classes, 1, schema)] = 1
     else:
-        first, second = class_places(member.classes, 2, schema)
+        first, second = class_places(summand.classes, 2, schema)
         slots[1:, first], slots[1:, second] = (0, 0) if log_odds else (-1, 1), (1, 0)
     return slots

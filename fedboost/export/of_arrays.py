@@ -9,7 +9,7 @@ import numpy as np
 
 from fedboost.core.arrays import Floats, Ints
 from fedboost.export.graph import Graph
-from fedboost.export.member import Member
+from fedboost.export.summand import Summand
 from fedboost.export.trees import Branches, Term
 from fedboost.joint.additive import as_trees
 from fedboost.joint.bins import TERM_BOUND, TERM_UNIT, Bins
@@ -18,10 +18,10 @@ from fedboost.joint.model import Model, Trees
 from fedboost.predictors.plain import Forest, PlainModel, Preparation
 
 
-def of_joint(model: Model, fields: Sequence[int], classes: Any) -> Member:
+def of_joint(model: Model, fields: Sequence[int], classes: Any) -> Summand:
     target, bins = model.target, model.bins
     if target.labels == 1:
-        return Member(np.zeros(1))
+        return Summand(np.zeros(1))
     alone = [_column_of(bins, at) for at in range(len(bins))]
     terms = [Term(field, partial(_cells, one)) for field, one in zip(fields, alone, strict=True)]
     base, forests, computed = target.base, [], None
@@ -34,11 +34,11 @@ def of_joint(model: Model, fields: Sequence[int], classes: Any) -> Member:
             forests.append(_of_folds(as_trees(tables), terms, 1))
         if not bins.categorical.all():
             computed = partial(_straight, bins, weights, np.array(fields))
-    member = Member(base, "log odds", classes, forests, computed=computed)
+    summand = Summand(base, "log odds", classes, forests, computed=computed)
     if target.labels:
-        return member
+        return summand
     base = base * target.spread + target.centre
-    return replace(member, base=base, link="direct", scale=target.spread)
+    return replace(summand, base=base, link="direct", scale=target.spread)
 
 
 def _column_of(bins: Bins, at: int) -> Bins:
@@ -80,13 +80,13 @@ def _of_folds(trees: Trees, terms: Sequence[Term], folds: int) -> Branches:
     )
 
 
-def of_plain(model: PlainModel, fields: Sequence[int], width: int, classes: Any) -> Member:
-    member = Member(model.base, "log odds" if model.log_odds else "direct", classes)
+def of_plain(model: PlainModel, fields: Sequence[int], width: int, classes: Any) -> Summand:
+    summand = Summand(model.base, "log odds" if model.log_odds else "direct", classes)
     if (preparation := model.preparation) is None:
-        return member
+        return summand
     terms = prepared_terms(preparation, fields)
     if model.forest is not None:
-        return replace(member, forests=[_of_forest(model.forest, terms)])
+        return replace(summand, forests=[_of_forest(model.forest, terms)])
     assert model.slopes is not None
     # Numbers go along straight lines. What is left of each term has two values, as a split has.
     count, slopes = len(preparation.numbers), np.zeros((width, len(model.base)))
@@ -109,7 +109,7 @@ def of_plain(model: PlainModel, fields: Sequence[int], width: int, classes: Any)
         np.vstack(list(values)),
         lambda nodes, seen: seen > limits[nodes],
     )
-    return replace(member, base=model.base + usual @ model.slopes, forests=[steps], slopes=slopes)
+    return replace(summand, base=model.base + usual @ model.slopes, forests=[steps], slopes=slopes)
 
 
 def prepared_terms(preparation: Preparation, fields: Sequence[int]) -> list[Term]:

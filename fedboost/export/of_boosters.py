@@ -12,9 +12,9 @@ import pandas as pd
 
 from fedboost.core.arrays import Floats, Ints
 from fedboost.errors import FedBoostError
-from fedboost.export.member import Link, Member
 from fedboost.export.of_arrays import prepared_terms
 from fedboost.export.sample import Field, Sample
+from fedboost.export.summand import Link, Summand
 from fedboost.export.trees import Branches, Term
 from fedboost.predictors.boosters.booster import Booster
 from fedboost.predictors.boosters.of_catboost import written
@@ -23,7 +23,7 @@ _LOGARITHMIC = re.compile("poisson|gamma|tweedie")
 
 
 @dataclass(frozen=True)
-class _Split:
+class _Fork:
     term: int
     limit: float  # greater values go right,
     codes: Sequence[int] | None  # or these do
@@ -32,22 +32,22 @@ class _Split:
     right: "_Node"
 
 
-_Node = _Split | list[float]
-_Described = tuple[list[tuple[_Node, int]], Member]  # trees, each with its first output
+_Node = _Fork | list[float]
+_Described = tuple[list[tuple[_Node, int]], Summand]  # trees, each with its first output
 
 
-def of_booster(model: Any, sample: Sample, fields: Sequence[int]) -> Member:
+def of_booster(model: Any, sample: Sample, fields: Sequence[int]) -> Summand:
     if model.notes.missing is not None:
         raise FedBoostError(f"it takes {model.notes.missing:g} for a missing value")
     library = model.notes.library
-    trees, member = {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost}[library](
+    trees, summand = {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost}[library](
         model
     )
     nodes, children = [root for root, _ in trees], []
     for node in nodes:  # which grows meanwhile
         children.append([len(nodes), len(nodes) + 1])
-        nodes += [node.left, node.right] if isinstance(node, _Split) else []
-    splits = {at: node for at, node in enumerate(nodes) if isinstance(node, _Split)}
+        nodes += [node.left, node.right] if isinstance(node, _Fork) else []
+    splits = {at: node for at, node in enumerate(nodes) if isinstance(node, _Fork)}
     if model.preparation is None:
         terms = [_raw_term(model, at, field, sample, splits) for at, field in enumerate(fields)]
     else:
@@ -62,11 +62,11 @@ def of_booster(model: Any, sample: Sample, fields: Sequence[int]) -> Member:
         np.array([none if at in splits else node for at, node in enumerate(nodes)]),
         _router(splits, len(nodes), float if library == "lightgbm" else np.float32),
     )
-    return replace(member, classes=model.classes_, forests=[forest])
+    return replace(summand, classes=model.classes_, forests=[forest])
 
 
 def _raw_term(
-    model: Booster, at: int, field: int, sample: Sample, splits: dict[int, _Split]
+    model: Booster, at: int, field: int, sample: Sample, splits: dict[int, _Fork]
 ) -> Term:
     codes: Any = None
     if at in model.categories:
@@ -83,7 +83,7 @@ def _coded(model: Booster, at: int, field: Field, numbers: Floats) -> Floats:
     return numbers
 
 
-def _router(splits: dict[int, _Split], count: int, precision: Any) -> Callable[[Ints, Any], Any]:
+def _router(splits: dict[int, _Fork], count: int, precision: Any) -> Callable[[Ints, Any], Any]:
     limits, gaps, coded = np.zeros(count), np.zeros(count, bool), np.zeros(count, bool)
     pairs = [code * count + at for at, each in splits.items() for code in each.codes or ()]
     for at, each in splits.items():
@@ -123,17 +123,17 @@ def _xgboost(model: Any) -> _Described:
             codes = tree["categories"][start : start + tree["categories_sizes"][place]]
         limit, gap = float(np.nextafter(value, -np.inf)), not tree["default_left"][at]
         sides = node(tree, left), node(tree, tree["right_children"][at])
-        return _Split(tree["split_indices"][at], limit, codes, gap, *sides)
+        return _Fork(tree["split_indices"][at], limit, codes, gap, *sides)
 
     roots = [node(tree, 0) for tree in described["model"]["trees"]]
     trees = list(zip(roots, described["model"]["tree_info"], strict=True))
     # The base is what the trees do not account for, on a row with every value missing.
     base = model.run(np.full((1, model.n_features_in_), np.nan), margins=True)[0].astype(float)
     for at, output in trees:
-        while isinstance(at, _Split):
+        while isinstance(at, _Fork):
             at = at.right if at.gap_right else at.left
         base[output] -= at[0]
-    return trees, Member(base, _link(model))
+    return trees, Summand(base, _link(model))
 
 
 def _lightgbm(model: Any) -> _Described:
@@ -145,18 +145,18 @@ def _lightgbm(model: Any) -> _Described:
         term, limit = one["split_feature"], one["threshold"]
         left, right = node(one["left_child"]), node(one["right_child"])
         if one["decision_type"] == "==":  # its codes go left, and a missing one never does
-            return _Split(term, 0, [int(code) for code in limit.split("||")], False, right, left)
+            return _Fork(term, 0, [int(code) for code in limit.split("||")], False, right, left)
         if one["missing_type"] == "Zero":
             raise FedBoostError("it takes 0 for a missing value")
         gap = limit < 0 if one["missing_type"] == "None" else not one["default_left"]
-        return _Split(term, limit, None, gap, left, right)
+        return _Fork(term, limit, None, gap, left, right)
 
     turns, listed = described["num_tree_per_iteration"], described["tree_info"]
     trees = [(node(tree["tree_structure"]), at % turns) for at, tree in enumerate(listed)]
     steepness = re.search(r"^binary sigmoid:(\S+)", model.objective)
     scale = float(steepness[1]) if steepness else 1.0
     scale /= len(trees) / turns if described["average_output"] else 1
-    return trees, Member(np.zeros(turns), _link(model), scale=scale)
+    return trees, Summand(np.zeros(turns), _link(model), scale=scale)
 
 
 def _catboost(model: Any) -> _Described:
@@ -174,12 +174,10 @@ def _catboost(model: Any) -> _Described:
             return list(values[0])
         at, border = splits[-1]["float_feature_index"], float(np.float32(splits[-1]["border"]))
         left, right = (node(splits[:-1], half) for half in np.split(values, 2))
-        return _Split(
-            at, border, None, features[at]["nan_value_treatment"] == "AsTrue", left, right
-        )
+        return _Fork(at, border, None, features[at]["nan_value_treatment"] == "AsTrue", left, right)
 
     trees = []
     for tree in described["oblivious_trees"]:
         splits = tree["splits"] or []
         trees.append((node(splits, np.reshape(tree["leaf_values"], (2 ** len(splits), -1))), 0))
-    return trees, Member(np.array(base, float), _link(model), scale=scale)
+    return trees, Summand(np.array(base, float), _link(model), scale=scale)

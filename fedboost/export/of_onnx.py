@@ -15,9 +15,9 @@ from sklearn.pipeline import Pipeline
 
 from fedboost.errors import FedBoostError
 from fedboost.export.graph import ML, OPSET, Graph
-from fedboost.export.member import Member
 from fedboost.export.of_arrays import prepared_table
 from fedboost.export.sample import MISSING, OTHER, Field, Sample
+from fedboost.export.summand import Summand
 from fedboost.predictors.onnx_model import OnnxModel
 from fedboost.predictors.outputs import raw_features
 from fedboost.predictors.to_plain import preparation_of
@@ -25,15 +25,15 @@ from fedboost.predictors.to_plain import preparation_of
 _Feed = Callable[[Graph, OnnxModel], list[str]]  # a table of numbers or text for each input
 
 
-def of_onnx(model: OnnxModel, sample: Sample, fields: Sequence[int]) -> Member:
+def of_onnx(model: OnnxModel, sample: Sample, fields: Sequence[int]) -> Summand:
     labels = sample.schema.labels
     width = model.predict_proba(raw_features(model, sample.inputs)[:1]).shape[1] if labels else 1
-    return _member(model, partial(_columns, fields), model.classes_, width)
+    return _summand(model, partial(_columns, fields), model.classes_, width)
 
 
 def of_scikit(
     model: Any, sample: Sample, fields: Sequence[int], prepared: bool
-) -> Iterator[Callable[[], Member]]:
+) -> Iterator[Callable[[], Summand]]:
     """Ways to try. Not every converter has double precision, and single may not be enough."""
     for precision in ("Double", "Float"):
         yield partial(_converted, model, sample, fields, prepared, precision)
@@ -41,7 +41,7 @@ def of_scikit(
 
 def _converted(
     model: Any, sample: Sample, fields: Sequence[int], prepared: bool, precision: str
-) -> Member:
+) -> Summand:
     from skl2onnx import convert_sklearn
     from skl2onnx.common import data_types
 
@@ -67,14 +67,14 @@ def _converted(
         warnings.simplefilter("ignore")
         parsed = convert_sklearn(model, initial_types=types, target_opset={"": OPSET, ML: 3})
     width = 1 if classes is None else len(classes)
-    return _member(OnnxModel(parsed.SerializeToString()), feed, classes, width)
+    return _summand(OnnxModel(parsed.SerializeToString()), feed, classes, width)
 
 
-def _member(model: OnnxModel, feed: _Feed, classes: Any, width: int) -> Member:
+def _summand(model: OnnxModel, feed: _Feed, classes: Any, width: int) -> Summand:
     logits = width > 1 and model.gives_logits
     sums = 1 if width == 2 else width
     computed = partial(_embedded, model.lenient, feed, width)
-    return Member(np.zeros(sums), "log odds" if logits else "direct", classes, computed=computed)
+    return Summand(np.zeros(sums), "log odds" if logits else "direct", classes, computed=computed)
 
 
 def _terms(preparation: Any, fields: Sequence[int], graph: Graph, model: OnnxModel) -> list[str]:

@@ -50,7 +50,9 @@ class Exact(Method["Solver"]):
         return state.tell(means[:, -2].copy(), means[:, :-2].copy(), cap)
 
     def solution(self, state: "Solver") -> Solution:
-        proven = state.certified(self.settings.tolerance, self.problem.loss.relative)
+        if not self.problem.loss.convex_and_smooth:
+            return Solution(state.best, state.stage_domain_weights)
+        proven = state.certified(self.settings.tolerance, self.problem.in_units)
         return Solution(state.best, state.stage_domain_weights, (state.upper, state.lower), proven)
 
     def _sizes(self) -> Floats:

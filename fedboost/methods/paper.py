@@ -4,19 +4,19 @@ Hamer, Mohri and Suresh, "FedBoost: Communication-Efficient Algorithms for Feder
 ICML 2020: stochastic mirror descent on α, and for AFLBoost mirror ascent on λ.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedboost.core.arrays import TINY, Floats
-from fedboost.core.losses import gradient
+from fedboost.core.losses import LOG_LOSS, LogLoss, gradient
 from fedboost.core.sampling import Draw, generator
 from fedboost.core.simplex import capped_softmax, project, softmax
 from fedboost.methods.method import Method, Needs, Request, Solution
 from fedboost.protocol import DomainFigures, MixtureQuery, Total
 from fedboost.site.view import Site
 
-FLOOR = 1e-6  # ε inside the logarithm: a draw can give an example probability 0
+FLOORED = LogLoss(1e-6)  # ε inside the logarithm: a draw can give an example probability 0
 
 
 class DrawnGradient(MixtureQuery):
@@ -26,7 +26,9 @@ class DrawnGradient(MixtureQuery):
 
     def answer(self, site: Site) -> DomainFigures:
         examples, scores = site.scored()
-        return DomainFigures.summed(*gradient(examples, scores, self.weights, FLOOR), examples)
+        if examples.loss is LOG_LOSS:
+            examples = replace(examples, loss=FLOORED)
+        return DomainFigures.summed(*gradient(examples, scores, self.weights), examples)
 
 
 @dataclass

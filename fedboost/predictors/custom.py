@@ -2,6 +2,10 @@
 
 from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
+from fedboost.core.loss_register import register_loss
+from fedboost.core.losses import Loss
+from fedboost.errors import FedBoostError
+
 Registered = TypeVar("Registered")
 
 
@@ -13,7 +17,9 @@ class Predictor(Protocol):
 
     - `classes_` and `predict_proba(X)`, for classification;
     - `predict(X)`, for regression;
-    - `score_samples(X)`, the logarithm of a density.
+    - `score_samples(X)`, the logarithm of a density;
+    - `predict_next(contexts, words)`, for text: an array with a row for each context, a tuple of
+      the two words before, and in it the probability of each of `words`.
 
     If it has `feature_names_in_`, `X` is a DataFrame of those columns. Otherwise it is an array.
     """
@@ -30,12 +36,16 @@ TRUSTED_NAMES: set[str] = set()
 
 
 def register(thing: Registered) -> Registered:
-    """Allow this process to load a `Predictor` class, or a class or function inside a pipeline.
+    """Allow this process to load a `Predictor` class, a `Loss` class, or a part of a pipeline.
 
     Works as a decorator. The parts of a model that is put in a `Pool` are registered by that.
     """
     if isinstance(thing, type) and issubclass(thing, Predictor):
         PREDICTOR_CLASSES[full_name(thing)] = thing
+    elif isinstance(thing, type) and issubclass(thing, Loss):
+        register_loss(thing)
+    elif isinstance(thing, Loss):
+        raise FedBoostError(f"register the class {type(thing).__name__}, not an object of it")
     else:
         TRUSTED_NAMES.add(full_name(thing))
     return thing

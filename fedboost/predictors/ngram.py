@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedboost.core.arrays import Floats, Ints
-from fedboost.data.text import MOST_ORDER, START, Vocabulary, words
+from fedboost.data.text import MOST_ORDER, START, UNKNOWN, Vocabulary, words
 from fedboost.errors import FedBoostError
 from fedboost.predictors.archive import open_archive, zipped
 from fedboost.predictors.categorical import SMOOTHING
@@ -52,7 +52,7 @@ class NGram:
         for table in tables:
             runs = table[:, :-1]
             runs[runs != RARE] = np.searchsorted(used, runs[runs != RARE])
-        names = [*vocabulary.known, "<unknown>", START]
+        names = [*vocabulary.known, UNKNOWN, START]
         return cls([names[number] for number in used], tables)
 
     def likelihoods(self, windows: Ints, vocabulary: Vocabulary) -> Floats:

@@ -15,6 +15,7 @@ from fedboost.data.text import vocabulary_of
 from fedboost.data.values import column_key, value_key
 from fedboost.errors import FedBoostError, listing
 from fedboost.predictors.categorical import Categorical
+from fedboost.predictors.next_words import likelihoods
 from fedboost.predictors.ngram import NGram
 
 MOST_OUTPUTS = 2**20  # at a time, so that memory does not grow with rows × labels
@@ -33,6 +34,8 @@ def outputs(model: Any, features: Features | None, inputs: Inputs) -> Floats:
         return model.likelihoods(inputs.X, vocabulary_of(schema.vocabulary))
     if isinstance(model, Categorical):
         return model.likelihoods(inputs.X)
+    if schema.task == "text":
+        return likelihoods(model, inputs.X, vocabulary_of(schema.vocabulary))
     X = raw_features(model, inputs) if features is None else inputs.encoded(features)
     return _OUTPUTS[schema.task](model, X, schema)
 

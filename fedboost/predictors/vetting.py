@@ -12,10 +12,12 @@ from fedboost.config import TaskName
 from fedboost.data.describe import plain_label
 from fedboost.data.inputs import Inputs
 from fedboost.data.schema import Column, Label, Schema
+from fedboost.data.text import MOST_ORDER
 from fedboost.data.values import value_key
 from fedboost.errors import FedBoostError, listing
 from fedboost.predictors.boosters.booster import Booster
 from fedboost.predictors.categorical import Categorical
+from fedboost.predictors.next_words import is_language_model
 from fedboost.predictors.ngram import NGram
 from fedboost.predictors.outputs import column_places, outputs
 from fedboost.predictors.packed import Packed
@@ -97,12 +99,14 @@ def vet(pool: Pool, schema: Schema, fresh: bool = False) -> list[str]:
             task = _task(packed)
             if task not in (None, schema.task):
                 raise FedBoostError(f"it is for {task}, but the task is {schema.task}")
-            on_symbols = isinstance(packed.model, Categorical | NGram)
+            on_symbols = task == "text" or isinstance(packed.model, Categorical)
             if on_symbols == bool(schema.columns):
                 takes = "symbols" if on_symbols else "features"
                 raise FedBoostError(f"it scores {takes}, which the clients do not hold")
             if packed.header.features is not None:
                 column_places([name for name, _ in packed.header.features], schema)
+            elif is_language_model(packed.model):
+                outputs(packed.model, None, Inputs(schema, np.zeros((1, MOST_ORDER), int)))
             elif not on_symbols:
                 for remark in _try_out(packed, schema):
                     remarked[remark].append(name)
@@ -149,8 +153,10 @@ def _follows_own_code(path: Owners) -> bool:
 
 def _task(packed: Packed) -> TaskName | None:
     model = packed.model
-    if isinstance(model, Categorical | NGram):
-        return "text" if isinstance(model, NGram) else "density"
+    if isinstance(model, NGram) or is_language_model(model):
+        return "text"
+    if isinstance(model, Categorical):
+        return "density"
     if packed.header.format == "onnx":
         return "classification" if model.is_classifier else None
     if isinstance(model, Booster):

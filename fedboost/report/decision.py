@@ -21,7 +21,7 @@ _SUBJECTS: dict[Mixture, str] = {"shared": "the shared model", "personal": "each
 
 
 def loss_name(summary: Summary) -> str:
-    return TASKS[summary.task].loss.name
+    return summary.loss or TASKS[summary.task].loss.title
 
 
 def site_verdict(site: SiteResult, mixture: Mixture = "personal") -> str:

@@ -10,6 +10,7 @@ from rich.filesize import decimal
 
 from fedboost.errors import FedBoostError, listing
 from fedboost.report.console import Table
+from fedboost.report.decision import loss_name
 from fedboost.report.layout import Section
 from fedboost.report.numbers import mean_and_spread, number
 from fedboost.report.plots import Curve, Lines
@@ -38,6 +39,8 @@ def overlay(runs: Sequence[StoredRun]) -> list[Section | None]:
         raise FedBoostError(
             f"the runs' losses cannot be compared: their tasks are {listing(tasks)}"
         )
+    if len(losses := sorted({loss_name(run.summary) for run in runs})) > 1:
+        raise FedBoostError(f"the runs' losses cannot be compared: they are {listing(losses)}")
     varied, groups = _varied(runs), _grouped(runs)
     listed = [
         (str(run.folder), label, *(as_text(run.settings.get(key, "")) for key in varied))

@@ -77,7 +77,7 @@ def findings(summary: Summary) -> list[str]:
         lines.append(f"{traffic} in the rounds; {whole}.")
     elif summary.rounds:
         lines.append(f"{traffic} to weigh the pool.")
-    sampled = not (proof or privacy)
+    sampled = not (proof or privacy or summary.sites)
     if summary.rounds > 1 and sampled and summary.bytes_down >= summary.bytes_whole_pool:
         lines.append("The budget holds the whole pool; --method exact would send it only once.")
     for kind in dict.fromkeys(fault.kind for fault in summary.faults):
@@ -97,8 +97,7 @@ def scores(summary: Summary, mixtures: Collection[str] = MIXTURES) -> list[Table
         for name, label in MIXTURES.items()
         if name in summary.test and name in mixtures
     ]
-    if summary.diagnosis:
-        trivial = summary.diagnosis.baseline
+    if summary.diagnosis and (trivial := summary.diagnosis.baseline).loss is not None:
         known = {"loss": trivial.loss, "accuracy": trivial.accuracy, "auc": 0.5}
         known["rmse"] = math.sqrt(trivial.loss)
         rows.append(["ignoring every column", *(number(known.get(key)) for key in shown)])
@@ -108,4 +107,5 @@ def scores(summary: Summary, mixtures: Collection[str] = MIXTURES) -> list[Table
         f"On {about}{counted(summary.test['ensemble'].rows, f'test {unit}')} at "
         f"{counted(summary.evaluated_clients, 'client')}"
     )
+    caption += f", by the {summary.loss}" if summary.loss else ""
     return [Table(["", *(METRICS[key] for key in shown)], rows, caption)]

@@ -49,15 +49,12 @@ def against_other_mixtures(summary: Summary) -> list[str]:
 
 def _against_baseline(summary: Summary) -> list[str]:
     score, about = summary.test["ensemble"], "about " * (summary.method == "private")
-    if summary.diagnosis is None:
+    if summary.diagnosis is None or (trivial := summary.diagnosis.baseline.loss) is None:
         return [f"The shared model's {loss_name(summary)} is {about}{number(score.loss)}."]
     baseline = summary.diagnosis.baseline
-    losses = (
-        f"its {loss_name(summary)} is {about}{number(score.loss)}, against {number(baseline.loss)}."
-    )
+    losses = f"its {loss_name(summary)} is {about}{number(score.loss)}, against {number(trivial)}."
     found = [
-        f"The shared model does {_standing(score.loss, baseline.loss)} ignoring every column: "
-        + losses
+        f"The shared model does {_standing(score.loss, trivial)} ignoring every column: " + losses
     ]
     if baseline.accuracy is not None and score.accuracy is not None:
         found.append(

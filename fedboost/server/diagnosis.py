@@ -9,8 +9,7 @@ from scipy.special import entr, expit, logit
 from fedboost.core.arrays import Floats
 from fedboost.data.schema import Schema
 from fedboost.plan import Setup
-from fedboost.site.insight import PREDICTION_BINS, spread_length
-from fedboost.site.tallies import AUC_BINS, AUC_REACH, TestReport
+from fedboost.site.tallies import AUC_BINS, AUC_REACH, PREDICTION_BINS, TestReport, spread_length
 from fedboost.summary import THRESHOLDS, Baseline, Curves, Diagnosis, Errors
 
 GROUPS = 10
@@ -42,6 +41,8 @@ def diagnosis(reports: Iterable[TestReport], setup: Setup) -> Diagnosis | None:
         rises /= sum(sum(each.sizes) for each in tested)
         order = np.argsort(-rises, kind="stable")
         found["importance"] = {schema.columns[at].name: rises[at] for at in order}
+    if setup.plan.loss:  # these sums give only the task's usual loss
+        found["baseline"].loss = None
     return Diagnosis(weighted=setup.weighted, **found)
 
 

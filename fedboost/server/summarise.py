@@ -1,6 +1,5 @@
 """Adding the clients' test reports up into a run's summary."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
@@ -18,9 +17,9 @@ from fedboost.queries.evaluation import HomeModels
 from fedboost.runs.folder import Beginning
 from fedboost.runs.result import Outcome, Run
 from fedboost.server.diagnosis import diagnosis
-from fedboost.site.tallies import TestReport, auc
 from fedboost.site.verdict import site_result
 from fedboost.stages.evaluation import Evaluation
+from fedboost.stages.scoring import DomainLosses, domain_losses, score_of
 from fedboost.stages.state import JOINT
 from fedboost.stages.weighing import Weighing
 from fedboost.summary import (
@@ -29,10 +28,8 @@ from fedboost.summary import (
     Joint,
     Privacy,
     Pruning,
-    Score,
     Summary,
 )
-from fedboost.tasks import TASKS, Task
 
 _COUNTS = ["round", "bytes_down", "bytes_up", "asked", "replies"]
 
@@ -86,10 +83,8 @@ def _summary(
     mixtures = dict.fromkeys(name for report in reports.values() for name in report.tallies)
     if len(kept) == len(pool):
         mixtures.pop("unpruned", None)
-    by_domain = {name: _domain_losses(reports, name) for name in mixtures}
-    test = {
-        name: _score(reports, name, by_domain[name], TASKS[setup.data.task]) for name in mixtures
-    }
+    by_domain = {name: domain_losses(reports, name) for name in mixtures}
+    test = {name: score_of(reports, name, setup.plan) for name in mixtures}
     if "best_single" in test:
         test["best_single"].predictor = pool.names[evaluation.best]
     rows = sum(member.rows + member.test_rows for member in setup.told.values())
@@ -140,6 +135,7 @@ def _summary(
         faults=list(run.accounts.faults.values()),
         notes=notes,
         diagnosis=diagnosis(reports.values(), setup),
+        loss=setup.plan.objective.title if setup.plan.loss else None,
     )
 
 
@@ -154,39 +150,6 @@ def _privacy(weighing: Weighing, evaluation: Evaluation, rehearsed: bool) -> Pri
     facts = {"epsilon": epsilon_of(spent.cost, plan.terms.delta), "sums": spent.sums}
     noises = {"test_noise": evaluation.blur, "loss_noise": evaluation.loss_blur}
     return found.model_copy(update=plan.terms.model_dump() | facts | noises)
-
-
-DomainLosses = dict[str, tuple[float, float]]  # the mean loss and the size of each domain
-
-
-def _domain_losses(reports: Mapping[str, TestReport], mixture: str) -> DomainLosses:
-    sums: dict[str, float] = defaultdict(float)
-    sizes: dict[str, float] = defaultdict(float)
-    for report in reports.values():
-        losses = report.tallies[mixture].losses if mixture in report.tallies else ()
-        for domain, size, loss in zip(report.domains, report.sizes, losses, strict=False):
-            sums[domain] += size * loss
-            sizes[domain] += size
-    return {domain: (sums[domain] / sizes[domain], sizes[domain]) for domain in sorted(sums)}
-
-
-def _score(
-    reports: Mapping[str, TestReport], name: str, domains: DomainLosses, task: Task
-) -> Score:
-    losses, sizes = np.array(list(domains.values())).T
-    loss = float(np.average(losses, weights=sizes))
-    tested = [report for report in reports.values() if name in report.tallies]
-    score = Score(
-        loss=loss, worst_domain_loss=losses.max(), rows=sum(each.count for each in tested)
-    )
-    tallies = [report.tallies[name] for report in tested]
-    if tallies[0].correct is not None:
-        score.accuracy = sum(tally.correct or 0 for tally in tallies) / float(sizes.sum())
-        if ranks := [tally.ranks for tally in tallies if tally.ranks]:
-            score.auc = auc(*np.sum(ranks, axis=0))
-    if task.metric:
-        setattr(score, task.metric[0], task.metric[1](loss))
-    return score
 
 
 def _domains(by_mixture: Mapping[str, DomainLosses], weights: Mapping[str, float]) -> list[Domain]:

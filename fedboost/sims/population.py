@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedboost.data.client_data import TEST_SET, ClientData, GivenClients
+from fedboost.core.loss_register import LOSSES
+from fedboost.data.client_data import TEST_SET, ClientData, GivenClients, as_test
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.names import numbered, numbers_of
 from fedboost.errors import FedBoostError
@@ -51,7 +52,7 @@ class Population(Mapping[str, ClientData]):
             client = ClientData(name, none.X, none.y)
         else:
             client = self._clients[name]
-        return replace(client, test=(test.X, test.y, test.domain))
+        return replace(client, test=as_test(test.X, test.y, test.domain, test.weight))
 
     def __iter__(self) -> Iterator[str]:
         return chain(self._clients, sorted(self._test_only))
@@ -69,6 +70,7 @@ class SimulatedClients:
     classes: dict[str, Any] = field(default_factory=lambda: dict(PREDICTOR_CLASSES))
     trusted: frozenset[str] = field(default_factory=lambda: frozenset(TRUSTED_NAMES))
     methods: dict[str, Any] = field(default_factory=lambda: dict(METHODS))
+    losses: dict[str, Any] = field(default_factory=lambda: dict(LOSSES))
     keyring: "Keyring | None" = None  # of a secure run
 
     def install(self) -> None:
@@ -76,3 +78,4 @@ class SimulatedClients:
         PREDICTOR_CLASSES.update(self.classes)
         TRUSTED_NAMES.update(self.trusted)
         METHODS.update(self.methods)
+        LOSSES.update(self.losses)

@@ -1,6 +1,6 @@
 """Running a strategy on simulated clients."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from importlib import import_module
@@ -41,7 +41,7 @@ class _Options(Simulating, Running):
 
 def simulate(
     strategy: FedBoost,
-    clients: Mapping[Any, Any],
+    clients: Mapping[Any, Any] | Sequence[Any],
     rounds: int = 500,
     engine: Engine = "local",
     *,
@@ -58,9 +58,9 @@ def simulate(
     Parameters
     ----------
     strategy : FedBoost or AFLBoost
-    clients : Mapping
-        From each client's name to `(X, y)`, `(X, y, domain)` or `ClientData`. It is read lazily,
-        and no test rows are cut from it.
+    clients : Mapping or Sequence
+        From each client's name to `(X, y)`, `(X, y, domain)` or `ClientData`; in a Sequence, each
+        is named by its number. It is read lazily, and no test rows are cut from it.
     rounds : int
         The most rounds. Method `exact` stops as soon as it has proven its result.
     engine : {"local", "ray", "flower", "sites"}

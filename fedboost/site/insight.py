@@ -7,23 +7,17 @@ import numpy as np
 import pandas as pd
 
 from fedboost.core.arrays import Floats, Ints
+from fedboost.core.losses import Loss
 from fedboost.core.sampling import generator
 from fedboost.data.inputs import Batch, Inputs
 from fedboost.data.schema import Schema
 from fedboost.predictors.outputs import observed, pieces
+from fedboost.site.tallies import MOST_COLUMNS, PREDICTION_BINS
 from fedboost.tasks import TASKS
 
-PREDICTION_BINS = 384  # over the clipping range, a third of which the targets fill
-MOST_COLUMNS = 300  # with more, none is shuffled
 MOST_SHUFFLES = 10  # of each row, for each column
 PARTS = 10**6  # shuffles of a row are counted in millionths
 _CELLS_AT_ONCE = 2**21
-
-
-def spread_length(schema: Schema) -> int:
-    if not TASKS[schema.task].supervised:
-        return 0
-    return 3 * (len(schema.labels) or PREDICTION_BINS + 1)
 
 
 def spread(test: Batch, answers: Floats) -> Floats:
@@ -58,6 +52,7 @@ def shuffled(
     mixed: Callable[[Inputs], Floats],
     used: Collection[str],
     shuffles: int,
+    loss: Loss,
 ) -> Floats:
     """For each column: how much the summed loss rises if rows swap their values of it.
 
@@ -79,7 +74,7 @@ def shuffled(
         inputs, y = _swapped(test.inputs, rows, donors, chosen), np.asarray(test.y)[rows]
         y = np.tile(y, len(chosen))
         scores = np.concatenate([observed(mixed(inputs.take(at)), y[at]) for at in pieces(inputs)])
-        after = TASKS[schema.task].loss.value(scores, y).reshape(len(chosen), count)
+        after = loss.value(scores, y).reshape(len(chosen), count)
         rises[chosen] = (after - losses[rows]) @ test.counts[rows]
     return np.asarray(rises * test.counts.sum() / test.counts[rows].sum())
 

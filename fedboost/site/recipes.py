@@ -142,7 +142,7 @@ def _estimator(unfitted: Any, seed: int, is_default: bool) -> Recipe:
             empty_catboost_leaves(model)
         if boosts:
             model = from_fitted(model[-1], preparation_of(model[0]), names)
-        return Fitted(model, features, len(X), is_default)
+        return Fitted(model, features, len(X), is_default and features is not None)
 
     return fit
 

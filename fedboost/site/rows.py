@@ -17,7 +17,6 @@ from fedboost.plan import Plan
 from fedboost.predictors.outputs import score
 from fedboost.predictors.packed import Origin
 from fedboost.site.private_rows import PrivateRows
-from fedboost.tasks import TASKS
 
 if TYPE_CHECKING:
     from fedboost.site.recipes import Chooser, Recipe
@@ -92,7 +91,7 @@ class SiteRows:
         symbols = (
             np.unique(batch.inputs.X, return_inverse=True)[1] if self.plan.divergence else None
         )
-        return Examples.of(TASKS[self.plan.data.task].loss, batch.counts, domains, batch.y, symbols)
+        return Examples.of(self.plan.objective, batch.counts, domains, batch.y, symbols)
 
     @cached_property
     def recipes(self) -> "dict[str, Recipe]":

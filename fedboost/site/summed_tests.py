@@ -7,8 +7,7 @@ import numpy as np
 from fedboost.core.arrays import Floats, Ints
 from fedboost.data.schema import Schema
 from fedboost.plan import ALL_SITES, Plan
-from fedboost.site.insight import MOST_COLUMNS, spread_length
-from fedboost.site.tallies import AUC_BINS, Tally, TestReport
+from fedboost.site.tallies import AUC_BINS, MOST_COLUMNS, Tally, TestReport, spread_length
 
 MIXTURES = "ensemble", "unpruned", "uniform", "best_single", "personal", "alone"
 ELSEWHERE = "(other domains)"

@@ -6,9 +6,12 @@ from typing import Any, Self
 import numpy as np
 from pydantic import model_validator
 
-from fedboost.data.schema import Record
+from fedboost.data.schema import Record, Schema
+from fedboost.tasks import TASKS
 
 AUC_BINS, AUC_REACH = 1024, 8  # of the log-odds, which the floor keeps within that
+PREDICTION_BINS = 384  # over the clipping range, a third of which the targets fill
+MOST_COLUMNS = 300  # with more, none is shuffled
 
 
 class Tally(Record):
@@ -62,3 +65,9 @@ def auc(negatives: Any, positives: Any) -> float | None:
     pairs = negatives.sum() * positives.sum()
     ahead = positives @ (np.cumsum(negatives) - negatives / 2)
     return float(np.clip(ahead / pairs, 0, 1)) if pairs > 0 else None  # counts may be noisy
+
+
+def spread_length(schema: Schema) -> int:
+    if not TASKS[schema.task].supervised:
+        return 0
+    return 3 * (len(schema.labels) or PREDICTION_BINS + 1)

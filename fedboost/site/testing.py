@@ -70,7 +70,7 @@ def _report(site: Site, weights: Floats, kept: int, best: int, shuffles: int) ->
             answers[place, rows] = values.argmax(axis=1) if values.ndim == 2 else values
     examples = own.examples_of(test, by_domain=True)
     targets, labels = examples.targets, len(own.plan.data.labels)
-    if examples.loss.relative:  # or mixtures that are all exact would differ by rounding
+    if examples.in_units:  # or mixtures that are all exact would differ by rounding
         scores = np.where(np.isclose(scores, targets, ROUNDING, 0), targets, scores)
     losses = dict(zip(mixtures, examples.loss.value(scores, targets), strict=True))
     tallies = {
@@ -105,7 +105,13 @@ def _shuffled(site: Site, weights: Floats, losses: Floats, shuffles: int) -> lis
     model, order = mixture(pool, weights, rows.plan.data), np.argsort(rows.testing.hashes)
     try:
         rises = insight.shuffled(
-            rows.test, losses, order, model.mixed, model.required_columns, shuffles
+            rows.test,
+            losses,
+            order,
+            model.mixed,
+            model.required_columns,
+            shuffles,
+            rows.plan.objective,
         )
     except FedBoostError as error:  # a user's model may refuse a row that could never occur
         log.warning("Site %r cannot score shuffled rows: %s", rows.name, error)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedboost.config import Learning, TaskName
+from fedboost.core.loss_register import Brier, loss_named
 from fedboost.data.agree import agree
 from fedboost.data.client_data import TEST_SET
 from fedboost.data.declared import read_declared
@@ -24,6 +25,7 @@ from fedboost.stages.balancing import balanced
 from fedboost.stages.inheritance import Earlier, inherit
 from fedboost.stages.joining import refuse_joint, refuse_namesakes
 from fedboost.stages.state import RunState
+from fedboost.tasks import TASKS
 
 CONTRIBUTORS = 70
 
@@ -93,6 +95,7 @@ def agree_on_plan(
         by_domain=by_domain,
         divergence=settings.divergence,
         declared=read_declared(settings.schema).text() if settings.schema else None,
+        loss=loss_for(settings, schema),
     )
     split = {"contributing": _highest_ticket(plan, described, most)}
     if earlier and earlier.plan.contributing and (earlier.plan.cross_fit or not settings.joint):
@@ -121,6 +124,17 @@ def declared_schema(file: Path, task: TaskName | None, given: Pool) -> Schema:
     return schema
 
 
+def loss_for(settings: Learning, schema: Schema) -> str | None:
+    """The plan's `loss`, once it is seen to suit the task."""
+    if not settings.loss or (loss := loss_named(settings.loss)) is TASKS[schema.task].loss:
+        return None
+    if schema.task not in loss.tasks:
+        raise FedBoostError(f"loss {loss.name} is for {listing(loss.tasks)}, not {schema.task}")
+    if isinstance(loss, Brier) and len(schema.labels) > 2:
+        raise FedBoostError(f"loss brier is for two labels, not {len(schema.labels):,}")
+    return settings.loss
+
+
 def announce(settings: Learning, setup: Setup) -> None:
     about = "" if setup.complete else f", judged by a sample of {len(setup.members):,}"
     about += "" if settings.schema else ". --task overrides this"
@@ -129,7 +143,7 @@ def announce(settings: Learning, setup: Setup) -> None:
         log.warning("%s", remark)
     with suppress(FedBoostError):
         refuse_joint(setup.data, setup.population)
-        if not settings.joint:
+        if not (settings.joint or settings.loss):
             log.info("With --joint the sites also fit models together, which is usually better.")
 
 

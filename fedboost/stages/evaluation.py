@@ -93,7 +93,7 @@ def surveyed(weighing: Weighing, running: Running, weighers: list[str]) -> Evalu
         return worst_loss((sums[:, :-2] / sums[:, -1:]).T, weighing.problem.cap or 1.0)
 
     singles, pruned = np.split(objectives("evaluation", Survey(weights)), 2)
-    unit = float(pruned[-1]) if weighing.problem.loss.relative else 1.0
+    unit = float(pruned[-1]) if weighing.problem.in_units else 1.0
     most = most_kept(run.pool, weights, running.keep)
     kept = count_to_keep(weights, pruned, unit, running.prune_tolerance, most)
     best, curve = int(singles.argmin()), {}

@@ -21,7 +21,7 @@ from fedboost.stages.state import RunState
 _FREE = {
     *("rounds", "timeout", "wait", "evaluation-clients", "keep", "prune-tolerance"),
     *("engine", "workers", "ray-address", "store-memory", "data", "test", "pool", "start-from"),
-    "schema",
+    *("schema", "importance"),
 }
 
 

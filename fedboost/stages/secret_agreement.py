@@ -20,7 +20,7 @@ from fedboost.predictors.vetting import pool_labels, vet
 from fedboost.privacy import names
 from fedboost.privacy.noise import allowance
 from fedboost.queries import census
-from fedboost.stages.agreement import declared_schema, given_text
+from fedboost.stages.agreement import declared_schema, given_text, loss_for
 from fedboost.stages.balancing import refuse_balancing, with_class_weights
 from fedboost.stages.joining import refuse_joint, refuse_namesakes
 from fedboost.stages.state import RunState
@@ -83,6 +83,7 @@ def agree_in_secret(
         session=federation.session,
         domains=_domains(federation) if by_domain else (),
         terms=Terms(**terms) if settings.epsilon else None,
+        loss=loss_for(settings, schema),
     )
     if settings.class_weight:
         refuse_balancing(schema)

@@ -19,7 +19,6 @@ from fedboost.methods.method import Solution
 from fedboost.protocol import FIELD_NAMES, FRAMING, FRAMING_A_PREDICTOR, squeezed
 from fedboost.stages.inheritance import Earlier
 from fedboost.stages.state import RunState
-from fedboost.tasks import TASKS
 
 MOST_DOMAINS_ADVISED = 1_000
 REVIVAL = 0.02  # uniform weight mixed into a warm start, since data that drifts wants other models
@@ -148,9 +147,10 @@ class Weighing:
                 raise too_large(pool, budget, int(needed))
             budget -= overhead
         cohort = min(settings.clients_per_round or len(names), len(names))
-        loss, cache = TASKS[setup.data.task].loss, self._cache(names)
+        loss, in_units = setup.plan.objective, setup.data.task == "regression"
         return Problem(
-            len(pool), len(names), cohort, budget, settings.seed, census, cap, sizes, loss, cache
+            *(len(pool), len(names), cohort, budget, settings.seed, census, cap, sizes),
+            *(loss, self._cache(names), in_units),
         )
 
 

@@ -15,6 +15,7 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from fedboost.config import Learning, checked
 from fedboost.core.arrays import Floats
+from fedboost.core.loss_register import loss_named
 from fedboost.errors import FedBoostError
 from fedboost.federation.accounts import all_failed
 from fedboost.federation.roll_call import call_roll
@@ -28,6 +29,7 @@ from fedboost.stages.agreement import announce, task_of
 from fedboost.stages.joining import is_due
 from fedboost.stages.opening import open_run
 from fedboost.stages.private_joining import joining_for
+from fedboost.stages.scoring import final_score
 from fedboost.stages.secret_agreement import refuse_unprotected
 from fedboost.stages.weighing import Weighing
 from fedboost.summary import Fault
@@ -70,6 +72,8 @@ class FedBoost(Strategy):
         settings |= {"seed": seed} if method is None else {"seed": seed, "method": method}
         self.settings = checked(Learning, settings)
         method_for(self.settings)
+        if self.settings.loss:
+            loss_named(self.settings.loss)
         self._given = Pool(() if models is None else models)
         if models is not None and not len(self._given):
             raise FedBoostError("the pool is empty; leave it out to have the clients contribute")
@@ -109,8 +113,10 @@ class FedBoost(Strategy):
         """Set up, then run until `num_rounds` or, with `exact`, until the optimum is proven.
 
         Empty `initial_arrays` mean uniform weights. The two configs are not sent: the clients'
-        handlers have no settings, and their bytes would count against the budget.
+        handlers have no settings, and their bytes would count against the budget. If clients have
+        test rows, `evaluate_metrics_clientapp` scores the last round's weights on those.
         """
+        alone = not self._handed_over  # a whole run has an evaluation of its own
         weighing = self._set_up(grid, initial_arrays, timeout)
         result, history = Result(arrays=_record(weighing.solution().weights)), weighing.run.history
         while True:
@@ -127,6 +133,8 @@ class FedBoost(Strategy):
         if any(row["asked"] for row in history) and not any(row["replies"] for row in history):
             errors = {each.client: each.detail for each in self.faults if each.kind != "missing"}
             raise all_failed(errors, "in every round" if errors else "in any round")
+        if alone and (tested := _test_metrics(weighing)):
+            result.evaluate_metrics_clientapp[len(history)] = tested
         return result
 
     def configure_train(
@@ -229,6 +237,18 @@ def unstarted(strategy: FedBoost) -> FedBoost:
     fresh = copy.copy(strategy)
     fresh._weighing = None
     return fresh
+
+
+def _test_metrics(weighing: Weighing) -> MetricRecord | None:
+    try:
+        score = final_score(weighing)
+    except FedBoostError as error:  # the weights are still worth returning
+        log.warning("There are no test metrics: %s", str(error).partition(". --resume")[0])
+        return None
+    if score is None:
+        return None
+    values = score.model_dump(exclude_none=True, exclude={"rows"}) | {"num-examples": score.rows}
+    return MetricRecord({name.replace("_", "-"): value for name, value in values.items()})
 
 
 def _record(weights: Floats) -> ArrayRecord:

@@ -3,18 +3,21 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from fedboost.config import Experiment, first_change
-from fedboost.errors import FedBoostError, last_line
+from fedboost.errors import FedBoostError, last_line, listing
 from fedboost.files import check_format, reading, write_atomically
 from fedboost.ownership import refuse_foreign
+from fedboost.plan import digest
+from fedboost.report.sections import as_text
 from fedboost.report.terminal import METRICS
 from fedboost.run_files import SETUP
 from fedboost.runs.folder import RunFolder, lock_folder
@@ -27,6 +30,7 @@ AXES = ("strategy", "method", "budget", "seed")
 FORMAT = 1
 MARKER, TABLE, RUNS = "sweep.json", "sweep.csv", "runs"
 _FREE = {*AXES, "engine", "workers", "ray-address", "store-memory"}  # may change when carrying on
+_FIXED = {"out", "overwrite", "resume", "engine", "workers", "ray-address", "sites"}
 _COUNTS = ("rounds", "bytes_down", "bytes_up")
 _LOSSES = [key if key != "loss" else "test_loss" for key in METRICS]
 
@@ -36,6 +40,7 @@ class Sweep:
     folder: Path
     base: Experiment
     runs: dict[str, Experiment]  # by the name of each one's folder
+    others: tuple[str, ...] = ()  # the settings that vary beside the `AXES`
 
     @classmethod
     def of(
@@ -43,6 +48,9 @@ class Sweep:
     ) -> "Sweep":
         """An axis with no values has the file's, or the default. Every point is checked now."""
         varied = {axis: values for axis, values in axes.items() if values}
+        if fixed := _FIXED.intersection(varied):
+            raise FedBoostError(f"a sweep cannot vary {listing(sorted(fixed))}")
+        others = tuple(sorted(varied.keys() - {*AXES}))
         points = [
             resolve(file, flags | dict(zip(varied, values, strict=True)))
             for values in product(*varied.values())
@@ -54,9 +62,10 @@ class Sweep:
         runs = {}
         for point in points:
             name = "-".join(str(getattr(point, axis)).replace(" ", "") for axis in AXES)
-            fixed = {"engine": "local", "resume": True, "overwrite": False}
-            runs[name] = point.model_copy(update=fixed | {"out": (out / RUNS / name).absolute()})
-        return cls(out, points[0], runs)
+            name += "".join(f"-{key}={_safe(_text(point, key))}" for key in others)
+            place = {"engine": "local", "resume": True, "overwrite": False}
+            runs[name] = point.model_copy(update=place | {"out": (out / RUNS / name).absolute()})
+        return cls(out, points[0], runs, others)
 
     def carry_out(self, overwrite: bool, progress: Callable[[int], None]) -> pd.DataFrame:
         """Run what is not finished. The table is rewritten as each run ends."""
@@ -75,6 +84,8 @@ class Sweep:
     def _begin(self, overwrite: bool) -> None:
         """Refuse to mix runs that have other settings or other inputs into one table."""
         settings, inputs = as_toml(self.base), self._inputs_digest()
+        # A setting that varies is in its runs' names. The marker speaks for the runs without it.
+        settings = {key: value for key, value in settings.items() if key not in self.others}
         marker, runs = self.folder / MARKER, self.folder / RUNS
         refuse_foreign([marker, self.folder / TABLE])
         if not marker.exists():
@@ -88,6 +99,7 @@ class Sweep:
         elif any(runs.glob(f"*/{SETUP}")):
             with reading(marker, "sweep's settings"):
                 former = check_format(marker.read_bytes(), FORMAT)
+                settings |= {k: v for k, v in former["settings"].items() if k in self.others}
                 change = first_change(former["settings"], settings, _FREE)
             if not change and former.get("inputs", inputs) != inputs:
                 change = "the data or the pool had other contents"
@@ -101,14 +113,15 @@ class Sweep:
 
     def _inputs_digest(self) -> str:
         """Of the files that the runs read. The sweep's own folder may lie among them."""
-        base, own, digest = self.base, self.folder.resolve(), hashlib.sha256()
-        for source in filter(None, (base.data, base.test, *base.pool)):
+        own, found = self.folder.resolve(), hashlib.sha256()
+        inputs = dict.fromkeys((run.data, run.test, *run.pool) for run in self.runs.values())
+        for source in filter(None, chain(*inputs)):
             for path in (source, *sorted(source.rglob("[!.]*"))):
                 if path.is_file() and not path.resolve().is_relative_to(own):
                     with path.open("rb") as file:
-                        digest.update(hashlib.file_digest(file, "sha256").digest())
-                    digest.update(os.fsencode(path.relative_to(source)))
-        return digest.hexdigest()
+                        found.update(hashlib.file_digest(file, "sha256").digest())
+                    found.update(os.fsencode(path.relative_to(source)))
+        return found.hexdigest()
 
     def _on_ray(self, names: list[str]) -> Iterator[tuple[str, str]]:
         """Each run's name and error, if any, as it ends."""
@@ -135,11 +148,33 @@ class Sweep:
                 yield running.pop(ended), error
 
     def _write(self, rows: dict[str, dict[str, Any]]) -> pd.DataFrame:
-        ordered = [rows[name] | {"folder": f"{RUNS}/{name}"} for name in self.runs if name in rows]
-        columns = [*AXES, "fit_loss", *_LOSSES, *_COUNTS, "seconds", "folder", "error"]
+        ordered = [
+            {_heading(key): _text(run, key) for key in self.others}
+            | rows[name]
+            | {"folder": f"{RUNS}/{name}"}
+            for name, run in self.runs.items()
+            if name in rows
+        ]
+        columns = [*AXES, *map(_heading, self.others)]
+        columns += ["fit_loss", *_LOSSES, *_COUNTS, "seconds", "folder", "error"]
         table = pd.DataFrame(ordered, columns=columns).astype(dict.fromkeys(_COUNTS, "Int64"))
         write_table(self.folder / TABLE, table)
         return table
+
+
+def _text(experiment: Experiment, key: str) -> str:
+    value = as_toml(experiment).get(key, "")
+    return " ".join(value) if isinstance(value, list) else as_text(value)
+
+
+def _safe(text: str) -> str:
+    """Short and fit for a folder's name on any system, and still unlike any other value's."""
+    plain = re.sub(r"[^a-z0-9_.+-]", "_", text.lower())[-24:].rstrip(".")
+    return text if plain == text else f"{plain}-{digest(text.encode())[:6]}"
+
+
+def _heading(key: str) -> str:
+    return "most_rounds" if key == "rounds" else key.replace("-", "_")
 
 
 def _attempt(experiment: Experiment) -> str:

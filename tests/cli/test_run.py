@@ -103,7 +103,7 @@ def test_given_and_contributed_models_share_a_pool(fedboost):
 def test_exact_prints_its_proof_and_verdicts_and_a_later_run_starts_from_it(fedboost):
     shown = fedboost(RUN, "--method", "exact", "--rounds", 99)
     assert f"below {summary()['certificate']['lower_bound']:.6g}" in shown
-    assert "against staying alone" in shown
+    assert "better than staying alone?" in shown
     assert pd.read_csv("run/sites.csv")["site"].tolist() == ["basel", "bern", "chur"]
     assert {"personal", "alone"} < summary()["test"].keys()
     pd.concat([table(), table(1).assign(site="zug")]).to_csv("more.csv", index=False)

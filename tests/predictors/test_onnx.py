@@ -91,7 +91,7 @@ def test_what_is_wrong_with_a_network_is_said_before_round_1(tmp_path):
     with pytest.raises(FedBoostError, match=r"'a': its labels \(0, 1\) are not the data's"):
         simulate(FedBoost(network(tmp_path / "a.onnx")), {"s": (X[:3], ["x", "y", "z"])}, 1)
     (tmp_path / "a.onnx").write_bytes((tmp_path / "a.onnx").read_bytes()[:40])
-    with pytest.raises(FedBoostError, match=r"a\.onnx: it cannot be loaded"):
+    with pytest.raises(FedBoostError, match=r"a\.onnx is damaged, or is not a model file"):
         Pool.load(tmp_path)
 
 

@@ -147,6 +147,7 @@ def test_less_noise_is_charged_by_the_site_itself(noisy):
         (lambda f: with_plan(f, terms=None), "only under epsilon"),
         (lambda f: with_plan(f, session="another"), "another run's"),
         (lambda f: with_plan(f, declared=None), "the one in this site's config"),
+        (lambda f: with_plan(f, loss="brier"), "does not follow from the schema"),
         (lambda f: with_plan(f, contributing=1), "does not follow from the schema"),
     ],
 )
@@ -168,6 +169,7 @@ HOSTILE = {"encoding": "ascii", "separator": ";", "decimal": ",", "dates": "mont
 HOSTILE |= {"header": False, "header-row": 5, "sheet": "x", "missing": ["ill"], "map": ["ill=x"]}
 HOSTILE |= {"categorical": ["age"], "target": "age>50", "text": "ward", "domain": "dose"}
 HOSTILE |= {"drop": ["age"], "task": "regression", "test-latest": "dose", "test-group": "dose"}
+HOSTILE |= {"weight": "dose"}
 HOSTILE |= {"schema": "/nowhere", "person": "ward", "seed": 5, "test-fraction": 0.999999}
 
 

@@ -30,7 +30,7 @@ def test_a_draft_warns_hides_the_rare_and_runs(fedboost, tmp_path):
     run = "run --data rows.csv --client site --joint --schema schema.toml --person patient"
     said = fedboost(run, "--epsilon", 2, "--models", "tests.support:linear_only")
     assert "ε = 2 and δ = 1e-05 for each person" in said
-    assert "no real server sees this" in said
+    assert "no real server sees it" in said
     assert Run.load("run").summary["privacy"]["person"] == "patient"
     assert "'patient'" in load("run").privacy
     fedboost("predict run rows.csv --out predictions.csv")

@@ -13,7 +13,7 @@ from fedboost.report.overlay import overlay
 from fedboost.report.plots import Curve, Lines, as_svg
 from fedboost.report.record import StoredRun
 from fedboost.report.sections import sections
-from fedboost.report.verdict import verdict
+from fedboost.report.verdict import against_other_mixtures
 
 
 def invoke(*arguments):
@@ -34,12 +34,12 @@ def texts(svg):
         ("aflboost", 0.5, "domain's test rows, the ensemble does worse than uniform weights and"),
     ],
 )
-def test_the_verdict_follows_the_numbers(seeded_runs, strategy, ensemble, words):
+def test_the_researchers_comparison_follows_the_numbers(seeded_runs, strategy, ensemble, words):
     summary = StoredRun.load(seeded_runs[0]).summary
     summary.strategy = strategy
     for name, loss in {"ensemble": ensemble, "uniform": 1.0, "best_single": 2.0}.items():
         summary.test[name].loss, summary.test[name].worst_domain_loss = loss, 10 - loss
-    assert words in verdict(summary)[0]
+    assert words in against_other_mixtures(summary)[0]
 
 
 @pytest.mark.parametrize(

@@ -95,3 +95,19 @@ def test_nothing_starts_on_a_bad_value_or_in_a_strange_folder(experiment, tmp_pa
     with pytest.raises(FedBoostError, match="no sweep's folder"):
         invoke(experiment, "--overwrite", "--out", tmp_path)
     assert mine.exists()
+
+
+def test_any_setting_can_vary_and_is_never_taken_for_another_value(experiment, tmp_path):
+    invoke(experiment, "--vary", "rounds=3,5", "--vary", "test_fraction=0.5", "--out", tmp_path)
+    table = table_in(tmp_path)
+    assert table["most_rounds"].tolist() == table["rounds"].tolist() == [3, 5]
+    assert table["folder"][0] == "runs/fedboost-adaptive-32-0-rounds=3-test-fraction=0.5"
+    with pytest.raises(FedBoostError, match="test-fraction was"):
+        invoke(experiment, "--vary", "rounds=3", "--test-fraction", 0.5, "--out", tmp_path)
+    for typed, words in {
+        "cahce=1": "is it 'cache'",
+        "out=a": "cannot vary",
+        "l1": "KEY=LIST",
+    }.items():
+        with pytest.raises(FedBoostError, match=words):
+            invoke(experiment, "--vary", typed, "--out", tmp_path)

@@ -9,7 +9,7 @@ from fedboost.errors import FedBoostError
 # The comparison sets these itself, or has no use for them.
 FIXED = {
     *("strategy", "method", "sampling", "step_size", "divergence", "joint", "sites", "wait"),
-    *("secure", "epsilon", "delta", "colluding", "person", "weight", "class_weight"),
+    *("secure", "epsilon", "delta", "colluding", "person", "weight", "class_weight", "loss"),
     *("start_from", "out", "overwrite", "resume", *Simulating.model_fields, *Running.model_fields),
 } - {"rounds"}
 
@@ -22,5 +22,7 @@ def comparable(file: Path | None, flags: dict[str, Any], out: Path) -> Experimen
         raise FedBoostError("a comparison pools the rows, so it takes neither secure nor epsilon")
     if settings.weight or settings.class_weight:
         raise FedBoostError("a comparison takes no weights, since not all of its baselines can")
+    if settings.loss:
+        raise FedBoostError("a comparison takes no loss, since its baselines have their own")
     defaults = {name: getattr(Experiment(), name) for name in FIXED}
     return settings.model_copy(update=defaults | {"out": out, "importance": 0})

@@ -12,7 +12,7 @@ Link = Literal["direct", "log odds", "logarithm"]
 
 
 @dataclass(frozen=True)
-class Member:
+class Summand:
     """For labels, a single sum is that of the second of two."""
 
     base: Floats  # (sums,)

@@ -1,7 +1,7 @@
 """How near each method comes to the best weights: python -m benchmarks.gap DATA_FOLDER
 
 The gap left is (L(weights) - L*) / (L(uniform) - L*) on the rows that weigh the pool, with L* from
-the central solver. Every run goes through `simulate`, with C = 32 and 500 rounds of 10 clients.
+the central solver. Runs have C = 32 and 500 rounds of 10 clients, and score each model only once.
 """
 
 import argparse
@@ -13,12 +13,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from flwr.app import ArrayRecord
 
 from benchmarks.tasks import TASKS
 from fedboost import AFLBoost, FedBoost, simulate
+from fedboost.sims.population import Population, SimulatedClients
+from fedboost.sims.tuning import one_thread
 from fedboost.studies.central import optimum
+from fedboost.studies.replay import ReplayGrid
 
-PARTS = ("adaptive", "paper", "exact", "bytes", "dropout", "pruning", "cost")
+PARTS = ("adaptive", "steady", "cache", "exact", "paper", "bytes", "dropout", "pruning", "cost")
 SAME_GAP = 0.02
 PAPER_STEPS = (0.001, 0.01, 0.1, 1.0, 10.0)
 
@@ -26,8 +30,8 @@ PAPER_STEPS = (0.001, 0.01, 0.1, 1.0, 10.0)
 class Trial:
     """One task, one seed and one strategy. Each part yields (what was measured, its value)."""
 
-    def __init__(self, task, seed, worst):
-        self.task, self.worst = task, worst
+    def __init__(self, task, grid, seed, worst):
+        self.task, self.grid, self.worst = task, grid, worst
         self.strategy = partial(AFLBoost if worst else FedBoost, task.pool, seed=seed)
         self.pooled = replace(task.pooled, cap=1.0) if worst else task.pooled
         self.uniform = np.full(len(task.pool), 1 / len(task.pool))
@@ -42,9 +46,34 @@ class Trial:
         run = simulate(self.strategy(**settings), self.task.clients, rounds, **running or {})
         return run, self.gap(self.pooled.objective(run.weights))
 
+    def replay(self, rounds=500, note=None, **settings):
+        """The gap at the end, and the megabytes that had travelled after each round."""
+        strategy = self.strategy(**settings)
+        result = strategy.start(self.grid, ArrayRecord(), rounds, evaluate_fn=note)
+        sent = [m["bytes-down"] + m["bytes-up"] for m in result.train_metrics_clientapp.values()]
+        return self.gap_of(result.arrays), np.cumsum(sent) / 1e6
+
+    def gap_of(self, arrays):
+        return self.gap(self.pooled.objective(arrays["weights"].numpy()))
+
+    def both(self, label, **settings):
+        gap, sent = self.replay(**settings)
+        yield label, gap
+        yield f"{label}: MB", sent[-1]
+
     def adaptive(self):
-        yield "adaptive", self.run()[1]
-        yield "adaptive, no ledger", self.run(ledger=False)[1]
+        yield from self.both("adaptive")
+        yield "adaptive, no ledger", self.replay(ledger=False)[0]
+
+    def steady(self):
+        yield "steady", self.replay(method="steady")[0]
+
+    def cache(self):
+        whole = len(self.task.pool)
+        yield from self.both("cache", cache=whole)
+        if not self.worst:
+            yield "cache, C = 8", self.replay(cache=whole, budget=8)[0]
+            yield from self.both("cache of a quarter", cache=whole // 4)
 
     def paper(self):
         """Steps are per unit of loss, so that one grid serves every task."""
@@ -53,7 +82,7 @@ class Trial:
             steps = {"step_size": step * unit, "domain_step_size": 0.01 * unit}
             yield (
                 f"paper|{sampling} {step}",
-                self.run(method="paper", sampling=sampling, **steps)[1],
+                self.replay(method="paper", sampling=sampling, **steps)[0],
             )
 
     def exact(self):
@@ -71,8 +100,8 @@ class Trial:
     def bytes(self):
         budget = f"{max(32 * np.mean(self.task.pool.sizes), 2.5 * max(self.task.pool.sizes)):.0f}B"
         if not self.worst and self.task.clients["000"][0] is not None:
-            yield "adaptive, bytes of 32 mean predictors", self.run(budget=budget)[1]
-            yield "adaptive, bytes, no ledger", self.run(budget=budget, ledger=False)[1]
+            yield "adaptive, bytes of 32 mean predictors", self.replay(budget=budget)[0]
+            yield "adaptive, bytes, no ledger", self.replay(budget=budget, ledger=False)[0]
 
     def dropout(self):
         if not self.worst:
@@ -93,24 +122,21 @@ class Trial:
         """Rounds and bytes until the gap is first at most 0.02, if it is within 1,000 rounds."""
         if self.worst:
             return
-        measured = {"prune_tolerance": 0, "evaluation_clients": len(self.task.clients)}
         unit = 1 if self.pooled.targets is None else 1 / self.start
         for label, settings in {
             "exact": {"method": "exact"},
+            "adaptive, cache": {"cache": len(self.task.pool)},
             "adaptive": {},
             "adaptive, no ledger": {"ledger": False},
-            "paper": {"method": "paper", "step_size": 0.001 * unit},
-            "paper, no sampling": {"method": "paper", "sampling": "none", "step_size": unit},
+            "steady": {"method": "steady"},
+            **({"em": {"method": "em"}} if self.pooled.targets is None else {}),
+            "paper": {"method": "paper", "step_size": 0.01 * unit},
         }.items():
-            history = self.run(1000, measured, **settings)[0].history
-            history["bytes"] = (history["bytes_down"] + history["bytes_up"]).cumsum()
-            losses = history["best_loss" if label == "exact" else "true_loss"]
-            reached = history[self.gap(losses) <= SAME_GAP]
-            yield (
-                f"{label}: rounds to {SAME_GAP}",
-                reached["round"].min() if len(reached) else np.inf,
-            )
-            yield f"{label}: MB to {SAME_GAP}", reached["bytes"].min() / 1e6
+            gaps = []
+            sent = self.replay(1000, lambda _, w, to=gaps: to.append(self.gap_of(w)), **settings)[1]
+            reached = np.flatnonzero(np.array(gaps[1:]) <= SAME_GAP)
+            yield f"{label}: rounds to {SAME_GAP}", reached[0] + 1 if len(reached) else np.inf
+            yield f"{label}: MB to {SAME_GAP}", sent[reached[0]] if len(reached) else np.inf
 
     def _em_rounds(self):
         """A round of federated EM sums every client's statistics, so it is a step of plain EM."""
@@ -128,16 +154,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds adult, parkinsons and shakespeare.csv.gz")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:3])
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:4])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     arguments = parser.parse_args()
+    one_thread()
     logging.getLogger("fedboost").setLevel(logging.ERROR)
     for name in arguments.tasks:
         rows = []
         for seed in arguments.seeds:
             task = TASKS[name](arguments.data, np.random.default_rng(seed))
+            grid = ReplayGrid(SimulatedClients(Population(task.clients)))
             for worst in (False, True) if task.pooled.domains.any() else (False,):
-                trial, strategy = Trial(task, seed, worst), "AFLBoost" if worst else "FedBoost"
+                trial, strategy = (
+                    Trial(task, grid, seed, worst),
+                    "AFLBoost" if worst else "FedBoost",
+                )
                 for part in arguments.parts:
                     rows += [(strategy, *found, seed) for found in getattr(trial, part)()]
         print(f"\n{name}\n{_table(rows).to_string(float_format='{:.4g}'.format)}", flush=True)

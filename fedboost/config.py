@@ -196,7 +196,7 @@ class Data(Columns):
 class Learning(Settings):
     """What a strategy does. `FedBoost` and `AFLBoost` take these as keyword arguments."""
 
-    method: str = setting("adaptive", "How the weights are learned: adaptive, exact, paper or em.")
+    method: str = setting("adaptive", "Learns the weights: adaptive, steady, exact, paper or em.")
     joint: bool = setting(False, "Fit trees and a linear model across the sites. Implies exact.")
     budget: Amount = setting(32, "Most that a message holds: predictors, or bytes as in 2MB.")
     clients_per_round: int | None = setting(

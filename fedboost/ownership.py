@@ -32,7 +32,7 @@ _SIGNATURES = {
     files.VERDICT: rb'\{\s*"format": \d+,\s*"name":',
     SENT: rb"time,run,stage,kind,bytes,",
     "sweep.json": rb'\{\s*"format": \d+,\s*"settings":',
-    "sweep.csv": rb"strategy,method,budget,seed,fit_loss,",
+    "sweep.csv": rb"strategy,method,budget,seed,(\w+,)*fit_loss,",
     "comparison.csv": rb"seed,method,kind,rounds,bytes,",
     "curves.csv": rb"seed,method,kind,rounds,bytes,",
     "claims.csv": rb"experiment,claim,held,",

@@ -11,9 +11,11 @@ from fedboost.methods.exact import Exact
 from fedboost.methods.method import Method
 from fedboost.methods.paper import Paper
 from fedboost.methods.private import PrivateWeights
+from fedboost.methods.steady import Steady
 
 METHODS: dict[str, type[Method[Any]]] = {
     "adaptive": Adaptive,
+    "steady": Steady,
     "exact": Exact,
     "paper": Paper,
     "em": ExpectationMaximisation,

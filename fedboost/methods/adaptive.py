@@ -209,9 +209,7 @@ class Sampled(Method[SomeState]):
     @abstractmethod
     def step(self, state: SomeState, draw: Draw, answers: Answers, loss: float) -> None: ...
 
-    def cohort(
-        self, domain_weights: Floats, round_number: int, rng: Generator
-    ) -> tuple[Ints, Floats]:
+    def cohort(self, state: SomeState, round_number: int, rng: Generator) -> tuple[Ints, Floats]:
         """Draw clients by their weight in the objective, or uniformly if sizes are unknown."""
         problem, census = self.problem, self.problem.census
         if census is None:
@@ -221,14 +219,19 @@ class Sampled(Method[SomeState]):
         rounds_a_shuffle = 1 + problem.clients // CLIENTS_SHUFFLED_A_ROUND
         shuffle = round_number // rounds_a_shuffle if problem.cap is None else round_number
         if self._cohorts is None or self._cohorts[0] != shuffle:
-            stakes = census.shares * domain_weights[census.domains]
-            stakes = totals(census.clients, stakes, problem.clients)
-            chances = scale_capped(explore(stakes), problem.cohort)
+            chances = self.client_chances(state.domain_weights)
             lottery = Lottery(chances, generator(problem.seed, "cohorts", shuffle))
             self._cohorts = shuffle, chances, lottery
         _, chances, lottery = self._cohorts
         clients = lottery.draw(rng, 1)[0]
         return clients, chances[clients]
+
+    def client_chances(self, domain_weights: Floats) -> Floats:
+        problem, census = self.problem, self.problem.census
+        assert census is not None
+        stakes = census.shares * domain_weights[census.domains]
+        stakes = totals(census.clients, stakes, problem.clients)
+        return scale_capped(explore(stakes), problem.cohort)
 
 
 class Adaptive(Sampled[AdaptiveState]):
@@ -253,13 +256,13 @@ class Adaptive(Sampled[AdaptiveState]):
         """Draw the cohort, and then each member's own predictors."""
         problem, weights = self.problem, softmax(state.logits)
         rng = generator(problem.seed, "round", round_number)
-        clients, client_chances = self.cohort(state.domain_weights, round_number, rng)
+        clients, client_chances = self.cohort(state, round_number, rng)
         if self.rule:
             chances = self.own_chances(weights)
         elif problem.sizes is None:
-            chances = scale_capped(explore(weights), min(problem.budget, len(weights)))
+            chances = scale_capped(self.priorities(weights), min(problem.budget, len(weights)))
         else:
-            chances = chances_within_bytes(explore(weights), problem.sizes, problem.budget)
+            chances = chances_within_bytes(self.priorities(weights), problem.sizes, problem.budget)
         if state.ledger is not None:
             picks = state.ledger.turns(problem, clients, chances, rng)
         elif problem.sizes is None and not self.rule:
@@ -277,15 +280,23 @@ class Adaptive(Sampled[AdaptiveState]):
     def step(self, state: AdaptiveState, draw: Draw, answers: Answers, loss: float) -> None:
         if state.ledger is None:
             summed = answers.summed(draw.domain_weights, len(draw.weights))
-            step, direction = STEP, summed / np.sqrt(draw.chances)
+            direction = summed / np.sqrt(draw.chances)
         else:
-            step, direction = STEP_WITH_LEDGER, state.ledger.enter(draw, answers)
+            direction = state.ledger.enter(draw, answers)
         state.squares += direction**2
         if state.squares.any():
-            change = step * direction / np.sqrt(state.squares + state.squares.mean())
+            change = self.move(state, direction) / np.sqrt(state.squares + state.squares.mean())
             state.logits = near_top(state.logits - change, DEPTH)
         if self.problem.cap is not None:
             favour_worst_domains(state, answers, loss, self.problem.cap)
+
+    def priorities(self, weights: Floats) -> Floats:
+        """What γ is in proportion to."""
+        return explore(weights)
+
+    def move(self, state: AdaptiveState, direction: Floats) -> Floats:
+        """The change in z, before it is scaled by the directions so far."""
+        return (STEP if state.ledger is None else STEP_WITH_LEDGER) * direction
 
 
 def favour_worst_domains(state: SampledState, answers: Answers, loss: float, cap: float) -> None:

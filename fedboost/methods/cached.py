@@ -101,7 +101,7 @@ class Cached(Sampled[CachedState]):
         problem, cache, weights = self.problem, self.problem.cache, softmax(state.logits)
         assert cache is not None
         rng = generator(problem.seed, "round", round_number)
-        clients, client_chances = self.cohort(state.domain_weights, round_number, rng)
+        clients, client_chances = self.cohort(state, round_number, rng)
         priorities = self.own_chances(weights) if self.rule else explore(weights)
         if problem.sizes is not None:
             priorities = priorities / np.sqrt(problem.sizes)

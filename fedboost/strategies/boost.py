@@ -48,7 +48,7 @@ class FedBoost(Strategy):
         The most that a message holds: a number of predictors, or bytes as in `"2MB"`.
     clients_per_round : int or None
         None means all. Method `exact` always asks all.
-    method : {"adaptive", "exact", "paper", "em"}
+    method : {"adaptive", "steady", "exact", "paper", "em"}
         By default `adaptive`, or `exact` with `joint=True`.
     seed : int
     **settings

@@ -32,17 +32,21 @@ def visit(browser, path, width):
     return page
 
 
+def section(page, title):
+    return page.locator("section", has=page.get_by_role("heading", name=title, exact=True))
+
+
 @pytest.mark.parametrize("width", [PHONE, DESKTOP])
 def test_the_page_opens_offline_with_names_as_text(browser, exact_run, hostile, width):
     page = visit(browser, exact_run / "report.html", width)
     titles = page.locator("h2").all_inner_texts()
-    assert titles[:6] == ["Verdict", "Learning", "Weights", "Domains", "Sites", "Faults"]
+    assert titles[:4] == ["Decision", "Sites", "For the researcher", "Learning"]
     assert page.locator("script, img").count() == 0
     assert page.evaluate("window.ran") is None
-    for place in (2, 3, 4):
-        names = page.locator("section").nth(place).locator("tbody th").all_inner_texts()
+    for title in ("Sites", "Weights", "Domains"):
+        names = section(page, title).locator("tbody th").all_inner_texts()
         assert sorted(names) == sorted(hostile)
-    assert "λ" in page.locator("section").nth(3).locator("thead").inner_text()
+    assert "λ" in section(page, "Domains").locator("thead").inner_text()
     assert page.locator("svg text").first.bounding_box()["height"] >= 9
 
 
@@ -56,7 +60,7 @@ def test_a_thousand_predictors_and_clients_fold_away(browser, exact_run, tmp_pat
     (path := tmp_path / "report.html").write_text(html, encoding="utf-8")
     page = visit(browser, path, PHONE)
     assert page.evaluate("document.documentElement.scrollHeight") < 8 * 700
-    weights = page.locator("section").nth(2)
+    weights = section(page, "Weights")
     last = weights.locator("tbody th").last
     assert not last.is_visible()
     weights.get_by_text("The other 988").click()

@@ -23,11 +23,13 @@ from fedboost.methods.method import Needs, Request
 from fedboost.protocol import DomainFigures, MixtureQuery
 from fedboost.site.view import Site
 
-STEP = 0.5
-MEMORY = 0.98  # of the squared directions, so that steps stay long as the replies come to agree
-DOMAIN_STEP = 0.2
+STEP = 0.3
+FRESH_ROUNDS = 10  # if replies stand for longer, steps shrink, or α would overshoot before it hears
+MEMORY = 0.95  # of the squared directions, so that steps stay long as the replies come to agree
+DOMAIN_STEP, DOMAIN_MEMORY = 0.2, 0.98
 DOMAIN_DAMPING = 3.0  # λ also answers to the present losses, or it and α would circle each other
-TURNOVER = 0.25  # of the budget, which a client is still sent once its cache is full
+EMPHASIS = 0.5  # on news, as a share of 1/π, which would leave no bias
+TURNOVER = 0.5  # of the budget, which a client is still sent once its cache is full
 
 
 class JudgeHeld(MixtureQuery):
@@ -128,13 +130,15 @@ class Cached(Sampled[CachedState]):
             if cap is not None:
                 self._follow_tangents(state, ledger, weights, cap)
             # News counts once in the ledger, and again as far as its client is seldom drawn.
-            again = np.maximum(0, 0.5 / answers.client_chances - 1)
+            again = np.maximum(0, EMPHASIS / answers.client_chances - 1)
             news *= (again * state.domain_weights[answers.domains])[answers.rows]
             direction = state.domain_weights @ ledger.known
             direction += totals(answers.predictors, news, len(weights))
         direction = np.sqrt(weights) * (direction - weights @ direction)
         state.squares = MEMORY * state.squares + direction**2
-        change = STEP * direction / np.sqrt(state.squares + state.squares.mean() + TINY)
+        freshness = FRESH_ROUNDS * self.problem.cohort / self.problem.clients if ledger else 1
+        step = STEP * min(1, freshness) ** 0.5
+        change = step * direction / np.sqrt(state.squares + state.squares.mean() + TINY)
         state.logits = near_top(state.logits - change, DEPTH)
 
     def _newcomers(self, held: Flags, priorities: Floats, rng: Generator) -> Ints:
@@ -158,7 +162,7 @@ class Cached(Sampled[CachedState]):
         """Move λ by every domain's loss, whether or not its clients were drawn."""
         excess = ledger.excess(self._census, weights, state.domain_weights)
         spread = float(state.domain_weights @ excess**2)
-        state.domain_squares = MEMORY * state.domain_squares + spread
+        state.domain_squares = DOMAIN_MEMORY * state.domain_squares + spread
         excess /= np.sqrt(state.domain_squares + TINY)
         built_up = capped_softmax(ledger.domain_logits + DOMAIN_STEP * excess, cap)
         ledger.domain_logits = near_top(np.log(built_up), DOMAIN_DEPTH)

@@ -8,6 +8,7 @@ import numpy as np
 from fedboost.config import Learning, size_in_bytes
 from fedboost.core.arrays import Floats
 from fedboost.core.problem import Cache, Census, Problem
+from fedboost.core.pruning import ranking
 from fedboost.data.describe import MOST_ASKED
 from fedboost.errors import FedBoostError
 from fedboost.federation.delivery import too_large
@@ -25,7 +26,7 @@ REVIVAL = 0.02  # uniform weight mixed into a warm start, since data that drifts
 _BESIDE_EACH = 3 * 8 + FRAMING_A_PREDICTOR  # a drawn predictor's key, weight and chance
 _BESIDE_A_CACHE = 2 * 8 + 1  # for each of the pool: its key in the catalogue, its weight, and marks
 _MESSAGE = 64  # with a cache: the names of the other fields, and the catalogue's
-SAVING_WORTH_TELLING, BYTES_WORTH_TELLING = 3, 10e6
+SAVING_WORTH_TELLING, BYTES_WORTH_TELLING, WEIGHT_WORTH_TELLING = 3, 10e6, 0.1
 
 
 class Weighing:
@@ -97,9 +98,17 @@ class Weighing:
         return [self.federation.clients[at] for at in gone]
 
     def advice(self) -> list[str]:
-        """A sentence, if a cache would have spared most of what the rounds sent."""
+        """A sentence, if a cache would have spared most of the bytes, or was too small."""
         history, pool = self.run.history, self.run.pool
-        if self._kind is not Adaptive or not self.run.setup.complete:
+        if cache := self.problem.cache:
+            order = ranking(weights := self.solution().weights)
+            left_out = float(weights[order] @ (np.cumsum(cache.sizes[order]) > cache.room))
+            sentence = (
+                f"The predictors that do not fit in the cache have {left_out:.0%} of the weight. "
+                "A larger cache, or none, may find better weights."
+            )
+            return [sentence] if left_out > WEIGHT_WORTH_TELLING else []
+        if not issubclass(self._kind, Adaptive) or not self.run.setup.complete:
             return []
         sent, asked = (sum(row[key] for row in history) for key in ("bytes_down", "asked"))
         # At worst every client is sent the plan and the whole pool, and each message all weights.
@@ -109,7 +118,7 @@ class Weighing:
             return []
         return [
             f"The rounds sent {sent / 1e6:,.0f} MB, mostly the same predictors again. If clients "
-            f"can keep the pool, --cache {sum(pool.sizes) // 1000 + 1}kB sends about "
+            f"can keep the pool, adaptive with --cache {sum(pool.sizes) // 1000 + 1}kB sends about "
             f"{needed / 1e6:,.1f} MB or less, and usually finds better weights."
         ]
 

@@ -161,6 +161,7 @@ def test_a_run_that_would_gain_says_so_and_its_advice_holds(monkeypatch):
     cached = run(40, cache=note.partition("--cache ")[2].split()[0])
     assert cached["bytes_down"] < plain["bytes_down"] / 3
     assert cached["notes"] == []
+    assert "do not fit in the cache" in run(5, cache=2)["notes"][0]
 
 
 @pytest.mark.parametrize(

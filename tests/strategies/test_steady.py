@@ -1,0 +1,35 @@
+"""Method `steady`."""
+
+from collections import Counter
+
+import pytest
+
+from fedboost import AFLBoost, FedBoost, simulate
+from tests.sims.test_large_population import Multitude
+from tests.strategies.test_cache import gap
+from tests.support import Wire, pool, pooled, sites, weights_on
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+@pytest.mark.parametrize(("kind", "cap", "most"), [(FedBoost, None, 0.05), (AFLBoost, 1.0, 0.2)])
+def test_it_nears_the_central_optimum_with_no_ledger(task, kind, cap, most):
+    run = simulate(kind(pool(task), 6, 2, "steady"), sites(task), 300, evaluation_clients=0)
+    assert gap(pooled(sites(task), task, cap), run.weights) < most
+    assert not run.summary["ledger"]
+
+
+def test_clients_take_turns_by_their_share_of_the_rows():
+    weights_on(grid := Wire(clients := sites()), FedBoost(pool(), 4, 1, "steady"), 60)
+    asked, rows = Counter(e.client for e in grid.rounds()), sum(len(y) for _, y in clients.values())
+    for name, (_, y) in clients.items():
+        assert abs(asked[name] - 60 * (0.7 * len(y) / rows + 0.3 / len(clients))) < 1.5
+
+
+@pytest.mark.parametrize("clients", [sites(), Multitude(10**9)], ids=["few", "a billion"])
+def test_a_resumed_run_ends_as_an_unbroken_one(clients, tmp_path, monkeypatch):
+    def run(rounds, **settings):
+        return simulate(FedBoost(pool(), 4, 2, "steady"), clients, rounds, **settings).weights
+
+    monkeypatch.setattr("fedboost.federation.roll_call.SAMPLE", 20)
+    run(4, out=tmp_path)
+    assert run(9, out=tmp_path, resume=True).tolist() == run(9).tolist()

@@ -125,6 +125,9 @@ def report(trials, errors):
         if one in speeds and other in speeds
     ]
     print("\nRatios of speed:", ", ".join(ratios), flush=True)
+    if {"bare", "local"} <= trials.keys():
+        bare, local = (statistics.median(t.ends[0] for t in trials[e]) for e in ("bare", "local"))
+        print(f"Time to the first round, local/bare: {local / bare:.2f}", flush=True)
 
 
 def main():

@@ -81,6 +81,8 @@ def test_flowers_control_client_has_the_calls_that_a_deployment_makes():
         ("_private/worker.py", "ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV"),
         ("_private/worker.py", '"_temp_dir"'),
         ("_private/worker.py", '"_system_config"'),
+        ("_private/worker.py", "_global_node.kill_all_processes"),
+        ("_private/node.py", "self.all_processes"),
         ("_private/services.py", "ray_constants.ENABLE_RAY_CLUSTER"),
         ("_private/ray_constants.py", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"),
         ("dashboard/modules/usage_stats/usage_stats_head.py", "~/ray_bootstrap_config.yaml"),

@@ -11,8 +11,8 @@ from benchmarks.speed.work import Work
 
 PICTURE = ROOT / "docs" / "images" / "cost-by-population.png"
 POPULATIONS = {
-    "local": (1_000, 10_000, 100_000, 1_000_000),
-    "ray": (10_000, 1_000_000),
+    "local": (1_000, 10_000, 100_000, 10_000_000),
+    "ray": (10_000, 10_000_000),
 }
 SMALL = Work(clients=100, rows=20, models="small", predictors=100, rounds=200, untimed=1)
 

@@ -5,7 +5,7 @@ pfl-research's environment imports this too, so it needs only NumPy, psutil and 
 
 import pickle
 import time
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,8 +35,8 @@ class Work:
         return f"{self.models}-{self.predictors}.pickle"
 
 
-class Clients(Mapping):
-    """Each client's rows are made when asked for. Names sort as their numbers do."""
+class Clients(Sequence):
+    """Each client's rows are made when asked for."""
 
     def __init__(self, count, rows):
         self.count, self.rows = count, rows
@@ -44,11 +44,8 @@ class Clients(Mapping):
     def __len__(self):
         return self.count
 
-    def __iter__(self):
-        return (f"{number:09}" for number in range(self.count))
-
-    def __getitem__(self, name):
-        return draw_rows(np.random.default_rng(int(name)), self.rows)
+    def __getitem__(self, number):
+        return draw_rows(np.random.default_rng(range(self.count)[int(number)]), self.rows)
 
 
 def draw_rows(rng, count):

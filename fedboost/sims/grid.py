@@ -31,7 +31,6 @@ from fedboost.site.scores import GroupScores, ScoreCache
 from fedboost.site.view import Site
 
 MOST_IN_FIXED_GROUPS = 2_000
-MOST_IN_A_GROUP = 50
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Group:
 
 
 class SimulatedGrid(NamedGrid):
-    """Sorts messages into the groups that are scored together, the same on every engine.
+    """Sorts messages into the groups that are scored together.
 
     A small population is met again and again, so it is cut into fixed groups of about √N
     neighbours. In a large one a client seldom returns, and its neighbours may never be drawn, so
@@ -57,6 +56,7 @@ class SimulatedGrid(NamedGrid):
     """
 
     abilities = Abilities(simulated=True)
+    most_in_a_group = 50  # of a cohort
 
     def __init__(self, simulated: SimulatedClients) -> None:
         super().__init__(sorted_names(simulated.clients))
@@ -78,10 +78,10 @@ class SimulatedGrid(NamedGrid):
 
     def _most_groups(self) -> int:
         """How many workers an exchange with every client could keep busy."""
-        return math.ceil(len(self.names) / (self._width if self._fixed else MOST_IN_A_GROUP))
+        return math.ceil(len(self.names) / (self._width if self._fixed else self.most_in_a_group))
 
     def _groups(self, messages: Sequence[Message]) -> list[Group]:
-        width, parts = self._width, math.ceil(len(messages) / MOST_IN_A_GROUP)
+        width, parts = self._width, math.ceil(len(messages) / self.most_in_a_group)
         batches: dict[int, tuple[list[str], list[Message]]] = defaultdict(lambda: ([], []))
         for position, message in enumerate(messages):
             place = message.metadata.dst_node_id - self.FIRST_NODE
@@ -99,6 +99,8 @@ class SimulatedGrid(NamedGrid):
 
 class LocalGrid(SimulatedGrid):
     """Engine `local`: every client in this process."""
+
+    most_in_a_group = 200  # it has no workers to divide them among
 
     def __init__(self, simulated: SimulatedClients, memory: float) -> None:
         super().__init__(simulated)

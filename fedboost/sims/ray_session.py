@@ -20,7 +20,7 @@ from urllib.parse import urlsplit
 import grpc
 import psutil
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, worker
 from ray._private.grpc_utils import init_grpc_channel
 
 from fedboost.errors import FedBoostError, last_line
@@ -161,7 +161,14 @@ def _shut_down(home: str) -> None:
         with suppress(psutil.Error):
             if any(home in word for word in child.cmdline()):
                 family += [child, *child.children(recursive=True)]
+    node: Any = worker._global_node
+    started = (
+        [each.process for kind in node.all_processes.values() for each in kind] if node else []
+    )
     ray.shutdown()
     for process in family:
         with suppress(psutil.NoSuchProcess):
             process.kill()
+    for process in started:  # Ray does not wait for the last that it kills, which stays a zombie
+        process.kill()
+        process.wait()

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from fedboost.config import Engine, Experiment, Running, Simulating, checked, size_in_bytes
 from fedboost.data.describe import MOST_ASKED
-from fedboost.data.sources import open_clients
 from fedboost.errors import FedBoostError
 from fedboost.log import log
 from fedboost.offline import stay_offline
@@ -114,6 +113,8 @@ def run_experiment(
 
 
 def simulated_clients(experiment: Experiment) -> tuple[SimulatedClients, tuple[str, ...]]:
+    from fedboost.data.sources import open_clients  # `simulate` reads no file
+
     for plugin in experiment.plugin:
         import_named(plugin)
     earlier = [Pool(read_saved(experiment.start_from / POOL))] if experiment.start_from else []

@@ -51,7 +51,7 @@ def descendants():
 
 def traces():
     return {
-        "processes": descendants(),
+        "processes": set(psutil.Process().children(recursive=True)),  # zombies too
         "environment": {**os.environ, "PYTEST_CURRENT_TEST": ""},
         "handler": signal.getsignal(signal.SIGTERM),
         "connected": ray.is_initialized(),

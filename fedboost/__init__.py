@@ -50,7 +50,8 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version("fedboost")
     if name not in _HOMES:
         raise AttributeError(f"module 'fedboost' has no attribute {name!r}")
-    return getattr(import_module(f"fedboost.{_HOMES[name]}"), name)
+    with import_module("fedboost.garbage").rare_collections():
+        return getattr(import_module(f"fedboost.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

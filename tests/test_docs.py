@@ -28,6 +28,7 @@ RUN_IN_FULL = [
     "docs/flower-app.md",
     "docs/privacy.md",
     "docs/export.md",
+    "docs/research.md",
     "docs/tutorial-consortium.md",
     "docs/tutorial-research.md",
 ]

@@ -114,8 +114,9 @@ def replace_file(path: Path, content: bytes) -> None:
 
 def common_files(experiment: Experiment, authority: bytes, modules: Path) -> Files:
     """What every folder has beside its image. The user's own modules are found in `modules`."""
+    rule = str(experiment.sampling) if ":" in str(experiment.sampling) else ""
     return {
-        **_own_modules([*experiment.plugin, experiment.models or ""], modules),
+        **_own_modules([*experiment.plugin, experiment.models or "", rule], modules),
         f"keys/{keys.AUTHORITY}": authority,
         "keys/.gitignore": "*\n",
         ".gitattributes": "* -text\n",  # or a Windows checkout would break the shell script

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedboost.errors import FedBoostError, listing
+from fedboost.garbage import rare_collections
 from fedboost.predictors.boosters import from_fitted, is_booster
 from fedboost.predictors.boosters.booster import Booster
 from fedboost.predictors.categorical import Categorical
@@ -40,7 +41,8 @@ class Pool:
         else:
             named = [(f"{type(model).__name__}-{at}", model) for at, model in enumerate(models)]
         self.names: tuple[str, ...] = _unique(name for name, _ in named)
-        self.packed: tuple[Packed, ...] = tuple(_packed(name, model) for name, model in named)
+        with rare_collections():  # the first model may import skops, and with it all scikit-learn
+            self.packed: tuple[Packed, ...] = tuple(_packed(name, model) for name, model in named)
 
     def __len__(self) -> int:
         return len(self.names)

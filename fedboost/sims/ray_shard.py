@@ -10,11 +10,12 @@ from dataclasses import replace
 from flwr.app import Error, Message, Metadata
 
 from fedboost.flower_internals import DirectMessages
+from fedboost.garbage import rare_collections
 from fedboost.predictors.pool import Pool
 from fedboost.protocol import Fields, read_keys
 from fedboost.sims.grid import Group, Worker
 from fedboost.sims.population import SimulatedClients
-from fedboost.sims.tuning import one_thread, rare_collections
+from fedboost.sims.tuning import one_thread
 
 Letter = tuple[Metadata, Fields | Error]  # a message, without Flower's slow wrappers
 Bundle = tuple[Group, list[Letter]]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from fedboost.config import Engine, Experiment, Running, Simulating, checked, size_in_bytes
 from fedboost.data.describe import MOST_ASKED
 from fedboost.errors import FedBoostError
+from fedboost.garbage import rare_collections
 from fedboost.log import log
 from fedboost.offline import stay_offline
 from fedboost.plugins import import_named
@@ -25,7 +26,7 @@ from fedboost.server.run import RunOptions, run_on_grid
 from fedboost.sims.grid import LocalGrid, SimulatedGrid
 from fedboost.sims.guards import keyring
 from fedboost.sims.population import Population, SimulatedClients
-from fedboost.sims.tuning import one_thread, rare_collections
+from fedboost.sims.tuning import one_thread
 from fedboost.stages.agreement import given_text
 from fedboost.stages.state import Progress
 from fedboost.strategies.boost import AFLBoost, FedBoost

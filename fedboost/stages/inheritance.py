@@ -75,7 +75,7 @@ def inherit(
     federation: Federation, roster: Roster, schema: Schema, given: Pool, earlier: Earlier | None
 ) -> tuple[Pool, list[str]]:
     """The earlier pool's models that may stay, and the given ones, which replace namesakes."""
-    carried, names = earlier.pool if earlier else Pool(), set(roster.names)
+    carried, names = earlier.pool if earlier else Pool(), roster.names
     keys = {packed.key for packed in carried.packed}
     for name, packed in given.items():
         origin, joint = packed.header.origin, packed.header.joint

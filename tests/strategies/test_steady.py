@@ -25,11 +25,12 @@ def test_clients_take_turns_by_their_share_of_the_rows():
         assert abs(asked[name] - 60 * (0.7 * len(y) / rows + 0.3 / len(clients))) < 1.5
 
 
-@pytest.mark.parametrize("clients", [sites(), Multitude(10**9)], ids=["few", "a billion"])
+@pytest.mark.parametrize("clients", [sites(), Multitude(10**7)], ids=["few", "ten million"])
 def test_a_resumed_run_ends_as_an_unbroken_one(clients, tmp_path, monkeypatch):
     def run(rounds, **settings):
         return simulate(FedBoost(pool(), 4, 2, "steady"), clients, rounds, **settings).weights
 
     monkeypatch.setattr("fedboost.federation.roll_call.SAMPLE", 20)
+    monkeypatch.setattr("fedboost.data.names.Numbers.__iter__", None)  # no list of names is made
     run(4, out=tmp_path)
     assert run(9, out=tmp_path, resume=True).tolist() == run(9).tolist()

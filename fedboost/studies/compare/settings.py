@@ -9,6 +9,7 @@ from fedboost.errors import FedBoostError
 # The comparison sets these itself, or has no use for them.
 FIXED = {
     *("strategy", "method", "sampling", "step_size", "divergence", "joint", "sites", "wait"),
+    "cache",
     *("secure", "epsilon", "delta", "colluding", "person", "weight", "class_weight", "loss"),
     *("start_from", "out", "overwrite", "resume", *Simulating.model_fields, *Running.model_fields),
 } - {"rounds"}

@@ -1,0 +1,22 @@
+"""Keeping Python's garbage collector from passing over every object again and again."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+OBJECTS_A_COLLECTION = 50_000
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """For a round's messages, and for importing large libraries.
+
+    Neither leaves cycles. But they live long enough to set off passes over every object of the
+    process, which took a seventh of a light round's time.
+    """
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], OBJECTS_A_COLLECTION), *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

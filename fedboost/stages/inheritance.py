@@ -81,7 +81,7 @@ def inherit(
         origin, joint = packed.header.origin, packed.header.joint
         fitters = [origin.site] if origin and (origin.recipe or origin.at_home) else []
         fitters += joint.sites if joint else ()
-        if (here := names.intersection(fitters)) and packed.key not in keys:
+        if (here := {site for site in fitters if site in names}) and packed.key not in keys:
             raise FedBoostError(
                 f"predictor {name!r} was fitted at client {min(here)!r}, which would score it on "
                 "the rows that trained it; to reuse a run's pool, start from that run"
@@ -89,12 +89,12 @@ def inherit(
     pool = Pool(dict([*carried.items(), *given.items()]))
     origins = (packed.header.origin for packed in pool.packed)
     makers = {origin.site: origin for origin in origins if origin and origin.recipe}
-    changed = _changed(federation, roster, {site: makers[site] for site in makers.keys() & names})
+    changed = _changed(federation, roster, {site: makers[site] for site in makers if site in names})
 
     # The rows of a site that is not here may have come back under another client's name.
     digests = {each.name: each.digest for each in roster.descriptions}
     newcomers = digests.items() - (earlier.digests if earlier else {}).items()
-    absent = makers.keys() - names if newcomers else set()
+    absent = {site for site in makers if site not in names} if newcomers else set()
     here = set(digests.values())
     moved = {site for site in absent if makers[site].digest in here}
     if earlier and not (earlier.same_split and _columns(earlier.plan.data) == _columns(schema)):

@@ -31,12 +31,12 @@ def site_verdict(site: SiteResult, mixture: Mixture = "personal") -> str:
 
 def decision(summary: Summary) -> list[str]:
     """For the shared model, and then for the sites' own."""
+    if compared := [site for site in summary.sites if site.shared_gain]:
+        return [_over_sites(summary, compared, mixture) for mixture in _SUBJECTS]
     if summary.method == "private":
         return ["Each site finds in its own store whether it gains by joining."]
     if not summary.test:
         return ["No test rows were scored, so this run does not show how well its model predicts."]
-    if compared := [site for site in summary.sites if site.shared_gain]:
-        return [_over_sites(summary, compared, mixture) for mixture in _SUBJECTS]
     if "alone" in summary.test and summary.test["alone"].rows == summary.test["ensemble"].rows:
         alone, keys = summary.test["alone"].loss, {"shared": "ensemble", "personal": "personal"}
         return [

@@ -40,7 +40,7 @@ ON_ESTIMATED = (
     "The clients' estimate is noisy and biased: it comes from the round's clients, each with only "
     "the predictors that it was sent. AFLBoost weighs it by λ."
 )
-_MODELS = "ensemble", "personal", "alone"
+_MODELS = {"ensemble": "shared model"} | {name: MIXTURES[name] for name in ("personal", "alone")}
 _TONES = {"gains": "good", "loses": "bad"}
 
 

@@ -1,7 +1,7 @@
 """A finished run in a few lines."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path
 
 from rich.filesize import decimal
@@ -86,7 +86,7 @@ def findings(summary: Summary) -> list[str]:
     return lines
 
 
-def scores(summary: Summary, mixtures: Collection[str] = MIXTURES) -> list[Table]:
+def scores(summary: Summary, labels: Mapping[str, str] = MIXTURES) -> list[Table]:
     if not summary.test:
         return []
     shown = [key for key in METRICS if getattr(summary.test["ensemble"], key) is not None]
@@ -94,8 +94,8 @@ def scores(summary: Summary, mixtures: Collection[str] = MIXTURES) -> list[Table
         shown.remove("worst_domain_loss")
     rows = [
         [label, *(number(getattr(summary.test[name], key)) for key in shown)]
-        for name, label in MIXTURES.items()
-        if name in summary.test and name in mixtures
+        for name, label in labels.items()
+        if name in summary.test
     ]
     if summary.diagnosis and (trivial := summary.diagnosis.baseline).loss is not None:
         known = {"loss": trivial.loss, "accuracy": trivial.accuracy, "auc": 0.5}

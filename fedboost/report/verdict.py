@@ -23,6 +23,12 @@ def verdict(summary: Summary) -> list[str]:
             "Staying alone means the best that a site can do without the others. A site's own "
             "model is the shared one, tuned on its rows."
         )
+    if summary.domains:
+        terms.append("The worst domain is the site, or other group of rows, with the highest loss.")
+    if summary.test["ensemble"].auc is not None:
+        terms.append(
+            "AUC is how often a row of one label is rightly ranked above one of the other."
+        )
     if summary.diagnosis and summary.diagnosis.weighted:
         terms.append("Each row counts by its weight, in every figure.")
     return [*decision(summary), *_against_baseline(summary), " ".join(terms)]

@@ -12,7 +12,7 @@ from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.superlink.grid import HttpGrid, InMemoryGrid
 
 from fedboost import flower_internals
-from fedboost.flower_internals import RECORD, DirectMessages, Messages, abilities_of
+from fedboost.flower_internals import RECORD, DirectMessages, Messages, abilities_of, wire
 from fedboost.protocol import size_of
 from fedboost.sims import ray_session
 from tests.support import Wire
@@ -97,3 +97,11 @@ def test_rays_constants_are_put_back():
     with ray_session._constants(ENABLE_RAY_CLUSTER="changed"):
         assert ray_session.ray_constants.ENABLE_RAY_CLUSTER == "changed"
     assert before is ray_session.ray_constants.ENABLE_RAY_CLUSTER
+
+
+@pytest.mark.parametrize("size", [0, 100, 2 * wire.INLINE_BYTES])
+def test_a_message_with_an_empty_field_can_be_sized(size):
+    message = Messages().request(
+        "train.fedboost_x", 2, "round 1", {"sums": b"1" * size, "reals": b""}
+    )
+    assert wire._is_small(message) == (size <= 100)

@@ -240,7 +240,11 @@ class Fleet:
 
 
 def _is_small(message: Message) -> bool:
-    return sum(record.count_bytes() for record in message.content.values()) <= INLINE_BYTES
+    """A `ConfigRecord`'s own `count_bytes` fails on an empty value, which masked replies have."""
+    content = message.content
+    if any(record.count_bytes() > INLINE_BYTES for record in content.array_records.values()):
+        return False
+    return int(message_to_proto(message).ByteSize()) <= INLINE_BYTES
 
 
 def _inline(message: Message) -> tuple[Any, Any]:

@@ -66,7 +66,8 @@ class Trial:
         yield "adaptive, no ledger", self.replay(ledger=False)[0]
 
     def steady(self):
-        yield "steady", self.replay(method="steady")[0]
+        if not self.worst:
+            yield "steady", self.replay(method="steady")[0]
 
     def cache(self):
         whole = len(self.task.pool)

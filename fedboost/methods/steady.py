@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from fedboost.core.arrays import Floats, Ints
 from fedboost.core.sampling import generator
+from fedboost.errors import FedBoostError
 from fedboost.methods.adaptive import JITTER, Adaptive, AdaptiveState
 
 STEP = 3.0
@@ -27,6 +28,8 @@ class Steady(Adaptive):
     has_ledger = False
 
     def start(self, weights: Floats) -> SteadyState:
+        if self.problem.cap is not None:  # with momentum, α and λ circle each other
+            raise FedBoostError("method steady is for FedBoost; for AFLBoost, use adaptive")
         known = self.problem.clients if self.problem.census else 0
         credit = generator(self.problem.seed, "turns").random(known)
         start = vars(super().start(weights))

@@ -136,7 +136,10 @@ def test_names_stay_text(fedboost):
         (f"{RUN} --budget 100B", "the budget of 100 bytes is too small"),
         (f"{RUN} --budget 3kB", "predictor 'basel/linear' takes"),
         (f"{RUN} --budget 1MB --method paper", "method paper takes a budget in predictors"),
-        (f"{RUN} --method best", "method: should be one of adaptive, exact, paper, em, not 'best'"),
+        (
+            f"{RUN} --method best",
+            "method: should be one of adaptive, steady, exact, paper, em, not",
+        ),
         (f"{RUN} --strategy aflboost --domain-cap 0.1", "domain-cap: 3 domains"),
         (f"{RUN} --pool absent", "absent: no such pool"),
         (f"{RUN} --start-from absent", "absent is not the folder of a finished run"),

@@ -6,7 +6,7 @@ from scipy.stats import ttest_rel
 from fedboost.core.losses import LOG_LOSS, SQUARED_LOSS, Examples
 from fedboost.core.personal import gain, personal_prior, refit
 from fedboost.core.pruning import count_to_keep, heaviest, losses_by_count
-from fedboost.server.summarise import _gain
+from fedboost.site.verdict import _gain
 
 
 def test_with_point_masses_the_prior_is_five_more_rows():

@@ -82,7 +82,7 @@ def test_numbers_as_names_and_lists_as_rows(load, write, tmp_path):
         ("", "mine", "is not a function"),
         ("import absent", "mine:f", "importing it raised ModuleNotFoundError"),
         ("def f(): return 1 / 0", "mine:f", "raised ZeroDivisionError"),
-        ("def f(): return []", "mine:f", "must return a Mapping"),
+        ("def f(): return 7", "mine:f", "must return a Mapping"),
         ("def f(): return {}", "mine:f", "no clients"),
         ("def f(): return {'a': ([[1], [2]], [0])}", "mine:f", "X has 2 rows and y 1"),
     ],

@@ -73,7 +73,7 @@ def test_an_engine_gives_locals_weights_contacts_nobody_and_leaves_nothing(engin
     assert flower.history["bytes_down"].equals(local.history["bytes_down"])
     assert flower.summary["test"]["ensemble"] == pytest.approx(local.summary["test"]["ensemble"])
     assert not [path for path in (tmp_path / "home").iterdir() if not path.name.startswith(".c")]
-    assert not list((tmp_path / "flower").glob(".fedboost-*"))
+    assert [path.name for path in (tmp_path / "flower").glob(".*")] == [".fedboost-lock"]
 
 
 @pytest.mark.slow

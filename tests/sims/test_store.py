@@ -86,10 +86,10 @@ def test_a_predictor_is_called_once_for_a_group_of_clients_that_return():
     assert calls_in(strategy, Crowd(25), 20) == vetting + 5 * 10
 
 
-def test_a_predictor_is_called_once_for_fifty_of_a_cohort(cohort_groups):
+def test_a_predictor_is_called_once_for_a_whole_cohort(cohort_groups):
     cohort_groups()
     strategy = FedBoost(counted(), 8, 100)
-    assert calls_in(strategy, Crowd(150), 3) - calls_in(strategy, Crowd(150), 1) == 2 * 2 * 10
+    assert calls_in(strategy, Crowd(150), 3) - calls_in(strategy, Crowd(150), 1) == 2 * 10
 
 
 def test_both_kinds_of_group_agree_with_clients_that_score_alone(cohort_groups):

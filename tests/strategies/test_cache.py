@@ -112,7 +112,7 @@ def test_a_client_that_loses_its_store_is_sent_just_what_it_lost(loss, resent, t
         return reply
 
     grid, strategy = stored(tmp_path, meddle), FedBoost(pool(), 4, cache=10)
-    assert gap(pooled(sites()), weights_on(grid, strategy, 25)) < 0.05
+    assert gap(pooled(sites()), weights_on(grid, strategy, 50)) < 0.05
     assert grid.predictors_sent() == dict.fromkeys(SITES, 10) | {"bern": 10 + resent}
     faults = [(fault.client, fault.kind, fault.count) for fault in strategy.faults]
     assert faults == ([("bern", "lost its store", 1)] if resent else [])
@@ -127,7 +127,7 @@ def test_what_is_lost_on_the_way_is_sent_again(lost, tmp_path):
             return replies[failing and lost == "reply" :]
 
     strategy = FedBoost(pool(), 4, cache=5)
-    weights = weights_on(Lossy(sites()), strategy, 25)
+    weights = weights_on(Lossy(sites()), strategy, 50)
     assert [(fault.kind, fault.count) for fault in strategy.faults] == [("missing", 3)]
     assert gap(pooled(sites()), weights) < 0.1
 

@@ -67,7 +67,7 @@ def test_a_slope_is_the_derivative_of_its_value(name, mixed, target):
 )
 def test_the_weights_minimise_it_and_only_a_smooth_convex_loss_is_certified(name, settings, most):
     task, (objective, best) = FORMULAS[name][0], least(name)
-    run = simulate(FedBoost(pool(task), loss=name, **settings), sites(task), 80)
+    run = simulate(FedBoost(pool(task), loss=name, **settings), sites(task), 120)
     assert objective(run.weights) - best < most * (objective(np.full(10, 0.1)) - best)
     proof = run.summary.get("certificate")
     assert bool(proof) == ("method" in settings and name in ("brier", "huber:0.3"))

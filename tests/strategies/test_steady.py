@@ -4,18 +4,19 @@ from collections import Counter
 
 import pytest
 
-from fedboost import AFLBoost, FedBoost, simulate
+from fedboost import AFLBoost, FedBoost, FedBoostError, simulate
 from tests.sims.test_large_population import Multitude
 from tests.strategies.test_cache import gap
 from tests.support import Wire, pool, pooled, sites, weights_on
 
 
 @pytest.mark.parametrize("task", ["classification", "regression"])
-@pytest.mark.parametrize(("kind", "cap", "most"), [(FedBoost, None, 0.05), (AFLBoost, 1.0, 0.2)])
-def test_it_nears_the_central_optimum_with_no_ledger(task, kind, cap, most):
-    run = simulate(kind(pool(task), 6, 2, "steady"), sites(task), 300, evaluation_clients=0)
-    assert gap(pooled(sites(task), task, cap), run.weights) < most
+def test_it_nears_the_central_optimum_with_no_ledger(task):
+    run = simulate(FedBoost(pool(task), 6, 2, "steady"), sites(task), 300, evaluation_clients=0)
+    assert gap(pooled(sites(task), task), run.weights) < 0.05
     assert not run.summary["ledger"]
+    with pytest.raises(FedBoostError, match="steady is for FedBoost"):
+        simulate(AFLBoost(pool(task), method="steady"), sites(task), 1)
 
 
 def test_clients_take_turns_by_their_share_of_the_rows():

@@ -59,9 +59,7 @@ class Federation:
         named = grid.names if isinstance(grid, NamedGrid) else ()
         self.crowd = named if len(named) > MOST_ASKED else ()
         self._messages = (DirectMessages if self.abilities.simulated else Messages)(timeout)
-        self._cells: dict[
-            str, tuple[Ints, Floats]
-        ] = {}  # each client's domains, and its rows there
+        self._cells: dict[str, tuple[Ints, Floats]] = {}  # each client's domains, and its rows
         self._domains = 1
         self._seal: Fields = {}  # what every message of a secure run carries
         self._predictor_names: dict[str, str] = {}  # by key, to make sense of clients' errors

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from flwr.serverapp import Grid
@@ -111,7 +111,7 @@ class SecureFederation(Federation):
         super()._await_everyone(replies, returns)
         if returns.answer:
             query: Any = next(iter(self._asked.values()))
-            returns.answer = replace(returns.answer, sums=self.total(query, Replies(self._parts)))
+            returns.answer = Total(self.total(query, Replies(self._parts)), len(self.sites))
             self._parts = {}
 
     def _added(self, sums: NDArray[Any], replies: Replies[Any], query: Any = None) -> NDArray[Any]:

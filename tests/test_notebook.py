@@ -49,5 +49,5 @@ def test_mistakes_are_named():
 def test_a_comparison_has_the_split_of_a_run():
     keys = {"target": "outcome", "client": "site"}
     found = compare(data=table(), seeds=1, rounds=20, **keys).set_index("method")["test_loss"]
-    loss = run(table(), joint=True, **keys).summary["test"]["ensemble"]["loss"]
+    loss = run(table(), joint=True, rounds=20, **keys).summary["test"]["ensemble"]["loss"]
     assert loss == pytest.approx(found.iloc[0])

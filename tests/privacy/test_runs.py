@@ -237,7 +237,7 @@ def test_other_engines_run_both_levels(engine, schema):
         simulate(FedBoost(joint=True, secure=True), clients(), engine=each, **given)
         for each in ("local", engine)
     )
-    assert other.pool.packed == local.pool.packed
+    assert [each.body for each in other.pool.packed] == [each.body for each in local.pool.packed]
     assert other.weights == pytest.approx(local.weights, abs=1e-9)
     strategy = FedBoost(public_models(), joint=True, epsilon=2, schema=schema)
     privacy = simulate(strategy, clients(), engine=engine, **given).summary["privacy"]

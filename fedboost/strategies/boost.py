@@ -114,7 +114,8 @@ class FedBoost(Strategy):
 
         Empty `initial_arrays` mean uniform weights. The two configs are not sent: the clients'
         handlers have no settings, and their bytes would count against the budget. If clients have
-        test rows, `evaluate_metrics_clientapp` scores the last round's weights on those.
+        test rows, `evaluate_metrics_clientapp` scores the last round's weights on those, unless
+        `evaluate_config` has `test` set to false.
         """
         alone = not self._handed_over  # a whole run has an evaluation of its own
         weighing = self._set_up(grid, initial_arrays, timeout)
@@ -133,7 +134,8 @@ class FedBoost(Strategy):
         if any(row["asked"] for row in history) and not any(row["replies"] for row in history):
             errors = {each.client: each.detail for each in self.faults if each.kind != "missing"}
             raise all_failed(errors, "in every round" if errors else "in any round")
-        if alone and (tested := _test_metrics(weighing)):
+        wanted = alone and num_rounds > 0 and (evaluate_config or ConfigRecord()).get("test", True)
+        if wanted and (tested := _test_metrics(weighing)):
             result.evaluate_metrics_clientapp[len(history)] = tested
         return result
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from flwr.app import ArrayRecord, Message
+from flwr.app import ArrayRecord, ConfigRecord, Message
 from flwr.serverapp import Grid
 
 from fedboost.core.arrays import Floats
@@ -91,5 +91,6 @@ def track(strategy: FedBoost, grid: Grid, rounds: int) -> dict[int, Floats]:
         if number in due:
             weights[number] = arrays["weights"].numpy()
 
-    result = strategy.start(grid, ArrayRecord(), rounds, evaluate_fn=note)
+    untested = ConfigRecord({"test": False})
+    result = strategy.start(grid, ArrayRecord(), rounds, evaluate_config=untested, evaluate_fn=note)
     return weights | {len(result.train_metrics_clientapp): result.arrays["weights"].numpy()}

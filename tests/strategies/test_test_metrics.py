@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from flwr.app import ArrayRecord
+from flwr.app import ArrayRecord, ConfigRecord
 from sklearn.metrics import accuracy_score, log_loss
 
 from fedboost import ClientData, FedBoost
@@ -26,7 +26,9 @@ def test_they_are_those_of_the_returned_weights_on_the_pooled_test_rows(method):
     assert metrics["accuracy"] == pytest.approx(accuracy_score(y, model.predict(X)))
 
 
-def test_without_test_rows_nothing_more_is_asked():
-    result = FedBoost(pool()).start(grid := Wire(sites()), ArrayRecord(), 2)
+@pytest.mark.parametrize(("clients", "config"), [(sites(), {}), (TESTED, {"test": False})])
+def test_without_test_rows_or_if_told_so_nothing_more_is_asked(clients, config):
+    grid, config = Wire(clients), ConfigRecord(config)
+    result = FedBoost(pool()).start(grid, ArrayRecord(), 2, evaluate_config=config)
     assert result.evaluate_metrics_clientapp == {}
     assert grid.log[-1].stage == "round 2"

@@ -119,6 +119,11 @@ def test_em_is_the_textbook_iteration_and_pays_for_delivery(split):
     assert attempt.marks[2].bytes > split.setup_bytes + 3 * sum(split.pool.sizes)
 
 
+def test_the_best_single_predictor_pays_for_delivery(split):
+    (mark,) = mixtures.best_single(split).marks
+    assert mark.bytes > split.setup_bytes + len(split.sites) * sum(split.pool.sizes)
+
+
 def test_weights_by_size_follow_the_training_rows(split):
     rows = np.repeat([len(site.training) for site in split.sites], 2)
     expected = -np.log(rows / rows.sum() @ split.test.scores).mean()

@@ -50,7 +50,7 @@ GRID = {"C": [0.1, 1]}
 
 def classifiers():
     search, folds = model_selection.GridSearchCV, model_selection
-    scaled = make_pipeline(preprocessing.StandardScaler(), Tree())
+    scaled = make_pipeline(preprocessing.StandardScaler(), Tree(random_state=0))
     return [
         Logistic(class_weight={"no": 1, "yes": 2}),
         linear_model.LogisticRegressionCV(Cs=2, cv=2),

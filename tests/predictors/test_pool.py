@@ -59,6 +59,7 @@ def refusal(given, clients=None):
 
 @pytest.mark.filterwarnings("ignore")
 def test_ordinary_models_load_in_a_new_process_and_predict_as_before(tmp_path):
+    np.random.seed(0)  # most of the models have no seed of their own
     fitted = list(ordinary.fitted())
     Pool({f"{at} {method}": model for at, (model, _, method) in enumerate(fitted)}).save(
         tmp_path / "pool"

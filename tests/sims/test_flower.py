@@ -59,7 +59,7 @@ def counter(text, protocol, name):
     return int(values[names.index(name)])
 
 
-@pytest.mark.parametrize("engine", ["flower", "sites"])
+@pytest.mark.parametrize("engine", ["flower", pytest.param("sites", marks=pytest.mark.slow)])
 def test_an_engine_gives_locals_weights_contacts_nobody_and_leaves_nothing(engine, tmp_path):
     table().to_csv(tmp_path / "table.csv", index=False)
     words = shlex.split("run --data table.csv --target outcome --client site")

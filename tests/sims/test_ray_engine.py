@@ -95,6 +95,7 @@ def five():
     return found
 
 
+@pytest.mark.slow
 def test_five_runs_match_the_local_engine_and_leave_nothing_behind(five):
     """One test, so that parallel test processes do not each make the five runs."""
     for name, (local, on_ray) in five.runs.items():

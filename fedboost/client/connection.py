@@ -9,7 +9,14 @@ from fedboost.address import Address
 from fedboost.client.config import NodeConfig
 from fedboost.errors import FedBoostError, gist
 from fedboost.files import reading
-from fedboost.flower_internals.wire import CLOCK_AHEAD, CLOCK_BEHIND, HEARTBEAT_SECONDS, Fleet
+from fedboost.flower_internals.wire import (
+    CLOCK_AHEAD,
+    CLOCK_BEHIND,
+    HEARTBEAT_SECONDS,
+    PROXY_STATUSES,
+    Fleet,
+    UploadLost,
+)
 
 
 def fleet_for(config: NodeConfig) -> Fleet:
@@ -33,6 +40,8 @@ def clock_fault(fleet: Fleet) -> str | None:
 
 
 def explain(error: Exception, fleet: Fleet) -> str:
+    if isinstance(error, UploadLost):
+        return f"{error}; the link must carry 250 kbit/s or more"
     if isinstance(error, httpx.HTTPStatusError):
         return _explain_status(error.response.status_code, fleet)
     if isinstance(error, httpx.ProxyError):
@@ -54,7 +63,7 @@ def explain(error: Exception, fleet: Fleet) -> str:
 
 
 def _explain_status(status: int, fleet: Fleet) -> str:
-    if status in (502, 503, 504):
+    if status in PROXY_STATUSES:
         return "the server's proxy answers, but its SuperLink is not running"
     if status not in (401, 412):
         return f"the server answers with HTTP {status}; check that `server` names a SuperLink"

@@ -22,7 +22,7 @@ from fedboost.client.policy import policy_of
 from fedboost.client.record import SiteRecord
 from fedboost.client.resident import RUNS, ResidentStore
 from fedboost.flower_internals import CLIENT_FAILED
-from fedboost.flower_internals.wire import HEARTBEAT_SECONDS, Announced
+from fedboost.flower_internals.wire import HEARTBEAT_SECONDS, Announced, is_passing
 from fedboost.log import log
 from fedboost.plugins import import_named
 from fedboost.polling import Polling
@@ -103,14 +103,27 @@ class Node:
 
     @contextmanager
     def _beating(self) -> Iterator[threading.Event]:
-        """Heartbeats go on while the site computes. The event is set if one fails."""
+        """Heartbeats go on while the site computes. The event is set if the server refuses one.
+
+        One that is lost on the way is soon sent again.
+        """
         over = threading.Event()
 
         def beat() -> None:
+            pause = 0.8 * HEARTBEAT_SECONDS
             with suppress(httpx.HTTPError, OSError):
                 self._record.mark_alive()
-                while not over.wait(0.8 * HEARTBEAT_SECONDS) and self._fleet.beat():
-                    self._record.mark_alive()
+                while not over.wait(pause):
+                    try:
+                        if not self._fleet.beat():
+                            break
+                    except httpx.HTTPError as error:
+                        if not is_passing(error):
+                            raise
+                        pause = 0.1 * HEARTBEAT_SECONDS
+                    else:
+                        self._record.mark_alive()
+                        pause = 0.8 * HEARTBEAT_SECONDS
             over.set()
 
         threading.Thread(target=beat, daemon=True).start()

@@ -46,11 +46,21 @@ class LiveExchange:
         return {identifier: message for identifier, message in pushed if identifier}
 
     def _hopeless(self, awaited: dict[str, Message]) -> list[str]:
-        """Those sent to a node that has since left, or joined anew: a message is delivered once."""
+        """Those sent to a node that has since left, or joined anew: a message is delivered once.
+
+        An upload can crowd out a node's heartbeats, so a reply that is on its way is still awaited.
+        """
         joined = {node.node_id: node.last_activated_at for node in self._grid.get_nodes()}
         return [
             identifier
             for identifier, message in awaited.items()
-            if (when := joined.get(message.metadata.dst_node_id)) is None
-            or (when and datetime.fromisoformat(when).timestamp() > message.metadata.created_at)
+            if _was_away(joined.get(message.metadata.dst_node_id), message)
+            and not (self._mailbox and self._mailbox.is_arriving(identifier))
         ]
+
+
+def _was_away(joined: str | None, message: Message) -> bool:
+    """`joined` is when the message's node last came online, or None if it is offline."""
+    if joined is None:
+        return True
+    return bool(joined) and datetime.fromisoformat(joined).timestamp() > message.metadata.created_at

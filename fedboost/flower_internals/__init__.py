@@ -28,7 +28,9 @@ Fields = dict[str, Any]
 
 RECORD = "fedboost"  # the name of a message's one `ConfigRecord`
 BULK = "fedboost-bulk"  # and of an `ArrayRecord`, for its fields that are too large for that
-BULK_BYTES = 32_000_000  # Flower sends a `ConfigRecord` in one request, and an `Array` in chunks
+# Flower sends a `ConfigRecord` in one request, and an `Array` in chunks of 5 MB. It gives up an
+# upload in which no request ends for three minutes, so no record may be much larger than a chunk.
+BULK_BYTES = 2_000_000
 GRACE_SECONDS = 60  # a message outlives its timeout by this; then a slow site may skip it
 FINISHED, COMPLETED = Status.FINISHED, SubStatus.COMPLETED
 CLIENT_FAILED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION

@@ -32,17 +32,31 @@ from flwr.supercore.inflatable.inflatable_object import (
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 from flwr.supercore.interceptors.http.runtime_version import RuntimeVersionHttpInterceptor
 from flwr.supercore.primitives.asymmetric import generate_key_pairs, public_key_to_bytes
+from flwr.supercore.retry import RetryInvoker, exponential
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
-from fedboost.flower_internals import CLIENT_FAILED, RECORD
+from fedboost.flower_internals import BULK, CLIENT_FAILED, RECORD
 
 HEARTBEAT_SECONDS = 10  # a node counts as online for twice as long
 CLOCK_AHEAD, CLOCK_BEHIND = 5, 305  # seconds beyond which a SuperLink refuses a node's signature
 _USUAL_OBJECTS = 3  # the message, its records, and our one record, which alone need be fetched
-_UPLOADS = 3
+_UPLOADS = 3  # small objects at once. Large ones go in turn, so that each ends in time
+_RETRY_SECONDS = 2 * HEARTBEAT_SECONDS  # by then the server has counted the site out anyway
+PROXY_STATUSES = (502, 503, 504)  # the server's proxy answers, but cannot reach the SuperLink
 INLINE_BYTES = 1_000_000
 _READS_INLINE = "fedboost-site"  # an empty record in an announcement, where Flower looks for none
+
+
+class UploadLost(httpx.HTTPError):
+    """The SuperLink did not keep a part of a reply."""
+
+
+def is_passing(error: Exception) -> bool:
+    """Whether a call failed on the way, so that the same call may yet succeed."""
+    if isinstance(error, httpx.HTTPStatusError):
+        return error.response.status_code in PROXY_STATUSES
+    return isinstance(error, httpx.TransportError)
 
 
 class Announced:
@@ -116,12 +130,17 @@ class Mailbox:
         """The replies that have arrived whole."""
         if unanswered := [each for each in requests if each not in self._coming]:
             asked = runtime_pb2.PullAppMessagesRequest(message_ids=unanswered)
-            for reply in _announced(self._client.PullMessages(asked), self._client, self._where):
+            found = self._client.PullMessages(asked)
+            for reply in _announced(found, self._client.PullObject, self._where):
                 self._coming[reply.metadata.reply_to_message_id] = reply
                 if reply.reads_inline:
                     self._readers.add(reply.metadata.src_node_id)
         fetched = (self._coming[each].fetch() for each in requests if each in self._coming)
         return [reply for reply in fetched if reply]
+
+    def is_arriving(self, request: str) -> bool:
+        """Whether its reply is being uploaded. The SuperLink says so if the upload breaks off."""
+        return request in self._coming
 
     def close(self, silent: Iterable[int]) -> None:
         """No more replies are awaited. A silent node may come back as a stock one."""
@@ -182,7 +201,7 @@ class Fleet:
                 request = fleet_pb2.DeactivateNodeRequest(node_id=self._node.node_id)
                 self._client.DeactivateNode(request)
             except httpx.HTTPStatusError as error:  # it is offline already, or forgotten
-                if error.response.status_code in (502, 503, 504):  # but this is the proxy
+                if is_passing(error):
                     raise
             self._node = None
 
@@ -194,13 +213,15 @@ class Fleet:
         return bool(self._client.SendNodeHeartbeat(request).success)
 
     def receive(self) -> Announced | None:
+        """This is never tried twice: a message is handed out once, even if it is then lost."""
         found = self._client.PullMessages(fleet_pb2.PullMessagesRequest(node=self._node))
         run = found.messages_list[0].metadata.run_id if found.messages_list else 0
-        return next(_announced(found, self._client, {"node": self._node, "run_id": run}), None)
+        pull = partial(_retrying, self._client.PullObject)
+        return next(_announced(found, pull, {"node": self._node, "run_id": run}), None)
 
     def run_config(self, run: int) -> dict[str, Any]:
         """What the run was started with. The defaults are in its app, which is never fetched."""
-        found = self._client.GetRun(run_pb2.GetRunRequest(node=self._node, run_id=run))
+        found = _retrying(self._client.GetRun, run_pb2.GetRunRequest(node=self._node, run_id=run))
         return dict(run_from_proto(found.run).override_config)
 
     def send(self, reply: Message, may_inline: bool) -> None:
@@ -223,15 +244,28 @@ class Fleet:
         )
 
         def upload(name: str) -> None:
-            self._client.PushObject(request(object_id=name, object_content=objects[name].deflate()))
+            self._upload(request(object_id=name, object_content=objects[name].deflate()))
 
-        list(self._uploads.map(upload, opened.objects_to_push))
+        in_chunks = header.has_content() and BULK in reply.content
+        list((map if in_chunks else self._uploads.map)(upload, opened.objects_to_push))
+
+    def _upload(self, request: Any) -> None:
+        try:
+            stored = self._client.PushObject(request).stored
+        except httpx.HTTPError as error:
+            if not is_passing(error):
+                raise
+            # The first try may have arrived after all, and then the second is not stored.
+            _retrying(self._client.PushObject, request)
+            return
+        if not stored:
+            raise UploadLost("the server gave up on a reply, of which no part came for 3 minutes")
 
     def _announce(self, header: Any, tree: Any) -> Any:
         request = fleet_pb2.PushMessagesRequest(
             node=self._node, messages_list=[header], message_object_trees=[tree]
         )
-        return self._client.PushMessages(request)
+        return _retrying(self._client.PushMessages, request)
 
     def _read_clock(self, response: httpx.Response) -> None:
         with suppress(ValueError):
@@ -253,9 +287,24 @@ def _inline(message: Message) -> tuple[Any, Any]:
     return message_to_proto(message), message_pb2.ObjectTree(object_id=name)
 
 
-def _announced(found: Any, client: Any, where: dict[str, Any]) -> Any:
+def _retrying(call: Callable[[Any], Any], request: Any) -> Any:
+    """Make a call, and again for a while if it fails on the way.
+
+    Flower's own settings for this never give up, and end the process if its key is refused.
+    """
+    invoker = RetryInvoker(
+        partial(exponential, base_delay=0.25, max_delay=4),
+        httpx.HTTPError,
+        max_tries=None,
+        max_time=_RETRY_SECONDS,
+        should_giveup=lambda error: not is_passing(error),
+    )
+    return invoker.invoke(call, request)
+
+
+def _announced(found: Any, pull_object: Callable[[Any], Any], where: dict[str, Any]) -> Any:
     def pull(name: str) -> Any:
-        return client.PullObject(message_pb2.PullObjectRequest(object_id=name, **where))
+        return pull_object(message_pb2.PullObjectRequest(object_id=name, **where))
 
     pairs = zip(found.messages_list, found.message_object_trees, strict=True)
     return (Announced(header, tree, pull) for header, tree in pairs)

@@ -208,15 +208,24 @@ def in_one_piece(content: bytes, folder: Path) -> bytes:
         onnx.load_external_data_for_model(parsed, str(folder))
     except (onnx.checker.ValidationError, ValueError) as error:
         raise FedBoostError(f"its weights cannot be read: {error}") from None
+    if unread := _external(parsed):
+        raise FedBoostError(f"it keeps a sparse tensor in {listing(unread)}; save it as one file")
     return bytes(parsed.SerializeToString())
 
 
-def _external(parsed: Any) -> set[str]:
-    """The files that its tensors lie in."""
-    from onnx.external_data_helper import _get_all_tensors
+def _external(part: Any) -> set[str]:
+    """The files that a model's tensors lie in, however deep in it they are.
 
-    entries = (entry for tensor in _get_all_tensors(parsed) for entry in tensor.external_data)
-    return {entry.value for entry in entries if entry.key == "location"}
+    onnx's own search passes over sparse tensors, which the runtime reads all the same.
+    """
+    if part.DESCRIPTOR.name == "TensorProto":
+        return {entry.value for entry in part.external_data if entry.key == "location"}
+    files: set[str] = set()
+    for field, value in part.ListFields():
+        if field.message_type is not None:
+            for inner in [value] if hasattr(value, "ListFields") else value:
+                files |= _external(inner)
+    return files
 
 
 def _labels(graph: Any, gives_label: bool) -> list[Any]:

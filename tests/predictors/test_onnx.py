@@ -21,6 +21,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
 
 from fedboost import FedBoost, FedBoostError, Pool, load, simulate
+from fedboost.predictors.onnx_model import OnnxModel
 from fedboost.predictors.vetting import text_columns
 from tests.support import models, rows, sites, table
 
@@ -159,3 +160,29 @@ def test_missing_values_get_a_note_or_a_refusal(tmp_path):
     for features in (NARROW, NARROW.astype(np.int64)):
         with pytest.raises(FedBoostError, match="cannot take missing values"):
             mixed_alone(tmp_path, LogisticRegression(), features, Y, gaps)
+
+
+@pytest.mark.parametrize("place", ["initializer", "constant"])
+def test_no_file_outside_is_read_through_a_sparse_tensor(tmp_path, monkeypatch, place):
+    values = numpy_helper.from_array(np.float32([2, 3]), "W")
+    onnx.external_data_helper.set_external_data(values, "side.bin")
+    values.ClearField("raw_data")
+    sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(np.int64([0, 1])), [2, 1])
+    nodes = [helper.make_node("MatMul", ["X", "W"], ["Y"])]
+    if place == "constant":
+        nodes.insert(0, helper.make_node("Constant", [], ["W"], sparse_value=sparse))
+    graph = helper.make_graph(
+        nodes,
+        "sparse",
+        [helper.make_tensor_value_info("X", TensorProto.FLOAT, [None, 2])],
+        [helper.make_tensor_value_info("Y", TensorProto.FLOAT, [None, 1])],
+        sparse_initializer=[sparse] if place == "initializer" else [],
+    )
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)])
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "side.bin").write_bytes(np.float32([7, 8]).tobytes())
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(FedBoostError, match=r"sparse tensor in side\.bin"):
+        Pool.load(tmp_path / "model.onnx")
+    with pytest.raises(FedBoostError, match="in another file"):  # as it would come from a server
+        OnnxModel(model.SerializeToString())

@@ -15,7 +15,7 @@ from fedboost.data.describe import (
     commonest,
 )
 from fedboost.data.provenance import TEXTUAL, common_notation
-from fedboost.data.schema import SITE_CONSTANT, Column, Kind, Label, Schema
+from fedboost.data.schema import IDENTIFIERS, SITE_CONSTANT, Column, Kind, Label, Schema
 from fedboost.data.values import code_key, column_key, twin_codes, value_key
 from fedboost.errors import FedBoostError, listing
 from fedboost.tasks import TASKS
@@ -34,6 +34,7 @@ class ColumnCounts(NamedTuple):
     telling_present: int  # at clients with `TELLING_ROWS` values or more
     telling_distinct: int
     terse: int  # such clients whose values are no prose
+    identifying: int  # clients at which it names persons or records
 
 
 Totals = tuple[int, dict[str, list[int]]]  # all rows; and by `column_key`, the sum of `counts_of`
@@ -184,6 +185,7 @@ def counts_of(summary: ColumnSummary) -> list[int]:
         telling_present=telling * summary.present,
         telling_distinct=telling * summary.distinct,
         terse=telling and not summary.prose,
+        identifying=summary.identifier,
     )
     return [*map(int, counts), *(int(filled and summary.notation == n) for n in _NOTATIONS)]
 
@@ -202,14 +204,17 @@ def _column(
     if kind == "category":
         notation = notation if notation in TEXTUAL else "text"
         key = 0 if notation == "verbatim" else 1
-        facts["known"] = sorted({hashes[key] for each in filled for hashes in each.categories})
-        facts["unlisted"] = (counts.present - sum(each.listed for each in filled)) / rows
+        telling = [] if facts["set_aside"] == IDENTIFIERS else filled
+        facts["known"] = sorted({hashes[key] for each in telling for hashes in each.categories})
+        facts["unlisted"] = (counts.present - sum(each.listed for each in telling)) / rows
     return Column(name=name, kind=kind, gaps=gaps and not sparse, notation=notation, **facts)
 
 
 def _useless(name: str, kind: Kind, counts: ColumnCounts, gaps: bool) -> str | None:
     if not counts.present:
         return "empty"
+    if counts.identifying:
+        return IDENTIFIERS
     if not (counts.varying or gaps):
         return SITE_CONSTANT
     if kind == "category" and counts.telling_present:
@@ -217,7 +222,7 @@ def _useless(name: str, kind: Kind, counts: ColumnCounts, gaps: bool) -> str | N
         if variety > 0.5 and not counts.terse:
             return "free text"
         if variety > 0.95:
-            return "identifiers"
+            return IDENTIFIERS
     if kind == "number" and _IDENTIFIER.search(name) and not counts.repeating:
-        return "identifiers"
+        return IDENTIFIERS
     return None

@@ -28,6 +28,9 @@ class ClientData:
         Rows for the final evaluation alone: `(X, y)`, `(X, y, domain)` or `(X, y, domain, weight)`.
     weight : array of shape (rows,), optional
         How much each row counts: 2 is as a repeated row, and 0 as none.
+    person : array of shape (rows,), optional
+        Whose each row is, so that least counts are of persons. By default a column of `X` that
+        plainly names persons serves, and otherwise each row is a person.
     """
 
     name: str
@@ -36,6 +39,7 @@ class ClientData:
     domain: Any = None
     test: tuple[Any, ...] | None = None
     weight: Any = None
+    person: Any = None
 
 
 def as_test(X: Any, y: Any, domain: Any, weight: Any) -> tuple[Any, ...]:

@@ -1,6 +1,6 @@
 """Some of a client's rows as its user gave them, checked and in one form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.data.client_data import ClientData
+from fedboost.data.identifiers import person_column
 from fedboost.data.values import as_category, fingerprint, row_hashes, tickets
 from fedboost.errors import FedBoostError
 
@@ -26,10 +27,12 @@ class ClientRows:
     y: NDArray[Any] | None
     domains: NDArray[np.str_]
     weights: Floats | None = None  # all above 0
+    persons: Ints | None = None  # a number for each person. None: each row is one
 
     @classmethod
     def training(cls, client: ClientData) -> "ClientRows":
-        return cls._checked(client.name, client.X, client.y, client.domain, client.weight)
+        given = client.X, client.y, client.domain, client.weight, client.person
+        return cls._checked(client.name, *given)
 
     @classmethod
     def test(cls, client: ClientData) -> "ClientRows":
@@ -40,7 +43,9 @@ class ClientRows:
         return cls._checked(client.name, X, y, one_domain if domain is None else domain, weight)
 
     @classmethod
-    def _checked(cls, name: str, X: Any, y: Any, domain: Any, weight: Any) -> "ClientRows":
+    def _checked(
+        cls, name: str, X: Any, y: Any, domain: Any, weight: Any, person: Any = None
+    ) -> "ClientRows":
         if X is None and y is None:
             raise FedBoostError(f"client {name!r} has neither X nor y")
         X = None if X is None else as_table(X, lines=y is None)
@@ -58,10 +63,12 @@ class ClientRows:
             codes, distinct = pd.factorize(np.asarray(domain), use_na_sentinel=False)
             domains = np.array([_domain_name(value) for value in distinct], str)[codes]
         weights = None if weight is None else _weights(name, weight)
-        for what, values in (("y", y), ("domain", domains), ("weight", weights)):
+        persons = None if person is None else _numbered(person)
+        beside = {"y": y, "domain": domains, "weight": weights, "person": persons}
+        for what, values in beside.items():
             if values is not None and len(values) != count:
                 raise FedBoostError(f"client {name!r}: X has {count} rows and {what} {len(values)}")
-        rows = cls(X, y, domains, weights)
+        rows = cls(X, y, domains, weights, persons)
         return rows if weights is None or weights.all() else rows.take(weights > 0)
 
     def __len__(self) -> int:
@@ -71,7 +78,14 @@ class ClientRows:
         X = self.X.iloc if isinstance(self.X, pd.DataFrame) else self.X
         y = None if self.y is None else self.y[rows]
         weights = None if self.weights is None else self.weights[rows]
-        return ClientRows(None if X is None else X[rows], y, self.domains[rows], weights)
+        persons = None if self.persons is None else self.persons[rows]
+        return ClientRows(None if X is None else X[rows], y, self.domains[rows], weights, persons)
+
+    def with_persons(self) -> "ClientRows":
+        """If nobody has said whose each row is, a column that plainly names persons says."""
+        if self.persons is not None or (name := person_column(self.X)) is None:
+            return self
+        return replace(self, persons=_numbered(self.X[name]))
 
     @property
     def counts(self) -> Floats:
@@ -126,6 +140,12 @@ def as_table(X: Any, lines: bool = False) -> Any:
     if table.ndim == 1 and lines and table.dtype.kind in "OU":
         return table.astype(object)
     return table.reshape(len(table), int(np.prod(table.shape[1:])))
+
+
+def _numbered(persons: Any) -> Ints:
+    """A row that names no person is a person of its own."""
+    numbers = pd.factorize(np.ravel(persons))[0].astype(np.int64)
+    return np.where(numbers < 0, len(numbers) + np.arange(len(numbers)), numbers)
 
 
 def _weights(name: str, given: Any) -> Floats:

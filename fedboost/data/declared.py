@@ -5,6 +5,7 @@ Each cell is read by itself and the declaration alone, so no row changes how ano
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import date, datetime
 from functools import lru_cache
 from pathlib import Path
@@ -151,7 +152,9 @@ class Declared(Declaration):
     def restricted(self, client: ClientData) -> ClientData:
         train, test = map(self.restrict, (ClientRows.training(client), ClientRows.test(client)))
         tested = test.X, test.y, test.domains, test.weights
-        return ClientData(client.name, train.X, train.y, train.domains, tested, train.weights)
+        return ClientData(
+            client.name, train.X, train.y, train.domains, tested, train.weights, train.persons
+        )
 
     def restrict(self, rows: ClientRows, person: str | None = None) -> ClientRows:
         """The declared columns, and that of `person`. A row without a declared target goes."""
@@ -174,7 +177,7 @@ class Declared(Declaration):
             raise FedBoostError(f"there is no column {person!r} for --person")
         table = pd.DataFrame(columns | ({person: held[column_key(person)].array} if person else {}))
         table.attrs, y = X.attrs, self.target.within(rows.y, how)
-        return ClientRows(table, y, rows.domains, rows.weights).take(~pd.isna(y))
+        return replace(rows, X=table, y=y).take(~pd.isna(y))
 
 
 def read_declared(path: Path) -> Declared:

@@ -8,8 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedboost.config import Notation, TaskName
+from fedboost.core.arrays import Ints
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows
+from fedboost.data.identifiers import declared_categories, identifies
 from fedboost.data.provenance import Provenance
 from fedboost.data.schema import Kind, Label, Record
 from fedboost.data.text import words
@@ -30,7 +32,7 @@ SAMPLE = 1_000
 MOST_LABELS = 1_000
 MOST_LABELS_GUESSED = 20  # a target with more distinct whole numbers is taken for regression
 MOST_SYMBOLS = 1_000_000
-CATEGORY_ROWS = 5  # a category that fewer rows hold is never listed
+FEWEST_HOLDERS = 5  # a category that fewer persons hold is never listed
 MOST_CATEGORIES_LISTED = 200
 
 Spelling = tuple[int, int, int]  # hashes of a category's `code_key`, `value_key` and `look_key`
@@ -43,6 +45,7 @@ class ColumnSummary(Record):
     distinct: int = 0
     prose: bool = False  # several words a value
     counter: bool = False  # whole numbers that never repeat
+    identifier: bool = False  # it names persons or records, so none of its values is listed
     notation: Notation | None = None
     categories: tuple[Spelling, ...] = ()  # the common ones
     listed: int = 0  # rows that hold one of those
@@ -93,7 +96,7 @@ def describe(
     else:
         facts = {"form": "unlabelled"} if part.y is None else _target_facts(part.y, task)
         facts |= {"named": has_names(part.X), "sparse": Provenance.of(part.X).sparse}
-        facts["columns"] = _summaries(client.name, part.X, test.X if test else None)
+        facts["columns"] = _summaries(client.name, part, test)
         if test:
             facts["copies"] = int(np.isin(test.hashes, part.hashes).sum())
             facts["test_labels"] = _test_labels(test, facts.get("labels"), task)
@@ -172,55 +175,75 @@ def _test_labels(
     return {str(plain_label(label)): count for label, count in counts if code_key(label) not in own}
 
 
-def _summaries(client: str, X: Any, test: Any) -> list[ColumnSummary]:
+def _summaries(client: str, part: ClientRows, test: ClientRows | None) -> list[ColumnSummary]:
+    X = part.X
     if not has_names(X):
         columns = (column for _, column in X.items()) if isinstance(X, pd.DataFrame) else X.T
-        return [_summary(f"x{place}", column) for place, column in enumerate(columns)]
+        return [_summary(f"x{at}", column, part.persons) for at, column in enumerate(columns)]
     repeated = [key for key, count in Counter(map(column_key, X.columns)).items() if count > 1]
     if repeated:
         raise FedBoostError(f"client {client!r} has two columns named {repeated[0]!r}")
-    origin = Provenance.of(X)
-    tested = {column_key(name): name for name in test.columns} if has_names(test) else {}
+    origin, categories = Provenance.of(X), declared_categories(X)
+    test = test if test and has_names(test.X) else None
+    if any(dtype.kind == "O" for dtype in X.dtypes):  # only categories are counted by person
+        part, test = part.with_persons(), test and test.with_persons()
+    tested = {column_key(name): name for name in test.X.columns} if test else {}
     summaries = []
     for name in dict.fromkeys([*(name for name in origin.order if name in X.columns), *X.columns]):
         key = column_key(name)
-        summary = _summary(str(name), X[name], origin.notations.get(key))
-        if key in tested and (summary.kind == "category" or not len(X)):
-            others = set(_common(test[tested[key]])[0]).difference(summary.categories)
+        notation = origin.notations.get(key)
+        summary = _summary(str(name), X[name], part.persons, notation, key in categories)
+        is_listed = (summary.kind == "category" or not len(X)) and not summary.identifier
+        if test and key in tested and is_listed:
+            in_test = _summary(
+                str(name), test.X[tested[key]], test.persons, None, key in categories
+            )
+            others = set(in_test.categories).difference(summary.categories)
             summary = summary.model_copy(update={"test_categories": tuple(sorted(others))})
         summaries.append(summary)
     return summaries
 
 
-def _summary(name: str, column: Any, notation: Notation | None = None) -> ColumnSummary:
+def _summary(
+    name: str,
+    column: Any,
+    persons: Ints | None,
+    notation: Notation | None = None,
+    is_category: bool = False,
+) -> ColumnSummary:
     if column.dtype == object:
         column = pd.Series(column).infer_objects()
-    present = column[~pd.isna(column)]
+    filled = ~np.asarray(pd.isna(column))
+    present = column[filled]
     if not len(present):
         return ColumnSummary(name=name)
     distinct = pd.unique(present)
     facts: dict[str, Any] = {"name": name, "present": len(present), "distinct": len(distinct)}
     facts["notation"] = notation
+    facts["identifier"] = identifies(name, present, is_category) is not None
     if column.dtype.kind == "M":
         return ColumnSummary(kind="date", **facts)
     if column.dtype.kind in "biuf":
         counter = len(distinct) == len(present) and bool((np.round(distinct) == distinct).all())
         return ColumnSummary(kind="number", counter=counter, **facts)
     spaces = np.mean([str(value).count(" ") for value in distinct])
-    facts["categories"], facts["listed"] = _common(present)
+    if not facts["identifier"]:
+        holders = None if persons is None else persons[filled]
+        facts["categories"], facts["listed"] = _common(present, holders)
     if notation is None and twin_codes(distinct):
         facts["notation"] = "verbatim"
     return ColumnSummary(kind="category", prose=bool(spaces >= 2), **facts)
 
 
-def _common(column: Any) -> tuple[list[Spelling], int]:
-    """The categories that enough rows share, and how many rows hold them."""
-    if len(column) < CATEGORY_ROWS or column.dtype.kind not in "OU":
+def _common(column: Any, persons: Ints | None) -> tuple[list[Spelling], int]:
+    """The categories that enough persons share, and how many rows hold them."""
+    if len(column) < FEWEST_HOLDERS or column.dtype.kind not in "OU":
         return [], 0
-    counts = Counter(column.tolist())
-    shared = Counter(
-        {str(v): n for v, n in counts.items() if n >= CATEGORY_ROWS and not pd.isna(v)}
-    )
+    values = column.tolist()
+    rows = holders = Counter(values)
+    if persons is not None:
+        holders = Counter(value for value, _ in set(zip(values, persons.tolist(), strict=True)))
+    shared = Counter({str(v): n for v, n in rows.items() if holders[v] >= FEWEST_HOLDERS})
     common = commonest(shared, MOST_CATEGORIES_LISTED)
     keys = [map(key, common) for key in (code_key, value_key, look_key)]
     hashes = zip(*(map(category_hash, each) for each in keys), strict=True)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.declared import FORMAT, moments, numbers
-from fedboost.data.describe import CATEGORY_ROWS, commonest
+from fedboost.data.describe import FEWEST_HOLDERS, commonest
 from fedboost.data.inputs import conform
 from fedboost.data.schema import Column, Schema
 from fedboost.data.values import as_category, code_key, column_key, value_key
@@ -60,7 +60,7 @@ def _facts(column: Column, values: Any) -> str | None:
     key = code_key if column.notation == "verbatim" else value_key
     spelled = {key(value): as_category(value) for value in values.unique()}
     counts = Counter(spelled[key(value)] for value in values)
-    common = [n for n, rows in commonest(counts, MOST_CATEGORIES).items() if rows >= CATEGORY_ROWS]
+    common = [n for n, rows in commonest(counts, MOST_CATEGORIES).items() if rows >= FEWEST_HOLDERS]
     return f"categories = {_toml(sorted(common))}" if common else None
 
 

@@ -1,5 +1,7 @@
 """Which rows are kept for testing."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -21,16 +23,15 @@ def hold_out(client: ClientData, fraction: float, seed: int) -> ClientData:
         return client
     part = ClientRows.training(client)
     testing = tickets(part.hashes, seed, "test") < fraction
-    (*train, weight), test = (
-        (
-            rows.X,
-            rows.y,
-            client.domain if np.ndim(client.domain) == 0 else rows.domains,
-            rows.weights,
-        )
-        for rows in (part.take(~testing), part.take(testing))
+    train, test = part.take(~testing), part.take(testing)
+
+    def domain_of(rows: ClientRows) -> Any:
+        return client.domain if np.ndim(client.domain) == 0 else rows.domains
+
+    tested = as_test(test.X, test.y, domain_of(test), test.weights)
+    return ClientData(
+        client.name, train.X, train.y, domain_of(train), tested, train.weights, train.persons
     )
-    return ClientData(client.name, train[0], train[1], train[2], as_test(*test), weight)
 
 
 def choose_test_rows(rows: Rows, owners: NDArray[np.intp], settings: Columns) -> NDArray[np.bool_]:

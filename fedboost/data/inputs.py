@@ -121,6 +121,7 @@ class Batch:
     counts: Floats
     domains: Ints
     domain_names: tuple[str, ...]
+    persons: Ints | None = None  # of one client's table, as `ClientRows` numbers them
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -135,12 +136,14 @@ class Batch:
         names = sorted({name for batch in several for name in batch.domain_names})
         targets = [batch.y for batch in several if batch.y is not None]
         domains = [np.searchsorted(names, batch.domain_names)[batch.domains] for batch in several]
+        persons = [batch.persons for batch in several if batch.persons is not None]
         return cls(
             Inputs.joined([batch.inputs for batch in several]),
             np.concatenate(targets) if targets else None,
             np.concatenate([batch.counts for batch in several]),
             np.concatenate(domains),
             tuple(names),
+            np.concatenate(persons) if len(persons) == len(several) else None,
         )
 
 
@@ -157,7 +160,7 @@ def conform(part: ClientRows, schema: Schema) -> Batch:
         y = label_places(y, schema.labels) if schema.labels else y.astype(float)
     names, domains = np.unique(part.domains, return_inverse=True)
     inputs = Inputs(schema, arrange(part.X, schema))
-    return Batch(inputs, y, part.counts, domains, tuple(names.tolist()))
+    return Batch(inputs, y, part.counts, domains, tuple(names.tolist()), part.persons)
 
 
 def arrange(X: Any, schema: Schema) -> Any:

@@ -12,7 +12,10 @@ Kind = Literal["number", "category", "date"]
 Label = bool | int | float | str
 
 LABEL_FLOOR = 0.001  # share of uniform mixed into each classifier, so no label is impossible
-SITE_CONSTANT = "constant within each client"  # one reason to set a column aside
+# Some reasons to set a column aside.
+SITE_CONSTANT = "constant within each client"
+IDENTIFIERS = "identifiers"
+LONE = "held by one site alone"
 
 
 class Record(BaseModel):

@@ -18,7 +18,7 @@ from fedboost.joint.linear import Descent
 from fedboost.joint.losses import Target, base_margin
 from fedboost.joint.model import Model
 from fedboost.joint.questions import MARK, Design, Question
-from fedboost.joint.survey import WEIGHT_STEPS, Counting, Pass
+from fedboost.joint.survey import TARGET_STEPS, WEIGHT_STEPS, Counting, Pass
 
 VERSION = 1
 FRAME = 1_500  # bytes of a question that are not its arrays, at most
@@ -149,25 +149,29 @@ class Fitting:
 
     def _pass(self, survey: Counting) -> tuple[Flags, Pass]:
         due = survey.due((self._room - FRAME) / 8 - self.labels * (1 + (self.unit is not None)))
-        return due, Pass(self.labels, survey.spans.take(due), survey.halvings[due], self.unit)
+        is_last = not (self.labels or survey.halvings.any())
+        scale = np.array(survey.scale(len(survey.categorical) - 1)) if is_last else None
+        spans, halvings = survey.spans.take(due), survey.halvings[due]
+        return due, Pass(self.labels, spans, halvings, self.unit, scale)
 
     def _take_counts(self, survey: Counting, reply: Ints) -> None:
         due, asked = self._pass(survey)
-        label_counts, weights, counts = np.split(reply, [max(self.labels, 1), asked.totals])
+        label_counts, sums, counts = np.split(reply, [max(self.labels, 1), asked.totals])
         rows = int(label_counts.sum())
         limits.refuse_beyond(rows, limits.MOST_ROWS, "rows")
         if rows <= 0:
             raise FedBoostError("no client has a row to train on")
-        survey.absorb(due, counts)
-        if survey.halvings.any():
+        if asked.scale is not None:
+            centre, spread = asked.scale.tolist()
+            mean = centre + spread * (int(sums[0]) / TARGET_STEPS / rows)
+            target = Target(0, rows, np.zeros(1), mean, spread)
+            self._begin(target, *survey.bins(len(survey.categorical) - 1, rows))
             return
-        columns = len(survey.categorical) - (not self.labels)
-        if self.labels:
-            sizes = weights / WEIGHT_STEPS if len(weights) else label_counts
+        survey.absorb(due, counts)
+        if self.labels and not survey.halvings.any():
+            sizes = sums / WEIGHT_STEPS if len(sums) else label_counts
             target = Target(self.labels, rows, base_margin(sizes))
-        else:
-            target = Target(0, rows, np.zeros(1), *survey.scale(columns))
-        self._begin(target, *survey.bins(columns, rows))
+            self._begin(target, *survey.bins(len(survey.categorical), rows))
 
     def _begin(self, target: Target, bins: Bins, shares: Floats) -> None:
         """Start both models. `shares` are the means of the linear terms that are flags."""

@@ -30,6 +30,7 @@ class FoldedRows:
     folds: Ints  # (rows,): from 0 to 4
     categorical: Flags  # (columns,)
     counts: Floats | None = None  # (rows,): their weights
+    persons: Ints | None = None  # (rows,): whose each is, if some person has several
 
     @classmethod
     def of(
@@ -39,9 +40,10 @@ class FoldedRows:
         folds: ArrayLike,
         categorical: ArrayLike,
         counts: Floats | None = None,
+        persons: Ints | None = None,
     ) -> "FoldedRows":
         arrays = np.asarray(X, float), np.asarray(y, float), np.asarray(folds, np.int64)
-        rows = cls(*arrays, np.asarray(categorical, bool), counts)
+        rows = cls(*arrays, np.asarray(categorical, bool), counts, persons)
         if not rows.X.shape == rows.y.shape + rows.categorical.shape or rows.X.ndim != 2:
             raise FedBoostError("X must have a row for each target and a column for each kind")
         if rows.folds.shape != rows.y.shape or not within(rows.folds, 0, FOLDS):
@@ -161,7 +163,8 @@ class Participant:
             rows.check_labels(survey.labels)
             survey.check(len(rows.categorical) + (not survey.labels))
             self.asked = _hashed(question).tobytes()
-            return survey.answer(rows.X, rows.y, rows.categorical, rows.scaled(survey.unit))
+            weights = rows.scaled(survey.unit)
+            return survey.answer(rows.X, rows.y, rows.categorical, weights, rows.persons)
         if (follower := self._caught_up(question)) is None:
             return None
         setup, parts = follower.setup, [np.empty(0, np.int64)]

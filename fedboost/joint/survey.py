@@ -2,7 +2,10 @@
 
 Each value becomes a 64-bit key in the same order. The server keeps the spans of keys that hold any
 rows, and each pass divides them further, the fuller ones more finely. A regression's target is
-surveyed as one more column.
+surveyed as one more column, and a last pass sums it for its mean.
+
+A narrow span with few rows would show their values. So a span of numbers is divided only into
+pieces that each expect several persons, and no more finely than the bins need.
 """
 
 from dataclasses import dataclass
@@ -12,16 +15,24 @@ from numpy.typing import NDArray
 
 from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.joint.bins import CELLS, HASH_SLACK, TERM_BOUND, Bins
+from fedboost.joint.layout import paired, unpaired
 from fedboost.joint.limits import FEWEST_ROWS
+from fedboost.joint.losses import Target
 from fedboost.joint.records import Octets, Places, require, within
 
 Keys = NDArray[np.uint64]
 
-PIECE_BITS = 10  # a pass divides a column of numbers into at most 2¹⁰ pieces
+PIECE_BITS = 10  # the first pass divides a column into 2¹⁰ pieces
+NUMBER_BITS = 4  # a later one divides a span of numbers into at most 2⁴
 CATEGORY_PIECES = 2048  # and a column of categories into at most this many
 KNOWN = 32 + HASH_SLACK  # a category's hash is the top half of its key
-PASSES = 3  # more are made only for many categories, or for numbers that differ very little
+# A piece of a span of numbers expects this many persons or more. Where that would leave too few
+# bins it may expect fewer, but never fewer than `FEWEST_ROWS`.
+PERSONS_A_BIN, FEWEST_BINS = 20, 16
+AROUND, OUTLYING = 0.1, 0.02  # shares of the rows: on each side of a span, and at each end
+_FRACTION_BITS = 52
 WEIGHT_STEPS = 2**16  # in a row of mean weight
+TARGET_STEPS = 2**28  # in a target's spread
 _LEAST = float(np.finfo(float).tiny)
 _SIGN = np.uint64(1 << 63)
 
@@ -40,12 +51,16 @@ class Spans:
 
 @dataclass(frozen=True)
 class Pass:
-    """A question: how many rows have each label, and how many fall in each piece of each span?"""
+    """A question: how many rows have each label, and how many fall in each piece of each span?
+
+    A piece's word also counts the rows that only repeat a value of the same person.
+    """
 
     labels: int
     spans: Spans
     halvings: Octets  # a span is cut into 2**halvings equal pieces
     unit: float | None = None  # the mean weight: if given, each label's weight is asked for too
+    scale: Floats | None = None  # a target's rough mean and spread: its sum in those is asked for
 
     @property
     def pieces(self) -> Ints:
@@ -53,8 +68,9 @@ class Pass:
 
     @property
     def totals(self) -> int:
-        """How many numbers of the reply are about labels."""
-        return max(self.labels, 1) + self.labels * (self.unit is not None)
+        """How many numbers of the reply are about the target."""
+        weights = self.labels * (self.unit is not None)
+        return max(self.labels, 1) + weights + (self.scale is not None)
 
     @property
     def reply_length(self) -> int:
@@ -67,9 +83,17 @@ class Pass:
         require(within(self.halvings, 1, PIECE_BITS + 1) and within(spans.bits, 1, 65), "pieces")
         require((self.halvings <= spans.bits).all(), "its pieces")
         require(self.pieces.sum() <= columns * CATEGORY_PIECES, "its pieces")
+        if self.scale is not None:
+            require(self.scale.shape == (2,) and not self.labels, "its target's scale")
+            _scaled(*self.scale).check()
 
     def answer(
-        self, X: Floats, y: Floats, categorical: Flags, weights: Floats | None = None
+        self,
+        X: Floats,
+        y: Floats,
+        categorical: Flags,
+        weights: Floats | None = None,
+        persons: Ints | None = None,
     ) -> Ints:
         starts = np.cumsum(self.pieces) - self.pieces
         counts = np.zeros(self.pieces.sum(), np.int64)
@@ -77,12 +101,19 @@ class Pass:
         for column in np.unique(self.spans.column):
             mine = np.flatnonzero(self.spans.column == column)
             is_target = column == len(categorical)
-            keys = _keys(y, False) if is_target else _keys(X[:, column], categorical[column])
+            values, is_category = (y, False) if is_target else (X[:, column], categorical[column])
+            present = (values >= 0) & (values < 2**32) if is_category else np.isfinite(values)
+            keys = _keys(values[present], is_category)
+            repeats = _repeats(keys, None if persons is None else persons[present])
             span = mine[np.searchsorted(self.spans.low[mine], keys, side="right") - 1]
             piece = (keys - self.spans.low[span]) >> shifts[span]  # a key below all wraps around
             inside = piece >> self.halvings[span] == 0
-            np.add.at(counts, starts[span[inside]] + piece[inside].astype(np.int64), 1)
+            places = starts[span[inside]] + piece[inside].astype(np.int64)
+            np.add.at(counts, places, paired(repeats[inside], np.ones_like(places)))
         rows = np.bincount(y.astype(np.int64), minlength=self.labels) if self.labels else [len(y)]
+        if self.scale is not None:
+            steps = np.rint(_scaled(*self.scale).truths(y) * TARGET_STEPS).astype(np.int64)
+            return np.concatenate([rows, [steps.sum()], counts])
         if weights is None or not self.labels:
             return np.concatenate([rows, counts])
         steps = np.bincount(y.astype(np.int64), np.rint(weights * WEIGHT_STEPS), self.labels)
@@ -92,10 +123,15 @@ class Pass:
 @dataclass
 class Counting:
     categorical: Flags  # (columns,), with a regression's target
-    passes: Ints  # (columns,): how many each has had
     spans: Spans
     counts: Ints  # the rows in each span
     halvings: Octets  # what each span is to undergo next; all 0 once the survey is complete
+    repeats: Ints | None = None  # of `counts`, the rows that repeat a person's value
+
+    @property
+    def persons(self) -> Ints:
+        """In each span. A person counts once for each different value that they have there."""
+        return self.counts if self.repeats is None else self.counts - self.repeats
 
     @classmethod
     def of(cls, categorical: Flags) -> "Counting":
@@ -103,7 +139,7 @@ class Counting:
         bits, halvings = np.full(count, 64, np.uint8), np.full(count, PIECE_BITS, np.uint8)
         whole = Spans(np.arange(count, dtype=np.int32), np.zeros(count, np.uint64), bits)
         unknown = np.full(count, FEWEST_ROWS)  # enough to keep a column until its turn comes
-        return cls(categorical, np.zeros(count, np.int64), whole, unknown, halvings)
+        return cls(categorical, whole, unknown, halvings)
 
     def due(self, room: float) -> Flags:
         """The spans of as many columns as a reply of `room` numbers can cover."""
@@ -111,7 +147,7 @@ class Counting:
         fits = np.cumsum(np.bincount(self.spans.column, pieces)) <= room
         return np.asarray(fits[self.spans.column] & (self.halvings > 0))
 
-    def absorb(self, due: Flags, counts: Ints) -> None:
+    def absorb(self, due: Flags, words: Ints) -> None:
         """Replace the spans that were asked about by those of their pieces that hold rows."""
         halvings = self.halvings * due
         pieces = 1 << halvings.astype(np.int64)
@@ -119,24 +155,25 @@ class Counting:
         place = np.arange(len(parent)) - (np.cumsum(pieces) - pieces)[parent]
         column, bits = self.spans.column[parent], (self.spans.bits - halvings)[parent]
         spans = Spans(column, self.spans.low[parent] + (place.astype(np.uint64) << bits), bits)
-        all_counts = self.counts[parent]
-        all_counts[due[parent]] = counts
+        all_words = paired(self.counts - self.persons, self.counts)[parent]
+        all_words[due[parent]] = words
+        repeats, counts = unpaired(all_words).astype(np.int64)
         asked = np.unique(self.spans.column[due])
-        self.passes[asked] += 1
 
-        kept = np.flatnonzero(all_counts >= np.where(self.categorical[column], FEWEST_ROWS, 1))
-        self.spans, self.counts = spans.take(kept), all_counts[kept]
+        least = np.where(self.categorical[column], FEWEST_ROWS, 1)
+        kept = np.flatnonzero(counts - repeats >= least)
+        self.spans, self.counts, self.repeats = spans.take(kept), counts[kept], repeats[kept]
         self.halvings = self.halvings[parent[kept]]
         for each in asked:
             if len(mine := np.flatnonzero(self.spans.column == each)):
                 plan = self._category_halvings if self.categorical[each] else self._number_halvings
-                self.halvings[mine] = plan(mine, self.passes[each])
+                self.halvings[mine] = plan(mine)
         spans = self.spans
         followed = (self.halvings > 0) | (spans.bits == KNOWN) | ~self.categorical[spans.column]
         self.spans, self.counts = spans.take(followed), self.counts[followed]
-        self.halvings = self.halvings[followed]
+        self.halvings, self.repeats = self.halvings[followed], self.repeats[followed]
 
-    def _category_halvings(self, mine: Ints, passes: int) -> Ints:
+    def _category_halvings(self, mine: Ints) -> Ints:
         """Follow only the fullest spans, with some to spare: one may hold several categories."""
         fullest = np.argsort(-self.counts[mine], kind="stable")[: 2 * CELLS]
         most = min(7, int(np.log2(CATEGORY_PIECES / len(fullest))))
@@ -144,15 +181,17 @@ class Counting:
         halvings[fullest] = np.minimum(most, self.spans.bits[mine[fullest]] - KNOWN)
         return halvings
 
-    def _number_halvings(self, mine: Ints, passes: int) -> Ints:
-        spans, shares = self.spans.take(mine), self.counts[mine] / self.counts[mine].sum()
-        wanted = (shares + 1 / len(mine)) / 2
-        if passes >= PASSES:  # go on only where full spans are wide beside the column's whole range
-            lows, highs = _bounds(spans)
-            wide = highs / 2 - lows / 2 > max((highs[-1] / 2 - lows[0] / 2) / CELLS, _LEAST)
-            wanted *= wide & (shares > 4 / CELLS) & (self.counts[mine] > 1)
-        halvings = np.log2(np.maximum(wanted * 2**PIECE_BITS, 1)).astype(np.int64)
-        return np.asarray(np.minimum(halvings, spans.bits))
+    def _number_halvings(self, mine: Ints) -> Ints:
+        """Few at a time: only a span's own count says how many persons its pieces can expect."""
+        spans, persons = self.spans.take(mine), self.persons[mine]
+        total = persons.sum()
+        a_bin = np.clip(total / FEWEST_BINS, FEWEST_ROWS, PERSONS_A_BIN)
+        a_bin = max(a_bin, (total - persons.max()) / (2 * CELLS))  # a common value takes one bin
+        pieces = _smoothed(spans, persons / total) * total / a_bin
+        halvings = np.log2(np.maximum(pieces, 1)).astype(np.int64)
+        # Keys are evenly spaced only between two powers of two, so those are parted first.
+        most = np.where(spans.bits > _FRACTION_BITS, spans.bits - _FRACTION_BITS, NUMBER_BITS)
+        return np.asarray(np.minimum(halvings, np.minimum(most, spans.bits)))
 
     def scale(self, column: int, bound: float = np.inf) -> tuple[float, float]:
         """A column's mean and standard deviation, with values held within `bound` of those."""
@@ -197,6 +236,27 @@ class Counting:
         return bins, shares
 
 
+def _scaled(centre: float, spread: float) -> Target:
+    return Target(0, 1, np.zeros(1), centre, spread)
+
+
+def _smoothed(spans: Spans, shares: Floats) -> Floats:
+    """Each span's share of the rows, were the rows around it spread evenly.
+
+    People round, so a round value may hold many rows and its neighbours few. To go on dividing its
+    span would part no common values, and would show those neighbours.
+    """
+    lows, highs = _bounds(spans)
+    ends = np.cumsum(shares)
+    first = np.searchsorted(ends, np.maximum(ends - shares - AROUND, OUTLYING))
+    last = np.searchsorted(ends, np.minimum(ends + AROUND, 1 - OUTLYING))
+    own = np.arange(len(shares))
+    first, last = np.minimum(first, own), np.maximum(last, own)
+    around = np.maximum(highs[last] / 2 - lows[first] / 2, _LEAST)
+    share_around = ends[last] - ends[first] + shares[first]
+    return np.asarray(np.minimum(share_around * ((highs / 2 - lows / 2) / around), shares))
+
+
 def _edges(spans: Spans, counts: Ints) -> Floats:
     """Quantiles, each halfway across the gap between two spans."""
     lasts = np.arange(len(counts) - 1)
@@ -212,9 +272,18 @@ def _edges(spans: Spans, counts: Ints) -> Floats:
 
 def _keys(values: Floats, categorical: bool) -> Keys:
     if categorical:
-        return values[(values >= 0) & (values < 2**32)].astype(np.uint64) << np.uint64(32)
-    bits = (values[np.isfinite(values)] + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0
+        return values.astype(np.uint64) << np.uint64(32)
+    bits = (values + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0
     return np.where(bits & _SIGN, ~bits, bits | _SIGN)
+
+
+def _repeats(keys: Keys, persons: Ints | None) -> Ints:
+    """1 for each row whose person has that key in an earlier row too."""
+    repeats = np.zeros(len(keys), np.int64)
+    if persons is not None:
+        order = np.lexsort((keys, persons))
+        repeats[order[1:]] = (np.diff(persons[order]) == 0) & (np.diff(keys[order]) == 0)
+    return repeats
 
 
 def _bounds(spans: Spans) -> tuple[Floats, Floats]:

@@ -39,7 +39,7 @@ def folded(batch: Batch, features: Features, seed: int) -> FoldedRows:
     labels = np.array(batch.inputs.schema.labels, object)
     categorical = [kind == "category" for _, kind in features]
     folds = _folds(X, labels[y] if len(labels) else y, seed)
-    return FoldedRows.of(X, y, folds, categorical, batch.weights)
+    return FoldedRows.of(X, y, folds, categorical, batch.weights, batch.persons)
 
 
 def out_of_fold(packed: Packed, batch: Batch) -> Floats:

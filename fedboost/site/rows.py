@@ -29,7 +29,8 @@ class SiteRows:
         self._client = client
         self._choose = choose
         self.home: tuple[Any, Any] | None = None  # a shared mixture, and its own answer to that
-        given = self._declared(ClientRows.training(client))
+        given = ClientRows.training(client)
+        given = self._declared(given.with_persons() if plan.joint and not plan.terms else given)
         self.training, self._given = self._balanced(given), given
         self.fitting = np.zeros(len(self.training), bool)
         if plan.contributing:

@@ -29,7 +29,9 @@ def plain(X, y):
 
 
 def part(rows, which):
-    return FoldedRows.of(rows.X[which], rows.y[which], rows.folds[which], rows.categorical)
+    persons = None if rows.persons is None else rows.persons[which]
+    chosen = rows.X[which], rows.y[which], rows.folds[which]
+    return FoldedRows.of(*chosen, rows.categorical, persons=persons)
 
 
 def reply(member, fitting):

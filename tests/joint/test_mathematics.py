@@ -2,6 +2,8 @@
 
 from itertools import islice, product
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -27,8 +29,41 @@ def test_a_common_value_takes_one_bin_and_few_values_one_each():
     rng = np.random.default_rng(0)
     X = np.c_[rng.exponential(size=9000) * (rng.random(9000) < 0.1), rng.integers(-3, 4, 9000) / 10]
     bins = surveyed(plain(X, np.arange(9000) % 2), 2).setup.bins
-    assert bins.sizes[0] > 200
+    assert 900 / 40 < bins.sizes[0] < 900 / 10  # the other rows, at about twenty to a bin
     np.testing.assert_array_equal(bins.cells(X)[1], np.rint(X[:, 1] * 10) + 4)
+
+
+def spans_surveyed(rows):
+    """Each range that the server had a count of, and that of the range that it was cut from."""
+    for fitting, total in rounds(rows, 2):
+        if fitting.survey is None:
+            return
+        due, asked = fitting._pass(fitting.survey)
+        yield asked, fitting.survey.counts[due], total[asked.totals :]
+
+
+@pytest.mark.parametrize("visits", [1, 12])
+@pytest.mark.parametrize("seed", range(3))
+def test_no_range_is_cut_into_pieces_that_expect_fewer_than_five_persons(seed, visits):
+    rng = np.random.default_rng(seed)
+    heaped = np.where(
+        rng.random(300) < 0.7, rng.integers(11, 16, 300) * 10, rng.normal(130, 20, 300)
+    )
+    X = np.c_[heaped.round(), rng.lognormal(8, 2, 300), rng.normal(19_000, 30, 300).round()]
+    persons = np.repeat(np.arange(300), visits)
+    rows = replace(plain(X[persons], persons % 2), persons=persons)
+    _, *later = spans_surveyed(rows)
+    assert later
+    for asked, counts, _ in later:
+        assert (counts / visits / asked.pieces).min() >= 5
+
+
+def test_a_category_needs_five_persons_however_many_rows_they_have():
+    names, persons = ["four"] * 40 + ["five"] * 5, np.r_[np.arange(40) % 4, 4:9]
+    count = np.arange(45)
+    rows = FoldedRows.of(hashed(names)[:, None], count % 2, count % 5, [True], persons=persons)
+    cells = surveyed(rows, 2).setup.bins.cells(hashed(["four", "five"])[:, None])
+    assert cells.tolist() == [[0, 1]]
 
 
 def test_a_category_needs_five_rows_among_all_sites():

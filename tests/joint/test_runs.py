@@ -163,11 +163,11 @@ def test_without_a_site_that_has_left_the_models_start_again(tmp_path, monkeypat
 
 def test_no_message_exceeds_a_budget_even_if_the_models_do(tmp_path):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(2, 1500, 24))
+    X = rng.normal(size=(2, 5000, 24))
     clients = {name: (x, np.abs(x).sum(axis=1)) for name, x in zip("ab", X, strict=True)}
 
     def meddle(name, message, reply):
-        if name == "a" and message.metadata.group_id in ("joint 30", "joint 45", "round 2"):
+        if name == "a" and message.metadata.group_id in ("joint 30", "joint 52", "round 2"):
             shutil.rmtree(tmp_path / name)
         return reply
 

@@ -3,8 +3,8 @@
 #
 #   docker compose up --build --exit-code-from job
 #
-# Nothing is published and the network is internal, so there is neither TLS nor keys here.
-# `fedboost deploy` writes a deployment with both, for your own sites.
+# Nothing is published and the network is internal, so there is neither TLS nor keys here, and so
+# no secure sums. `fedboost deploy` writes a deployment with all three, for your own sites.
 
 x-container: &container
   image: fedboost-demo
@@ -36,6 +36,20 @@ x-site: &site
     - --insecure
     - --data=data.csv
     - --record=store/record
+    - --no-secure
+    - --allow-models
+    - --allow-targets=diagnosis
+    - |
+      --allow-columns=radius
+      texture
+      perimeter
+      area
+      smoothness
+      compactness
+      concavity
+      concave_points
+      symmetry
+      fractal_dimension
   restart: unless-stopped
   depends_on: [superlink]
   healthcheck:

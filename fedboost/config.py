@@ -270,8 +270,6 @@ class Learning(Settings):
             )
         elif self.class_weight or getattr(self, "weight", None):
             raise ValueError("under epsilon each row counts once, so it takes no weights")
-        if self.secure and self.byte_budget:
-            raise ValueError("a secure run takes a budget in predictors, not in bytes")
         if self.secure and self.contributors:
             raise ValueError("contributed models are no sums, so a secure run has no contributors")
         return self

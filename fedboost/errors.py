@@ -13,8 +13,8 @@ class FedBoostError(ValueError):
         return printable(super().__str__())
 
 
-class Refusal(FedBoostError):
-    """A site will not answer. The reason owes nothing to its rows, so the server may hear it."""
+class PredictorError(FedBoostError):
+    """A model of the pool fails. The message names it."""
 
 
 def printable(text: str) -> str:

@@ -2,7 +2,9 @@
 
 import hashlib
 import ipaddress
-from collections.abc import Iterable, Mapping
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -24,7 +26,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fedboost.errors import FedBoostError
+from fedboost.errors import FedBoostError, listing
 from fedboost.files import read_toml, reading, replacing
 
 AUTHORITY = "ca.crt"
@@ -35,6 +37,7 @@ SITE_KEY = "site.key"
 REGISTER = "sites.toml"
 PEERS = "peers.toml"
 FORMAT = 1
+_PUBLIC_KEY = re.compile(r"ecdsa-sha2-nistp\d+ [\w+/=]+")
 LIFETIME, AUTHORITY_LIFETIME = timedelta(days=5 * 365), timedelta(days=20 * 365)
 _SIGNS_CERTIFICATES = x509.KeyUsage(
     digital_signature=False,
@@ -138,6 +141,32 @@ def public_key(line: str, whose: str) -> ec.EllipticCurvePublicKey:
     if not isinstance(key, ec.EllipticCurvePublicKey):
         raise FedBoostError(f"{whose} is not ECDSA, as Flower needs")
     return key
+
+
+def named_keys(text: str, sites: Collection[str], source: str) -> list[tuple[str, str]]:
+    """Each public key in a text, with the site whose name follows it.
+
+    The text may be a saved mail, with other words, quoting marks and broken lines.
+    """
+    if "PRIVATE KEY" in text:
+        raise FedBoostError(f"{source} is a private key. Only the site's .pub file should leave it")
+    unquoted = re.sub(r"(?m)^[> ]+", "", unicodedata.normalize("NFC", text))
+    words, found = " ".join(unquoted.split()), []
+    for match in _PUBLIC_KEY.finditer(words):
+        rest = f"{words[match.end() :]} "
+        named = [name for name in sites if rest.startswith(f" {' '.join(name.split())} ")]
+        if not named:
+            raise FedBoostError(
+                f"{source}: a key is not followed by the name of a site ({listing(sites, 30)}). "
+                "Add the name, or use `fedboost add-site NAME --public-key FILE`"
+            )
+        name = max(named, key=len)
+        found.append((name, public_line(public_key(match[0], f"the key of {name!r} in {source}"))))
+    if not found:
+        raise FedBoostError(
+            f"{source} has no line that begins with ecdsa-sha2-, as a site's key does"
+        )
+    return found
 
 
 def register_text(public_keys: Mapping[str, str], of_peers: bool = False) -> str:

@@ -116,6 +116,11 @@ def digest(*parts: bytes) -> str:
     return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
 
 
+def summand_of(rows: str) -> int:
+    """A digest of a site's rows, cut so that those of all sites add up within 63 bits."""
+    return int(rows, 16) >> 9
+
+
 @cache
 def versions() -> str:
     """What both sides must have in common."""

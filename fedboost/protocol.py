@@ -20,10 +20,11 @@ from pydantic import ValidationError
 from fedboost.core.arrays import Floats, Ints
 from fedboost.core.losses import Examples
 from fedboost.data.schema import Record
-from fedboost.errors import Refusal, gist
+from fedboost.errors import gist
 from fedboost.plan import Plan
 from fedboost.privacy.noise import in_rows
-from fedboost.privacy.numbers import Figures
+from fedboost.privacy.numbers import Coded, Figures
+from fedboost.refusals import Reason, Refusal
 from fedboost.site.view import Site
 
 Fields = dict[str, Any]
@@ -70,7 +71,7 @@ class SumQuery(Query[Reply]):
 
     def part(self, site: Site) -> "Part | None":
         """In a secure run, at the site: its part of the sum, or None if it is behind."""
-        raise Refusal("this question has no secure form")
+        raise Refusal(Reason.NOT_A_SUM)
 
     def arranged(self, total: Figures) -> NDArray[Any]:
         """In a secure run, at the server: the sum of the parts, as that of the summands."""
@@ -89,6 +90,15 @@ class Masked:
 
     sums: bytes | None = None  # None: the site is behind
     reals: bytes = b""
+    left: int | None = None  # bytes that the budget had no room for
+
+    @classmethod
+    def cut(cls, whole: Coded, offset: int, limit: int | None) -> "Masked":
+        """From this many bytes into the counts and then the reals, as much as a budget holds."""
+        length, first_real = len(whole.counts) + len(whole.reals), len(whole.counts)
+        end = length if limit is None else offset + limit - FRAMING - FIELD_NAMES
+        reals = whole.reals[max(offset - first_real, 0) : max(end - first_real, 0)]
+        return cls(whole.counts[offset:end], reals, max(length - end, 0) or None)
 
 
 class SecretQuery(SumQuery[Masked]):
@@ -97,10 +107,10 @@ class SecretQuery(SumQuery[Masked]):
     reply = Masked
 
     def answer(self, site: Site) -> Masked:
-        raise Refusal("this question is answered only in a secure run")
+        raise Refusal(Reason.ONLY_MASKED)
 
     def summand(self, reply: Masked) -> NDArray[Any]:
-        raise Refusal("a masked reply is no number")
+        raise Refusal(Reason.ONLY_MASKED)
 
 
 @dataclass
@@ -111,6 +121,10 @@ class NoisyQuery(SecretQuery):
     """
 
     noise: int  # the deviation that each site adds, in steps
+
+    @abstractmethod
+    def checked_length(self, site: Site) -> int:
+        """The length of the sum, if the question is sound. This touches no row."""
 
     @abstractmethod
     def vectors(self, site: Site) -> tuple[Any, Ints | None]:
@@ -197,6 +211,7 @@ class Parcel:
     session: str | None = None  # of a secure run
     roster: list[str] | None = None  # its sites, and each one's signed key
     cards: list[bytes] | None = None
+    offset: int | None = None  # of a masked reply that the budget cut short: bytes that have come
 
 
 @dataclass(slots=True)

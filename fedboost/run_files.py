@@ -13,6 +13,7 @@ MODEL = "model.fedboost"
 OWN = "own-models.zip"  # of a joint run's simulated sites
 STORES = ".fedboost-sites"  # simulated clients' stores: kept for a resume, removed at the end
 VERDICT = "verdict.json"  # in a site's store, beside its own model
+TUNING = "tuning.json"  # there too, until the site has made those two
 STATEMENT = "privacy.txt"
 REPORT = "report.html"
 SUMMARY = "summary.json"  # written last, so it marks a finished run

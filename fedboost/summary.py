@@ -145,6 +145,8 @@ class Privacy(BaseModel):
     sites: list[str]
     simulated: bool
     declared: bool  # whether a schema file said what is public
+    domains: bool | None = None  # whether there were sums by domain
+    fewest_persons: int | None = None  # that a piece of the joint models' survey expected
     epsilon: float | None = None  # spent
     delta: float | None = None
     person: str | None = None  # the column of the persons who are protected; otherwise, each row is
@@ -152,6 +154,20 @@ class Privacy(BaseModel):
     sums: int | None = None  # how many noisy sums the server got
     test_noise: float | None = None  # the deviation of each count of test rows
     loss_noise: float | None = None  # and of the test loss
+    loss_cap: float | None = None  # the most that a row's loss counted for in that
+    loss_is_bound: bool | None = None  # the loss lay within its noise, so a bound stands for it
+
+
+class Disclosure(BaseModel):
+    """Of a run on real sites without secure sums: what leaves them."""
+
+    sites: list[str]
+    simulated: bool
+    form: Literal["table", "text", "symbols"]
+    joint: bool
+    models: bool  # whether sites contribute them
+    domains: bool  # whether they are named by a column
+    stock: list[str] = []  # the sites that are known to run the server's code
 
 
 class Summary(BaseModel):
@@ -185,6 +201,7 @@ class Summary(BaseModel):
     faults: list[Fault]
     notes: list[str]
     privacy: Privacy | None = None
+    disclosure: Disclosure | None = None
     diagnosis: Diagnosis | None = None
     loss: str | None = None  # the title of the loss in every figure, if it is not the usual one
 

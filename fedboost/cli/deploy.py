@@ -1,6 +1,8 @@
 """`fedboost deploy`, which writes a real deployment's folders, and the commands that change it."""
 
 import shlex
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from textwrap import indent
 from typing import TYPE_CHECKING, Any
@@ -9,8 +11,11 @@ import click
 
 from fedboost.cli.options import PATH, flags, given
 from fedboost.config import Experiment, Simulating
+from fedboost.errors import listing, printable
 
 if TYPE_CHECKING:
+    from fedboost.address import Address
+    from fedboost.deploy.folders import Written
     from fedboost.deploy.upkeep import Deployment
 
 _SIMULATED = {"loader", "test", "client", "partition", "clients", "concentration"}
@@ -20,7 +25,6 @@ _DEPLOYMENT = click.option(
     type=PATH,
     help="The deployment, or its server's folder. Default: this folder, or else deployment.",
 )
-_NEW_PEERS = "Hand each site the new peers.toml in its folder. It then checks it, and restarts."
 _NEW_RUN = "A run keeps the sites that it began with: give the next a new `out` in experiment.toml."
 
 
@@ -28,21 +32,20 @@ _NEW_RUN = "A run keeps the sites that it began with: give the next a new `out` 
 @click.argument("experiment", type=PATH, required=False)
 @click.option(
     "--server",
-    default="localhost",
     metavar="HOST[:PORT]",
-    help="Where the sites reach the server. Default: localhost:8443, for one host.",
+    help="Where the sites reach the server; each then makes its own key. Default: one host.",
 )
 @click.option("--data", type=PATH, help="Folder with a file per site, to copy to each its own.")
 @click.option(
     "--out", type=PATH, default="deployment", help="Folder to write. Default: deployment."
 )
-@click.option("--own-keys", is_flag=True, help="Leave it to each site to make its key.")
+@click.option("--own-keys", is_flag=True, help="Have each site make its key, even on one host.")
 @click.option("--stock-nodes", is_flag=True, help="Run every site on Flower's stock SuperNode.")
 @click.option("--stock-site", multiple=True, metavar="NAME", help="The same, for one. Repeatable.")
 @flags(Experiment, without={*Simulating.model_fields, *_SIMULATED, *_OWN})
 def deploy(
     experiment: Path | None,
-    server: str,
+    server: str | None,
     out: Path,
     own_keys: bool,
     stock_nodes: bool,
@@ -51,47 +54,115 @@ def deploy(
 ) -> None:
     """Write a deployment with TLS and keys: a folder for the server, and one for each site.
 
+    On a table the sites fit joint models, and the server gets only masked sums. A run that cannot
+    be secure needs --no-secure.
+
     Name the sites with --sites, or with the files of --data. The other flags, and the keys of an
     EXPERIMENT file, are those of `fedboost run`.
     """
     from fedboost.address import Address
-    from fedboost.deploy.blueprint import plain_commands
     from fedboost.deploy.folders import write_deployment
-    from fedboost.methods import method_named
     from fedboost.server.experiment import resolve
 
-    settings, address = resolve(experiment, given(values)), Address.parse(server)
-    out = out.expanduser()
-    sites = write_deployment(settings, address, out, own_keys, stock_nodes, stock_site)
+    settings, address = resolve(experiment, given(values)), Address.parse(server or "localhost")
+    if values["secure"] is None:  # a simulation's file says `secure = false` without meaning this
+        settings = settings.model_copy(update={"secure": True})
+    out, own_keys = out.expanduser(), own_keys or server is not None
+    written = write_deployment(settings, address, out, own_keys, stock_nodes, stock_site)
+    for paragraph in (
+        _what_was_chosen(written, out),
+        _folders(written, out),
+        _next_steps(written, address, out, own_keys, stock_nodes),
+    ):
+        click.echo(printable("\n".join(paragraph)) + "\n")
 
-    click.echo(f"The server's folder: {shlex.quote(str(out / 'server'))}")
-    for site in sites:
+
+def _what_was_chosen(written: "Written", out: Path) -> Iterator[str]:
+    from fedboost.run_files import STATEMENT
+
+    settings = written.experiment
+    way = "Joint models" if settings.joint else f"Method {settings.method}"
+    if settings.epsilon:
+        yield f"{way} under secure sums, with differential privacy at ε = {settings.epsilon:g}."
+    elif settings.secure:
+        yield f"{way} under secure sums: the server gets only totals over all sites."
+    else:
+        yield f"{way}, NOT secure: the server sees each site's own replies."
+    yield f"The privacy statement: {_shown(out / 'server' / STATEMENT)}"
+    left_out = {
+        name: why for each in written.drafts.values() for name, why in each.left_out.items()
+    }
+    for why in sorted(set(left_out.values())):
+        names = [name for name in left_out if left_out[name] == why]
+        yield f"Left out of the sites' allow-columns, as {why}: {listing(names)}."
+    persons = sorted({each.person for each in written.drafts.values() if each.person})
+    if persons and settings.epsilon and not settings.person:
+        yield f"ε protects each row. To protect each person instead, give --person {persons[0]!r}."
+
+
+def _folders(written: "Written", out: Path) -> Iterator[str]:
+    yield f"The server's folder: {_shown(out / 'server')}"
+    for site in written.sites:
         todo = "" if site.data else ", where its rows go as data.csv"
-        click.echo(
-            f"The folder of {site.name}: {shlex.quote(str(out / 'sites' / site.label))}{todo}"
-        )
-    click.echo(f"For renewals only, to keep safe: {shlex.quote(str(out / 'authority'))}")
+        yield f"The folder of {site.name}: {_shown(out / 'sites' / site.label)}{todo}"
+    yield f"For renewals only, to keep safe: {_shown(out / 'authority')}"
+
+
+def _next_steps(
+    written: "Written", address: "Address", out: Path, own_keys: bool, stock_nodes: bool
+) -> Iterator[str]:
+    from fedboost.deploy.blueprint import plain_commands
+    from fedboost.methods import method_named
+
+    settings = written.experiment
     if own_keys:
-        click.echo(
-            "\nEach site runs `fedboost site --make-key` in its folder, and sends you the public "
-            "half. Then:\n\n    fedboost add-site NAME --public-key FILE"
-        )
+        where = "" if out == Path("deployment") else f" --deployment {_shown(out)}"
+        yield "Hand each site its folder. Its README has it make a key, and send you one line."
+        yield f"Save the lines in a file, and admit them:\n\n    fedboost admit FILE{where}\n"
+        if settings.secure:
+            yield f"Then send {_shown(out / 'server/peers.toml')} to every site.\n"
     where = "on this host, the server's first" if address.local else "on its own host"
-    click.echo(f"\nIn each folder, {where}:\n\n    docker compose up --detach --build")
+    yield f"In each folder, {where}:\n\n    docker compose up --detach --build\n"
     ports = " (each on one host with its own --port)" if stock_nodes else ""
-    click.echo(f"\nOr, in the folder of a site without Docker{ports}:\n")
-    click.echo(indent(plain_commands(address, stock_nodes), "    "))
-    if settings.secure:
-        click.echo(
-            "\n`fedboost site --check` prints a mark, which the sites compare among themselves."
-        )
-    if (stock_nodes or stock_site) and not method_named(settings.method).needs.all_clients:
-        click.echo(
+    yield f"Or, in the folder of a site without Docker{ports}:\n"
+    yield indent(plain_commands(address, stock_nodes, own_keys), "    ")
+    if stock_nodes and not method_named(settings.method).needs.all_clients:
+        yield (
             f"\nA round on a stock node takes seconds, and this run has {settings.rounds:,}. "
             "--method exact usually needs a few dozen."
         )
-    if not (settings.joint or settings.text or settings.task in ("text", "density")):
-        click.echo("With --joint the sites also fit models together, which is usually better.")
+
+
+def _shown(path: Path) -> str:
+    return shlex.quote(str(path))
+
+
+@click.command()
+@click.argument("files", type=click.Path(path_type=Path, allow_dash=True), nargs=-1, required=True)
+@_DEPLOYMENT
+def admit(files: tuple[Path, ...], deployment: Path | None) -> None:
+    """Admit the sites whose public keys are in FILES: .pub files or saved mails, or - to paste."""
+    from fedboost.data.tables.unpack import read_text
+
+    opened = _open(deployment)
+    texts = {
+        str(path): sys.stdin.read() if path == Path("-") else read_text(path, None)
+        for path in files
+    }
+    click.echo(printable(f"Admitted: {listing(opened.admit(texts), 200)}."))
+    _say_what_is_next(opened)
+
+
+def _say_what_is_next(opened: "Deployment") -> None:
+    from fedboost import keys
+
+    if awaited := opened.keyless():
+        click.echo(printable(f"Still awaited: the keys of {listing(awaited, 200)}."))
+    elif opened.secure:
+        peers = opened.server / keys.PEERS
+        click.echo(f"Every site has a key. Send {_shown(peers)} to each; a running one restarts.")
+        mark = keys.roster_mark(keys.read_lines(peers))
+        click.echo(f"Its mark, which each site's check must show: {mark}")
 
 
 @click.command("add-site")
@@ -110,9 +181,8 @@ def add_site(
     if admitted:
         click.echo(f"{name} may join, from the moment that the server has the new sites.toml.")
     else:
-        click.echo("Once it has made its key, run this again with --public-key.")
-    if admitted and opened.secure:
-        click.echo(_NEW_PEERS)
+        click.echo("Once it has sent you its public key, give that to `fedboost admit`.")
+    _say_what_is_next(opened)
     if not opened.awaits(name):
         click.echo(_NEW_RUN)
 
@@ -124,8 +194,7 @@ def remove_site(name: str, deployment: Path | None) -> None:
     """Shut the site NAME out of a deployment. Its folder is left as it is."""
     (opened := _open(deployment)).remove(name)
     click.echo(f"{name} is shut out, from the moment that the server has the new sites.toml.")
-    if opened.secure:
-        click.echo(_NEW_PEERS)
+    _say_what_is_next(opened)
     click.echo(_NEW_RUN)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from fedboost.cli.compare import compare
-from fedboost.cli.deploy import add_site, deploy, remove_site, renew
+from fedboost.cli.deploy import add_site, admit, deploy, remove_site, renew
 from fedboost.cli.options import PATH, flags, given
 from fedboost.cli.report import report
 from fedboost.cli.reproduce import reproduce
@@ -167,7 +167,8 @@ def pretrain(
     pretrain_pool(texts, out, orders, pieces, checked(Reading, {"encoding": encoding}))
 
 
-for command in (report, compare, reproduce, sweep, deploy, add_site, remove_site, renew, site):
+_DEPLOYING = deploy, admit, add_site, remove_site, renew, site
+for command in (report, compare, reproduce, sweep, *_DEPLOYING):
     cli.add_command(command)
 
 

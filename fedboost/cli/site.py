@@ -14,7 +14,8 @@ from fedboost.client.config import NODE, NodeConfig, read_node
 from fedboost.errors import FedBoostError, printable
 from fedboost.log import log
 
-_FLAGS = {"name", "data", "store", "record", "server", "keys", "insecure"}
+_FLAGS = {"name", "data", "store", "record", "server", "keys", "insecure", "secure"}
+_FLAGS |= {"allow_columns", "allow_targets", "allow_models"}
 _PATHS = ("data", "store", "record", "keys")
 
 
@@ -22,8 +23,11 @@ _PATHS = ("data", "store", "record", "keys")
 @click.argument("config", type=PATH, required=False)
 @click.option("--check", is_flag=True, help="Try its data, keys, clock and connection, and stop.")
 @click.option("--make-key", is_flag=True, help="Make its key and the public half, and stop.")
+@click.option(
+    "--new-ledger", is_flag=True, help="Begin a ledger of ε, if it never had one, and stop."
+)
 @flags(NodeConfig, without=NodeConfig.model_fields.keys() - _FLAGS)
-def site(config: Path | None, check: bool, make_key: bool, **values: Any) -> None:
+def site(config: Path | None, check: bool, make_key: bool, new_ledger: bool, **values: Any) -> None:
     """Serve one site's rows to a federation, until stopped.
 
     CONFIG is the site's node.toml, by default the one in this folder. Flags win over its keys.
@@ -33,21 +37,23 @@ def site(config: Path | None, check: bool, make_key: bool, **values: Any) -> Non
     if config is None and Path(NODE).exists():
         config = Path(NODE)
     if config is None and make_key:
-        _make_key(values.get("keys", Path("keys")))
+        _make_key(values.get("keys", Path("keys")), values.get("name"))
         return
     if config is None and not values:
         raise FedBoostError(f"there is no {NODE} here; name the site's config, or go to its folder")
     settings = read_node(config, values)
     os.chdir(config.parent if config else ".")
     if make_key:
-        _make_key(settings.keys)
+        _make_key(settings.keys, settings.name)
+    elif new_ledger:
+        _new_ledger(settings.record)
     elif check:
         _check(settings)
     else:
         _serve(settings)
 
 
-def _make_key(folder: Path) -> None:
+def _make_key(folder: Path, name: str | None) -> None:
     from fedboost import keys
     from fedboost.files import write_atomically
 
@@ -57,17 +63,31 @@ def _make_key(folder: Path) -> None:
     else:
         folder.mkdir(parents=True, exist_ok=True)
         keys.write_private(private, keys.site_key()[0])
-    write_atomically(public, keys.public_line(keys.read_site_key(private).public_key()) + "\n")
-    click.echo(f"Hand {public.absolute()} to whoever runs the server. {private} stays here.")
+    line = f"{keys.public_line(keys.read_site_key(private).public_key())} {name or ''}".strip()
+    write_atomically(public, f"{line}\n")
+    click.echo(f"Send this line, which is also in {public.name}, to whoever runs the server:\n")
+    click.echo(printable(line))
+
+
+def _new_ledger(folder: Path) -> None:
+    from fedboost.privacy.ledger import LEDGER, SiteLedger, has_ledger
+
+    if has_ledger(folder):
+        raise FedBoostError(f"{folder / LEDGER} exists, and holds what the site has spent")
+    SiteLedger(folder)
+    click.echo(f"Began {folder / LEDGER}. Back it up, and never put back an older copy.")
 
 
 def _check(settings: NodeConfig) -> None:
     from fedboost.client.checkup import Checkup
 
     faults = 0
-    for what, sound, sentence in Checkup(settings).findings():
+    checkup = Checkup(settings)
+    for what, sound, sentence in checkup.findings():
         faults += not sound
         click.echo(printable(f"{'ok  ' if sound else 'MEND'}  {what}: {sentence}."))
+    if checkup.draft:
+        click.echo(printable(f"\nReview these lines, and put them in {NODE}:\n\n{checkup.draft}"))
     if faults:
         sys.exit(1)
 

@@ -1,30 +1,38 @@
 """`fedboost site --check`: try what a site needs, in turn. It sends nothing of its rows."""
 
+import codecs
 import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
+from typing import Any
 
 import httpx
+import tomli_w
 
 from fedboost import keys
 from fedboost.client.config import NodeConfig
 from fedboost.client.connection import clock_fault, explain, fleet_for
-from fedboost.client.policy import policy_of
+from fedboost.client.drafting import Draft, drafts
+from fedboost.client.loading import read_own_file
+from fedboost.client.permissions import targets_of
+from fedboost.client.policy import policy_of, refuse_without_peers
 from fedboost.client.record import SiteRecord
-from fedboost.config import Columns
+from fedboost.config import Columns, Reading
 from fedboost.data.client_data import as_client
-from fedboost.data.rows import PLAIN_TEXT, read_rows
-from fedboost.data.tables.unpack import suffix_of
-from fedboost.data.values import column_key
+from fedboost.data.tables.cells import ReadRequest
+from fedboost.data.tables.delimited import separator_named
+from fedboost.data.tables.fixed import MISFITS
+from fedboost.data.tables.formats import read_cells
 from fedboost.errors import FedBoostError, listing
 from fedboost.flower_internals.wire import HEARTBEAT_SECONDS, Fleet
 from fedboost.plugins import import_named
 from fedboost.privacy.ledger import SiteLedger
 from fedboost.privacy.masks import check_roster
 from fedboost.privacy.noise import allowance, epsilon_of
+from fedboost.refusals import Refusal
 
 NOTICE = timedelta(days=30)
 
@@ -32,6 +40,7 @@ NOTICE = timedelta(days=30)
 class Checkup:
     def __init__(self, config: NodeConfig) -> None:
         self._config = config
+        self.draft = ""  # lines for the config, if the findings call for some
 
     def findings(self) -> Iterator[tuple[str, bool, str]]:
         """What was tried, whether it is sound, and a sentence on it."""
@@ -55,25 +64,86 @@ class Checkup:
         if config.data is None:
             client = as_client(str(config.name), import_named(str(config.loader))())
             return f"{len(client.y if client.X is None else client.X):,} rows from {config.loader}"
-        if config.schema:
-            asked = config.reading_for(Columns(target=config.declared_target))
-            rows, notes = read_rows(config.data, asked, only=config.readable(asked))
-            return ". ".join([f"{len(rows):,} rows", *(note.rstrip(".") for note in notes)])
-        if suffix_of(config.data) in PLAIN_TEXT and not config.limits_columns:
-            lines = read_rows(config.data, config.reading_for(Columns(task="text")))[0]
-            return f"{len(lines):,} lines"
-        table = config.reading_for(Columns(task="density"))
-        rows, notes = read_rows(config.data, table, only=config.allow_columns)
-        found = list(map(str, getattr(rows.X, "columns", ())))
-        held = set(map(column_key, found))
-        if absent := [name for name in config.allow_columns or () if column_key(name) not in held]:
-            raise FedBoostError(f"allow-columns: {config.data} has no {listing(map(repr, absent))}")
-        for target in config.allow_targets or ():
-            asked = Columns(target=target)
-            only = config.readable(asked)
-            notes += read_rows(config.data, config.reading_for(asked), only=only)[1]
-        said = f"{len(rows):,} rows. A run may use {listing(found, 30)}"
+        asks = self._asks()
+        if not config.allows_something:
+            self._draft_columns()
+        if config.max_epsilon:
+            self._compare_reading()
+        notes, used = list[str](), list[str]()
+        for asked in asks:
+            try:
+                rows, _, found = read_own_file(config, asked)
+            except Refusal as refusal:
+                raise FedBoostError(refusal.detail or refusal.reason) from None
+            notes += found
+            used += map(str, getattr(rows.X, "columns", ()))
+        if misfits := [note for note in notes if MISFITS in note]:
+            raise FedBoostError(f"{misfits[0]} Under max-epsilon each line must be one whole row")
+        if not config.schema:
+            held = (
+                read_cells(ReadRequest(config.data, config, config.allow_columns)) if used else None
+            )
+            if absent := [name for name in config.allow_columns if held and not held.match(name)]:
+                raise FedBoostError(
+                    f"allow-columns: {config.data} has no {listing(map(repr, absent))}"
+                )
+        features = [name for name in dict.fromkeys(used) if name != config.person]
+        said = f"{len(rows):,} rows"
+        said += f". A run may learn from {listing(features, 30)}" if features else ""
         return ". ".join([said, *(note.rstrip(".") for note in dict.fromkeys(notes))])
+
+    def _asks(self) -> list[Columns]:
+        """One experiment for each thing that the config lets a run predict."""
+        config = self._config
+        texts = [None] if config.allow_text is True else config.allow_text
+        asks = [Columns(target=target) for target in targets_of(config)]
+        asks += [Columns(task="text", text=text) for text in texts]
+        asks += [Columns(task="density", target=column) for column in config.allow_symbols]
+        return asks or [Columns(task="density")]
+
+    def _drafted(self, reading: dict[str, Any]) -> Draft:
+        config = self._config
+        assert config.data is not None
+        roles = {"target": next(iter(targets_of(config)), None), "person": config.person}
+        others = [*targets_of(config)[1:], *config.allow_weights]
+        settings = Columns(**reading, **roles, drop=tuple(others))
+        return drafts({"": config.data}, settings)[""]
+
+    def _draft_columns(self) -> None:
+        draft = self._drafted(self._config.part(Reading))
+        lines = draft.keys()
+        if self._config.person:
+            lines.pop("person", None)
+        self.draft = tomli_w.dumps(lines)
+        self.draft += "".join(f"# Left out, as {why}: {n}\n" for n, why in draft.left_out.items())
+        if not targets_of(self._config):
+            self.draft += "# Move the column to predict from that list to: allow-targets = [...]\n"
+        raise FedBoostError("the config allows no column yet; a draft follows")
+
+    def _compare_reading(self) -> None:
+        """Under a cap nothing is guessed, so say where a guess would differ from the config."""
+        config = self._config
+        guessed = dict.fromkeys(["encoding", "separator", "header_row"])
+        try:
+            seen = self._drafted(config.part(Reading) | guessed).reading
+        except FedBoostError:  # the site's own way of reading is tried next
+            return
+        told = {"encoding": codecs.lookup(config.encoding or "utf-8").name}
+        told["separator"] = str(separator_named(config.separator) or ",")
+        named = config.as_node_config()
+        unlike = {key: value for key, value in seen.items() if key not in {*named, *told}}
+        if seen.get("separator") and separator_named(seen["separator"]) != told["separator"]:
+            unlike["separator"] = seen["separator"]
+        if told["encoding"].startswith("utf-8") and seen.get("encoding", "utf-8") != "utf-8":
+            unlike["encoding"] = seen["encoding"]
+        if unlike.get("dates") == "day-first":  # as it is read anyway
+            del unlike["dates"]
+        if unlike:
+            self.draft = tomli_w.dumps(unlike)
+            raise FedBoostError(
+                "under max-epsilon nothing is guessed, and the file seems to be written otherwise "
+                "than the config says. Mend the file, or use the lines that follow"
+            )
 
     def _models(self) -> str:
         config = self._config
@@ -81,7 +151,8 @@ class Checkup:
             import_named(reference)
         if config.model and not config.model.exists():
             raise FedBoostError(f"model: {config.model} is absent")
-        return "its models may leave" if config.allow_models else "no model leaves"
+        gives_models = config.allow_models and not config.demands_sums
+        return "its models may leave" if gives_models else "no model leaves"
 
     def _folders(self) -> str:
         SiteRecord(self._config.record).prepare()
@@ -103,9 +174,10 @@ class Checkup:
         return f"both are sound, and {keys.AUTHORITY} holds until {until:%Y-%m-%d}"
 
     def _privacy(self) -> str:
+        refuse_without_peers(self._config)
         policy = policy_of(self._config)
         if not policy.peers:
-            return "it names no peers, so it takes no part in secure runs"
+            return "NOT secure: the server sees this site's own replies"
         check_roster(len(policy.peers), self._config.colluding)
         said = (
             f"it sums with {listing(sorted(policy.peers.keys() - {policy.name}))}. Each of them "
@@ -113,7 +185,8 @@ class Checkup:
         )
         if cap := policy.cap:
             allowance(cap.epsilon, cap.delta)  # which needs the library
-            spent = epsilon_of(sum(SiteLedger(policy.ledger).spent().values()), cap.delta)
+            ledger = SiteLedger(policy.ledger, may_create=False)
+            spent = epsilon_of(sum(ledger.spent().values()), cap.delta)
             return f"{said}. It has spent ε = {spent:.3g} of {cap.epsilon:g}, at δ = {cap.delta:g}"
         return said if policy.secure else f"{said}. It also answers runs that are not secure"
 

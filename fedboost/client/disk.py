@@ -3,11 +3,14 @@
     predictors/<key>              each predictor as it came; with a cache, those that fit
     catalogues/<name>.npz         a run's plan, and its pool's keys
     scores/<run>/<key>.npy        a predictor's row of H, beside examples.npz
-    joint/<plan>.npz              during a joint fit: the rows, and their places in the trees
+    joint/<plan>.sealed           during a joint fit: the rows, and their places in the trees
     model.fedboost                the site's own ensemble
     verdict.json                  whether it gains by joining
 
 All but the last two can be deleted at any time. Stored scores are read with NumPy alone.
+
+A site is not told when a run fails, so it cannot then remove its copy of the rows. That copy is
+encrypted, with a key that Flower keeps in memory and forgets with the run.
 """
 
 import io
@@ -23,6 +26,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from flwr.app import ConfigRecord, Context
 
 from fedboost.core.arrays import Floats, Ints
@@ -47,6 +52,7 @@ if TYPE_CHECKING:
 
 MEMORY = 250e6  # for processes that outlive a message, as Flower's simulation workers do
 _HEX = "[0-9a-f]"
+_NONCE = 12  # bytes
 SCRATCH_SECONDS = 7 * 24 * 3600
 
 
@@ -57,6 +63,7 @@ class DiskStore:
     load: Callable[[Context], ClientData]
     models: "Chooser | None" = None
     simulated_folder: Path | None = None  # for a node of Flower's simulation runtime
+    guarded: bool = False
 
     def open(self, context: Context, parcel: Parcel) -> Site:
         return DiskSite(self, context, parcel)
@@ -79,8 +86,9 @@ class DiskSite(Site):
         )
         self._pool = dict(zip(self._keys, map(Packed, parcel.predictors or ()), strict=True))
         self.simulated = store.simulated_folder is not None
-        allowed = self._config.get("allow-models", self._config.get("allow_models", True))
-        self.gives_models = allowed is True
+        self.guarded = store.guarded
+        allowed = self._config.get("allow_models", not self.guarded)
+        self.gives_models = self._config.get("allow-models", allowed) is True
         if "model" in self._config:
             self.own_models = Path(str(self._config["model"]))
         # Without a cache, a client of the sampled methods keeps nothing unless it has a place to.
@@ -165,14 +173,18 @@ class DiskSite(Site):
         from fedboost.joint import Participant
 
         try:
-            return Participant.from_arrays(_read(self._folder / self._joint) or {})
-        except FedBoostError:
-            for earlier in self._folder.glob(f"joint/{_HEX * 16}.npz"):
-                earlier.unlink(missing_ok=True)
+            sealed = (self._folder / self._joint).read_bytes()
+            content = self._cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], None)
+            return Participant.from_arrays(np.load(io.BytesIO(content), allow_pickle=False))
+        except (OSError, ValueError, InvalidTag):
+            for ending in ("npz", "sealed"):
+                for earlier in self._folder.glob(f"joint/{_HEX * 16}.{ending}"):
+                    earlier.unlink(missing_ok=True)
             return None
 
     def keep_participant(self, participant: "Participant") -> None:
-        self._write(self._joint, _npz(participant.to_arrays()))
+        nonce, content = os.urandom(_NONCE), _npz(participant.to_arrays())
+        self._write(self._joint, nonce + self._cipher.encrypt(nonce, content, None))
 
     def keep_piece(self, key: int, start: int, data: bytes) -> None:
         """The whole is checked against its key when it is read."""
@@ -210,7 +222,14 @@ class DiskSite(Site):
 
     @property
     def _joint(self) -> str:
-        return f"joint/{digest(self._plan)}.npz"
+        return f"joint/{digest(self._plan)}.sealed"
+
+    @property
+    def _cipher(self) -> AESGCM:
+        if "fedboost-key" not in (state := self._context.state):
+            state["fedboost-key"] = ConfigRecord({"key": AESGCM.generate_key(256)})
+        key: Any = state["fedboost-key"]["key"]
+        return AESGCM(key)
 
     def _load_rows(self) -> "SiteRows":
         from fedboost.site.rows import SiteRows

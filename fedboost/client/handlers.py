@@ -1,6 +1,8 @@
 """The ClientApp: one handler, which decodes any query and has it answered."""
 
+import sqlite3
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +11,7 @@ from flwr.clientapp import ClientApp
 
 from fedboost.client.disk import DiskStore
 from fedboost.data.client_data import ClientData
-from fedboost.errors import FedBoostError, Refusal
+from fedboost.errors import FedBoostError, PredictorError
 from fedboost.flower_internals import (
     CLIENT_FAILED,
     Messages,
@@ -20,10 +22,12 @@ from fedboost.log import log
 from fedboost.methods import METHODS
 from fedboost.methods.cached import JudgeHeld
 from fedboost.methods.private import SumGradients
-from fedboost.protocol import Lacking, Parcel, Query, decode, encode, framed_size
+from fedboost.protocol import Fields, Lacking, Malformed, Parcel, Query, decode, encode, framed_size
 from fedboost.queries.census import (
     Consent,
     CountColumns,
+    CountDomains,
+    CountHolders,
     CountNames,
     CountRows,
     CountTargets,
@@ -34,6 +38,7 @@ from fedboost.queries.evaluation import FetchHomeModels, Measure, ScoreTestRows,
 from fedboost.queries.joint import FitJointly
 from fedboost.queries.secret import CountTestRows, ShowVerdict, SumSteps, SumTestRows, TuneAtHome
 from fedboost.queries.setup import Contribute, Deliver, Describe, Holds, Name, Piece
+from fedboost.refusals import Reason, Refusal
 from fedboost.site.view import Site
 
 if TYPE_CHECKING:
@@ -42,13 +47,13 @@ if TYPE_CHECKING:
 
 OpenSite = Callable[[Context, Parcel], Site]
 GuardOf = Callable[[], "Guard | None"]  # of the site that is being asked
-FAILED = "it failed, and its own log says why"
 
 # Every query that a client answers, beside that of each method.
 QUERIES: list[type[Query[Any]]] = [
     *(Name, Describe, Holds, Contribute, Deliver, Piece, FitJointly, JudgeHeld),
     *(Survey, ScoreTestRows, Measure, FetchHomeModels),
-    *(ShowCard, Consent, Outline, CountColumns, CountTargets, CountNames, CountRows),
+    *(ShowCard, Consent, Outline, CountColumns, CountHolders, CountTargets),
+    *(CountDomains, CountNames, CountRows),
     *(SumSteps, SumGradients, SumTestRows, CountTestRows, TuneAtHome, ShowVerdict),
 ]
 
@@ -82,50 +87,69 @@ def serving(
     messages: Messages | None = None,
     app: ClientApp | None = None,
     guard_of: GuardOf | None = None,
+    discreet: bool = False,
 ) -> ClientApp:
+    """A site that has a guard, or is `discreet`, tells the server no error's text."""
     keep_flower_offline()
-    answer = partial(_answer, open_site, guard_of, messages or Messages(), app is not None)
+    discreet |= guard_of is not None
+    handler = _Handler(open_site, guard_of, messages or Messages(), app is not None, discreet)
     app = app or ClientApp()
     for query in {*QUERIES, *(method.query for method in METHODS.values())}:
         category, action = query.kind.split(".")
-        getattr(app, category)(action)(partial(answer, query))
+        getattr(app, category)(action)(partial(handler.answer, query))
     return app
 
 
-def _answer(
-    open_site: OpenSite,
-    guard_of: GuardOf | None,
-    messages: Messages,
-    may_have_mods: bool,
-    query: type[Query[Any]],
-    message: Message,
-    context: Context,
-) -> Message:
-    """If it fails, the server gets one plain sentence, not a traceback.
+@dataclass(frozen=True)
+class _Handler:
+    open_site: OpenSite
+    guard_of: GuardOf | None
+    messages: Messages
+    may_have_mods: bool
+    discreet: bool
 
-    In a secure run it gets not even that, since an error can quote a cell.
-    """
-    guard = guard_of() if guard_of else None
-    discreet = bool(guard and guard.policy.secure)
-    try:
-        if may_have_mods:
+    def answer(self, query: type[Query[Any]], message: Message, context: Context) -> Message:
+        """If it fails, the server gets one plain sentence, not a traceback."""
+        guard = self.guard_of() if self.guard_of else None
+        try:
+            reply = self._reply(query, self.messages.fields(message), context, guard)
+        except Lacking as lacking:
+            reply = encode(lacking.receipt)
+        except Exception as error:
+            kind = "" if isinstance(error, FedBoostError) else f"{type(error).__name__}: "
+            text = f"{kind}{error}"[:600]
+            if self.discreet:
+                name = guard.policy.name if guard else context.node_config.get("name")
+                log.error("Site %r: %s", name, text)
+                text = _reason(error).value
+            return Message(Error(CLIENT_FAILED, text), reply_to=message)
+        return self.messages.reply(message, reply)
+
+    def _reply(
+        self, query: type[Query[Any]], fields: Fields, context: Context, guard: "Guard | None"
+    ) -> Fields:
+        if self.may_have_mods:
             refuse_privacy_tools()
-        fields = messages.fields(message)
         parcel = decode(Parcel, fields)
-        discreet |= parcel.session is not None
         if parcel.session is not None and not guard:
-            raise Refusal("a secure run needs `fedboost site`, which runs no code from the server")
-        asked, site = decode(query, fields), open_site(context, parcel)
+            raise Refusal(Reason.NOT_A_SITE)
+        asked, site = decode(query, fields), self.open_site(context, parcel)
         reply = encode(guard.answer(asked, site, parcel, context) if guard else asked.answer(site))
         if parcel.limit and (size := framed_size(reply)) > parcel.limit:
-            raise FedBoostError(f"its reply needs a budget of {size:,} bytes")
-    except Lacking as lacking:
-        reply = encode(lacking.receipt)
-    except Exception as error:
-        kind = "" if isinstance(error, FedBoostError) else f"{type(error).__name__}: "
-        reason = f"{kind}{error}"[:600]
-        if discreet and not isinstance(error, Refusal):
-            log.error("Site %r: %s", guard.policy.name if guard else "", reason)
-            reason = FAILED
-        return Message(Error(CLIENT_FAILED, reason), reply_to=message)
-    return messages.reply(message, reply)
+            needed = f"its reply needs a budget of {size:,} bytes"
+            raise Refusal(Reason.BUDGET, needed) if self.discreet else FedBoostError(needed)
+        return reply
+
+
+def _reason(error: Exception) -> Reason:
+    """An error's kind. Its text may quote a cell."""
+    if isinstance(error, Refusal):
+        return error.reason
+    kinds = {
+        Malformed: Reason.QUESTION,
+        PredictorError: Reason.PREDICTOR,
+        MemoryError: Reason.MEMORY,
+        OSError: Reason.DISK,
+        sqlite3.Error: Reason.DISK,
+    }
+    return next((each for kind, each in kinds.items() if isinstance(error, kind)), Reason.FAILED)

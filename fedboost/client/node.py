@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import httpx
 from flwr.app import Context, Error, Message, RecordDict
@@ -18,7 +18,7 @@ from fedboost.client.config import NodeConfig
 from fedboost.client.connection import explain, fleet_for
 from fedboost.client.guard import Guard
 from fedboost.client.handlers import serving
-from fedboost.client.policy import policy_of
+from fedboost.client.policy import policy_of, refuse_unready
 from fedboost.client.record import SiteRecord
 from fedboost.client.resident import RUNS, ResidentStore
 from fedboost.flower_internals import CLIENT_FAILED
@@ -26,10 +26,14 @@ from fedboost.flower_internals.wire import HEARTBEAT_SECONDS, Announced, is_pass
 from fedboost.log import log
 from fedboost.plugins import import_named
 from fedboost.polling import Polling
+from fedboost.privacy.ledger import SiteLedger
+from fedboost.refusals import Reason
+from fedboost.run_files import TUNING
 
 IDLE_POLL_SECONDS = 2.0
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.25, 4.0
 UPLOAD_SECONDS = 600  # for the server to upload a message that it has announced
+FIRST_STEP_SECONDS = 0.5  # under epsilon, a reply leaves after this, or twice it, and so on
 
 
 class Node:
@@ -38,14 +42,20 @@ class Node:
         self._record = SiteRecord(config.record)
         if config.plugin:  # it may add a method, whose query the app must know
             import_named(config.plugin)
-        guard = Guard(policy_of(config))
-        self._app = serving(ResidentStore(load_site).open, guard_of=lambda: guard)
+        refuse_unready(config)
+        guard, self._store = Guard(policy_of(config)), ResidentStore(load_site)
+        if config.max_epsilon:
+            SiteLedger(config.record, may_create=False)
+        self._app = serving(self._store.open, guard_of=lambda: guard)
+        self._own = config.as_node_config() | {"store": str(config.store)}
         self._context = lru_cache(maxsize=RUNS)(self._new_context)
 
     def serve(self) -> NoReturn:
         """After any failure it leaves and joins again, which tells the server to ask again."""
         pause, trouble = FIRST_RETRY_SECONDS, ""
         with self._record.claimed():
+            if (self._config.store / TUNING).exists():
+                self._store.start_tuning(self._own)
             try:
                 while True:
                     try:
@@ -64,6 +74,7 @@ class Node:
                     time.sleep(pause)
                     pause = min(2 * pause, LAST_RETRY_SECONDS)
             finally:
+                self._store.stop_tuning()
                 with suppress(httpx.HTTPError):
                     self._fleet.leave()
 
@@ -85,21 +96,20 @@ class Node:
             time.sleep(pace.pause)
         if request is None or request.has_error():  # the server has given it up
             return
+        started = time.monotonic()
         try:
             reply = self._app(request, context)
         except ValueError:  # no handler has its type
-            refusal = "this site runs no app but the fedboost that it has installed"
-            reply = Message(Error(CLIENT_FAILED, refusal), reply_to=request)
-        if reply.has_error():
-            log.warning("In %s: %s", request.metadata.group_id or "a run", reply.error.reason)
+            log.warning("Site %r: %s", self._config.name, Reason.FOREIGN_APP)
+            reply = Message(Error(CLIENT_FAILED, Reason.FOREIGN_APP.value), reply_to=request)
+        if self._config.max_epsilon:
+            reply = _held_back(reply, request, started)
         self._record.note(reply)
         self._fleet.send(reply, may_inline=announced.inline)
 
     def _new_context(self, run: int) -> Context:
         log.info("Run %d has begun.", run)
-        own: Any = self._config.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        own["store"] = str(self._config.store)
-        return Context(run, 0, own, RecordDict(), self._fleet.run_config(run))
+        return Context(run, 0, self._own, RecordDict(), self._fleet.run_config(run))
 
     @contextmanager
     def _beating(self) -> Iterator[threading.Event]:
@@ -131,3 +141,15 @@ class Node:
             yield over
         finally:
             over.set()
+
+
+def _held_back(reply: Message, request: Message, started: float) -> Message:
+    """Wait for the next step, so that the moment of a reply does not show how long it took."""
+    step = FIRST_STEP_SECONDS
+    while step < time.monotonic() - started:
+        step *= 2
+    time.sleep(max(started + step - time.monotonic(), 0))
+    # A message says when it was made, so it is made again.
+    if reply.has_error():
+        return Message(reply.error, reply_to=request)
+    return Message(reply.content, reply_to=request)

@@ -1,9 +1,13 @@
 """The store of a site whose process outlives a message. Only what the server sent is on disk."""
 
+import json
+import subprocess
+import sys
+import tempfile
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from flwr.app import Context
 
@@ -13,6 +17,7 @@ from fedboost.core.losses import Examples
 from fedboost.data.client_data import ClientData
 from fedboost.predictors.packed import Packed
 from fedboost.protocol import Parcel
+from fedboost.run_files import FORMAT, TUNING
 from fedboost.site.scores import GroupScores
 from fedboost.site.view import Site
 
@@ -36,7 +41,8 @@ class _RunMemory:
 
 class ResidentStore(DiskStore):
     def __init__(self, load: Callable[[Context], ClientData]) -> None:
-        super().__init__(load)
+        super().__init__(load, guarded=True)
+        self._tuning: subprocess.Popen[bytes] | None = None
         self._runs: OrderedDict[int, _RunMemory] = OrderedDict()
 
     def open(self, context: Context, parcel: Parcel) -> Site:
@@ -45,10 +51,24 @@ class ResidentStore(DiskStore):
             self._runs.popitem(last=False)
         return ResidentSite(self, context, parcel, memory)
 
+    def start_tuning(self, node_config: Mapping[str, Any]) -> None:
+        """Have `client.tuning` do the task that waits in the store, in place of any earlier one."""
+        self.stop_tuning()
+        command = [sys.executable, "-m", "fedboost.client.tuning"]
+        with tempfile.TemporaryFile("w+") as told:
+            json.dump(dict(node_config), told)
+            told.seek(0)
+            self._tuning = subprocess.Popen(command, stdin=told)
+
+    def stop_tuning(self) -> None:
+        if self._tuning:
+            self._tuning.kill()
+            self._tuning.wait()
+
 
 class ResidentSite(DiskSite):
     def __init__(
-        self, store: DiskStore, context: Context, parcel: Parcel, memory: _RunMemory
+        self, store: ResidentStore, context: Context, parcel: Parcel, memory: _RunMemory
     ) -> None:
         super().__init__(store, context, parcel)
         if self._plan and self._plan != memory.plan:
@@ -58,7 +78,7 @@ class ResidentSite(DiskSite):
             self._pool = memory.pool
             if self._dropped:
                 memory.pool = {k: each for k, each in self._pool.items() if k not in self._dropped}
-        self._memory = memory
+        self._memory, self._resident, self._catalogue_name = memory, store, parcel.catalogue
 
     def data(self) -> ClientData:
         if self._memory.data is None:
@@ -75,6 +95,13 @@ class ResidentSite(DiskSite):
     def keep_own(self, shared: Floats) -> None:
         self._memory.participant = None
         super().keep_own(shared)
+
+    def tune_later(self, weights: Floats, kept: int) -> None:
+        task = {"format": FORMAT, "run-config": dict(self._context.run_config)}
+        task |= {"catalogue": self._catalogue_name, "weights": weights.tolist(), "kept": kept}
+        self._resident.stop_tuning()
+        self._write(TUNING, json.dumps(task).encode())
+        self._resident.start_tuning({**self._config, "store": str(self._folder)})
 
     def participant(self) -> "Participant | None":
         """Taken out until it is kept again, so that a failure leaves none half changed."""

@@ -15,7 +15,7 @@ from fedboost.data.describe import (
     commonest,
 )
 from fedboost.data.provenance import TEXTUAL, common_notation
-from fedboost.data.schema import IDENTIFIERS, SITE_CONSTANT, Column, Kind, Label, Schema
+from fedboost.data.schema import FREE_TEXT, IDENTIFIERS, SITE_CONSTANT, Column, Kind, Label, Schema
 from fedboost.data.values import code_key, column_key, twin_codes, value_key
 from fedboost.errors import FedBoostError, listing
 from fedboost.tasks import TASKS
@@ -175,6 +175,17 @@ def _columns(
     return [_column(each, counts[key], rows, sparse, key in text) for key, each in held.items()]
 
 
+def unfit_columns(described: Sequence[Description]) -> dict[str, str]:
+    """By `column_key`, the columns of identifiers or of free text, and which of those each is."""
+    found, rows = {}, sum(description.rows for description in described)
+    for key, summaries in by_column(described).items():
+        totals = [sum(each) for each in zip(*map(counts_of, summaries), strict=True)]
+        reason = _column(summaries, totals, rows, False, False).set_aside
+        if reason in (IDENTIFIERS, FREE_TEXT):
+            found[key] = reason
+    return found
+
+
 def counts_of(summary: ColumnSummary) -> list[int]:
     """A client's `ColumnCounts`, and then a 1 for its notation."""
     filled, telling = bool(summary.kind), summary.present >= TELLING_ROWS
@@ -220,7 +231,7 @@ def _useless(name: str, kind: Kind, counts: ColumnCounts, gaps: bool) -> str | N
     if kind == "category" and counts.telling_present:
         variety = counts.telling_distinct / counts.telling_present
         if variety > 0.5 and not counts.terse:
-            return "free text"
+            return FREE_TEXT
         if variety > 0.95:
             return IDENTIFIERS
     if kind == "number" and _IDENTIFIER.search(name) and not counts.repeating:

@@ -22,6 +22,7 @@ from fedboost.data.values import (
     code_key,
     column_key,
     look_key,
+    rounded_outwards,
     twin_codes,
     value_key,
 )
@@ -32,7 +33,7 @@ SAMPLE = 1_000
 MOST_LABELS = 1_000
 MOST_LABELS_GUESSED = 20  # a target with more distinct whole numbers is taken for regression
 MOST_SYMBOLS = 1_000_000
-FEWEST_HOLDERS = 5  # a category that fewer persons hold is never listed
+FEWEST_HOLDERS = 5  # a category, or a real site's word, that fewer persons hold is never listed
 MOST_CATEGORIES_LISTED = 200
 
 Spelling = tuple[int, int, int]  # hashes of a category's `code_key`, `value_key` and `look_key`
@@ -77,8 +78,13 @@ class Description(Record):
 
 
 def describe(
-    client: ClientData, task: TaskName | None = None, seed: int = 0, vocabulary: int = 10_000
+    client: ClientData,
+    task: TaskName | None = None,
+    seed: int = 0,
+    vocabulary: int = 10_000,
+    discreet: bool = False,
 ) -> Description:
+    """If `discreet`, rare words are left out, and the target's range is rounded outwards."""
     part = ClientRows.training(client)
     test = None if client.test is None else ClientRows.test(client)
     per_row = part.counts
@@ -87,6 +93,8 @@ def describe(
         lines = [words(line) for line in part.X]
         per_row = per_row * [len(line) for line in lines]
         counts = Counter(word for line in lines for word in line)
+        if discreet:
+            counts = _shared_words(counts, lines, part.persons)
         facts = {"form": "text", "counts": commonest(counts, vocabulary)}
     elif part.y is not None and part.X is None:
         symbols = dict.fromkeys(sorted(set(symbol_names(part.y))), 1)
@@ -95,6 +103,8 @@ def describe(
         facts = {"form": "symbols", "counts": symbols}
     else:
         facts = {"form": "unlabelled"} if part.y is None else _target_facts(part.y, task)
+        if discreet and facts.get("range"):
+            facts["range"] = rounded_outwards(*facts["range"])
         facts |= {"named": has_names(part.X), "sparse": Provenance.of(part.X).sparse}
         facts["columns"] = _summaries(client.name, part, test)
         if test:
@@ -117,6 +127,29 @@ def describe(
         fitting_sizes=fitting,
         **facts,
     )
+
+
+def has_rare_labels(client: ClientData) -> bool:
+    """Whether its many labels have few rows each. Those that a schema declares are public."""
+    settings = Provenance.of(client.X).settings
+    if client.y is None or (settings and settings.schema):
+        return False
+    parts = [
+        np.asarray(rows.y, object)
+        for rows in (ClientRows.training(client), ClientRows.test(client))
+    ]
+    targets = np.concatenate(parts)
+    return len(pd.unique(targets)) > max(MOST_LABELS_GUESSED, len(targets) / FEWEST_HOLDERS)
+
+
+def _shared_words(
+    counts: Counter[str], lines: list[list[str]], persons: Ints | None
+) -> Counter[str]:
+    """Those that enough persons use. Without persons, each line is taken for one."""
+    writers = range(len(lines)) if persons is None else persons.tolist()
+    uses = {(word, writer) for line, writer in zip(lines, writers, strict=True) for word in line}
+    holders = Counter(word for word, _ in uses)
+    return Counter({word: n for word, n in counts.items() if holders[word] >= FEWEST_HOLDERS})
 
 
 def sizes_by_label(client: ClientData, seed: int) -> dict[str, list[tuple[Label, float, float]]]:

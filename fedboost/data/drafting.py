@@ -1,10 +1,9 @@
 """Drafting a schema file from rows."""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Sequence
-from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,15 +14,27 @@ from fedboost.data.declared import FORMAT, moments, numbers
 from fedboost.data.describe import FEWEST_HOLDERS, commonest
 from fedboost.data.inputs import conform
 from fedboost.data.schema import Column, Schema
-from fedboost.data.values import as_category, code_key, column_key, value_key
+from fedboost.data.values import as_category, code_key, column_key, rounded_outwards, value_key
 from fedboost.errors import FedBoostError
+from fedboost.files import reading
 
 MOST_CATEGORIES = 255  # as many as a joint model tells apart
 CAUTION = (
     "This draft was made from private rows. Review it before you share it: a run takes all of it "
     "for public, and nothing protects it. Put in each range and list what you would have written "
-    "without the rows."
+    "without the rows. Then delete the comment at its top, which keeps it out of a deployment."
 )
+_MARK = f"# {CAUTION.partition('. ')[0]}"
+
+
+def refuse_draft(path: Path) -> None:
+    """Raise if nobody has said that the schema may be taken for public."""
+    with reading(path, "schema file"):
+        if _MARK in path.read_text(encoding="utf-8-sig"):
+            raise FedBoostError(
+                "it is still a draft, made from private rows. Review each range and list, and then "
+                "delete the comment at its top"
+            )
 
 
 def draft(
@@ -32,7 +43,13 @@ def draft(
     """Ranges are rounded outwards, and rare categories are left out."""
     if schema.task not in ("classification", "regression"):
         raise FedBoostError(f"a schema is for a table with a target, not for {schema.task}")
-    batches = [conform(part, schema) for part in parts]
+    batches = [conform(part.with_persons(), schema) for part in parts]
+    persons = pd.concat(
+        pd.Series(np.arange(len(each)) if each.persons is None else each.persons).map(
+            f"{at} {{}}".format
+        )
+        for at, each in enumerate(batches)
+    )
     lines = [*(f"# {part}." for part in CAUTION[:-1].split(". ")), f"format = {FORMAT}", ""]
     lines += ["[target]", *([f"name = {_toml(target)}"] if target else [])]
     if schema.labels:
@@ -42,6 +59,7 @@ def draft(
     lines += ["", "[columns]"]
     for column in schema.across_sites().columns:
         values = pd.concat([pd.Series(batch.inputs.column(column.name)) for batch in batches])
+        values.index = pd.Index(persons)
         reason = "the person" if column_key(column.name) == column_key(person) else column.set_aside
         if facts := None if reason else _facts(column, values.dropna()):
             gaps = ", gaps = true" * column.gaps
@@ -52,6 +70,7 @@ def draft(
 
 
 def _facts(column: Column, values: Any) -> str | None:
+    """`values` have their persons as their index."""
     if column.kind == "number":
         return f"range = {_rounded(numbers(values, None))}"
     if column.kind == "date":
@@ -59,17 +78,16 @@ def _facts(column: Column, values: Any) -> str | None:
         return f"range = [{years.min():04}-01-01, {years.max() + 1:04}-01-01]"
     key = code_key if column.notation == "verbatim" else value_key
     spelled = {key(value): as_category(value) for value in values.unique()}
-    counts = Counter(spelled[key(value)] for value in values)
-    common = [n for n, rows in commonest(counts, MOST_CATEGORIES).items() if rows >= FEWEST_HOLDERS]
+    holders = Counter(name for _, name in set(values.map(key).map(spelled).items()))
+    common = [
+        n for n, count in commonest(holders, MOST_CATEGORIES).items() if count >= FEWEST_HOLDERS
+    ]
     return f"categories = {_toml(sorted(common))}" if common else None
 
 
 def _rounded(values: Any) -> str:
-    """Outwards, in steps of a power of ten that is at most half of the span."""
-    low, high = float(np.nanmin(values)), float(np.nanmax(values))
-    step = Decimal(10) ** math.floor(math.log10((high - low or abs(high) or 1) / 2))
-    first, last = math.floor(Decimal(repr(low)) / step), math.ceil(Decimal(repr(high)) / step)
-    return f"[{float(first * step):.15g}, {float(max(last, first + 1) * step):.15g}]"
+    low, high = rounded_outwards(float(np.nanmin(values)), float(np.nanmax(values)))
+    return f"[{low:.15g}, {high:.15g}]"
 
 
 def _toml(value: Any) -> str:

@@ -10,7 +10,7 @@ from fedboost.config import Columns
 from fedboost.data.client_data import ClientData, as_test
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.rows import Rows
-from fedboost.data.values import row_hashes, tickets, value_hashes
+from fedboost.data.values import column_key, exact_row_hashes, row_hashes, tickets, value_hashes
 from fedboost.errors import FedBoostError
 
 
@@ -23,6 +23,23 @@ def hold_out(client: ClientData, fraction: float, seed: int) -> ClientData:
         return client
     part = ClientRows.training(client)
     testing = tickets(part.hashes, seed, "test") < fraction
+    return _parted(client, part, testing)
+
+
+def hold_out_units(
+    client: ClientData, fraction: float, seed: int, person: str | None
+) -> ClientData:
+    """As `hold_out`, but no row or person can change the part of another. ε needs that."""
+    if client.test is not None or fraction == 0:
+        return client
+    part = ClientRows.training(client)
+    columns = part.X.items() if person and isinstance(part.X, pd.DataFrame) else ()
+    persons = [column for name, column in columns if column_key(name) == column_key(person)]
+    hashes = value_hashes(persons[0]) if persons else exact_row_hashes(part.X, part.y)
+    return _parted(client, part, tickets(hashes, seed, "test") < fraction)
+
+
+def _parted(client: ClientData, part: ClientRows, testing: NDArray[np.bool_]) -> ClientData:
     train, test = part.take(~testing), part.take(testing)
 
     def domain_of(rows: ClientRows) -> Any:
@@ -45,5 +62,8 @@ def choose_test_rows(rows: Rows, owners: NDArray[np.intp], settings: Columns) ->
         return np.asarray((times.rank() - 0.5) / times.transform("size") > 1 - fraction)
     if settings.test_latest or (settings.test_group and rows.group is None):
         raise FedBoostError("--test-latest and --test-group need a table, not plain text")
-    hashes = row_hashes(rows.X, rows.y, owners) if rows.group is None else value_hashes(rows.group)
+    if rows.group is not None:
+        hashes = value_hashes(rows.group)
+    else:
+        hashes = (exact_row_hashes if settings.schema else row_hashes)(rows.X, rows.y, owners)
     return tickets(hashes, settings.seed, "test") < fraction

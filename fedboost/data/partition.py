@@ -8,7 +8,14 @@ from numpy.typing import NDArray
 
 from fedboost.config import Data
 from fedboost.data.rows import Rows
-from fedboost.data.values import fingerprint, row_hashes, tickets, value_key
+from fedboost.data.values import (
+    exact_row_hashes,
+    fingerprint,
+    row_hashes,
+    tickets,
+    value_hashes,
+    value_key,
+)
 from fedboost.errors import FedBoostError
 
 _MOST_NUMERIC_LABELS = 20  # a target with more distinct numbers is cut into tenths
@@ -18,16 +25,23 @@ def partition(rows: Rows, settings: Data) -> NDArray[np.object_]:
     """Each row's client, whatever the order of the rows.
 
     IID gives every client the same chance of every row. Dirichlet draws the clients' shares of each
-    label; without labels, it makes their sizes uneven.
+    label; without labels, it makes their sizes uneven. A person's rows go to one client.
     """
     count = settings.clients
     if count > len(rows):
         raise FedBoostError(f"--clients {count:,} is more than the {len(rows):,} rows")
-    draws = tickets(row_hashes(rows.X, rows.y), settings.seed, "partition")
+    by_person = settings.person is not None and rows.group is not None
+    if by_person:
+        hashes = value_hashes(rows.group)
+    else:
+        hashes = (exact_row_hashes if settings.schema else row_hashes)(rows.X, rows.y)
+    draws = tickets(hashes, settings.seed, "partition")
     owners = (draws * count).astype(np.intp)
     if settings.partition == "dirichlet":
-        strata = pd.Series(draws).groupby(_strata(rows))
-        for label, places in strata.indices.items():
+        strata = pd.Series(_strata(rows))
+        if by_person:
+            strata = strata.groupby(hashes).transform("min")
+        for label, places in strata.groupby(strata).indices.items():
             generator = np.random.default_rng(fingerprint(settings.seed, value_key(label)))
             shares = generator.dirichlet(np.full(count, settings.concentration))
             owners[places] = np.searchsorted(np.cumsum(shares)[:-1], draws[places], side="right")

@@ -65,7 +65,7 @@ def one_client(name: str, rows: Rows, settings: Columns) -> ClientData:
 
 def _client(name: str, rows: Rows, test: Rows | None = None) -> ClientData:
     tested = None if test is None else as_test(*_fields(test), test.weight)
-    return ClientData(name, *_fields(rows), tested, rows.weight)
+    return ClientData(name, *_fields(rows), tested, rows.weight, rows.person)
 
 
 def _fields(rows: Rows) -> tuple[Any, Any, Any]:

@@ -18,6 +18,7 @@ from fedboost.data.provenance import Provenance
 from fedboost.data.tables import read_lines
 from fedboost.data.tables.cells import LEFT_OUT, ReadRequest
 from fedboost.data.tables.columns import ColumnReader
+from fedboost.data.tables.fixed import read_fixed
 from fedboost.data.tables.formats import read_cells
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.target import possible_columns, read_target
@@ -43,6 +44,7 @@ class Rows:
     time: Any = None  # for --test-latest
     group: Any = None  # for --test-group or --person
     weight: Any = None
+    person: Any = None  # for least counts, where the column is not among the features
 
     def __len__(self) -> int:
         return len(self.y if self.X is None else self.X)
@@ -53,6 +55,11 @@ class Rows:
 
 def wants_text(settings: Columns) -> bool:
     return settings.text is not None or settings.task == "text"
+
+
+def is_prose(path: Path, settings: Columns) -> bool:
+    """Whether a run on text takes the file's lines as they are."""
+    return _prose(path, settings) is not None
 
 
 def lacks(column: str, flag: str) -> str:
@@ -72,6 +79,8 @@ def read_rows(
     client: Sequence[str] | None = None,
     constants: Mapping[str, str] | None = None,
     only: Sequence[str] | None = None,
+    person: str | None = None,
+    fixed: bool = False,
 ) -> tuple[Rows, list[str]]:
     """Read one file, leaving out the rows that have no target.
 
@@ -83,6 +92,10 @@ def read_rows(
         Columns that the file's folders give, as in `year=2024/`.
     only : sequence of str, optional
         Read the file as if it had no other columns. A comparison stands for its column.
+    person : str, optional
+        The column for `Rows.person`.
+    fixed : bool
+        Guess nothing from the rows, as `tables.fixed` describes. It needs `only`, and a schema.
     """
     may_be_prose = wants_text(settings) and not client and only is None
     if may_be_prose and (lines := _prose(path, settings)) is not None:
@@ -90,7 +103,11 @@ def read_rows(
     named = [settings.text, settings.domain, settings.test_latest, settings.test_group]
     named += [settings.person, settings.weight]
     named += [*(client or ()), *(possible_columns(settings.target) if settings.target else ())]
-    cells = read_cells(ReadRequest(path, settings, [name for name in named if name]))
+    if fixed:
+        wanted = [name for each in only or () for name in possible_columns(each)]
+        cells = read_fixed(ReadRequest(path, settings, wanted))
+    else:
+        cells = read_cells(ReadRequest(path, settings, [name for name in named if name]))
     if only is not None:
         cells.keep(next(filter(cells.match, possible_columns(name)), name) for name in only)
     cells.add(
@@ -105,9 +122,10 @@ def read_rows(
                 continue
             if client is not None:  # only one site among others may lack the column
                 cells.find(name, flag)
-            cells.note(lacks(name, flag))
+            if only is None:
+                cells.note(lacks(name, flag))
 
-    implied = [cells.implied["--client"]] if "--client" in cells.implied else []
+    implied = list(filter(cells.match, [cells.implied.get("--client", "")]))
     owners = [cells.find(name, "--client") for name in client or implied]
     if client is None and implied and len(cells.columns[owners[0]].unique()) > 1:
         cells.note(f"read as one client, though it names several; --client {owners[0]} parts them")
@@ -130,6 +148,9 @@ def read_rows(
         if settings.person and settings.schema
         else labels(settings.test_group, "--test-group"),
         _weights(reader, weight, present) if weight else None,
+        np.asarray(reader.read(cells.find(person, "person"), "category"), object)
+        if person
+        else None,
     )
     if absent := int((~present).sum()):
         count = f"{absent:,} {'row' if absent == 1 else 'rows'}"

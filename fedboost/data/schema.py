@@ -15,6 +15,7 @@ LABEL_FLOOR = 0.001  # share of uniform mixed into each classifier, so no label 
 # Some reasons to set a column aside.
 SITE_CONSTANT = "constant within each client"
 IDENTIFIERS = "identifiers"
+FREE_TEXT = "free text"
 LONE = "held by one site alone"
 
 

@@ -132,12 +132,10 @@ def _spellings(tables: Sequence[Rows]) -> Iterator[str]:
             yield f"Over all the files, {remark}."
 
 
-def open_site(
-    name: str, path: Path, settings: Columns, only: Sequence[str] | None = None
-) -> tuple[ClientData, tuple[str, ...]]:
+def open_site(name: str, path: Path, settings: Columns) -> tuple[ClientData, tuple[str, ...]]:
     """One site's file, as `open_clients` reads it in a folder, and the notes on reading it."""
-    _check_columns(settings)
-    rows, notes = read_rows(path, settings, only=only)
+    check_columns(settings)
+    rows, notes = read_rows(path, settings)
     return one_client(name, rows, settings), tuple(notes)
 
 
@@ -212,14 +210,14 @@ def shortened(notes: list[str]) -> tuple[str, ...]:
 
 
 def _check_settings(settings: Data) -> None:
-    _check_columns(settings)
+    check_columns(settings)
     _at_most_one(settings, "client", "partition")
     _at_most_one(settings, "test", "test_latest", "test_group")
     for name in _ONLY_FOR_FILES.split():
         _at_most_one(settings, "loader", name)
 
 
-def _check_columns(settings: Columns) -> None:
+def check_columns(settings: Columns) -> None:
     _at_most_one(settings, "target", "text")
     if settings.weight and column_key(settings.weight) == column_key(settings.target):
         raise FedBoostError(f"column {settings.weight!r} cannot be both --target and --weight")

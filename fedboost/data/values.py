@@ -6,6 +6,7 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Iterable
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -82,6 +83,13 @@ def as_category(value: object) -> str:
     return value if isinstance(value, str) else value_key(value)
 
 
+def rounded_outwards(low: float, high: float) -> tuple[float, float]:
+    """In steps of a power of ten that is at most half of the span."""
+    step = Decimal(10) ** math.floor(math.log10((high / 2 - low / 2) or abs(high) / 2 or 0.5))
+    first, last = math.floor(Decimal(repr(low)) / step), math.ceil(Decimal(repr(high)) / step)
+    return float(first * step), float(max(last, first + 1) * step)
+
+
 def by_distinct(function: Any, values: Any, missing: Any, dtype: Any) -> NDArray[Any]:
     """`function` of each value, worked out once for each distinct one."""
     codes, distinct = pd.factorize(values)
@@ -131,6 +139,19 @@ def row_hashes(X: Any, y: Any, owners: NDArray[np.intp] | None = None) -> NDArra
     repeat = np.empty(len(total), np.uint64)
     repeat[order] = np.arange(len(total)) - np.searchsorted(ranked, ranked)
     return _mix(total + repeat, 0)
+
+
+def exact_row_hashes(X: Any, y: Any, owners: NDArray[np.intp] | None = None) -> NDArray[np.uint64]:
+    """As `row_hashes`, but only rows that are the very same count as repeats of each other.
+
+    Codes such as `250.0` and `250.00` hash alike. Were their rows counted together, to add one
+    would change the hashes of the others.
+    """
+    table = pd.DataFrame(X)
+    columns = [*(column for _, column in table.items()), y, *([] if owners is None else [owners])]
+    codes = np.array([pd.factorize(np.asarray(column))[0] for column in columns])
+    kinds = np.unique(codes, axis=1, return_inverse=True)[1]
+    return row_hashes(X, y, kinds.ravel())
 
 
 def tickets(hashes: NDArray[np.uint64], seed: int, purpose: str) -> NDArray[np.float64]:

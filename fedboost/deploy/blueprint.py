@@ -2,7 +2,7 @@
 
 import shlex
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,18 @@ import tomli_w
 from fedboost import keys
 from fedboost.address import Address
 from fedboost.client.config import FORMAT as NODE_FORMAT
-from fedboost.client.config import NODE, demands_for
-from fedboost.config import Experiment, Reading, Settings
+from fedboost.client.config import NODE
+from fedboost.client.drafting import Draft, protection_keys, reading_keys, use_keys
+from fedboost.config import Experiment, Settings
+from fedboost.data.declared import read_declared
+from fedboost.data.rows import is_prose, wants_text
 from fedboost.deploy.parties import SiteEntry
+from fedboost.deploy.statement import disclosure_of
 from fedboost.files import replacing
 from fedboost.offline import SETTINGS
+from fedboost.privacy.ledger import LEDGER, SiteLedger
+from fedboost.report.privacy import what_leaves
+from fedboost.server.protection import contributes
 
 Files = dict[str, bytes | str | Path]  # by path in the folder: the content, or a file to copy
 
@@ -56,23 +63,41 @@ class Blueprint(Settings):
         return _TEMPLATES.get_template(f"{template}.j2").render(self.model_dump() | own | facts)
 
     def site_files(
-        self, site: SiteEntry, experiment: Experiment, key: bytes | None, stock: bool, place: int
+        self,
+        site: SiteEntry,
+        experiment: Experiment,
+        draft: Draft | None,
+        key: bytes | None,
+        stock: bool,
+        place: int,
     ) -> Files:
         """Without a `key`, the site makes its own. Stock nodes on one host differ in `place`."""
         data = f"data/{site.data.name}" if site.data else "data.csv"
-        node = {"name": site.name, "data": data, "store": "store", "server": self.server}
-        node |= {"models": experiment.models} if experiment.models else {}
-        node |= {"plugin": experiment.plugin[0]} if experiment.plugin else {}
-        demands, public = _privacy(experiment)
-        settings = tomli_w.dumps({"format": NODE_FORMAT, **node, **demands})
-        facts = {"site": site, "stock": stock, "keyless": key is None, "settings": settings}
-        facts |= {"secure": experiment.secure, "epsilon": experiment.epsilon}
-        commands = plain_commands(self.address, stock, place)
+        identity = {"format": NODE_FORMAT, "name": site.name, "data": data, "store": "store"}
+        identity["server"] = self.server
+        identity |= {"models": experiment.models} if experiment.models else {}
+        identity |= {"plugin": experiment.plugin[0]} if experiment.plugin else {}
+        uses, (protection, public) = _uses(site, experiment, draft), _protection(experiment)
+        parts = {"identity": identity, "reading": reading_keys(experiment, draft)}
+        parts |= {"uses": uses, "protection": protection}
+        disclosure = disclosure_of(experiment, [site.name])
+        facts = {
+            "site": site,
+            "stock": stock,
+            "keyless": key is None,
+            "secure": experiment.secure,
+            "epsilon": experiment.epsilon,
+            "has_pool": "allow-pool" in protection,
+            "unapproved": disclosure.form == "table" and "allow-columns" not in uses,
+            "leaves": what_leaves(disclosure),
+            "models": disclosure.models,
+            "commands": plain_commands(self.address, stock, key is None, place),
+        }
         files: Files = {
             ".env": f"COMPOSE_PROJECT_NAME={self.project}-{site.label}\n",
             "docker-compose.yml": self.render("site-compose.yml", **facts),
-            "README.md": self.render("site-README.md", commands=commands, **facts),
-            NODE: self.render(NODE, **facts),
+            "README.md": self.render("site-README.md", **facts),
+            NODE: self.render(NODE, **facts, **{n: _toml(p, stock) for n, p in parts.items()}),
             "store/.gitignore": "*\n",
             "record/.gitignore": "*\n",
         }
@@ -80,30 +105,51 @@ class Blueprint(Settings):
         return files | ({data: site.data, "data/.gitignore": "*\n"} if site.data else {})
 
 
-def _privacy(experiment: Experiment) -> tuple[dict[str, Any], Files]:
+def _uses(site: SiteEntry, experiment: Experiment, draft: Draft | None) -> dict[str, Any]:
+    prose = site.data is not None and wants_text(experiment) and is_prose(site.data, experiment)
+    uses = use_keys(experiment, prose) | (draft.keys() if draft else {})
+    if experiment.schema:
+        uses["allow-columns"] = list(read_declared(experiment.schema).columns)
+    if experiment.epsilon:  # then `person` is the unit that is protected, which the run names
+        uses.pop("person", None)
+    return uses
+
+
+def _protection(experiment: Experiment) -> tuple[dict[str, Any], Files]:
     """The keys by which a site holds the server to the experiment, and the files that they name."""
     schema, pools = experiment.schema, pool_places(experiment) if experiment.epsilon else {}
-    demands = demands_for(
-        experiment, Path(keys.PEERS), schema and Path(SCHEMA), [*map(Path, pools)]
-    )
-    if experiment.epsilon:  # then it takes nobody else's word on how its file is written
-        reading = Reading(**experiment.part(Reading))
-        demands |= reading.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    places = Path(keys.PEERS), schema and Path(SCHEMA), [*map(Path, pools)]
+    found = protection_keys(experiment, *places, contributes(experiment))
     files: Files = {SCHEMA: schema} if schema else {}
     files |= {keys.PEERS: keys.register_text({}, of_peers=True)} if experiment.secure else {}
+    if experiment.epsilon:
+        found["test-fraction"] = experiment.test_fraction
+        files[f"record/{LEDGER}"] = SiteLedger.blank()
     for name, source in pools.items():
         files |= copies(source, name)
-    return demands, files
+    return found, files
+
+
+def _toml(values: Mapping[str, Any], stock: bool) -> str:
+    """A stock node takes no lists, so there each entry gets a line of one text."""
+    if stock:
+        values = {k: "\n".join(v) if isinstance(v, list) else v for k, v in values.items()}
+    return tomli_w.dumps(values, multiline_strings=True)
 
 
 def pool_places(experiment: Experiment) -> dict[str, Path]:
     return {f"pools/{at}/{pool.name}": pool for at, pool in enumerate(experiment.pool, 1)}
 
 
-def tell_peers(root: Path, public_keys: Mapping[str, str]) -> None:
-    """Rewrite the list of peers in each site's folder that has one."""
-    for path in root.glob(f"sites/*/{keys.PEERS}"):
-        replace_file(path, keys.register_text(public_keys, of_peers=True).encode())
+def tell_peers(server: Path, sites: Collection[str], public_keys: Mapping[str, str]) -> None:
+    """Write the list of peers for the server to hand out, and in the sites' folders beside it.
+
+    Until every site has a key the list is empty, so that no site sums with only some of them.
+    """
+    peers = public_keys if set(sites) <= set(public_keys) else {}
+    text = keys.register_text({name: peers[name] for name in sites if peers}, of_peers=True)
+    for path in (server / keys.PEERS, *server.resolve().parent.glob(f"sites/*/{keys.PEERS}")):
+        replace_file(path, text.encode())
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -123,12 +169,13 @@ def common_files(experiment: Experiment, authority: bytes, modules: Path) -> Fil
     }
 
 
-def plain_commands(address: Address, stock: bool, place: int = 0) -> str:
+def plain_commands(address: Address, stock: bool, keyless: bool, place: int = 0) -> str:
     """What runs a site in its folder without Docker."""
     install = (
         "python3 -m venv .venv && . .venv/bin/activate\n"
         "pip install --constraint image/constraints.txt './image[onnx]'\n"
     )
+    install += "fedboost site --make-key\n" * keyless
     if not stock:
         return f"{install}fedboost site --check\nfedboost site"
     switches = " ".join(f"{key}={value}" for key, value in SETTINGS.items() if "FLWR" in key)
@@ -169,4 +216,5 @@ def write_files(folder: Path, files: Mapping[str, bytes | str | Path]) -> None:
         else:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
     for path in (folder, *folder.rglob("*")):
-        path.chmod(0o755 if path.is_dir() else 0o600 if path.suffix == ".key" else 0o644)
+        is_secret = path.suffix == ".key" or path.name == LEDGER
+        path.chmod(0o755 if path.is_dir() else 0o600 if is_secret else 0o644)

@@ -5,6 +5,7 @@ import sys
 import tempfile
 import unicodedata
 from collections.abc import Collection
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,7 +13,9 @@ import tomli_w
 
 from fedboost import keys
 from fedboost.address import Address
+from fedboost.client.drafting import Draft
 from fedboost.config import Experiment, Simulating
+from fedboost.data.drafting import refuse_draft
 from fedboost.deploy.blueprint import (
     BLUEPRINT,
     SCHEMA,
@@ -25,7 +28,8 @@ from fedboost.deploy.blueprint import (
     write_files,
 )
 from fedboost.deploy.context import build_context, image_name
-from fedboost.deploy.parties import SiteEntry, sites_of
+from fedboost.deploy.parties import SiteEntry, drafts_for, sites_of
+from fedboost.deploy.statement import write_statements
 from fedboost.errors import FedBoostError
 from fedboost.files import SCRATCH
 from fedboost.plugins import import_named
@@ -35,11 +39,19 @@ from fedboost.privacy.masks import check_roster
 from fedboost.run_files import EXPERIMENT, FORMAT, POOL
 from fedboost.server.experiment import as_toml
 from fedboost.server.preparation import strategy_for
+from fedboost.server.protection import obstacle, opts_out, secured, unsecured
 from fedboost.stages.agreement import given_text
 
 # A simulation's ways to make up clients and test rows. A real site has its own rows.
 REFUSED = ("loader", "test", "client", "partition")
 IGNORED = (*Simulating.model_fields, "clients", "concentration", "out", "overwrite", "resume")
+
+
+@dataclass(frozen=True)
+class Written:
+    experiment: Experiment  # as the server will run it
+    sites: list[SiteEntry]
+    drafts: dict[str, Draft]  # of the sites whose files were at hand
 
 
 def write_deployment(
@@ -49,18 +61,22 @@ def write_deployment(
     own_keys: bool = False,
     stock_nodes: bool = False,
     stock_sites: Collection[str] = (),
-) -> list[SiteEntry]:
-    """Write `out` whole or not at all."""
+) -> Written:
+    """Write `out` whole or not at all. The run is secure, unless the experiment says otherwise."""
     _check(experiment, out)
     sites, authority = sites_of(experiment), keys.new_authority()
-    context = build_context(_extras(experiment))
     names, stock = [s.name for s in sites], {unicodedata.normalize("NFC", n) for n in stock_sites}
     if unknown := stock.difference(names):
         raise FedBoostError(f"--stock-site: there is no site {min(unknown)!r}")
-    if experiment.secure:
-        check_roster(len(sites), experiment.colluding)
-        if stock or stock_nodes:
-            raise FedBoostError("a stock node runs the server's code, so no run on one is secure")
+    experiment = _protected(experiment, names, stock_nodes or bool(stock))
+    if text := given_text(map(Pool.load, experiment.pool)):  # or a site would read 01 as 1
+        experiment = experiment.model_copy(
+            update={"categorical": tuple(sorted({*experiment.categorical, *text}))}
+        )
+    drafted = drafts_for(sites, experiment)
+    if implied := {draft.target for draft in drafted.values()} - {None}:
+        experiment = experiment.model_copy(update={"target": experiment.target or implied.pop()})
+    context = build_context(_extras(experiment))
     blueprint = Blueprint(
         server=str(address),
         project=f"fedboost-{secrets.token_hex(3)}",
@@ -83,15 +99,37 @@ def write_deployment(
         write_authority(whole, authority)
         for place, site in enumerate(sites):
             key = None if own_keys else pairs[site.name][0]
-            own = blueprint.site_files(
-                site, experiment, key, stock_nodes or site.name in stock, place
-            )
+            is_stock = stock_nodes or site.name in stock
+            draft = drafted.get(site.name)
+            own = blueprint.site_files(site, experiment, draft, key, is_stock, place)
             write_files(whole / "sites" / site.label, common | own)
-        tell_peers(whole, public_keys)
+        if experiment.secure:
+            tell_peers(whole / "server", names, public_keys)
+        write_statements(whole / "server", experiment, names, own_keys)
         (whole / "sites").chmod(0o755)
         whole.chmod(0o700)
         whole.rename(out)
-    return sites
+    return Written(experiment, sites, drafted)
+
+
+def _protected(experiment: Experiment, sites: list[str], has_stock_nodes: bool) -> Experiment:
+    if opts_out(experiment):
+        experiment = unsecured(experiment)
+    else:
+        reason = obstacle(experiment, sites)
+        if has_stock_nodes:
+            reason = "a stock node runs the server's code"
+        if reason and experiment.epsilon:
+            raise FedBoostError(f"epsilon needs a secure run, and this cannot be one: {reason}")
+        if reason:
+            raise FedBoostError(
+                f"this run cannot be secure: {reason}. With --no-secure it runs all the same, and "
+                "the server sees each site's own replies, which can show single rows"
+            )
+        experiment = secured(experiment)
+        check_roster(len(sites), experiment.colluding)
+    strategy_for(experiment)  # refuse now what would fail only once every site has started
+    return experiment
 
 
 def write_authority(root: Path, authority: keys.Certified) -> None:
@@ -114,8 +152,6 @@ def _server_files(
         if key not in left_out and value != defaults.get(key)
     }
     settings |= {"sites": sites, "out": "runs/run"}
-    if text := given_text(map(Pool.load, experiment.pool)):  # or a site would read 01 as 1
-        settings["categorical"] = sorted({*experiment.categorical, *text})
     if experiment.pool:
         settings["pool"] = list(inputs)
     if experiment.schema:
@@ -162,4 +198,5 @@ def _check(experiment: Experiment, out: Path) -> None:
             raise FedBoostError(f"{name} is for simulations: a real site brings its own rows")
     if len(experiment.plugin) > 1:
         raise FedBoostError("a site takes one plugin; let that module import the others")
-    strategy_for(experiment)
+    if experiment.schema:
+        refuse_draft(experiment.schema)

@@ -6,8 +6,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedboost.client.drafting import Draft, drafts
 from fedboost.config import Experiment
 from fedboost.data.folders import client_files
+from fedboost.data.rows import wants_text
 from fedboost.errors import FedBoostError, listing
 
 
@@ -36,6 +38,13 @@ def sites_of(experiment: Experiment) -> list[SiteEntry]:
     for name in sorted(names):
         sites.append(new_site(name, files.get(name), {site.label for site in sites}))
     return sites
+
+
+def drafts_for(sites: Collection[SiteEntry], experiment: Experiment) -> dict[str, Draft]:
+    """Of those whose file is at hand, if the run learns from a table's columns."""
+    if wants_text(experiment) or (experiment.task == "density" and experiment.target):
+        return {}
+    return drafts({site.name: site.data for site in sites if site.data}, experiment)
 
 
 def new_site(name: str, data: Path | None, taken: Collection[str]) -> SiteEntry:

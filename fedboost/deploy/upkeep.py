@@ -2,6 +2,7 @@
 
 import tempfile
 import unicodedata
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ from fedboost.deploy.blueprint import (
     write_files,
 )
 from fedboost.deploy.folders import write_authority
-from fedboost.deploy.parties import new_site
+from fedboost.deploy.parties import drafts_for, new_site
+from fedboost.deploy.statement import write_statements
 from fedboost.errors import FedBoostError, listing
 from fedboost.files import SCRATCH, read_toml, reading
 from fedboost.run_files import EXPERIMENT
@@ -44,6 +46,27 @@ class Deployment:
 
     def awaits(self, name: str) -> bool:
         return unicodedata.normalize("NFC", name) in self._experiment.sites
+
+    def keyless(self) -> list[str]:
+        """The sites of the run whose keys have yet to come."""
+        sites = resolve(self.server / EXPERIMENT, {}).sites
+        return sorted(set(sites).difference(keys.read_register(self.server / keys.REGISTER)))
+
+    def admit(self, texts: Mapping[str, str]) -> list[str]:
+        """Admit each site whose line is in one of these texts, by their source. All or none."""
+        register, admitted = self._document(keys.REGISTER), []
+        for source, text in texts.items():
+            for name, line in keys.named_keys(text, self._experiment.sites, source):
+                known = register["keys"].get(name)
+                if known and keys.public_key(known, name) != keys.public_key(line, name):
+                    raise FedBoostError(
+                        f"{name!r} has another key already; to change it, remove the site first"
+                    )
+                register["keys"][name] = line
+                admitted.append(name)
+        keys.registered(register["keys"])  # refuses another site's key
+        self._save(register, self._document(EXPERIMENT))
+        return sorted(set(admitted))
 
     def add(self, name: str, public: Path | None, data: Path | None) -> tuple[Path | None, bool]:
         """Return the site's folder, if one was written, and whether its key is now admitted."""
@@ -71,7 +94,8 @@ class Deployment:
             stock, place = blueprint.stock_nodes, len(self._experiment.sites)
             files = common_files(self._experiment, authority, self.server)
             files |= copies(self.server / "image", "image")
-            files |= blueprint.site_files(site, self._experiment, private, stock, place)
+            draft = drafts_for([site], self._experiment).get(name)
+            files |= blueprint.site_files(site, self._experiment, draft, private, stock, place)
             sites.mkdir(mode=0o700, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=sites, prefix=SCRATCH) as scratch:
                 write_files(Path(scratch, "site"), files)
@@ -134,4 +158,8 @@ class Deployment:
     def _save(self, register: Any, experiment: Any) -> None:
         replace_file(self.server / keys.REGISTER, tomlkit.dumps(register).encode())
         replace_file(self.server / EXPERIMENT, tomlkit.dumps(experiment).encode())
-        tell_peers(self.root, register["keys"].unwrap())
+        sites, blueprint = list(experiment.get("sites", ())), self._blueprint()
+        if self.secure:
+            tell_peers(self.server, sites, register["keys"].unwrap())
+        own_keys = blueprint is not None and blueprint.own_keys
+        write_statements(self.server, self._experiment, sites, own_keys)

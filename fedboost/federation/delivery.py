@@ -28,9 +28,16 @@ class Holdings:
 
 class Delivery:
     def __init__(
-        self, names: Sequence[str], plan: bytes, pool: Pool, count: int | None, limit: int | None
+        self,
+        names: Sequence[str],
+        plan: bytes,
+        pool: Pool,
+        count: int | None,
+        limit: int | None,
+        taken: int = 0,
     ) -> None:
-        """A message may hold `count` predictors, or `limit` bytes."""
+        """A message may hold `count` predictors, or `limit` bytes, of which some are `taken`."""
+        self._taken = taken + protocol.FIELD_NAMES
         self._places = {name: place for place, name in enumerate(names)}
         self._plan, self._pool, self._count, self._limit = plan, pool, count or len(pool), limit
         self._keys = protocol.key_bytes(packed.key for packed in pool.packed)
@@ -126,7 +133,7 @@ class Delivery:
         return Piece(key_name(packed.key), start, packed.payload[start:end])
 
     def _room(self, parcel: Parcel) -> float:
-        return (self._limit or np.inf) - protocol.framed_size(encode(parcel)) - protocol.FIELD_NAMES
+        return (self._limit or np.inf) - protocol.framed_size(encode(parcel)) - self._taken
 
 
 def too_large(pool: Pool, budget: int, needed: int) -> FedBoostError:

@@ -70,20 +70,31 @@ class Federation:
 
     def adopt(self, plan: Plan) -> None:
         """From now on, queries that need a plan go with this one."""
-        self._plan = protocol.squeezed(plan)
+        self.plan = protocol.squeezed(plan)
+
+    @property
+    def seal_bytes(self) -> int:
+        """What each message of a secure run takes for its sites and their keys."""
+        return 0
+
+    def check_budget(self, pool: Pool) -> None:
+        """Raise if one of these predictors could not be delivered."""
+        Delivery([], b"", pool, None, self.limit, self.seal_bytes).check_budget()
 
     def enrol(self, setup: Setup, clients: Sequence[str], pool: Pool) -> None:
         """From now on, queries are about this pool, and rounds are among these clients."""
         self.adopt(setup.plan)
         self.clients, self.attendance = clients, Attendance.of(len(clients) * setup.complete)
         count = None if self.limit else int(self._settings.budget)
-        self.delivery = Delivery(list(setup.members), self._plan, pool, count, self.limit)
+        self.delivery = Delivery(
+            list(setup.members), self.plan, pool, count, self.limit, self.seal_bytes
+        )
         self._keys = np.array([packed.key for packed in pool.packed], "<u8")
         self._payloads = np.array([packed.payload for packed in pool.packed], object)
         self._predictor_names = {key_name(packed.key): name for name, packed in pool.items()}
         self._cells, self._domains = setup.cells(), len(setup.domains) or 1
         if self.abilities.simulated:
-            self._grid.share(self._plan, pool)  # type: ignore[attr-defined]
+            self._grid.share(self.plan, pool)  # type: ignore[attr-defined]
 
     def each(
         self, stage: str, queries: Mapping[str, Query[Reply]], tries: int = TRIES
@@ -241,13 +252,13 @@ class Federation:
             elif draw is not None:
                 picks = draw.picks[member]
                 drawn = Parcel(
-                    self._plan, self._keys[picks].tobytes(), self._payloads[picks].tolist()
+                    self.plan, self._keys[picks].tobytes(), self._payloads[picks].tolist()
                 )
                 yield name, query.kind, protocol.encode(drawn) | fields
             elif query.needs == "pool":
                 yield name, *self.delivery.enclose(name, query.kind, fields)
             else:
-                plan = protocol.encode(Parcel(self._plan)) if query.needs == "plan" else {}
+                plan = protocol.encode(Parcel(self.plan)) if query.needs == "plan" else {}
                 yield name, query.kind, plan | fields
 
     def _send(self, messages: list[Message]) -> list[Message]:

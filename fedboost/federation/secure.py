@@ -16,8 +16,9 @@ from fedboost.privacy.masks import check_roster
 from fedboost.privacy.noise import cost
 from fedboost.privacy.numbers import REAL_BYTES, Coded
 from fedboost.protocol import (
+    FRAMING,
+    FRAMING_A_PREDICTOR,
     Fields,
-    Malformed,
     Masked,
     NoisyQuery,
     Parcel,
@@ -27,6 +28,7 @@ from fedboost.protocol import (
     Total,
     decode,
     encode,
+    framed_size,
 )
 from fedboost.queries.census import ShowCard
 
@@ -64,6 +66,11 @@ class SecureFederation(Federation):
         cards = [reply.card for reply in self.everyone("set-up", ShowCard()).values()]
         self._seal = encode(Parcel(session=self.session, roster=names, cards=cards))
 
+    @property
+    def seal_bytes(self) -> int:
+        widest = self._seal | encode(Parcel(offset=0))
+        return framed_size(widest) - FRAMING + FRAMING_A_PREDICTOR * len(self.sites)
+
     def everyone(self, stage: str, query: Query[Reply]) -> dict[str, Reply]:
         replies = self.each(stage, dict.fromkeys(self.sites, query))
         self._await_all(replies)
@@ -85,7 +92,7 @@ class SecureFederation(Federation):
 
     def total(self, query: SumQuery[Any], replies: Replies[Any]) -> NDArray[Any]:
         self._await_all(replies)
-        first, *rest = (Coded(each.sums or b"", each.reals) for each in replies.answers.values())
+        first, *rest = self._whole_parts(query, replies.answers)
         total = query.arranged(first.plus((1, part) for part in rest).figures())
         if isinstance(query, NoisyQuery):
             self.spending.cost += cost(query.noise, len(self.sites) - self._settings.colluding)
@@ -99,8 +106,32 @@ class SecureFederation(Federation):
             )
         raise FedBoostError(
             f"a secure run needs every site, and these are absent: {listing(names)}. "
-            "Once they are back, resume it"
+            "Once they are back, --resume carries it on; in a deployment, start the job again"
         )
+
+    def _whole_parts(self, query: SumQuery[Any], replies: dict[str, Masked]) -> list[Coded]:
+        """Under a budget in bytes a long reply comes in pieces, so ask for the rest of each."""
+        stage, traffic, seal = self._label.rpartition(" ")[0], self._traffic, self._seal
+        counts, reals = dict.fromkeys(self.sites, b""), dict.fromkeys(self.sites, b"")
+        offset = 0
+        while True:
+            for name, reply in replies.items():
+                counts[name] += reply.sums or b""
+                reals[name] += reply.reals
+            if not any(reply.left for reply in replies.values()):
+                break
+            lengths = {len(counts[name]) + len(reals[name]) for name in self.sites}
+            if len(lengths) > 1 or offset == (offset := lengths.pop()):
+                raise FedBoostError("the sites' replies to one question differ in length")
+            self._seal = seal | encode(Parcel(offset=offset))
+            self.accounts.traffic[stage] = traffic  # a round has an account of its own
+            try:
+                replies = self.everyone(stage, query)
+            finally:
+                self._seal = seal
+        if any(len(counts[name]) % 8 or len(reals[name]) % REAL_BYTES for name in self.sites):
+            raise FedBoostError("a site's masked numbers are cut short")
+        return [Coded(counts[name], reals[name]) for name in self.sites]
 
     def _await_all(self, replies: Replies[Any]) -> None:
         if absent := [name for name in self.sites if name not in replies.answers]:
@@ -120,10 +151,7 @@ class SecureFederation(Federation):
     def _checked(self, name: str, query: Query[Any], fields: Fields) -> Any:
         if not isinstance(query, SumQuery):
             return super()._checked(name, query, fields)
-        reply = decode(Masked, fields)
-        if len(reply.sums or b"") % 8 or len(reply.reals) % REAL_BYTES:
-            raise Malformed("its masked numbers are cut short")
-        return reply
+        return decode(Masked, fields)
 
 
 def secured(federation: Federation) -> SecureFederation:

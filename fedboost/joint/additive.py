@@ -1,7 +1,7 @@
 """The private joint model: a sum of one step function a column, learned from noisy sums.
 
-Greedy trees would spend the budget on choosing splits. Here one histogram a column settles the
-bins, and each round then sums the rows' slopes by column and bin.
+Greedy trees would spend the budget on choosing splits. Here a few histograms of each column settle
+the bins, and each round then sums the rows' slopes by column and bin.
 """
 
 import math
@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fedboost.core.arrays import Floats, Ints
+from fedboost.joint import grids
 from fedboost.joint.bins import CELLS, HASH_SLACK, Bins
 from fedboost.joint.limits import FOLDS
 from fedboost.joint.losses import Target, base_margin
@@ -21,7 +22,7 @@ from fedboost.joint.records import require, within
 MARK = b"fba1"
 ROUNDS = 60
 SURVEY_SHARE = 0.1  # of the model's budget
-FINE, COARSE = 128, 32  # bins of a number: in the survey, and at most in the model
+LOOKS, LOOK_SHARE = 2, 0.015  # the survey's first questions, which find where the values lie
 CLIP = {True: 0.7, False: 1.5}  # the longest slope that counts in full: for labels, and otherwise
 RATE, MOMENTUM = 0.25, 0.8
 REACH = 1.5  # bins over which a step spreads to its neighbours
@@ -36,18 +37,25 @@ class Steps:
     bins: Bins
     values: Floats | None = None  # (cells, outputs), column after column
 
-    def vectors(self, X: Floats, y: Floats) -> csr_array:
-        """What each row adds to the sum. It has the same share in every column."""
+    def checked_length(self, columns: int) -> int:
+        """Of the sum, if the question is a sound one about this many columns."""
         self.bins.check()
         self.target.check()
+        require(len(self.bins) == columns + (self.values is None), "its columns")
+        cells = int(_starts(self.bins)[-1])
+        if self.values is None:
+            return cells
+        require(self.values.shape == (cells, self.target.outputs), "its values")
+        require(within(self.values, -1e12, 1e12), "its values")
+        return int(self.values.size)
+
+    def vectors(self, X: Floats, y: Floats) -> csr_array:
+        """What each row adds to the sum. It has the same share in every column."""
         if self.values is None:
             X = np.column_stack([X, y])
-        require(X.shape[1] == len(self.bins), "its columns")
         starts = _starts(self.bins)
         places, slopes = self.bins.cells(X).T + starts[:-1], np.ones((len(X), 1))
         if self.values is not None:
-            require(self.values.shape == (starts[-1], self.target.outputs), "its values")
-            require(within(self.values, -1e12, 1e12), "its values")
             margins = self.target.base + self.values[places].sum(axis=1)
             slopes = self.target.expected(margins) - self.target.truths(y)
             lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
@@ -68,20 +76,25 @@ class Additive:
     speeds: Floats | None = None
     mean: Floats | None = None  # of the values so far, the later ones weighing more
     rounds: int = 0
+    ranges: Floats | None = None  # (columns, 2). A fit of release 0.2 has none, and takes no look
+    looks: int | None = None  # that have been taken
 
     @classmethod
     def start(cls, columns: Sequence[tuple[float, float] | list[int]], labels: int) -> "Additive":
         """Each column is a range, or its categories' hashes. The last is the target's range."""
+        kinds = np.array([isinstance(each, list) for each in columns])
+        ranges = np.array([(0.0, 0.0) if isinstance(each, list) else each for each in columns])
+        if labels:
+            ranges[-1] = 0
         keys = [
             np.unique(np.array(each) >> HASH_SLACK).astype(float)
             if isinstance(each, list)
-            else np.linspace(*each, FINE + 1)[1:-1]
+            else grids.on_every_scale(*each)
             for each in columns
         ]
         keys[-1] = np.arange(labels - 1) + 0.5 if labels else keys[-1]
-        kinds = np.array([isinstance(each, list) for each in columns])
         blank = Target(labels, 1, np.zeros(labels if labels > 2 else 1))
-        return cls(Steps(blank, _bins(kinds, keys, np.tile([0.0, 1.0], (len(keys), 1)))))
+        return cls(Steps(blank, _bins(kinds, keys)), ranges=ranges, looks=0)
 
     @property
     def finished(self) -> bool:
@@ -90,13 +103,27 @@ class Additive:
     @property
     def share(self) -> float:
         """Of the model's budget, for the present question."""
-        return (1 - SURVEY_SHARE) / ROUNDS if self.rounds else SURVEY_SHARE
+        if self.rounds:
+            return (1 - SURVEY_SHARE) / ROUNDS
+        return LOOK_SHARE if self._is_looking else SURVEY_SHARE - LOOK_SHARE * (self.looks or 0)
+
+    @property
+    def most_bytes(self) -> int:
+        """That the arrays of any question can take."""
+        bins, outputs = self.steps.bins, self.steps.target.outputs
+        surveyed = np.where(bins.categorical, bins.sizes, grids.FINE)
+        fitted = np.where(bins.categorical, bins.sizes, grids.COARSE) + 2
+        return int(8 * max(surveyed.sum(), fitted.sum() * (1 + outputs)) + 32 * len(bins))
 
     def update(self, total: Floats, noise: float) -> None:
         """`noise` is the deviation of each number of the total."""
         undone = math.sqrt(len(self.steps.bins))
-        (self._step if self.rounds else self._settle)(total * undone, noise * undone)
-        self.rounds += 1
+        total, noise = total * undone, noise * undone
+        if self._is_looking:
+            self._look_closer(total, noise)
+        else:
+            (self._step if self.rounds else self._settle)(total, noise)
+            self.rounds += 1
 
     def result(self) -> Model:
         assert self.mean is not None
@@ -104,20 +131,42 @@ class Additive:
         trees = as_trees(np.split(self.mean, starts[1:-1]))
         return Model(self.steps.target, bins, trees)
 
-    def _settle(self, counts: Floats, noise: float) -> None:
-        fine, labels = self.steps.bins, self.steps.target.labels
-        columns = np.split(counts, _starts(fine)[1:-1])
-        fine_keys = np.split(fine.keys, np.cumsum(fine.sizes)[:-1])
+    @property
+    def _is_looking(self) -> bool:
+        return self.looks is not None and self.looks < LOOKS
+
+    def _surveyed(self, counts: Floats) -> tuple[list[Floats], list[Floats], int]:
+        """Each column's keys and counts, and the number of rows."""
+        bins = self.steps.bins
+        columns = np.split(counts, _starts(bins)[1:-1])
         totals, widths = np.array([(each.sum(), len(each)) for each in columns]).T
         rows = int(np.clip(np.average(totals, weights=1 / widths), 1, 2**26))
+        return np.split(bins.keys, np.cumsum(bins.sizes)[:-1]), columns, rows
+
+    def _look_closer(self, counts: Floats, noise: float) -> None:
+        assert self.ranges is not None and self.looks is not None
+        keys, columns, rows = self._surveyed(counts)
+        self.looks += 1
+        cells = grids.LOOKED_AT if self._is_looking else grids.FINE
+        for at, (low, high) in enumerate(self.ranges):
+            if low < high:
+                histogram = grids.Histogram(np.r_[low, keys[at], high], columns[at][1:], noise)
+                keys[at] = histogram.closer(rows - max(columns[at][0], 0), cells)
+        self.steps = Steps(self.steps.target, _bins(self.steps.bins.categorical, keys))
+
+    def _settle(self, counts: Floats, noise: float) -> None:
+        fine, labels = self.steps.bins, self.steps.target.labels
+        fine_keys, columns, rows = self._surveyed(counts)
         keys, scales, held = [], [], []
-        for is_category, edges, column in zip(fine.categorical, fine_keys, columns, strict=True):
-            if is_category or (labels and column is columns[-1]):
+        for at, (edges, column) in enumerate(zip(fine_keys, columns, strict=True)):
+            if fine.categorical[at] or (labels and at == len(fine) - 1):
                 scales.append((0.0, 1.0))
             else:
-                mass = np.where(column[1:] > 2 * noise, column[1:], 0)
-                scales.append(_moments(edges, mass + noise / FINE))
-                cuts = _even_cuts(mass + noise / 4)
+                even = 2 * edges[[0, -1]] - edges[[1, -2]]
+                low, high = even if self.ranges is None else self.ranges[at]
+                histogram = grids.Histogram(np.r_[low, edges, high], column[1:], noise)
+                scales.append(histogram.moments())
+                cuts = histogram.even_cuts()
                 edges, column = edges[cuts], np.add.reduceat(column, np.r_[0, 1, cuts + 2])
             keys.append(edges)
             held.append(column.clip(0))
@@ -155,24 +204,10 @@ def _starts(bins: Bins) -> Ints:
     return np.cumsum(np.append(0, bins.filled + 1))
 
 
-def _bins(categorical: np.ndarray, keys: list[Floats], scales: Floats) -> Bins:
+def _bins(categorical: np.ndarray, keys: list[Floats], scales: Floats | None = None) -> Bins:
+    scales = np.tile([0.0, 1.0], (len(keys), 1)) if scales is None else scales
     sizes, (centres, spreads) = np.array([len(each) for each in keys]), scales.T.copy()
     return Bins(categorical, sizes, np.concatenate(keys), centres, spreads, ~categorical)
-
-
-def _moments(edges: Floats, mass: Floats) -> tuple[float, float]:
-    width = edges[1] - edges[0]
-    middles = np.append(edges - width / 2, edges[-1] + width / 2)
-    centre = np.average(middles, weights=mass)
-    spread = math.sqrt(np.average((middles - centre) ** 2, weights=mass))
-    return float(centre), max(spread, float(width), 1e-100)
-
-
-def _even_cuts(mass: Floats) -> Ints:
-    """The edges to keep, for bins of about equal mass. One common value does not use them up."""
-    for _ in range(20):
-        mass = np.minimum(mass, mass.sum() / COARSE)
-    return np.flatnonzero(np.diff(np.floor((np.cumsum(mass) - mass / 2) / mass.sum() * COARSE)))
 
 
 def _kernel(cells: int) -> Floats:

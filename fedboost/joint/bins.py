@@ -56,6 +56,10 @@ class Bins:
         require(len(self) <= MOST_COLUMNS and within(self.sizes, 0, CELLS), "its columns")
         require(within(self.filled, 0, CELLS) and self.keys.shape == (self.sizes.sum(),), "bins")
         require(np.isfinite(np.r_[self.keys, self.centres, self.spreads]).all(), "its bins")
+        # In edges that do not ascend, where a search finds one row depends on the rows before it.
+        ascending = self.keys[1:] >= self.keys[:-1]
+        same_column = np.diff(np.repeat(np.arange(len(self)), self.sizes)) == 0
+        require(ascending[same_column].all(), "the order of its bins")
         require((self.spreads > 0).all() and not (self.gaps & self.categorical).any(), "its terms")
 
     def cells(self, X: Floats) -> Octets:

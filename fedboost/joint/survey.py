@@ -31,6 +31,7 @@ KNOWN = 32 + HASH_SLACK  # a category's hash is the top half of its key
 PERSONS_A_BIN, FEWEST_BINS = 20, 16
 AROUND, OUTLYING = 0.1, 0.02  # shares of the rows: on each side of a span, and at each end
 _FRACTION_BITS = 52
+BROAD = _FRACTION_BITS - 2  # the bits of a span that is a quarter of the way between powers of two
 WEIGHT_STEPS = 2**16  # in a row of mean weight
 TARGET_STEPS = 2**28  # in a target's spread
 _LEAST = float(np.finfo(float).tiny)
@@ -189,6 +190,9 @@ class Counting:
         a_bin = max(a_bin, (total - persons.max()) / (2 * CELLS))  # a common value takes one bin
         pieces = _smoothed(spans, persons / total) * total / a_bin
         halvings = np.log2(np.maximum(pieces, 1)).astype(np.int64)
+        # A broad piece shows little of a value, so it need expect only the least count.
+        broadly = np.log2(np.maximum(persons / FEWEST_ROWS, 1)).astype(np.int64)
+        halvings = np.maximum(halvings, np.minimum(broadly, spans.bits.astype(int) - BROAD))
         # Keys are evenly spaced only between two powers of two, so those are parted first.
         most = np.where(spans.bits > _FRACTION_BITS, spans.bits - _FRACTION_BITS, NUMBER_BITS)
         return np.asarray(np.minimum(halvings, np.minimum(most, spans.bits)))
@@ -196,8 +200,11 @@ class Counting:
     def scale(self, column: int, bound: float = np.inf) -> tuple[float, float]:
         """A column's mean and standard deviation, with values held within `bound` of those."""
         mine = self.spans.column == column
-        lows, highs = _bounds(self.spans.take(mine))
-        values, counts = lows / 2 + highs / 2, self.counts[mine]
+        spans, counts = self.spans.take(mine), self.counts[mine]
+        lows, highs = _bounds(spans)
+        # The middle key: a span of several powers of two has most of its rows near its low end.
+        halves = Spans(spans.column, spans.low, np.maximum(spans.bits, 1) - np.uint8(1))
+        values = _bounds(halves)[1]
         if len(values) < 2:
             return float(values.sum()), max(float((highs - lows).sum()), _LEAST)
         for _ in range(20):  # an outlier loses its hold by a factor each time

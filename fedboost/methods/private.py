@@ -9,7 +9,7 @@ import numpy as np
 from fedboost.config import Learning
 from fedboost.core.arrays import Floats, Ints
 from fedboost.core.problem import Problem
-from fedboost.errors import Refusal
+from fedboost.errors import FedBoostError
 from fedboost.methods.method import Method, Needs, Request, Solution
 from fedboost.privacy.budget import Budget
 from fedboost.protocol import NoisyQuery, Total
@@ -26,10 +26,13 @@ class SumGradients(NoisyQuery):
     kind, needs = "train.fedboost_private", "pool"
     point: Floats  # u
 
+    def checked_length(self, site: Site) -> int:
+        if not 0 < len(site.predictors()) == len(self.point):
+            raise FedBoostError("the question does not have a weight for each predictor")
+        return len(self.point) + 1
+
     def vectors(self, site: Site) -> tuple[Any, Ints | None]:
         pool, rows, u = site.predictors(), site.rows().private, self.point[:, None]
-        if len(pool) != len(u):
-            raise Refusal("the question does not have a weight for each predictor")
         scores, schema = rows.scores(pool), rows.training.inputs.schema
         with np.errstate(all="ignore"):
             mixed = (u**2 * scores).sum(axis=0)

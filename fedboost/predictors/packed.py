@@ -44,6 +44,13 @@ class Header(Record):
     joint: Together | None = None
     labels: tuple[Label, ...] = ()  # plain: those that it was fitted on
 
+    def fitted_at(self) -> set[str]:
+        """The sites on whose rows it is known to have been fitted."""
+        return {
+            *([self.origin.site] if self.origin else ()),
+            *(self.joint.sites if self.joint else ()),
+        }
+
 
 @dataclass(frozen=True)
 class Packed:

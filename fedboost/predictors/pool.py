@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from fedboost.errors import FedBoostError, listing
+from fedboost.errors import FedBoostError, PredictorError, listing
 from fedboost.garbage import rare_collections
 from fedboost.predictors.boosters import from_fitted, is_booster
 from fedboost.predictors.boosters.booster import Booster
@@ -78,9 +78,9 @@ def blaming(name: str) -> Iterator[None]:
     try:
         yield
     except FedBoostError as error:
-        raise FedBoostError(f"predictor {name!r}: {error}") from error
+        raise PredictorError(f"predictor {name!r}: {error}") from error
     except Exception as error:
-        raise FedBoostError(f"predictor {name!r}: {type(error).__name__}: {error}") from error
+        raise PredictorError(f"predictor {name!r}: {type(error).__name__}: {error}") from error
 
 
 def _packed(name: str, model: Any) -> Packed:

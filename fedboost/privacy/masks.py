@@ -17,19 +17,22 @@ from cryptography.hazmat.primitives.hashes import SHA256, SHA384
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedboost import keys
-from fedboost.errors import Refusal, listing
+from fedboost.errors import FedBoostError, listing
 from fedboost.privacy.numbers import Coded
+from fedboost.refusals import Reason, Refusal
 
-FEWEST_SITES, MOST_SITES = 3, 200
+FEWEST_SITES, MOST_SITES = 2, 200
 KEY_BYTES = 32
 Cards = Mapping[str, bytes]  # by site: the public half of its key for a run, then a signature
 
 
 def check_roster(sites: int, colluding: int = 0) -> None:
     if not FEWEST_SITES <= sites <= MOST_SITES:
-        raise Refusal(f"secure sums are among {FEWEST_SITES} to {MOST_SITES} sites, not {sites:,}")
+        raise FedBoostError(
+            f"secure sums are among {FEWEST_SITES} to {MOST_SITES} sites, not {sites:,}"
+        )
     if colluding >= sites:
-        raise Refusal(f"colluding must be fewer than the {sites} sites")
+        raise FedBoostError(f"colluding must be fewer than the {sites} sites")
 
 
 def joined_digest(*parts: bytes) -> bytes:
@@ -54,17 +57,15 @@ class Masks:
     ) -> None:
         """`cards` come from the server. `peers`, the sites' own public keys, must not."""
         if others := cards.keys() ^ peers.keys():
-            raise Refusal(
-                f"the roster differs from this site's peers, in {listing(sorted(others))}"
-            )
+            raise Refusal(Reason.ROSTER, f"they differ in {listing(sorted(others))}")
         check_roster(len(cards))
         for other, shown in cards.items():
             if not _is_signed(other, session, shown, peers[other]):
-                raise Refusal(f"the run's key of {other!r} does not bear that site's signature")
+                raise Refusal(Reason.SIGNATURE, f"that of {other!r}")
         own = X25519PrivateKey.from_private_bytes(run_key)
         public = {other: cards[other][:KEY_BYTES] for other in sorted(cards)}
         if public[name] != own.public_key().public_bytes_raw():
-            raise Refusal("the roster has another key for this site than the one in its ledger")
+            raise Refusal(Reason.OWN_KEY)
         self.sites = len(public)
         self._run = joined_digest(session.encode(), *map(str.encode, public), *public.values())
         self._secrets = [

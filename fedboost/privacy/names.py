@@ -17,14 +17,17 @@ _CHECK = 8
 WIDTH = 1 + (LONGEST + _CHECK) // 4  # how many sites hold it, then its bytes, four to a count
 
 
+def bucket(name: str, buckets: int, salt: int) -> int:
+    return int.from_bytes(_hash(f"{name} {salt}".encode())) % buckets
+
+
 def scattered(holders: Mapping[str, int], buckets: int, salt: int) -> Ints:
     table = np.zeros((buckets, WIDTH), np.int64)
     for name, count in holders.items():
         if len(text := name.encode()) > LONGEST:
             raise FedBoostError(f"a secure run takes names of up to {LONGEST} bytes, not {name!r}")
-        place = int.from_bytes(_hash(text + b" %d" % salt)) % buckets
         words = np.frombuffer(_hash(text) + text.ljust(LONGEST, b"\0"), "<u4")
-        table[place] += count * np.append(1, words.astype(np.int64))
+        table[bucket(name, buckets, salt)] += count * np.append(1, words.astype(np.int64))
     return table
 
 

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from fedboost.core.arrays import Ints
-from fedboost.errors import FedBoostError, Refusal
+from fedboost.errors import FedBoostError
+from fedboost.refusals import Reason, Refusal
 
 SENSITIVITY = 2**16  # steps: no row or person moves a sum by a longer vector
 _REACH = SENSITIVITY * (1 - 2**-10)  # the rest is for floating-point error
@@ -55,7 +56,7 @@ def noised(total: Ints, noise: int) -> Ints:
 def cost(noise: int, honest: int) -> float:
     """Of a sum to which `honest` sites have each added `noise` that the server does not know."""
     if not LEAST_NOISE <= noise <= MOST_NOISE or honest < 1:
-        raise Refusal(f"a site's noise is from {LEAST_NOISE} steps to {MOST_NOISE:.0e}")
+        raise Refusal(Reason.NOISE_RANGE, f"from {LEAST_NOISE} steps to {MOST_NOISE:.0e}")
     return float(_gaussian(noise).map(SENSITIVITY)) / honest * _SLACK
 
 

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedboost.data.schema import Kind, Record
-from fedboost.errors import Refusal
+from fedboost.plan import summand_of
 from fedboost.privacy import names
 from fedboost.privacy.numbers import Figures
 from fedboost.protocol import Part, Query, SecretQuery
+from fedboost.queries.setup import refuse_rare_labels
+from fedboost.refusals import Reason, Refusal
 from fedboost.site.view import Site
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ class ShowCard(Query[Card]):
     kind, reply, public = "query.fedboost_card", Card, True
 
     def answer(self, site: Site) -> Card:
-        raise Refusal("this question is answered only in a secure run")
+        raise Refusal(Reason.ONLY_MASKED)
 
 
 @dataclass
@@ -48,7 +50,16 @@ class Consent(Query[Done]):
     pool: list[bytes] = field(default_factory=list)  # the SHA-256 of each predictor
 
     def answer(self, site: Site) -> Done:
-        site.data()
+        try:
+            client = site.data()
+        except Refusal:
+            raise
+        except Exception:  # it may lie in a row. Each sum will meet it again, and log it
+            if site.simulated:
+                raise
+            return Done()
+        if client.weight is not None:
+            raise Refusal(Reason.NO_WEIGHTS)
         return Done()
 
 
@@ -98,6 +109,21 @@ class CountColumns(SecretQuery):
 
 
 @dataclass
+class CountHolders(SecretQuery):
+    """For each column of a schema, how many sites have a value of it."""
+
+    kind = "query.fedboost_holders"
+    declared: str
+
+    def part(self, site: Site) -> Part:
+        from fedboost.data.client_rows import ClientRows
+        from fedboost.data.declared import declared_in
+
+        rows = declared_in(self.declared).restrict(ClientRows.training(site.data()))
+        return Part(Figures(rows.X.notna().any().to_numpy(np.int64)))
+
+
+@dataclass
 class CountTargets(SecretQuery):
     """How many targets lie between each two powers of two."""
 
@@ -112,6 +138,22 @@ class CountTargets(SecretQuery):
 
 
 @dataclass
+class CountDomains(SecretQuery):
+    """How many sites have a domain in each bucket. It finds a lone domain without its name."""
+
+    kind = "query.fedboost_domains"
+    buckets: int
+    salt: int
+
+    def part(self, site: Site) -> Part:
+        filled = np.zeros(_checked(self.buckets), np.int64)
+        filled[
+            [names.bucket(name, self.buckets, self.salt) for name in _names(site, "domains")]
+        ] = 1
+        return Part(Figures(filled))
+
+
+@dataclass
 class CountNames(SecretQuery):
     """The labels or the domains that the sites hold, as `privacy.names` scatters them."""
 
@@ -121,15 +163,10 @@ class CountNames(SecretQuery):
     salt: int
 
     def part(self, site: Site) -> Part:
-        from fedboost.data.client_rows import ClientRows
-        from fedboost.data.describe import plain_label
-
-        if not 0 < self.buckets <= MOST_BUCKETS:
-            raise Refusal(f"names are counted in at most {MOST_BUCKETS:,} buckets")
-        rows = ClientRows.training(site.data())
-        values = set(np.asarray(rows.y if self.of == "labels" else rows.domains).tolist())
-        held = {json.dumps(plain_label(value), ensure_ascii=False): 1 for value in values}
-        return Part(Figures(names.scattered(held, self.buckets, self.salt).ravel()))
+        if self.of == "labels":
+            refuse_rare_labels(site)
+        held = dict.fromkeys(_names(site, self.of), 1)
+        return Part(Figures(names.scattered(held, _checked(self.buckets), self.salt).ravel()))
 
 
 @dataclass
@@ -151,7 +188,7 @@ class CountRows(SecretQuery):
         if self.weights_by:
             sizes = [training.counts[group].sum() for group in groups]
             return Part(Figures(reals=np.array([rows.weighted, *sizes], float)))
-        counts = [int(rows.digest, 16) >> 9, len(rows.test), *map(np.count_nonzero, groups)]
+        counts = [summand_of(rows.digest), len(rows.test), *map(np.count_nonzero, groups)]
         return Part(Figures(np.array(counts)))
 
     def arranged(self, total: Figures) -> Any:
@@ -162,3 +199,18 @@ def _described(site: Site, task: Any) -> "Description":
     from fedboost.data.describe import describe
 
     return describe(site.data(), task)
+
+
+def _names(site: Site, of: str) -> list[str]:
+    from fedboost.data.client_rows import ClientRows
+    from fedboost.data.describe import plain_label
+
+    rows = ClientRows.training(site.data())
+    values = set(np.asarray(rows.y if of == "labels" else rows.domains).tolist())
+    return [json.dumps(plain_label(value), ensure_ascii=False) for value in values]
+
+
+def _checked(buckets: int) -> int:
+    if not 0 < buckets <= MOST_BUCKETS:
+        raise Refusal(Reason.QUESTION, f"names are counted in at most {MOST_BUCKETS:,} buckets")
+    return buckets

@@ -6,8 +6,8 @@ import numpy as np
 
 from fedboost.core.arrays import Floats
 from fedboost.core.pruning import losses_by_count
-from fedboost.errors import FedBoostError
 from fedboost.protocol import DomainFigures, MixtureQuery, Query, encode, framed_size
+from fedboost.refusals import Reason, Refusal
 from fedboost.site.tallies import TestReport
 from fedboost.site.view import Site
 
@@ -84,7 +84,7 @@ class FetchHomeModels(Query[HomeModels]):
         from fedboost.site.home import home_of
 
         if not site.simulated:
-            raise FedBoostError("a site's own models stay with it")
+            raise Refusal(Reason.OWN_MODELS)
         home = home_of(site, self.weights)
         weights = home.personal[len(self.weights) :]
         kept = [name for name, weight in zip(home.models, weights, strict=True) if weight]

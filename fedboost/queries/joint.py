@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedboost.core.arrays import Floats, Ints
-from fedboost.errors import FedBoostError
 from fedboost.privacy.numbers import Figures
 from fedboost.protocol import Malformed, Part, SumQuery
+from fedboost.refusals import Reason, Refusal
 from fedboost.site.view import Site
 
 
@@ -36,7 +36,7 @@ class FitJointly(SumQuery[JointSums]):
 
             rows = site.rows()
             if self.digest and rows.digest != self.digest:
-                raise FedBoostError("its rows have changed since the run began")
+                raise Refusal(Reason.CHANGED)
             features = rows.plan.data.across_sites().features
             participant = Participant(folded(rows.weighing, features, rows.plan.seed))
         question = site.take_pieces(int(self.kept_as, 16)) if self.kept_as else self.question

@@ -1,19 +1,23 @@
 """The questions of a secure run's evaluation, and of the private joint model."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fedboost.core.arrays import Floats, Ints
-from fedboost.errors import Refusal, gist
-from fedboost.log import log
+from fedboost.errors import FedBoostError
 from fedboost.privacy.numbers import Figures
 from fedboost.protocol import NoisyQuery, Part, Query, SecretQuery
 from fedboost.queries.census import Done
 from fedboost.queries.evaluation import ScoreTestRows, Tested
+from fedboost.refusals import Reason, Refusal
 from fedboost.site import summed_tests
 from fedboost.site.view import Site
+
+if TYPE_CHECKING:
+    from fedboost.joint.additive import Steps
 
 
 @dataclass
@@ -23,15 +27,22 @@ class SumSteps(NoisyQuery):
     kind, needs = "train.fedboost_additive", "plan"
     question: bytes
 
+    def checked_length(self, site: Site) -> int:
+        schema = site.plan().data
+        if self._steps.target.labels != len(schema.labels):
+            raise FedBoostError("the question is about other labels than the plan's")
+        return self._steps.checked_length(len(schema.features))
+
     def vectors(self, site: Site) -> tuple[Any, Ints | None]:
+        rows = site.rows().private
+        X = rows.training.inputs.encoded(site.plan().data.features)
+        return self._steps.vectors(X, np.asarray(rows.training.y, float)), rows.trainers
+
+    @cached_property
+    def _steps(self) -> "Steps":
         from fedboost.joint import additive, records
 
-        steps = records.from_bytes(additive.Steps, self.question, additive.MARK)
-        schema, rows = site.rows().plan.data, site.rows().private
-        if steps.target.labels != len(schema.labels):
-            raise Refusal("the question is about other labels than the plan's")
-        X = rows.training.inputs.encoded(schema.features)
-        return steps.vectors(X, np.asarray(rows.training.y, float)), rows.trainers
+        return records.from_bytes(additive.Steps, self.question, additive.MARK)
 
 
 @dataclass
@@ -44,8 +55,9 @@ class SumTestRows(SecretQuery):
     grain: int = 0  # weights are counted in steps of 2 to this power
 
     def part(self, site: Site) -> Part:
-        asked = ScoreTestRows(self.weights, self.kept, self.best, self.shuffles)
-        report = asked.answer(site).report
+        from fedboost.site.testing import report_on_test_rows
+
+        report = report_on_test_rows(site, self.weights, self.kept, self.best, self.shuffles or 0)
         return Part(Figures(*summed_tests.exact_part(report, site.rows().plan, self.grain)))
 
     def arranged(self, total: Figures) -> Floats:
@@ -58,6 +70,13 @@ class CountTestRows(NoisyQuery):
 
     kind, needs = "evaluate.fedboost_test_noisy", "pool"
     weights: Floats
+    cap: Floats  # (1,): the most that a row's loss counts for
+
+    def checked_length(self, site: Site) -> int:
+        _check_mixture(self.weights, site)
+        if not (self.cap.shape == (1,) and 0 < self.cap[0] < np.inf):
+            raise FedBoostError("the question has no cap on a row's loss")
+        return 1 + summed_tests.noisy_length(site.plan().data)
 
     def vectors(self, site: Site) -> tuple[Any, Ints | None]:
         from scipy.sparse import block_diag
@@ -65,8 +84,6 @@ class CountTestRows(NoisyQuery):
         from fedboost.site.private_rows import row_by_row
 
         pool, rows, weights = site.predictors(), site.rows().private, self.weights
-        if len(pool) != len(weights) or not (weights.min() >= 0 and abs(weights.sum() - 1) < 1e-6):
-            raise Refusal("the question's weights are no mixture of the pool")
         mixed: Any = sum(
             weight * row_by_row(packed, rows.test)
             for weight, packed in zip(weights, pool, strict=True)
@@ -74,25 +91,22 @@ class CountTestRows(NoisyQuery):
         )
         with np.errstate(all="ignore"):
             tests = summed_tests.noisy_vectors(
-                mixed, np.asarray(rows.test.y), rows.test.inputs.schema
+                mixed, np.asarray(rows.test.y), rows.test.inputs.schema, self.cap[0]
             )
         return block_diag([np.ones((len(rows.training), 1)), tests], "csr"), rows.persons
 
 
 @dataclass
 class TuneAtHome(Query[Done]):
-    """The site finds its own model and verdict. The reply does not even say whether it could."""
+    """The site will find its own model and verdict. The reply comes first, and says nothing."""
 
     kind, reply, needs, public = "evaluate.fedboost_tune", Done, "pool", True
     weights: Floats
     kept: int
 
     def answer(self, site: Site) -> Done:
-        site.predictors()
-        try:
-            ScoreTestRows(self.weights, self.kept, int(self.weights.argmax())).answer(site)
-        except Exception as error:
-            log.error("The site could not make its own model: %s", gist(error))
+        _check_mixture(self.weights, site)
+        site.tune_later(self.weights, self.kept)
         return Done()
 
 
@@ -103,5 +117,11 @@ class ShowVerdict(ScoreTestRows):
 
     def answer(self, site: Site) -> Tested:
         if not site.simulated:
-            raise Refusal("a site's verdict stays with it")
+            raise Refusal(Reason.OWN_MODELS)
         return super().answer(site)
+
+
+def _check_mixture(weights: Floats, site: Site) -> None:
+    sound = len(site.predictors()) == len(weights) and abs(weights.sum() - 1) < 1e-6
+    if not (sound and weights.min() >= 0):
+        raise FedBoostError("the question's weights are no mixture of the pool")

@@ -8,9 +8,11 @@ import numpy as np
 
 from fedboost.core.arrays import Floats
 from fedboost.errors import gist
+from fedboost.log import log
 from fedboost.plan import FEWEST_ROWS_TO_FIT, versions
 from fedboost.predictors.packed import Packed
 from fedboost.protocol import Malformed, Query, Receipt, encode, framed_size, squeezed, unsqueezed
+from fedboost.refusals import Reason, Refusal
 from fedboost.site.view import Site
 
 if TYPE_CHECKING:
@@ -60,7 +62,9 @@ class Describe(Query[Greeting]):
         client = (
             declared_in(self.declared).restricted(site.data()) if self.declared else site.data()
         )
-        found = describe(client, task, self.seed, self.vocabulary)
+        found = describe(client, task, self.seed, self.vocabulary, site.guarded)
+        if found.labels or self.by_label:
+            refuse_rare_labels(site)
         if self.by_label:
             found = found.model_copy(update={"by_label": sizes_by_label(client, self.seed)})
         offers = site.gives_models and site.own_models is not None
@@ -69,6 +73,14 @@ class Describe(Query[Greeting]):
     def check(self, reply: Greeting, client: str, sizes: Floats | None) -> None:
         if reply.version == versions() and reply.described is None:
             raise Malformed("it lacks a description")
+
+
+def refuse_rare_labels(site: Site) -> None:
+    """Raise before a real site lists its labels, if they are rather its rows' own values."""
+    from fedboost.data.describe import has_rare_labels
+
+    if site.guarded and has_rare_labels(site.data()):
+        raise Refusal(Reason.RARE_LABELS)
 
 
 @dataclass
@@ -116,13 +128,15 @@ class Contribute(Query[Gift]):
         from fedboost.site.contribution import offers
 
         if not site.gives_models:
-            return Gift(failures=["the site lets no model leave"])
+            return Gift(failures=[Reason.MODELS.value])
         gift, makers = Gift(), offers(site.rows(), bool(self.fit), site.own_models)
         for place, (name, make) in list(enumerate(makers.items()))[self.first :]:
             try:
                 payload = make().payload
             except Exception as error:  # the site's other models may still be of use
-                gift.failures.append(f"{name}: {error}"[:300])
+                if site.guarded:
+                    log.error("Site %r, model %r: %s", site.rows().name, name, error)
+                gift.failures.append(f"{name}: {Reason.UNFITTED if site.guarded else error}"[:300])
                 continue
             fuller = replace(
                 gift, names=[*gift.names, name], predictors=[*gift.predictors, payload]

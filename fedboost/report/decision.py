@@ -86,10 +86,19 @@ def _over_sites(summary: Summary, sites: Sequence[SiteResult], mixture: Mixture)
     if abs(alone - loss) <= margin or all(each.low is None for each in gains):
         narrow = margin <= NARROW * abs(alone) and any(each.low is not None for each in gains)
         verdict = UNCLEAR if narrow or rows >= ENOUGH_ROWS else TOO_FEW
+    if sum(not site.test_rows for site in summary.sites) > len(summary.sites) / 2:
+        return (
+            f"Is {_SUBJECTS[mixture]} better than staying alone? This run cannot tell: only "
+            f"{len(sites):,} of the {len(summary.sites):,} sites could be compared."
+        )
     better, worse = sum(each.mean > 0 for each in gains), sum(each.mean < 0 for each in gains)
     where = [
         f"It scores better at {better:,} of {counted(len(sites), 'site')}, and worse at {worse:,}."
     ]
+    if others := len(summary.sites) - len(sites):
+        where.append(
+            f"Not compared, for want of test rows or of rows to fit on: {counted(others, 'site')}."
+        )
     for word, clear in ("better", "gains"), ("worse", "loses"):
         if names := [site.name for site in sites if site_verdict(site, mixture) == clear]:
             where.append(f"Clearly {word} at: {listing(names)}.")

@@ -17,7 +17,7 @@ from fedboost.report.plots import Bars, Curve, Lines, Plot
 from fedboost.report.privacy import statement
 from fedboost.report.quality import quality
 from fedboost.report.record import StoredRun
-from fedboost.report.terminal import MIXTURES, findings, scores
+from fedboost.report.terminal import MIXTURES, findings, rows_in_words, scores
 from fedboost.report.verdict import against_other_mixtures, verdict
 from fedboost.summary import Domain, SiteGain, SiteResult, Summary
 
@@ -65,12 +65,10 @@ def sections(run: StoredRun) -> list[Section | None]:
 
 
 def subtitle(summary: Summary) -> str:
-    counts = {"row": summary.rows, "client": summary.clients}
-    counts |= {"predictor": summary.predictors, "round": summary.rounds}
+    counts = {"client": summary.clients, "predictor": summary.predictors, "round": summary.rounds}
     counts["round"] += summary.joint.rounds if summary.joint else 0
-    about = "about " if summary.rows_estimated else ""
     listed = ", ".join(counted(count, noun) for noun, count in counts.items())
-    return f"{summary.task.capitalize()}: {about}{listed}."
+    return f"{summary.task.capitalize()}: {rows_in_words(summary)}, {listed}."
 
 
 def objective_name(summary: Summary) -> str:
@@ -108,9 +106,9 @@ def as_text(value: Any) -> str:
 
 
 def _privacy(summary: Summary) -> Section | None:
-    if not summary.privacy:
+    if not (paragraphs := statement(summary)):
         return None
-    return Section("Privacy", [f"{head}: {text}" for head, text in statement(summary).items()])
+    return Section("Privacy", [f"{head}: {text}" for head, text in paragraphs.items()])
 
 
 def _joint(summary: Summary) -> Section | None:

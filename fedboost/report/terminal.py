@@ -11,9 +11,10 @@ from fedboost.report.console import Table, show
 from fedboost.report.decision import decision
 from fedboost.report.numbers import counted, number
 from fedboost.report.privacy import headline
-from fedboost.summary import Summary
+from fedboost.summary import Privacy, Summary
 from fedboost.tasks import TASKS
 
+CLEAR_COUNT = 3  # deviations of its noise that a count must pass, to be shown
 MIXTURES = {
     "ensemble": "ensemble",
     "uniform": "uniform weights",
@@ -32,8 +33,7 @@ METRICS = {
 
 
 def print_summary(summary: Summary, folder: Path) -> None:
-    about = "about " if summary.rows_estimated else ""
-    heading = f"{about}{summary.rows:,} rows, {summary.clients:,} clients, "
+    heading = f"{rows_in_words(summary)}, {summary.clients:,} clients, "
     heading += counted(summary.predictors, "predictor")
     if summary.rounds or not summary.privacy:
         heading += f", {summary.rounds:,} rounds of {summary.method}"
@@ -41,18 +41,41 @@ def print_summary(summary: Summary, folder: Path) -> None:
     show([heading, *scores(summary), *answers, *findings(summary), f"Run folder: {folder}"])
 
 
+def rows_in_words(summary: Summary) -> str:
+    """Under ε the count is noisy, and is of the unit that is protected."""
+    unit, noise = _unit(summary), summary.privacy.test_noise if summary.privacy else None
+    if summary.method == "private" and summary.rows <= CLEAR_COUNT * (noise or math.inf):
+        return f"too few {unit}s to count through the noise" if noise else f"{unit}s not counted"
+    return f"{'about ' * summary.rows_estimated}{counted(summary.rows, unit)}"
+
+
+def _unit(summary: Summary) -> str:
+    return "person" if summary.privacy and summary.privacy.person else "row"
+
+
+def _noise(summary: Summary, privacy: Privacy) -> str:
+    if not privacy.loss_noise:
+        return f"The test {_unit(summary)}s are too few to show through the noise."
+    sentence = (
+        f"The test figures are noisy too: the loss is off by about {privacy.loss_noise:.2g}, "
+        f"and each count of {_unit(summary)}s by about {privacy.test_noise:,.0f}."
+    )
+    if privacy.loss_is_bound:
+        sentence += " The loss is too small to show through that, so only a bound is given."
+    if privacy.loss_cap and summary.task == "regression":
+        sentence += f" No row's error counts for more than {math.sqrt(privacy.loss_cap):,.4g}."
+    return sentence
+
+
 def findings(summary: Summary) -> list[str]:
     """Sentences on the proof, the saved model, the traffic and the faults."""
     lines, privacy = [], summary.privacy
     if privacy:
         lines.append(headline(privacy))
+    if summary.disclosure:
+        lines.append("Not a secure run: the server saw each site's own replies. See privacy.txt.")
     if privacy and privacy.test_noise:
-        lines.append(
-            f"The test figures are noisy too: the loss is off by about {privacy.loss_noise:.2g}, "
-            f"and each count of rows by about {privacy.test_noise:,.0f}."
-            if privacy.loss_noise
-            else "The test rows are too few to show through the noise."
-        )
+        lines.append(_noise(summary, privacy))
     if proof := summary.certificate:
         gap = max(proof.loss - proof.lower_bound, 0)
         start = "Proven" if proof.proven else "Out of rounds before the tolerance, but proven"
@@ -92,8 +115,15 @@ def scores(summary: Summary, labels: Mapping[str, str] = MIXTURES) -> list[Table
     shown = [key for key in METRICS if getattr(summary.test["ensemble"], key) is not None]
     if not summary.domains:  # a secure run knows of none
         shown.remove("worst_domain_loss")
+    bounds = ("loss", "rmse") if summary.privacy and summary.privacy.loss_is_bound else ()
     rows = [
-        [label, *(number(getattr(summary.test[name], key)) for key in shown)]
+        [
+            label,
+            *(
+                "under " * (key in bounds) + number(getattr(summary.test[name], key))
+                for key in shown
+            ),
+        ]
         for name, label in labels.items()
         if name in summary.test
     ]
@@ -101,7 +131,7 @@ def scores(summary: Summary, labels: Mapping[str, str] = MIXTURES) -> list[Table
         known = {"loss": trivial.loss, "accuracy": trivial.accuracy, "auc": 0.5}
         known["rmse"] = math.sqrt(trivial.loss)
         rows.append(["ignoring every column", *(number(known.get(key)) for key in shown)])
-    unit = TASKS[summary.task].example
+    unit = "person" if _unit(summary) == "person" else TASKS[summary.task].example
     about = "about " * (summary.method == "private")
     caption = (
         f"On {about}{counted(summary.test['ensemble'].rows, f'test {unit}')} at "

@@ -55,6 +55,8 @@ def against_other_mixtures(summary: Summary) -> list[str]:
 
 def _against_baseline(summary: Summary) -> list[str]:
     score, about = summary.test["ensemble"], "about " * (summary.method == "private")
+    if summary.privacy and summary.privacy.loss_is_bound:
+        return [f"The shared model's {loss_name(summary)} is under {number(score.loss)}."]
     if summary.diagnosis is None or (trivial := summary.diagnosis.baseline.loss) is None:
         return [f"The shared model's {loss_name(summary)} is {about}{number(score.loss)}."]
     baseline = summary.diagnosis.baseline

@@ -20,7 +20,7 @@ from fedboost.predictors.joint_pool import completed
 from fedboost.predictors.model_file import read_model, write_model
 from fedboost.predictors.pool import Pool
 from fedboost.predictors.pool_folder import read_saved
-from fedboost.report.privacy import statement_text
+from fedboost.report.privacy import as_text, statement
 from fedboost.runs.folder import Beginning, RunFolder
 from fedboost.summary import SiteResult, Summary, read_summary
 
@@ -87,7 +87,7 @@ class Run:
     def ensemble(self) -> Ensemble:
         """The fitted estimator, as it is saved: without the predictors that were pruned."""
         kept = heaviest(self.weights, self._summary.model.predictors)
-        claim = statement_text(self._summary) if self._summary.privacy else None
+        claim = as_text(statement(self._summary)) if self._summary.privacy else None
         return mixture(self.pool, kept, self._schema.model_copy(update={"privacy": claim}))
 
     @property
@@ -155,16 +155,24 @@ def write_results(run: Run, path: Path) -> None:
         write_atomically(path / files.SITES, table.to_csv(index=False))
     _write_outcome(run, path)
     run.ensemble.save(path / files.MODEL)
-    if summary.privacy:
-        write_atomically(path / files.STATEMENT, statement_text(summary))
+    if paragraphs := statement(summary):
+        write_atomically(path / files.STATEMENT, as_text(paragraphs))
     write_report(path, summary)
     write_atomically(path / files.SUMMARY, summary.model_dump_json(indent=1, exclude_none=True))
 
 
-def with_own_models(run: Run, personal: dict[str, dict[int, float]], own: Pool, path: Path) -> Run:
-    """Add the sites' own weights and models to a run, and to its folder."""
-    run = replace(run, _outcome=run._outcome.model_copy(update={"personal": personal}), _own=own)
-    _write_outcome(run, path)
+def with_own_models(
+    run: Run,
+    personal: dict[str, dict[int, float]],
+    own: Pool,
+    verdicts: list[SiteResult],
+    path: Path,
+) -> Run:
+    """Add the sites' own weights, models and verdicts to a run, and to its folder."""
+    outcome = run._outcome.model_copy(update={"personal": personal})
+    summary = run._summary.model_copy(update={"sites": run._summary.sites or verdicts})
+    run = replace(run, _outcome=outcome, _summary=summary, _own=own)
+    write_results(run, path)
     return run
 
 

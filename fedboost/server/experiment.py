@@ -24,9 +24,12 @@ def resolve(file: Path | None, flags: dict[str, Any]) -> Experiment:
         inherited = _read(Path(earlier) / EXPERIMENT)
         # Its pool comes from its folder, and new data takes the place of its data.
         replaced = ["data", "loader", "test", "sites"] if {"data", "loader"} & set(values) else []
-        replaced += (
-            ("method", "cross-fit") if values.get("joint") and not inherited.get("joint") else ()
-        )
+        if any(values.get(key) and not inherited.get(key) for key in ("joint", "secure")):
+            replaced += ["method", "cross-fit"]
+        if not inherited.get("secure"):  # it was its default, and no word against secure sums
+            replaced.append("secure")
+        if values.get("secure"):
+            replaced += ["contributors", "cache"]
         values = {k: v for k, v in inherited.items() if k not in ("pool", *replaced)} | values
     experiment = checked(Experiment, values)
     if not experiment.plugin:  # which may add a method

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from fedboost.core.pruning import heaviest
 from fedboost.data.client_data import TEST_SET
 from fedboost.federation.secure import SecureFederation
+from fedboost.joint.limits import FEWEST_ROWS
 from fedboost.log import log
 from fedboost.predictors.packed import Packed
 from fedboost.predictors.pool import Pool
@@ -24,6 +26,7 @@ from fedboost.stages.state import JOINT
 from fedboost.stages.weighing import Weighing
 from fedboost.summary import (
     Certificate,
+    Disclosure,
     Domain,
     Joint,
     Privacy,
@@ -54,7 +57,10 @@ def finished_run(
         holders=evaluation.holders,
     )
     summary = _summary(weighing, evaluation, [*notes, *beginning.setup.remarks], seconds)
-    summary.privacy = _privacy(weighing, evaluation, beginning.settings.get("engine") == "sites")
+    engine = beginning.settings.get("engine")
+    summary.privacy = _privacy(weighing, evaluation, engine == "sites")
+    if weighing.federation.abilities.live and engine != "flower" and not summary.privacy:
+        summary.disclosure = _disclosure(weighing, beginning.settings)
     return Run(weighing.run.pool, history, summary, outcome, beginning, own)
 
 
@@ -146,10 +152,25 @@ def _privacy(weighing: Weighing, evaluation: Evaluation, rehearsed: bool) -> Pri
     simulated = rehearsed or federation.abilities.simulated
     found = Privacy(sites=federation.sites, simulated=simulated, declared=bool(plan.declared))
     if plan.terms is None:
-        return found
+        facts: dict[str, Any] = {"domains": bool(plan.domains), "fewest_persons": FEWEST_ROWS}
+        return found.model_copy(update=facts)
     facts = {"epsilon": epsilon_of(spent.cost, plan.terms.delta), "sums": spent.sums}
     noises = {"test_noise": evaluation.blur, "loss_noise": evaluation.loss_blur}
+    facts |= {"loss_cap": evaluation.loss_cap, "loss_is_bound": evaluation.loss_is_bound or None}
     return found.model_copy(update=plan.terms.model_dump() | facts | noises)
+
+
+def _disclosure(weighing: Weighing, settings: Mapping[str, Any]) -> Disclosure:
+    setup = weighing.run.setup
+    form: Any = "text" if setup.data.task == "text" else "table"
+    return Disclosure(
+        sites=[name for name in setup.members if name != TEST_SET],
+        simulated=settings.get("engine") == "sites",
+        form="symbols" if setup.data.symbol_count else form,
+        joint=setup.plan.joint,
+        models=any(packed.header.origin for packed in weighing.run.pool.packed),
+        domains="domain" in settings,
+    )
 
 
 def _domains(by_mixture: Mapping[str, DomainLosses], weights: Mapping[str, float]) -> list[Domain]:

@@ -10,7 +10,8 @@ from pathlib import Path
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from fedboost import keys
-from fedboost.client.guard import Guard, Policy
+from fedboost.client.guard import Guard
+from fedboost.client.policy import Policy
 from fedboost.privacy.masks import check_roster
 from fedboost.run_files import STORES
 from fedboost.runs.folder import RunFolder
@@ -25,7 +26,7 @@ class Keyring:
         key = load_ssh_private_key(self.pairs[name][0], None)
         peers = {other: pair[1] for other, pair in self.pairs.items()}
         ledger = self.folder and self.folder / str(list(peers).index(name))
-        return Guard(Policy(name, key, peers, ledger), simulated=True)  # type: ignore[arg-type]
+        return Guard(Policy(name, key, peers, ledger, simulated=True))  # type: ignore[arg-type]
 
 
 @contextmanager

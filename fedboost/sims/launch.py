@@ -23,7 +23,7 @@ from fedboost.run_files import STORES
 from fedboost.runs.folder import RunFolder
 from fedboost.server.run import RunOptions
 from fedboost.sims.population import SimulatedClients
-from fedboost.sims.supervisor import NEXT, SCRATCH_VARIABLE
+from fedboost.sims.supervisor import EACH_ALONE, NEXT, SCRATCH_VARIABLE
 from fedboost.stages.state import Progress
 from fedboost.strategies.boost import FedBoost, unstarted
 
@@ -68,9 +68,10 @@ class Launch:
         self._supervisors: list[subprocess.Popen[bytes]] = []
         self._deadline = time.monotonic() + START_SECONDS
 
-    def start(self, *commands: list[str]) -> None:
-        """They end together, when one ends or the launch does."""
+    def start(self, *commands: list[str], each_alone: bool = False) -> None:
+        """They end when the launch does and, unless `each_alone`, when one of them does."""
         words = [word for command in commands for word in (NEXT, *command)][1:]
+        words = [EACH_ALONE, *words] if each_alone else words
         supervisor = subprocess.Popen(
             [sys.executable, "-m", "fedboost.sims.supervisor", *words],
             stdin=subprocess.PIPE,
@@ -82,6 +83,9 @@ class Launch:
         self._stack.callback(supervisor.communicate)
         self._supervisors.append(supervisor)
 
+    def logged(self) -> list[str]:
+        return (self.scratch / "log").read_text(errors="replace").strip().splitlines()
+
     def wait(self, done: Callable[[], bool]) -> None:
         while True:
             stopped = any(each.poll() is not None for each in self._supervisors)
@@ -89,8 +93,7 @@ class Launch:
                 return
             if stopped or (not self._started and time.monotonic() > self._deadline):
                 what = "stopped" if self._started else "never started"
-                lines = (self.scratch / "log").read_text(errors="replace").strip().splitlines()
-                raise FedBoostError(f"the Flower app {what}: " + "\n".join(lines[-6:]))
+                raise FedBoostError(f"the Flower app {what}: " + "\n".join(self.logged()[-6:]))
             time.sleep(0.1)
 
     def listening(self) -> bool:
@@ -125,6 +128,10 @@ def launched(
                 shutil.rmtree(out / STORES, ignore_errors=True)
         job = Job(unstarted(strategy), simulated, replace(options, out=out), out / STORES)
         (scratch / JOB).write_bytes(cloudpickle.dumps(job))
-        with ExitStack() as stack:
-            yield Launch(scratch, out, progress, stack)
+        try:
+            with ExitStack() as stack:
+                yield Launch(scratch, out, progress, stack)
+        finally:  # a resumed run needs the ledgers, and can work the rows' copies out again
+            for copies in (*job.stores.glob("*/joint"), *job.stores.glob("*/scores")):
+                shutil.rmtree(copies, ignore_errors=True)
         shutil.rmtree(job.stores, ignore_errors=True)

@@ -26,6 +26,7 @@ from fedboost.server.run import RunOptions, run_on_grid
 from fedboost.sims.grid import LocalGrid, SimulatedGrid
 from fedboost.sims.guards import keyring
 from fedboost.sims.population import Population, SimulatedClients
+from fedboost.sims.rehearsal import rehearsed, rehearsed_strategy
 from fedboost.sims.tuning import one_thread
 from fedboost.stages.agreement import given_text
 from fedboost.stages.state import Progress
@@ -82,6 +83,8 @@ def simulate(
     if len(population) > MOST_ASKED and test is not None and not isinstance(test, Mapping):
         raise FedBoostError(f"with over {MOST_ASKED:,} clients, give the test rows by client")
     name = "aflboost" if isinstance(strategy, AFLBoost) else "fedboost"
+    if engine == "sites":
+        strategy = rehearsed_strategy(strategy, population, Path(out) if out and resume else None)
     run_options = RunOptions(
         running=options,
         settings={"strategy": name} | as_toml(strategy.settings) | as_toml(options),
@@ -108,6 +111,9 @@ def run_experiment(
     simulated, notes = simulated_clients(experiment)
     for note in notes:
         log.info("%s", note)
+    if experiment.engine == "sites":
+        experiment = rehearsed(experiment, simulated.clients)
+        strategy = strategy_for(experiment)
     options = options_for(experiment.model_copy(update=dict.fromkeys(unrecorded)), notes)
     options = options if saved else replace(options, out=None)
     return _run(strategy, simulated, options, experiment, progress)

@@ -1,6 +1,7 @@
 """Engine `sites`: a deployment on loopback, with TLS, keys and a `fedboost site` a client."""
 
 import json
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,19 +12,29 @@ import cloudpickle
 import tomli_w
 
 from fedboost import keys
-from fedboost.client.config import FORMAT, NODE, demands_for
-from fedboost.data.client_data import ClientData
+from fedboost.client.config import FORMAT, NODE
+from fedboost.client.drafting import protection_keys
+from fedboost.data.client_data import TEST_SET, ClientData
+from fedboost.data.declared import FORMAT as SCHEMA_FORMAT
+from fedboost.errors import FedBoostError
+from fedboost.files import read_toml
+from fedboost.log import log
 from fedboost.predictors.model_file import read_model
 from fedboost.predictors.packed import Packed
 from fedboost.predictors.pool import Pool
-from fedboost.run_files import MODEL, POOL
+from fedboost.privacy.ledger import SiteLedger
+from fedboost.run_files import MODEL, POOL, TUNING, VERDICT
 from fedboost.runs.result import Run, with_own_models
 from fedboost.server.link import Link, app_bundle, superlink_command
 from fedboost.sims.launch import SERVER_APP, Launch
 from fedboost.sims.population import SimulatedClients
+from fedboost.sims.supervisor import ENDED
 from fedboost.strategies.boost import FedBoost, given_pool
+from fedboost.summary import SiteResult
 
 MOST_SITES = 50  # each is a process of about 200 MB
+MOST_ERRORS = 10
+_SITE_ERROR = re.compile(r"(?<=:\d\d )Site ['\"].*")
 _PLUGIN = "fedboost_rehearsal"
 _PLUGIN_TEXT = f"import {__name__} as engine\n\nrows, models = engine.unpack()\n"
 
@@ -42,7 +53,11 @@ def run_on_sites(launch: Launch, simulated: SimulatedClients, strategy: FedBoost
     if settings.epsilon and len(given):
         given.save(pool)
     schema = settings.schema and settings.schema.absolute()
-    demands = demands_for(settings, peers, schema, [pool] * pool.exists())
+    if schema:  # nothing leaves this machine, so a draft will do
+        declared = tomli_w.dumps(read_toml(schema, SCHEMA_FORMAT))
+        (schema := secrets / "schema.toml").write_text(declared, encoding="utf-8")
+    demands = protection_keys(settings, peers, schema, [pool] * pool.exists(), gives_models=True)
+    demands |= {"test-fraction": 0} if settings.epsilon else {}
     for name, number in numbers.items():
         (folder := launch.scratch / number).mkdir()
         private, public_keys[name] = keys.site_key()
@@ -56,13 +71,36 @@ def run_on_sites(launch: Launch, simulated: SimulatedClients, strategy: FedBoost
     link = Link("127.0.0.1", secrets / keys.AUTHORITY, launch.port)
     for entry in keys.registered(public_keys).items():
         link.register(*entry)
-    configs = (str(launch.scratch / number / NODE) for number in numbers.values())
-    launch.start(*([sys.executable, "-m", "fedboost", "site", config] for config in configs))
-    launch.wait(lambda: link.online() == len(numbers))
-    link.start(json.dumps({"test-fraction": 0}), app_bundle(SERVER_APP))  # they are cut already
-    launch.wait(launch.finished)
+    configs = {name: str(launch.scratch / number / NODE) for name, number in numbers.items()}
+    commands = ([sys.executable, "-m", "fedboost", "site", config] for config in configs.values())
+    launch.start(*commands, each_alone=True)
     stores = {name: launch.stores / number for name, number in numbers.items()}
+    try:
+        launch.wait(lambda: _have_joined(launch, link, len(configs)))
+        link.start(json.dumps({"test-fraction": 0}), app_bundle(SERVER_APP))  # they are cut already
+        launch.wait(launch.finished)
+        launch.wait(lambda: bool(_ended(launch)) or not any(launch.stores.glob(f"*/{TUNING}")))
+    finally:
+        _show_errors(launch)
     return _with_stored_models(launch.out, stores)
+
+
+def _ended(launch: Launch) -> list[str]:
+    return [line for line in launch.logged() if line.startswith(ENDED)]
+
+
+def _have_joined(launch: Launch, link: Link, sites: int) -> bool:
+    if _ended(launch):
+        errors = [line for line in launch.logged() if line.startswith("Error: ")]
+        raise FedBoostError(f"a site ended before the run began. {''.join(errors[:1])}".strip())
+    return link.online() == sites
+
+
+def _show_errors(launch: Launch) -> None:
+    """A site keeps an error's text in its own log, which in a rehearsal is the user's."""
+    found = filter(None, map(_SITE_ERROR.search, launch.logged()))
+    for line in list(dict.fromkeys(match[0] for match in found))[:MOST_ERRORS]:
+        log.warning("%s", line)
 
 
 def address_for(port: int) -> str:
@@ -86,6 +124,8 @@ def _write_site(
     config |= {"store": str(store), "plugin": _PLUGIN, "loader": f"{_PLUGIN}:rows"}
     config |= {"record": str(store / "record"), **demands}
     config |= {"models": f"{_PLUGIN}:models"} if own.models else {}
+    if "max-epsilon" in config:  # no cap outlasts a rehearsal
+        SiteLedger(store / "record")
     (folder / NODE).write_text(tomli_w.dumps(config), encoding="utf-8")
 
 
@@ -101,4 +141,6 @@ def _with_stored_models(out: Path, stores: dict[str, Path]) -> Run:
                 place = int(name) if name.isdecimal() else len(run.pool) + len(own)
                 personal.setdefault(site, {})[place] = float(weight)
                 own |= {} if name.isdecimal() else {f"{site}/{name}": packed}
-    return with_own_models(run, personal, Pool(own), out)
+    files = [store / VERDICT for site, store in stores.items() if site != TEST_SET]
+    verdicts = [SiteResult.model_validate_json(f.read_bytes()) for f in files if f.exists()]
+    return with_own_models(run, personal, Pool(own), verdicts, out)

@@ -2,6 +2,7 @@
 
 The pipe closes however the launcher dies, even by SIGKILL, so nothing is ever left behind.
 With `--until-exit` first, standard input is ignored and the command's own end is awaited.
+With `--each-alone` first, one command's end does not end the others.
 """
 
 import os
@@ -16,19 +17,30 @@ from itertools import groupby
 import psutil
 
 NEXT = "--and-also"  # between two commands
+EACH_ALONE = "--each-alone"
+ENDED = "Ended:"  # begins the line that is then printed for a command that ends
 SCRATCH_VARIABLE = "FEDBOOST_SCRATCH"  # the launcher's folder, which is removed if it dies
 
 
 def main(words: list[str]) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     until_exit, launcher = words[0] == "--until-exit", os.getppid()
-    commands = [list(group) for gap, group in groupby(words[until_exit:], NEXT.__eq__) if not gap]
+    each_alone = words[0] == EACH_ALONE
+    words = words[until_exit or each_alone :]
+    commands = [list(group) for gap, group in groupby(words, NEXT.__eq__) if not gap]
     children = [subprocess.Popen(command, stdin=subprocess.DEVNULL) for command in commands]
     awaited = children[0].wait if until_exit else sys.stdin.read
     (listener := threading.Thread(target=awaited, daemon=True)).start()
     family: set[psutil.Process] = set()  # remembered, since orphans leave the tree
+    running = list(children)
     with suppress(KeyboardInterrupt):
-        while listener.is_alive() and all(child.poll() is None for child in children):
+        while listener.is_alive():
+            ended = [child for child in running if child.poll() is not None]
+            if ended and not each_alone:
+                break
+            for child in ended:
+                running.remove(child)
+                print(ENDED, child.args, flush=True)
             listener.join(0.3)
             family.update(psutil.Process().children(recursive=True))
     family.update(psutil.Process().children(recursive=True))

@@ -12,10 +12,11 @@ from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import FOLDS, ClientRows
 from fedboost.data.declared import declared_in
 from fedboost.data.inputs import Batch, conform, label_places
-from fedboost.errors import FedBoostError, Refusal
+from fedboost.errors import FedBoostError
 from fedboost.plan import Plan
 from fedboost.predictors.outputs import score
 from fedboost.predictors.packed import Origin
+from fedboost.refusals import Reason, Refusal
 from fedboost.site.private_rows import PrivateRows
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class SiteRows:
 
     def _balanced(self, rows: ClientRows) -> ClientRows:
         if self.plan.terms and (rows.weights is not None or self.plan.class_weights):
-            raise Refusal("under epsilon each row counts once, so it takes no weights")
+            raise Refusal(Reason.NO_WEIGHTS)
         if not self.plan.class_weights:
             return rows
         factors = np.append(self.plan.class_weights, 1)[label_places(rows.y, self.plan.data.labels)]

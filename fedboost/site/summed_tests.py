@@ -12,7 +12,7 @@ from fedboost.site.tallies import AUC_BINS, MOST_COLUMNS, Tally, TestReport, spr
 MIXTURES = "ensemble", "unpruned", "uniform", "best_single", "personal", "alone"
 ELSEWHERE = "(other domains)"
 NOISY_BINS, NOISY_REACH = 24, 6  # of the log-odds
-MOST_LOG_LOSS = 4.0
+CLEAR_LABEL = 2  # deviations of its noise that each label's count must reach, for an AUC
 
 
 def exact_part(report: TestReport, plan: Plan, grain: int = 0) -> tuple[Ints, Floats]:
@@ -70,12 +70,12 @@ def _shuffled_length(schema: Schema) -> int:
     return len(schema.columns) * (len(schema.columns) <= MOST_COLUMNS)
 
 
-def noisy_vectors(values: Floats, y: Floats, schema: Schema) -> Floats:
+def noisy_vectors(values: Floats, y: Floats, schema: Schema, cap: float) -> Floats:
     """For each test row: 1, its capped loss, whether it was right, and its place among scores."""
     if not schema.labels:
-        parts = [np.ones(len(y)), np.minimum((values - y) ** 2 / loss_cap(schema), 1)]
+        parts = [np.ones(len(y)), np.minimum((values - y) ** 2 / cap, 1)]
         return np.asarray(np.column_stack(parts) / row_length(schema))
-    losses = -np.log(values[np.arange(len(y)), y.astype(int)]) / loss_cap(schema)
+    losses = -np.log(values[np.arange(len(y)), y.astype(int)]) / cap
     parts = [np.ones(len(y)), np.minimum(losses, 1), values.argmax(axis=1) == y]
     if len(schema.labels) == 2:
         edges = np.linspace(-NOISY_REACH, NOISY_REACH, NOISY_BINS + 1)[1:-1]
@@ -84,21 +84,26 @@ def noisy_vectors(values: Floats, y: Floats, schema: Schema) -> Floats:
     return np.asarray(np.column_stack(parts) / row_length(schema))
 
 
-def noisy_report(total: Floats, schema: Schema) -> TestReport:
-    """A count among the ranks may be negative: to raise it would bias the AUC."""
+def noisy_length(schema: Schema) -> int:
+    return {0: 2, 2: 3 + 2 * NOISY_BINS}.get(len(schema.labels), 3)
+
+
+def noisy_report(total: Floats, schema: Schema, cap: float, noise: float) -> TestReport:
+    """`noise` is the deviation of each count. The ranks are left out unless both labels show.
+
+    A count among them may be negative: to raise it would bias the AUC.
+    """
     rows, loss, *rest = (total * row_length(schema)).tolist()
+    ranks = np.rint(rest[1:]).reshape(2, -1).astype(int)
+    both_show = ranks.sum(axis=1).min() > CLEAR_LABEL * noise * math.sqrt(NOISY_BINS)
     tally = Tally.model_construct(
-        losses=[max(loss / rows, 0) * loss_cap(schema)],
+        losses=[max(loss / rows, 0) * cap],
         correct=min(max(rest[0], 0), round(rows)) if rest else None,
-        ranks=np.rint(rest[1:]).reshape(2, -1).astype(int).tolist() if rest[1:] else None,
+        ranks=ranks.tolist() if both_show else None,
     )
     return TestReport.model_construct(
         domains=[ALL_SITES], sizes=[round(rows)], tallies={"ensemble": tally}
     )
-
-
-def loss_cap(schema: Schema) -> float:
-    return MOST_LOG_LOSS if schema.labels else ((schema.high - schema.low) / 4) ** 2
 
 
 def row_length(schema: Schema) -> float:

@@ -21,6 +21,7 @@ class Site(ABC):
     """One client, with the plan and the predictors that a message is about."""
 
     simulated = False  # if so, the run keeps its own model for it
+    guarded = False  # a real site's own program: its errors' texts and its rare words stay with it
     limit: int | None = None  # the most bytes that the reply may take
     gives_models = True  # whether models fitted on its rows may leave
     own_models: Path | None = None  # fitted models that its own config offers
@@ -52,6 +53,9 @@ class Site(ABC):
 
     def keep_verdict(self, verdict: "SiteResult") -> None:  # noqa: B027
         pass
+
+    def tune_later(self, weights: Floats, kept: int) -> None:  # noqa: B027
+        """Make its own model and verdict, in such a way that no reply waits for them."""
 
     # What a site keeps between messages. All of it can be sent or worked out again.
 

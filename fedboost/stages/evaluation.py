@@ -42,6 +42,8 @@ class Evaluation:
     rows: int | None = None  # under epsilon: the noisy count of all rows
     blur: float | None = None  # the deviation of each count of test rows
     loss_blur: float | None = None  # and of their mean loss
+    loss_cap: float | None = None  # the most that a row's loss counted for
+    loss_is_bound: bool = False  # whether the loss lay within its noise, and a bound stands for it
 
 
 def check_budget(weighing: Weighing, running: Running) -> None:

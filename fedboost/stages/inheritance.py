@@ -9,12 +9,14 @@ from fedboost.data.schema import Schema
 from fedboost.errors import FedBoostError, listing
 from fedboost.federation.federation import Federation
 from fedboost.federation.roll_call import Roster
-from fedboost.plan import Plan
+from fedboost.plan import Member, Plan, summand_of
 from fedboost.predictors.packed import Origin, Packed
 from fedboost.predictors.pool import Pool
 from fedboost.queries.setup import Holds
 from fedboost.runs.result import Run, records_of
-from fedboost.stages.joining import NAMES
+from fedboost.stages.joining import ADDITIVE, NAMES
+
+_UNSUITED = "These earlier models do not suit these rows or settings: {}."
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Earlier:
     holders: list[str]  # the clients that were sent its whole pool
     digests: dict[str, str]  # of each client's training rows
     same_split: bool  # whether the settings still send a row with the same values to the same part
+    all_rows: str  # a digest of all clients' training rows, as a secure run adds it up
 
     @classmethod
     def load(cls, folder: Path, settings: dict[str, Any]) -> "Earlier":
@@ -47,7 +50,28 @@ class Earlier:
         )
         weights = dict(zip(run.pool.names, outcome.weights, strict=True))
         digests = {name: member.digest for name, member in setup.members.items()}
-        return cls(run.pool, weights, setup.plan, outcome.holders, digests, same_split)
+        if setup.together:
+            all_rows = setup.together.digest
+        else:
+            all_rows = f"{sum(map(summand_of, digests.values())):x}"
+        return cls(run.pool, weights, setup.plan, outcome.holders, digests, same_split, all_rows)
+
+    def beside_sums(self, plan: Plan, together: Member, given: Pool) -> tuple[Pool, list[str]]:
+        """For a secure run: the joint models, if they are of the same rows, and a remark.
+
+        A model that one site fitted is no sum, so it is not sent to the others.
+        """
+        same = (self.all_rows, self.plan.class_weights, self.plan.data.labels, self.plan.seed) == (
+            (together.digest, plan.class_weights, plan.data.labels, plan.seed)
+        )
+        kept = {
+            name: packed
+            for name, packed in self.pool.items()
+            if name in NAMES and plan.joint and same and (joint := packed.header.joint)
+            if joint.digest and packed.header.features == plan.data.across_sites().features
+        }
+        dropped = [name for name in self.pool.names if name not in (*kept, *given.names)]
+        return Pool(kept), [_UNSUITED.format(listing(dropped))] if dropped else []
 
     def reusable(self, settings: Learning, schema: Schema, rows: str) -> tuple[Self, list[str]]:
         """Without the models that a run with these settings and this digest of rows cannot score.
@@ -67,8 +91,14 @@ class Earlier:
                 )
             kept |= {name: packed} if usable else {}
         dropped = [name for name in self.pool.names if name not in kept]
-        remark = f"These earlier models do not suit these rows or settings: {listing(dropped)}."
+        remark = _UNSUITED.format(listing(dropped))
         return replace(self, pool=Pool(kept)), [remark] if dropped else []
+
+
+def public_part(pool: Pool) -> Pool:
+    """Of a run's pool, the models that were given to it, and not fitted in it."""
+    fitted = {name for name, packed in pool.items() if packed.header.origin} | {*NAMES, ADDITIVE}
+    return Pool({name: packed for name, packed in pool.items() if name not in fitted})
 
 
 def inherit(

@@ -13,13 +13,12 @@ from fedboost.data.schema import Schema
 from fedboost.errors import FedBoostError
 from fedboost.federation.accounts import all_failed
 from fedboost.federation.attendance import Replies
-from fedboost.federation.delivery import Delivery
 from fedboost.federation.federation import Federation
 from fedboost.joint import Fitting, Model, limits
 from fedboost.plan import digest
 from fedboost.predictors.packed import Header, Packed, Together
 from fedboost.predictors.pool import Pool
-from fedboost.protocol import FRAMING, squeezed
+from fedboost.protocol import FRAMING
 from fedboost.queries.joint import FitJointly
 from fedboost.queries.setup import Piece
 from fedboost.stages.balancing import mean_weight
@@ -61,6 +60,11 @@ def add_to_pool(run: RunState, models: Mapping[str, Model], sites: list[str], wh
     run.sources.pop(JOINT)
 
 
+def overhead_of(federation: Federation) -> int:
+    """The bytes of a joint round's message that are not its question."""
+    return FRAMING + _FIELDS + len(federation.plan) + federation.seal_bytes
+
+
 def is_due(settings: Learning, run: RunState) -> bool:
     """Not if the pool has this run's joint models already, from before a kill or an earlier run."""
     return settings.joint and not {*([ADDITIVE] if settings.epsilon else NAMES)} <= {
@@ -81,7 +85,7 @@ class Joining:
     def __init__(self, federation: Federation, run: RunState) -> None:
         self._federation, self._run, setup = federation, run, run.setup
         federation.adopt(setup.plan)
-        Delivery([], b"", run.pool, None, federation.limit).check_budget()  # before, not after
+        federation.check_budget(run.pool)  # before, not after
         self._names = setup.having("rows")
         self._features = setup.data.across_sites().features
         self._partners = run.keep("partners", Partners(np.ones(len(self._names), bool)))
@@ -112,7 +116,7 @@ class Joining:
 
     def _fresh(self) -> Fitting:
         plan, kinds = self._run.setup.plan, [kind == "category" for _, kind in self._features]
-        overhead = FRAMING + _FIELDS + len(squeezed(plan))
+        overhead = overhead_of(self._federation)
         limit, unit = self._federation.limit, mean_weight(self._run.setup, self._sites)
         return Fitting.start(kinds, len(plan.data.labels), plan.seed, limit, overhead, unit)
 

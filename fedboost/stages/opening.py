@@ -1,7 +1,6 @@
 """The stages before any round, for a run that is not resumed."""
 
 from fedboost.config import Learning, TaskName
-from fedboost.errors import FedBoostError
 from fedboost.federation.federation import Federation
 from fedboost.federation.roll_call import Roster
 from fedboost.federation.secure import SecureFederation
@@ -23,9 +22,8 @@ def open_run(
     earlier: Earlier | None = None,
 ) -> RunState:
     if isinstance(federation, SecureFederation):
-        if earlier:
-            raise FedBoostError("a secure run cannot start from another, whose models saw the rows")
-        return agree_in_secret(federation, [*roster.names], settings, given, task, by_domain)
+        sites = [*roster.names]
+        return agree_in_secret(federation, sites, settings, given, task, by_domain, earlier)
     run = agree_on_plan(federation, roster, settings, given, task, by_domain, earlier)
     gather_models(federation, roster, run)
     return run

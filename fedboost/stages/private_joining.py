@@ -6,9 +6,10 @@ from fedboost.errors import FedBoostError
 from fedboost.federation.federation import Federation
 from fedboost.joint import additive, records
 from fedboost.joint.bins import CELLS
+from fedboost.joint.fitting import FRAME
 from fedboost.privacy.budget import Budget
 from fedboost.queries.secret import SumSteps
-from fedboost.stages.joining import ADDITIVE, Joining, add_to_pool
+from fedboost.stages.joining import ADDITIVE, Joining, add_to_pool, overhead_of
 from fedboost.stages.state import JOINT, RunState
 
 
@@ -30,6 +31,7 @@ class PrivateJoining:
         restored = run.restored(JOINT)
         self._fit = records.from_arrays(additive.Additive, restored) if restored else self._fresh()
         run.sources[JOINT] = lambda: records.to_arrays(self._fit)
+        self._check_bytes()
 
     def survey(self) -> None:
         """Its survey costs ε, so it waits until the run has a folder to be resumed from."""
@@ -42,6 +44,15 @@ class PrivateJoining:
             self._fit.update(total, self._budget.deviation("joint", share))
             self._run.end_joint_round()
         add_to_pool(self._run, {ADDITIVE: self._fit.result()}, self._sites, whole=True)
+
+    def _check_bytes(self) -> None:
+        """Now, since ε that is spent on a run that cannot end is lost."""
+        self._federation.check_budget(self._run.pool)
+        limit, needed = self._federation.limit, overhead_of(self._federation) + FRAME
+        if limit and (needed := needed + self._fit.most_bytes) > limit:
+            raise FedBoostError(
+                f"a budget of {limit:,} bytes is too small: the private model needs {needed:,}"
+            )
 
     def _fresh(self) -> additive.Additive:
         schema, declared = self._run.setup.data, declared_in(str(self._run.setup.plan.declared))

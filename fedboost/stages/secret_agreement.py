@@ -2,16 +2,19 @@
 
 import json
 from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fedboost.config import Learning, TaskName
-from fedboost.data.agree import agree, by_column
+from fedboost.data.agree import agree, by_column, counts_of
 from fedboost.data.declared import read_declared
 from fedboost.data.describe import MOST_LABELS, ColumnSummary, Description
 from fedboost.data.remarks import column_remarks
-from fedboost.data.schema import Schema
+from fedboost.data.schema import LONE, Schema
+from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
 from fedboost.federation.secure import SecureFederation
 from fedboost.plan import ALL_SITES, UNTOLD, Member, Plan, Setup, Terms
@@ -22,20 +25,20 @@ from fedboost.privacy.noise import allowance
 from fedboost.queries import census
 from fedboost.stages.agreement import declared_schema, given_text, loss_for
 from fedboost.stages.balancing import refuse_balancing, with_class_weights
+from fedboost.stages.inheritance import Earlier, public_part
 from fedboost.stages.joining import refuse_joint, refuse_namesakes
 from fedboost.stages.state import RunState
 from fedboost.tasks import TASKS
 
 MOST_NAMES = MOST_LABELS
 PASSES = 40
+LONE_PASSES = 12  # among 1,000 domains, a lone one goes unseen about once in 100,000 runs
 
 
-def refuse_unprotected(settings: Learning, given: Pool, by_domain: bool) -> None:
+def refuse_unprotected(settings: Learning, by_domain: bool) -> None:
     """What can be refused before any site is asked."""
     if not settings.secure:
         return
-    if not (len(given) or settings.joint):
-        raise FedBoostError("contributed models are no sums: a secure run needs --joint or a pool")
     if settings.point_masses or settings.divergence:
         raise FedBoostError("a secure run is for classification or regression, not for a density")
     if settings.epsilon and by_domain:
@@ -51,10 +54,19 @@ def agree_in_secret(
     given: Pool,
     task: TaskName | None,
     by_domain: bool,
+    earlier: Earlier | None = None,
 ) -> RunState:
+    if earlier and settings.epsilon:
+        raise FedBoostError(
+            "under epsilon a run cannot start from another, whose models and weights it has not "
+            "paid for; give any public models with --pool"
+        )
+    public = public_part(earlier.pool) if earlier else Pool()
+    given = Pool(dict([*public.items(), *given.items()]))
+    if not (len(given) or settings.joint):
+        raise FedBoostError("contributed models are no sums: a secure run needs --joint or a pool")
     for name, packed in given.items():
-        origin, joint = packed.header.origin, packed.header.joint
-        if here := {origin.site if origin else "", *(joint.sites if joint else ())} & {*sites}:
+        if here := packed.header.fitted_at() & set(sites):
             raise FedBoostError(
                 f"predictor {name!r} was fitted at site {min(here)!r}, but the pool of a secure "
                 "run must be public"
@@ -62,6 +74,8 @@ def agree_in_secret(
     federation.agree_on_keys(sites)
     if settings.schema:
         schema, notes = declared_schema(settings.schema, task, given), list[str]()
+        if settings.joint and not settings.epsilon:
+            schema, notes = _without_lone_declared(federation, schema, settings.schema)
     else:
         schema, notes = _from_sums(federation, task, given)
     if settings.joint:
@@ -90,6 +104,9 @@ def agree_in_secret(
         federation.adopt(plan)
         plan = with_class_weights(plan, federation.sum("set-up", census.CountRows("label")).sums[0])
     together, weighted = _together(federation, plan, given)
+    if earlier:
+        kept, remarks = earlier.beside_sums(plan, together, given)
+        given, notes = given + kept, notes + remarks
     setup = Setup(
         data=schema,
         plan=plan,
@@ -142,9 +159,12 @@ def _from_sums(
         if facts["form"] != "labelled" or (task and not TASKS[task].supervised):
             raise FedBoostError("a secure run is for classification or regression on tables")
         described.append(Description(name=name, **unknown, **facts))
-    keys = list(by_column(described))
+    held = by_column(described)
+    lone = {key for key, each in held.items() if sum(bool(one.kind) for one in each) == 1}
+    keys = [key for key in held if key not in lone]
+    nothing = counts_of(ColumnSummary(name=""))
     sums = federation.sum("set-up", census.CountColumns(task, keys)).sums[0]
-    (rows, wordy, unlisted), counts = sums[:3].tolist(), sums[3:].reshape(len(keys), -1).tolist()
+    (rows, wordy, unlisted), counts = sums[:3].tolist(), sums[3:].reshape(-1, len(nothing)).tolist()
     if not rows:
         raise FedBoostError("no client has a row to train on")
     target = {
@@ -152,11 +172,32 @@ def _from_sums(
         "range": None if wordy else _range(federation),
     }
     described = [each.model_copy(update=target) for each in described]
-    text, totals = given_text([given]), (rows, dict(zip(keys, counts, strict=True)))
+    text = given_text([given])
+    totals = rows, dict.fromkeys(lone, nothing) | dict(zip(keys, counts, strict=True))
     schema = agree(described, task, pool_text=text, totals=totals)
     labels, notes = pool_labels(given, schema.labels) if schema.labels else ([], [])
     schema = agree(described, schema.task, pool_labels=labels, pool_text=text, totals=totals)
+    schema = _set_aside(schema, lone)
     return schema, column_remarks(schema.across_sites(), described) + notes
+
+
+def _without_lone_declared(
+    federation: SecureFederation, schema: Schema, file: Path
+) -> tuple[Schema, list[str]]:
+    query = census.CountHolders(read_declared(file).text())
+    holders = zip(schema.columns, federation.sum("set-up", query).sums[0], strict=True)
+    lone = [column.name for column, sites in holders if sites == 1]
+    notes = [f"Set aside as {LONE}: {listing(lone)}."] if lone else []
+    return _set_aside(schema, set(map(column_key, lone))), notes
+
+
+def _set_aside(schema: Schema, lone: Collection[str]) -> Schema:
+    """A sum by such a column would be its one site's own."""
+    columns = [
+        each.model_copy(update={"set_aside": LONE}) if column_key(each.name) in lone else each
+        for each in schema.columns
+    ]
+    return schema.model_copy(update={"columns": tuple(columns)})
 
 
 def _range(federation: SecureFederation) -> tuple[float, float]:
@@ -168,13 +209,20 @@ def _range(federation: SecureFederation) -> tuple[float, float]:
 
 
 def _domains(federation: SecureFederation) -> tuple[str, ...]:
-    holders = _names(federation, "domains")
-    if lone := sorted(name for name, sites in holders.items() if sites < 2):
-        raise FedBoostError(
-            f"a secure run refuses AFLBoost with sites as its domains: one site alone has "
-            f"{listing(lone)}, so their sums would be its own. Name a column with --domain"
-        )
-    return tuple(sorted(holders))
+    """Their names are asked for only once none is seen to be one site's alone."""
+    for salt in range(LONE_PASSES):
+        buckets = min(8 * 4**salt, census.MOST_BUCKETS)
+        if 1 in federation.sum("set-up", census.CountDomains(buckets, salt)).sums[0]:
+            break
+    else:
+        holders = _names(federation, "domains")
+        if min(holders.values()) > 1:
+            return tuple(sorted(holders))
+    raise FedBoostError(
+        "a secure run refuses AFLBoost with sites as its domains, or with a domain that one site "
+        "alone has: that domain's sums would be its own. Give --domain a column whose every value "
+        "is at two sites or more"
+    )
 
 
 def _names(federation: SecureFederation, of: str) -> dict[Any, int]:

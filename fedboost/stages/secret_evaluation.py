@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from fedboost.config import Running
 from fedboost.core.pruning import heaviest
 from fedboost.federation.secure import secured
@@ -10,10 +12,13 @@ from fedboost.queries.secret import CountTestRows, ShowVerdict, SumTestRows, Tun
 from fedboost.site import summed_tests
 from fedboost.stages.balancing import mean_weight
 from fedboost.stages.evaluation import Evaluation, most_kept, shuffles_at, surveyed, with_reports
+from fedboost.stages.joining import ADDITIVE
 from fedboost.stages.weighing import Weighing
 
 WEIGHT_BITS = 28  # after the point, for a row of mean weight
 CLEAR = 20  # deviations of its noise that the count of test rows must reach, for any figure
+CLEAR_LOSS = 2  # deviations: a loss below that many is given as a bound, that many higher
+MOST_LOG_LOSS, MOST_SPREADS = 4.0, 4
 
 
 def evaluate_in_secret(weighing: Weighing, running: Running) -> Evaluation:
@@ -44,11 +49,29 @@ def evaluate_in_secret(weighing: Weighing, running: Running) -> Evaluation:
 def _count_with_noise(weighing: Weighing, found: Evaluation) -> None:
     federation, schema = secured(weighing.federation), weighing.run.setup.data
     budget = Budget.of(weighing.settings, len(federation.sites), weighs=True)
-    query = CountTestRows(budget.noise("test"), heaviest(weighing.solution().weights, found.kept))
+    cap = _loss_cap(weighing)
+    mixture = heaviest(weighing.solution().weights, found.kept)
+    query = CountTestRows(budget.noise("test"), mixture, np.array([cap]))
     total = federation.sum("evaluation", query).sums[0]
     found.rows = max(round(total[0] + total[1] * summed_tests.row_length(schema)), 0)
     found.blur = budget.deviation("test") * summed_tests.row_length(schema)
-    if total[1] > CLEAR * budget.deviation("test"):
-        found.summed = {"ensemble": summed_tests.noisy_report(total[1:], schema)}
-        found.tested = len(federation.sites)
-        found.loss_blur = summed_tests.loss_cap(schema) * budget.deviation("test") / total[1]
+    if total[1] <= CLEAR * budget.deviation("test"):
+        return
+    report = summed_tests.noisy_report(total[1:], schema, cap, found.blur)
+    found.summed, found.tested = {"ensemble": report}, len(federation.sites)
+    found.loss_cap, found.loss_blur = cap, cap * budget.deviation("test") / total[1]
+    losses = report.tallies["ensemble"].losses
+    if losses[0] < CLEAR_LOSS * found.loss_blur:
+        losses[0] += CLEAR_LOSS * found.loss_blur
+        found.loss_is_bound = True
+
+
+def _loss_cap(weighing: Weighing) -> float:
+    """The most that a row's loss counts for. The noise grows with it."""
+    schema, pool = weighing.run.setup.data, dict(weighing.run.pool.items())
+    if schema.labels:
+        return MOST_LOG_LOSS
+    error = (schema.high - schema.low) / 4
+    if ADDITIVE in pool:  # its survey has found the target's spread, which may be far smaller
+        error = min(error, MOST_SPREADS * pool[ADDITIVE].model.model.target.spread)
+    return float(error**2)

@@ -77,7 +77,7 @@ class FedBoost(Strategy):
         self._given = Pool(() if models is None else models)
         if models is not None and not len(self._given):
             raise FedBoostError("the pool is empty; leave it out to have the clients contribute")
-        refuse_unprotected(self.settings, self._given, self.by_domain)
+        refuse_unprotected(self.settings, self.by_domain)
         self._weighing: Weighing | None = None
         self._handed_over = False
 

@@ -73,7 +73,7 @@ def test_persons_are_named_by_a_column_that_repeats():
 @pytest.mark.parametrize("settings", [{}, {"joint": True}, {"joint": True, "secure": True}])
 def test_no_identifier_is_learned_from_or_kept(settings):
     table = pd.DataFrame(IDENTIFIERS).assign(dose=RNG.random(ROWS))
-    clients = {name: (table, table["patient"] < "P550") for name in "abc"}
+    clients = dict.fromkeys("abc", (table, table["patient"] < "P550"))
     model = simulate(FedBoost(**settings), clients, 3, models=linear_only).ensemble
     assert list(model.required_columns) == ["dose"]
     assert not any(column.known for column in model.schema.columns)

@@ -1,8 +1,7 @@
 """Each part against a direct computation or an independent solver."""
 
-from itertools import islice, product
-
 from dataclasses import replace
+from itertools import islice, product
 
 import numpy as np
 import pytest

@@ -18,6 +18,7 @@ from fedboost.client.guard import Guard
 from fedboost.client.handlers import serving
 from fedboost.client.policy import policy_of
 from fedboost.client.resident import ResidentStore
+from fedboost.client.tuning import tune
 from fedboost.deploy.folders import write_deployment
 from fedboost.flower_internals import Messages
 from fedboost.privacy.ledger import SiteLedger
@@ -75,7 +76,7 @@ class Consortium(Wire):
     def __init__(self, folder, settings, rows=None):
         write_inputs(folder, rows)
         self.root, self.apps, self.runs = folder / "deployment", {}, 0
-        given = {"data": folder / "data", "target": "outcome", "drop": "patient"} | settings
+        given = {"data": folder / "data", "target": "outcome"} | settings
         write_deployment(resolve(None, given), Address("localhost", 8443), self.root)
         self.experiment = resolve(self.root / "server/experiment.toml", {"out": folder / "run"})
         self.settings = options_for(self.experiment).settings  # as the sites are told them
@@ -87,12 +88,17 @@ class Consortium(Wire):
 
     def configure(self, name, **changes):
         path = self.folder(name) / "node.toml"
-        own = read_node(path, {}).model_dump(mode="json", by_alias=True, exclude_unset=True)
+        own = read_node(path, {}).as_node_config()
         path.write_text(tomli_w.dumps({k: v for k, v in (own | changes).items() if v is not None}))
         self.restart(name)
 
     def restart(self, name):
         self.apps.pop(name, None)
+
+    def tune(self, name):
+        """What a site does by itself after a private run."""
+        with chdir(self.folder(name)):
+            tune(read_node(Path("node.toml"), {}).as_node_config())
 
     def cost(self, name):
         return sum(SiteLedger(self.folder(name) / "record").spent().values())
@@ -121,10 +127,10 @@ class Consortium(Wire):
         with chdir(self.folder(name := context.node_config["who"])):
             config = read_node(Path("node.toml"), {})
             if name not in self.apps:
-                guard = Guard(policy_of(config))
-                self.apps[name] = serving(ResidentStore(load_site).open, guard_of=lambda: guard)
-            own = config.model_dump(mode="json", by_alias=True, exclude_unset=True)
-            told = {"settings": json.dumps(self.settings)}
+                guard, store = Guard(policy_of(config)), ResidentStore(load_site)
+                store.start_tuning = lambda node_config: None  # `tune` does that when asked
+                self.apps[name] = serving(store.open, guard_of=lambda: guard)
+            own, told = config.as_node_config(), {"settings": json.dumps(self.settings)}
             return self.apps[name](message, Context(self.runs, 0, own, RecordDict(), told))
 
 

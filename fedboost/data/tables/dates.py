@@ -22,6 +22,7 @@ _YEAR_LAST = re.compile(
 _NAMED_MONTH = re.compile(
     rf"(?:\d\d?\.?[ -]{_MONTH}|{_MONTH} \d\d?),?[ -](?:\d{{4}}|\d\d){_TIME}", re.IGNORECASE
 )
+_FINER = re.compile(r"(:\d\d[.,]\d{6})\d+")
 
 
 def looks_like_date(text: str) -> bool:
@@ -45,7 +46,9 @@ def depends_on_order(text: str) -> bool:
 
 def parse_dates(texts: Sequence[str], order: str | None) -> NDArray[np.datetime64]:
     """Each text's moment, in UTC if it has an offset; NaT for one that is no date."""
-    written = pd.Series([_year_first(text, order) for text in texts], dtype=object)
+    # One time in nanoseconds would narrow the range of years in which pandas reads the others.
+    in_microseconds = (_FINER.sub(r"\1", text) for text in texts)
+    written = pd.Series([_year_first(text, order) for text in in_microseconds], dtype=object)
     moments = _parse(written, "ISO8601")
     rest = np.isnat(moments) & written.notna().to_numpy()
     moments[rest] = _parse(written[rest], "mixed")

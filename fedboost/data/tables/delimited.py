@@ -29,9 +29,7 @@ def read_delimited(request: ReadRequest) -> Cells:
         return read_libsvm(request)
     if _ARFF.match(text):
         return read_arff(request)
-    separator = reading.separator and _SEPARATORS.get(reading.separator.lower(), reading.separator)
-    if separator and (len(separator) > 1 or separator in '"\r\n'):
-        raise FedBoostError(f"--separator takes one character, 'tab' or 'space', not {separator!r}")
+    separator = separator_named(reading.separator)
     if declared := _DECLARED.match(text):
         separator, text = separator or declared[1], text[declared.end() - 1 :]
 
@@ -45,6 +43,13 @@ def read_delimited(request: ReadRequest) -> Cells:
     cells = tabulate(request, rows, "line")
     cells.separator = separator
     return cells
+
+
+def separator_named(name: str | None) -> str | None:
+    separator = name and _SEPARATORS.get(name.lower(), name)
+    if separator and (len(separator) > 1 or separator in '"\r\n'):
+        raise FedBoostError(f"--separator takes one character, 'tab' or 'space', not {separator!r}")
+    return separator
 
 
 def _rows(path: Path, text: str, separator: str, quoted: bool) -> Iterator[Row]:

@@ -62,11 +62,15 @@ def read_archive(path: Path) -> io.BytesIO:
     return io.BytesIO(content)
 
 
+def best_decoding(content: bytes) -> charset_normalizer.CharsetMatch | None:
+    usual = ["utf_8", "utf_16", "cp1252"]
+    return charset_normalizer.from_bytes(content, cp_isolation=usual, threshold=1.0).best()
+
+
 def read_text(path: Path, encoding: str | None) -> str:
     content = read_bytes(path)
     if encoding is None:
-        usual = ["utf_8", "utf_16", "cp1252"]
-        match = charset_normalizer.from_bytes(content, cp_isolation=usual, threshold=1.0).best()
+        match = best_decoding(content)
         text = None if match is None else str(match)
     else:
         try:

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,9 @@ _UNSAVED = re.compile(
 )
 
 
-def read_workbook(request: ReadRequest) -> Cells:
+def read_workbook(
+    request: ReadRequest, gather: Callable[[ReadRequest, Iterable[Row], str], Cells] = tabulate
+) -> Cells:
     path, reading = request.path, request.reading
     import openpyxl  # slow to import, and most runs never need it
 
@@ -31,7 +33,7 @@ def read_workbook(request: ReadRequest) -> Cells:
             others = [repr(other.title) for other in book.worksheets if other is not sheet]
             choice = f"; --sheet picks another: {listing(others)}" if others else ""
             try:
-                cells = tabulate(request, _rows(path, sheet), "row")
+                cells = gather(request, _rows(path, sheet), "row")
             except FedBoostError as error:
                 raise FedBoostError(f"{error} (sheet {sheet.title!r}{choice})") from None
     cells.note(f"read sheet {sheet.title!r}{choice}")

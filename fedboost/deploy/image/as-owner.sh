@@ -14,6 +14,7 @@ if [ -d /work/keys ]; then
   chmod -R go= /tmp/keys
   chown -R "$owner" /tmp/keys
 fi
+if mountpoint -q /keys; then chown -R "$owner" /keys; fi
 if mountpoint -q /work/runs; then chown "$owner" /work/runs; fi
 if mountpoint -q /work/store; then chown -R "$owner" /work/store; fi
 if mountpoint -q /work/record; then chown -R "$owner" /work/record; fi

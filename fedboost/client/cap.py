@@ -1,0 +1,107 @@
+"""How a site keeps to ε: which runs it takes part in, and what each answer costs it.
+
+Every refusal here follows from the question, the config and the ledger. None follows from a row.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fedboost.client.policy import Policy
+from fedboost.data.declared import declared_in
+from fedboost.data.values import column_key
+from fedboost.errors import FedBoostError
+from fedboost.log import log
+from fedboost.plan import Plan, Terms
+from fedboost.predictors.packed import Packed
+from fedboost.privacy import noise
+from fedboost.privacy.ledger import SiteLedger
+from fedboost.privacy.numbers import Coded, Figures
+from fedboost.protocol import NoisyQuery, Query
+from fedboost.queries.census import Consent
+from fedboost.refusals import Reason, Refusal
+from fedboost.site.view import Site
+
+
+def check_terms(
+    policy: Policy, ledger: SiteLedger, plan: Plan, query: Query[Any], site: Site
+) -> None:
+    """Raise unless the site's config allows this plan under ε, and this pool."""
+    own, terms = policy.declared, plan.terms
+    assert terms is not None
+    declared = declared_in(plan.declared) if plan.declared else None
+    if not (declared and (own.covers(declared) if own else policy.simulated)):
+        raise Refusal(Reason.SCHEMA)
+    others = plan.contributing, plan.by_domain, plan.divergence, plan.domains, plan.class_weights
+    if any(others) or plan.loss or plan.data != declared.agreed().for_clients():
+        raise Refusal(Reason.PLAN)
+    if policy.cap:
+        _check_cap(policy.cap, ledger, terms, str(plan.session))
+
+    # A model of the server's own could mix the rows, or fail on one of them.
+    digests = query.pool if isinstance(query, Consent) else []
+    if query.needs == "pool":
+        digests = [each.digest for each in site.predictors() if not _is_joint(each, plan)]
+    if not (policy.simulated or set(digests) <= set(policy.pool)):
+        raise Refusal(Reason.POOL)
+
+
+def charged_part(
+    policy: Policy, ledger: SiteLedger, query: NoisyQuery, site: Site, topic: bytes
+) -> Coded:
+    """A question is charged once, and on the disk before its answer leaves."""
+    plan = site.plan()
+    if (terms := plan.terms) is None:
+        raise Refusal(Reason.PLAN, "it gives no epsilon")
+    session = str(plan.session)
+    if (counts := ledger.recall(session, topic)) is None:
+        cost = noise.cost(query.noise, len(policy.peers) - terms.colluding)
+        if ledger.spent().get(session, 0) + cost > noise.allowance(terms.epsilon, terms.delta):
+            raise Refusal(Reason.LITTLE_NOISE)
+        total = _bounded_sum(query, site, policy)
+        counts = Coded.of(Figures(noise.noised(total, query.noise))).counts
+        ledger.keep(session, topic, counts, cost, _unit(terms))
+    return Coded(counts, b"")
+
+
+def _bounded_sum(query: NoisyQuery, site: Site, policy: Policy) -> Any:
+    """The question is checked whole first. Once rows are touched, a fault gives a sum of zero."""
+    try:
+        length = query.checked_length(site)
+    except FedBoostError as error:
+        raise Refusal(Reason.QUESTION, str(error)) from None
+    try:
+        return noise.bounded_sum(*query.vectors(site)).reshape(length)
+    except Exception as error:
+        if policy.simulated or isinstance(error, Refusal):
+            raise
+        log.error("Site %r adds only noise to this sum, since it failed: %r", policy.name, error)
+        return np.zeros(length, np.int64)
+
+
+def _check_cap(cap: Terms, ledger: SiteLedger, terms: Terms, session: str) -> None:
+    if column_key(terms.person or "") != column_key(cap.person or ""):
+        raise Refusal(Reason.PERSON, f"it protects {_unit(cap)}, and the run {_unit(terms)}")
+    if terms.colluding < cap.colluding:
+        raise Refusal(Reason.COLLUDING, f"the run allows for {terms.colluding}")
+    if any(column_key(unit) != column_key(_unit(cap)) for unit in ledger.units()):
+        raise Refusal(Reason.LEDGER_UNIT)
+    earlier = sum(cost for run, cost in ledger.spent().items() if run != session)
+    whole = earlier + noise.allowance(terms.epsilon, terms.delta)
+    if whole > noise.allowance(cap.epsilon, cap.delta):
+        reached = noise.epsilon_of(whole, cap.delta)
+        raise Refusal(Reason.CAP, f"to ε = {reached:.4g}, where its cap is {cap.epsilon:g}")
+
+
+def _is_joint(packed: Packed, plan: Plan) -> bool:
+    """Whether it is a sound joint model of the plan's own data, which scores each row alone."""
+    header, data = packed.header, plan.data
+    if header.format != "joint" or header.joint is None:
+        return False
+    return (header.features, header.joint.labels) == (data.features, data.labels) and bool(
+        packed.model
+    )
+
+
+def _unit(terms: Terms) -> str:
+    return f"each person of the column {terms.person!r}" if terms.person else "each row"

@@ -1,0 +1,142 @@
+"""Drafting the keys of a site's config: from an experiment, and from the site's file."""
+
+import codecs
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fedboost.config import Columns, Experiment, Learning, Reading
+from fedboost.data.agree import unfit_columns
+from fedboost.data.client_data import ClientData
+from fedboost.data.describe import describe
+from fedboost.data.identifiers import person_column
+from fedboost.data.provenance import Provenance
+from fedboost.data.rows import feature_frame
+from fedboost.data.tables.cells import Cells, ReadRequest
+from fedboost.data.tables.columns import ColumnReader
+from fedboost.data.tables.formats import read_cells
+from fedboost.data.tables.unpack import best_decoding, read_bytes
+from fedboost.data.target import possible_columns
+from fedboost.data.values import column_key
+from fedboost.errors import FedBoostError
+
+
+@dataclass(frozen=True)
+class Draft:
+    """What one site's file suggests."""
+
+    columns: list[str]  # that a run could learn from
+    left_out: dict[str, str]  # the others, each with the reason
+    person: str | None = None
+    target: str | None = None  # if its format names one
+    reading: dict[str, Any] = field(default_factory=dict)  # how it seems to be written
+
+    def keys(self) -> dict[str, Any]:
+        return {"allow-columns": self.columns} | ({"person": self.person} if self.person else {})
+
+
+def drafts(files: Mapping[str, Path], settings: Columns) -> dict[str, Draft]:
+    """By site. A column that names persons at one site is left out at all of them."""
+    tables = {site: _Table(path, settings) for site, path in files.items()}
+    described = [describe(ClientData(site, table.features)) for site, table in tables.items()]
+    unfit = unfit_columns(described)
+    found = {}
+    for site, table in tables.items():
+        names = Provenance.of(table.features).order
+        left_out = {name: unfit[key] for name in names if (key := column_key(name)) in unfit}
+        found[site] = Draft(
+            columns=[name for name in names if name not in left_out],
+            left_out=left_out,
+            person=person_column(table.every),
+            target=table.cells.implied.get("--target"),
+            reading=table.reading(),
+        )
+    return found
+
+
+class _Table:
+    """A file's columns but for the target. A bad cell is no error here: a check will name it."""
+
+    def __init__(self, path: Path, settings: Columns) -> None:
+        targets = possible_columns(settings.target) if settings.target else []
+        self.cells: Cells = read_cells(ReadRequest(path, settings, targets))
+        self._reader, cells = ColumnReader(self.cells, settings), self.cells
+        target = next(filter(cells.match, targets), cells.implied.get("--target", ""))
+        roles = [target, cells.implied.get("--client", ""), settings.weight or ""]
+        names = [name for name in cells.columns if name not in map(cells.match, roles)]
+        columns = {name: self._read(name) for name in names}
+        aside = set(map(cells.match, [*settings.drop, settings.person or ""]))
+        kept = {name: values for name, values in columns.items() if name not in aside}
+        origin = Provenance(settings=settings)
+        self.every = feature_frame(columns, len(cells.lines), origin)
+        self.features = feature_frame(kept, len(cells.lines), origin)
+
+    def _read(self, name: str) -> Any:
+        try:
+            return self._reader.read_typed(name)
+        except FedBoostError:
+            texts = pd.Series(self._reader.read(name, "text"))
+            return pd.to_numeric(texts, errors="coerce").to_numpy(float)
+
+    def reading(self) -> dict[str, Any]:
+        cells, shown = self.cells, set(self._reader.notations.values())
+        found: dict[str, Any] = {}
+        if cells.separator:
+            encoding = self._reader.reading.encoding
+            if encoding is None and (decoding := best_decoding(read_bytes(cells.path))):
+                encoding = decoding.encoding
+            found["encoding"] = codecs.lookup(encoding or "utf-8").name
+            found["separator"] = {"\t": "tab", " ": "space"}.get(cells.separator, cells.separator)
+        if cells.header_line > 1:
+            found["header-row"] = cells.header_line
+        if "," in shown:
+            found["decimal"] = ","
+        if len(orders := shown & {"day-first", "month-first"}) == 1:
+            found["dates"] = orders.pop()
+        return found
+
+
+def reading_keys(experiment: Experiment, draft: Draft | None) -> dict[str, Any]:
+    """Under ε a site guesses nothing from its rows, so what a guess would give is written down."""
+    own = Reading(**experiment.part(Reading)).model_dump(
+        mode="json", by_alias=True, exclude_none=True
+    )
+    keys = {key: value for key, value in own.items() if value != []}
+    if not experiment.epsilon:
+        return keys
+    return (draft.reading if draft else {"encoding": "utf-8", "separator": ","}) | keys
+
+
+def use_keys(experiment: Experiment, is_prose: bool) -> dict[str, Any]:
+    """What the experiment does with the columns that it names."""
+    uses: dict[str, Any] = {}
+    if is_prose or (experiment.task == "text" and not experiment.text):
+        uses["allow-text"] = True
+    elif experiment.text:
+        uses["allow-text"] = [experiment.text]
+    elif experiment.target:
+        key = "allow-symbols" if experiment.task == "density" else "allow-targets"
+        uses[key] = [experiment.target]
+    others = {
+        "allow-domains": experiment.domain,
+        "allow-weights": experiment.weight,
+        "allow-splits": experiment.test_latest or experiment.test_group,
+    }
+    return uses | {key: [column] for key, column in others.items() if column}
+
+
+def protection_keys(
+    settings: Learning, peers: Path, schema: Path | None, pools: Sequence[Path], gives_models: bool
+) -> dict[str, Any]:
+    """The keys by which a site holds the server to an experiment's privacy."""
+    found: dict[str, Any] = {"secure": settings.secure}
+    found |= {"peers": peers.as_posix()} if settings.secure else {"allow-models": gives_models}
+    found |= {"schema": schema.as_posix()} if schema else {}
+    if settings.epsilon:
+        found["max-epsilon"] = settings.epsilon
+        found |= settings.model_dump(include={"delta", "colluding", "person"}, exclude_none=True)
+        found |= {"allow-pool": [pool.as_posix() for pool in pools]} if pools else {}
+    return found

@@ -1,0 +1,90 @@
+"""A real site's rows for a run, from its own file or its own loader."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fedboost.client.config import NodeConfig
+from fedboost.client.permissions import permit_for
+from fedboost.config import Columns
+from fedboost.data.client_data import ClientData, as_client
+from fedboost.data.holdout import hold_out, hold_out_units
+from fedboost.data.identifiers import identifiers_of, person_column
+from fedboost.data.populations import one_client
+from fedboost.data.rows import Rows, read_rows
+from fedboost.data.sources import check_columns
+from fedboost.errors import FedBoostError, listing
+from fedboost.log import log
+from fedboost.plugins import import_named
+from fedboost.privacy.ledger import SiteLedger
+from fedboost.refusals import Reason, Refusal
+
+
+def site_rows(config: NodeConfig, asked: Columns) -> ClientData:
+    name = str(config.name)
+    if config.max_epsilon:
+        return _private_rows(config, asked)
+    if config.data is None:
+        return hold_out(as_client(name, _loaded(config)), asked.test_fraction, asked.seed)
+    rows, settings, notes = read_own_file(config, asked)
+    for note in notes:
+        log.info("%s", note)
+    return one_client(name, rows, settings)
+
+
+def read_own_file(config: NodeConfig, asked: Columns) -> tuple[Rows, Columns, list[str]]:
+    """The rows, the settings that they were read with, and notes for the site's own eyes."""
+    assert config.data is not None
+    permit, fixed = permit_for(config, asked), config.max_epsilon is not None
+    settings, person = permit.settings, None if fixed else config.person
+    try:
+        check_columns(settings)
+        rows, notes = read_rows(config.data, settings, None, None, permit.columns, person, fixed)
+    except FedBoostError as error:
+        raise Refusal(Reason.UNREADABLE, str(error)) from None
+    # A schema's columns are declared public, and under epsilon no row may decide on a column.
+    if not settings.schema and (found := list(identifiers_of(rows.X))):
+        notes.append(
+            f"These columns name persons or records, so no run has them: {listing(found)}."
+        )
+        if rows.person is None and (person := person_column(rows.X)):
+            rows = replace(rows, person=rows.X[person].to_numpy())
+        rows = replace(rows, X=rows.X.drop(columns=found))
+    return rows, settings, notes
+
+
+def _private_rows(config: NodeConfig, asked: Columns) -> ClientData:
+    """A secret of the site's chooses the test rows. The run's seed is known to the server, which
+    could otherwise leave just one person on either side."""
+    name, secret = str(config.name), SiteLedger(config.record, may_create=False).secret()
+    if (
+        "test_fraction" not in config.model_fields_set
+        and asked.test_fraction != config.test_fraction
+    ):
+        raise Refusal(Reason.READING, f"test-fraction = {asked.test_fraction}")
+    if config.data is None:
+        client = _with_targets(as_client(name, _loaded(config)))
+    else:
+        rows, _, notes = read_own_file(config, asked)
+        client = ClientData(name, rows.X, rows.y)
+        for note in notes:
+            log.info("%s", note)
+    return hold_out_units(client, config.test_fraction, secret, config.person)
+
+
+def _loaded(config: NodeConfig) -> object:
+    try:
+        return import_named(str(config.loader))()
+    except Exception as error:
+        raise Refusal(Reason.UNREADABLE, f"{config.loader} raised {error!r}") from None
+
+
+def _with_targets(client: ClientData) -> ClientData:
+    """Leave out the rows that have no target, which would otherwise be an error."""
+    y = np.ravel(np.asarray(client.y))
+    kept = np.isfinite(y) if y.dtype.kind == "f" else ~pd.isna(y)
+    if kept.all():
+        return client
+    X = client.X[kept] if isinstance(client.X, pd.DataFrame) else np.asarray(client.X)[kept]
+    return ClientData(client.name, X, y[kept], test=client.test, weight=client.weight)

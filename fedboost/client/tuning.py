@@ -1,0 +1,47 @@
+"""Under ε, a site makes its own model after it has replied, in a process of its own.
+
+How long that takes depends on its rows, so the server must not be able to time it. The task waits
+in the store as `tuning.json`, and a site that was stopped meanwhile takes it up when it starts.
+"""
+
+import json
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flwr.app import Context, RecordDict
+
+from fedboost.client.app import load_site
+from fedboost.client.resident import ResidentStore
+from fedboost.files import check_format, reading
+from fedboost.log import log
+from fedboost.protocol import Parcel
+from fedboost.queries.evaluation import ScoreTestRows
+from fedboost.run_files import FORMAT, MODEL, TUNING
+
+
+def tune(node_config: dict[str, Any]) -> None:
+    """Do the task that waits in the site's store."""
+    store = Path(node_config["store"])
+    try:
+        with reading(store / TUNING, "task"):
+            task = check_format((store / TUNING).read_bytes(), FORMAT)
+        context = Context(0, 0, node_config, RecordDict(), task["run-config"])
+        site = ResidentStore(load_site).open(context, Parcel(catalogue=task["catalogue"]))
+        weights = np.array(task["weights"])
+        ScoreTestRows(weights, task["kept"], int(weights.argmax())).answer(site)
+        log.info("The site's own model is %s.", store / MODEL)
+    except Exception as error:
+        log.error("Site %r could not make its own model: %s", node_config["name"], error)
+    (store / TUNING).unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    if hasattr(os, "nice"):
+        os.nice(19)  # so that it slows no reply
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    log.setLevel(logging.INFO)
+    tune(json.load(sys.stdin))

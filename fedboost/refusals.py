@@ -24,7 +24,7 @@ class Reason(StrEnum):
     DOMAIN = "`allow-domains` in its node.toml does not name the column of the run's domains"
     WEIGHT = "`allow-weights` in its node.toml does not name the column of the run's weights"
     SPLIT = "`allow-splits` in its node.toml does not name the column that splits off test rows"
-    PERSON = "`person` in its node.toml is not the run's"
+    PERSON = "a run that protects persons needs `max-epsilon` and that `person` in its node.toml"
     MODELS = "it lets no model leave, unless its node.toml says `allow-models = true`"
     STOCK_NODE = (
         "a stock node cannot keep to secure sums; run `fedboost site` there, or write "
@@ -43,6 +43,7 @@ class Reason(StrEnum):
         "give --task regression, or declare the labels in a schema"
     )
     ROSTER = "the run's sites are not those of its peers.toml"
+    OTHER_ROSTER = "the run began with other sites or keys; start a new one"
     SIGNATURE = "a key of the run does not bear the signature of the site in its peers.toml"
     OWN_KEY = "the run has another key for it than the one in its ledger"
     OTHER_RUN = "the plan is another run's"

@@ -60,7 +60,7 @@ def charged_part(
             raise Refusal(Reason.LITTLE_NOISE)
         total = _bounded_sum(query, site, policy)
         counts = Coded.of(Figures(noise.noised(total, query.noise))).counts
-        ledger.keep(session, topic, counts, cost, _unit(terms))
+        ledger.keep(session, topic, counts, cost, _unit(policy.cap or terms))
     return Coded(counts, b"")
 
 

@@ -58,7 +58,7 @@ class NodeConfig(Reading):
     allow_weights: Allowed = setting((), "Column that may weigh the rows.")
     allow_splits: Allowed = setting((), "Column that may choose the test rows.")
     allow_models: bool = setting(False, "Whether models fitted on its rows may leave.")
-    person: str | None = setting(None, "Column that names each row's person. It never leaves.")
+    person: str | None = setting(None, "Column that names each row's person.")
 
     secure: bool = setting(True, "Answer only with masked parts of sums over all sites.")
     peers: Path | None = setting(None, "File of the sites that it sums with, and their keys.")

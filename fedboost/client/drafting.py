@@ -40,7 +40,7 @@ class Draft:
 
 def drafts(files: Mapping[str, Path], settings: Columns) -> dict[str, Draft]:
     """By site. A column that names persons at one site is left out at all of them."""
-    tables = {site: _Table(path, settings) for site, path in files.items()}
+    tables = {site: _SiteFile(path, settings) for site, path in files.items()}
     described = [describe(ClientData(site, table.features)) for site, table in tables.items()]
     unfit = unfit_columns(described)
     found = {}
@@ -57,7 +57,7 @@ def drafts(files: Mapping[str, Path], settings: Columns) -> dict[str, Draft]:
     return found
 
 
-class _Table:
+class _SiteFile:
     """A file's columns but for the target. A bad cell is no error here: a check will name it."""
 
     def __init__(self, path: Path, settings: Columns) -> None:

@@ -114,9 +114,7 @@ class Guard:
     def _as_before(self, part: Coded, session: str, topic: bytes) -> Coded:
         """One mask on two answers would show their difference."""
         answer = joined_digest(part.counts, part.reals)
-        if (before := self._ledger.recall(session, topic)) is None:
-            self._ledger.keep(session, topic, answer)
-        elif before != answer:
+        if self._ledger.first_answer(session, topic, answer) != answer:
             raise Refusal(Reason.CHANGED, "it answered this question otherwise before")
         return part
 
@@ -132,7 +130,11 @@ class Guard:
 
     def _new_masks(self, session: str, roster: tuple[str, ...], cards: tuple[bytes, ...]) -> Masks:
         shown, own = dict(zip(roster, cards, strict=False)), self._ledger.run_key(session)
-        return Masks(self.policy.name, session, own, shown, self.policy.peers)
+        masks = Masks(self.policy.name, session, own, shown, self.policy.peers)
+        # One answer in sums over two rosters would show the part of a site that only one has.
+        if self._ledger.first_answer(session, b"roster", masks.roster) != masks.roster:
+            raise Refusal(Reason.OTHER_ROSTER)
+        return masks
 
     @cached_property
     def _ledger(self) -> SiteLedger:
@@ -144,7 +146,8 @@ def _setting(query: Query[Any], site: Site, plan: Plan | None, context: Context)
     """All that bears on the answer and came from the server, beside the query's own fields."""
     given = json.loads(str(context.run_config.get("settings") or "{}"))  # it lacks unset keys
     keys = Columns.model_fields.keys() - {"schema"}
-    reading = sorted((key, value) for key, value in given.items() if key.replace("-", "_") in keys)
+    effective = {key.replace("-", "_"): (key, value) for key, value in given.items()}
+    reading = sorted(effective[key] for key in keys & effective.keys())
     pool = [each.digest for each in site.predictors()] if query.needs == "pool" else []
     agreed = plan.model_dump_json(exclude_defaults=True) if plan else ""  # so, after an upgrade too
     return joined_digest(*map(str.encode, (query.kind, json.dumps(reading), agreed)), *pool)

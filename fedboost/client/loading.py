@@ -14,6 +14,7 @@ from fedboost.data.identifiers import identifiers_of, person_column
 from fedboost.data.populations import one_client
 from fedboost.data.rows import Rows, read_rows
 from fedboost.data.sources import check_columns
+from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
 from fedboost.log import log
 from fedboost.plugins import import_named
@@ -25,8 +26,11 @@ def site_rows(config: NodeConfig, asked: Columns) -> ClientData:
     name = str(config.name)
     if config.max_epsilon:
         return _private_rows(config, asked)
+    if asked.person:  # its column would have to be among the rows, where a plan could name it
+        raise Refusal(Reason.PERSON, "without max-epsilon, it takes no run that protects persons")
     if config.data is None:
-        return hold_out(as_client(name, _loaded(config)), asked.test_fraction, asked.seed)
+        client = _without_identifiers(as_client(name, _loaded(config)), config)
+        return hold_out(client, asked.test_fraction, asked.seed)
     rows, settings, notes = read_own_file(config, asked)
     for note in notes:
         log.info("%s", note)
@@ -78,6 +82,21 @@ def _loaded(config: NodeConfig) -> object:
         return import_named(str(config.loader))()
     except Exception as error:
         raise Refusal(Reason.UNREADABLE, f"{config.loader} raised {error!r}") from None
+
+
+def _without_identifiers(client: ClientData, config: NodeConfig) -> ClientData:
+    """Of a loader's table. The column of persons still says whose each row is."""
+    if not isinstance(client.X, pd.DataFrame):
+        return client
+    named = [name for name in client.X if column_key(name) == column_key(config.person or "")]
+    person = named[0] if named else person_column(client.X)
+    found = [*named, *([] if config.schema else identifiers_of(client.X))]
+    if person and client.person is None:
+        client = replace(client, person=client.X[person].to_numpy())
+    if client.test and isinstance(client.test[0], pd.DataFrame):
+        X, *rest = client.test
+        client = replace(client, test=(X.drop(columns=found, errors="ignore"), *rest))
+    return replace(client, X=client.X.drop(columns=found))
 
 
 def _with_targets(client: ClientData) -> ClientData:

@@ -103,7 +103,7 @@ class Node:
             log.warning("Site %r: %s", self._config.name, Reason.FOREIGN_APP)
             reply = Message(Error(CLIENT_FAILED, Reason.FOREIGN_APP.value), reply_to=request)
         if self._config.max_epsilon:
-            reply = _held_back(reply, request, started)
+            reply = held_back(reply, request, started)
         self._record.note(reply)
         self._fleet.send(reply, may_inline=announced.inline)
 
@@ -143,7 +143,7 @@ class Node:
             over.set()
 
 
-def _held_back(reply: Message, request: Message, started: float) -> Message:
+def held_back(reply: Message, request: Message, started: float) -> Message:
     """Wait for the next step, so that the moment of a reply does not show how long it took."""
     step = FIRST_STEP_SECONDS
     while step < time.monotonic() - started:

@@ -35,11 +35,12 @@ def permit_for(config: NodeConfig, asked: Columns) -> Permit:
         (asked.weight, config.allow_weights, Reason.WEIGHT),
         (asked.test_latest, config.allow_splits, Reason.SPLIT),
         (asked.test_group, config.allow_splits, Reason.SPLIT),
-        (asked.person, filter(None, [config.person]), Reason.PERSON),
     )
     beside = [_allowed(name, allowed, reason) for name, allowed, reason in uses if name is not None]
-    beside += filter(None, [config.person])
-    own["drop"] = (*asked.drop, *(name for name in beside if not _is_among(name, features)))
+    person = [config.person] if config.person else []
+    no_features = [name for name in beside if not _is_among(name, features)]
+    own |= {"drop": (*asked.drop, *no_features, *person), "person": None}
+    beside += person
 
     if wants_text(asked) and config.allow_text is True:
         return Permit(checked(Columns, asked.part(Columns) | own | _PLAIN_TEXT), None)

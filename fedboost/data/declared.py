@@ -31,6 +31,7 @@ from fedboost.data.values import (
     category_hash,
     code_key,
     column_key,
+    person_key,
     twin_codes,
     value_key,
 )
@@ -157,7 +158,10 @@ class Declared(Declaration):
         )
 
     def restrict(self, rows: ClientRows, person: str | None = None) -> ClientRows:
-        """The declared columns, and that of `person`. A row without a declared target goes."""
+        """The declared columns, and that of `person`. A row without a declared target goes.
+
+        So does one that names no person, since nobody can tell whose other rows it belongs with.
+        """
         if rows.X is None or rows.y is None or rows.is_text:
             raise FedBoostError("a schema is for a table with a target")
         X, origin, how = rows.X, Provenance.of(rows.X), Reading()
@@ -177,7 +181,10 @@ class Declared(Declaration):
             raise FedBoostError(f"there is no column {person!r} for --person")
         table = pd.DataFrame(columns | ({person: held[column_key(person)].array} if person else {}))
         table.attrs, y = X.attrs, self.target.within(rows.y, how)
-        return replace(rows, X=table, y=y).take(~pd.isna(y))
+        usable = ~pd.isna(y)
+        if person:
+            usable &= by_distinct(person_key, table[person], "", object) != ""
+        return replace(rows, X=table, y=y).take(usable)
 
 
 def read_declared(path: Path) -> Declared:

@@ -48,6 +48,8 @@ def declared_inputs(
         _note_misfits(reader, each, column, texts, columns[each])
     if settings.person:
         columns[settings.person] = reader.read(cells.find(settings.person, "--person"), "text")
+        if nameless := int((columns[settings.person] == "").sum()):
+            cells.note(f"{nameless:,} rows have no {settings.person!r}, so ε leaves them out")
     origin = Provenance(sparse=cells.sparse, settings=settings)
     return columns, origin, y, ~pd.isna(y)
 

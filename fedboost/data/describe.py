@@ -84,7 +84,7 @@ def describe(
     vocabulary: int = 10_000,
     discreet: bool = False,
 ) -> Description:
-    """If `discreet`, rare words are left out, and the target's range is rounded outwards."""
+    """If `discreet`, it has no rare word, no exact range, and no category of the test rows."""
     part = ClientRows.training(client)
     test = None if client.test is None else ClientRows.test(client)
     per_row = part.counts
@@ -106,7 +106,7 @@ def describe(
         if discreet and facts.get("range"):
             facts["range"] = rounded_outwards(*facts["range"])
         facts |= {"named": has_names(part.X), "sparse": Provenance.of(part.X).sparse}
-        facts["columns"] = _summaries(client.name, part, test)
+        facts["columns"] = _summaries(client.name, part, None if discreet else test)
         if test:
             facts["copies"] = int(np.isin(test.hashes, part.hashes).sum())
             facts["test_labels"] = _test_labels(test, facts.get("labels"), task)

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from fedboost.data.provenance import Provenance
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_WHOLE = re.compile(r"(\d+)(\.0*)?", re.ASCII)
 TRUTH = {"true": "1", "false": "0"}
 
 
@@ -40,6 +41,12 @@ def value_key(value: object) -> str:
 def code_key(value: object) -> str:
     """Like `value_key`, but a number that is text counts as it is written: `1.10` is not `1.1`."""
     return value if isinstance(value, str) and _NUMBER.fullmatch(value) else value_key(value)
+
+
+def person_key(value: object) -> str:
+    """Only whole numbers match by value. As numbers, `4471e920` and `83e51207` would be one."""
+    text = unicodedata.normalize("NFC", str(value)).strip()
+    return (whole[1].lstrip("0") or "0") if (whole := _WHOLE.fullmatch(text)) else text
 
 
 def look_key(value: object) -> str:

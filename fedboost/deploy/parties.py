@@ -10,6 +10,7 @@ from fedboost.client.drafting import Draft, drafts
 from fedboost.config import Experiment
 from fedboost.data.folders import client_files
 from fedboost.data.rows import wants_text
+from fedboost.data.tables.fixed import fixed_reader
 from fedboost.errors import FedBoostError, listing
 
 
@@ -44,7 +45,11 @@ def drafts_for(sites: Collection[SiteEntry], experiment: Experiment) -> dict[str
     """Of those whose file is at hand, if the run learns from a table's columns."""
     if wants_text(experiment) or (experiment.task == "density" and experiment.target):
         return {}
-    return drafts({site.name: site.data for site in sites if site.data}, experiment)
+    files = {site.name: site.data for site in sites if site.data}
+    if experiment.epsilon:
+        for path in files.values():
+            fixed_reader(path)  # which refuses now a format that the site would refuse
+    return drafts(files, experiment)
 
 
 def new_site(name: str, data: Path | None, taken: Collection[str]) -> SiteEntry:

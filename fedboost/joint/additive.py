@@ -56,7 +56,8 @@ class Steps:
         starts = _starts(self.bins)
         places, slopes = self.bins.cells(X).T + starts[:-1], np.ones((len(X), 1))
         if self.values is not None:
-            margins = self.target.base + self.values[places].sum(axis=1)
+            # One column at a time, so that no row's rounding depends on how many rows there are.
+            margins = self.target.base + sum(self.values[column] for column in places.T)
             slopes = self.target.expected(margins) - self.target.truths(y)
             lengths = np.linalg.norm(slopes, axis=1, keepdims=True)
             slopes /= np.maximum(lengths, CLIP[bool(self.target.labels)])

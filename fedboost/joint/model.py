@@ -65,7 +65,9 @@ class Trees:
                 at = columns.take(nodes) + starts
                 masks = self.right.take(nodes * (CELLS // 8) + bytes_in.take(at), mode="clip")
                 nodes = children.take(2 * nodes + (masks & bits_in.take(at) > 0))
-            total += self.values.take(nodes - len(self.columns), axis=0).sum(axis=0, dtype=float)
+            # One tree at a time, so that no row's rounding depends on how many rows there are.
+            for leaves in self.values.take(nodes - len(self.columns), axis=0):
+                total += leaves
         return total
 
     def __add__(self, other: "Trees") -> "Trees":

@@ -201,8 +201,6 @@ class Participant:
             part.check()
         require(setup.layout.outputs == setup.target.outputs, "its outputs")
         require(np.array_equal(setup.bins.categorical, self.rows.categorical), "its columns")
-        if len(self.rows.y) > setup.target.rows:
-            raise FedBoostError("the site has more rows than were counted when the fit began")
         self.rows.check_labels(setup.target.labels)
         start = np.tile(setup.target.base, (len(self.rows.y), 1))
         return Follower.starting(self.rows, setup, start)

@@ -54,7 +54,7 @@ class Spans:
 class Pass:
     """A question: how many rows have each label, and how many fall in each piece of each span?
 
-    A piece's word also counts the rows that only repeat a value of the same person.
+    A piece's word also counts the rows whose person has an earlier row in that piece.
     """
 
     labels: int
@@ -105,12 +105,12 @@ class Pass:
             values, is_category = (y, False) if is_target else (X[:, column], categorical[column])
             present = (values >= 0) & (values < 2**32) if is_category else np.isfinite(values)
             keys = _keys(values[present], is_category)
-            repeats = _repeats(keys, None if persons is None else persons[present])
             span = mine[np.searchsorted(self.spans.low[mine], keys, side="right") - 1]
             piece = (keys - self.spans.low[span]) >> shifts[span]  # a key below all wraps around
             inside = piece >> self.halvings[span] == 0
             places = starts[span[inside]] + piece[inside].astype(np.int64)
-            np.add.at(counts, places, paired(repeats[inside], np.ones_like(places)))
+            repeats = _repeats(places, None if persons is None else persons[present][inside])
+            np.add.at(counts, places, paired(repeats, np.ones_like(places)))
         rows = np.bincount(y.astype(np.int64), minlength=self.labels) if self.labels else [len(y)]
         if self.scale is not None:
             steps = np.rint(_scaled(*self.scale).truths(y) * TARGET_STEPS).astype(np.int64)
@@ -127,11 +127,11 @@ class Counting:
     spans: Spans
     counts: Ints  # the rows in each span
     halvings: Octets  # what each span is to undergo next; all 0 once the survey is complete
-    repeats: Ints | None = None  # of `counts`, the rows that repeat a person's value
+    repeats: Ints | None = None  # of `counts`, the rows that are not their person's first there
 
     @property
     def persons(self) -> Ints:
-        """In each span. A person counts once for each different value that they have there."""
+        """In each span."""
         return self.counts if self.repeats is None else self.counts - self.repeats
 
     @classmethod
@@ -201,10 +201,10 @@ class Counting:
         """A column's mean and standard deviation, with values held within `bound` of those."""
         mine = self.spans.column == column
         spans, counts = self.spans.take(mine), self.counts[mine]
-        lows, highs = _bounds(spans)
+        lows, highs = bounds(spans)
         # The middle key: a span of several powers of two has most of its rows near its low end.
         halves = Spans(spans.column, spans.low, np.maximum(spans.bits, 1) - np.uint8(1))
-        values = _bounds(halves)[1]
+        values = bounds(halves)[1]
         if len(values) < 2:
             return float(values.sum()), max(float((highs - lows).sum()), _LEAST)
         for _ in range(20):  # an outlier loses its hold by a factor each time
@@ -253,7 +253,7 @@ def _smoothed(spans: Spans, shares: Floats) -> Floats:
     People round, so a round value may hold many rows and its neighbours few. To go on dividing its
     span would part no common values, and would show those neighbours.
     """
-    lows, highs = _bounds(spans)
+    lows, highs = bounds(spans)
     ends = np.cumsum(shares)
     first = np.searchsorted(ends, np.maximum(ends - shares - AROUND, OUTLYING))
     last = np.searchsorted(ends, np.minimum(ends + AROUND, 1 - OUTLYING))
@@ -273,7 +273,7 @@ def _edges(spans: Spans, counts: Ints) -> Floats:
             mass = np.minimum(mass, mass.sum() / (CELLS - 1))
         marks = np.arange(1, CELLS - 1) / (CELLS - 1) * mass.sum()
         lasts = np.intersect1d(lasts, np.searchsorted(np.cumsum(mass) + mass / 2, marks))
-    lows, highs = _bounds(spans)
+    lows, highs = bounds(spans)
     return np.asarray(highs[lasts] / 2 + lows[lasts + 1] / 2)
 
 
@@ -284,16 +284,16 @@ def _keys(values: Floats, categorical: bool) -> Keys:
     return np.where(bits & _SIGN, ~bits, bits | _SIGN)
 
 
-def _repeats(keys: Keys, persons: Ints | None) -> Ints:
-    """1 for each row whose person has that key in an earlier row too."""
-    repeats = np.zeros(len(keys), np.int64)
+def _repeats(places: Ints, persons: Ints | None) -> Ints:
+    """1 for each row whose person has an earlier row in the same place."""
+    repeats = np.zeros(len(places), np.int64)
     if persons is not None:
-        order = np.lexsort((keys, persons))
-        repeats[order[1:]] = (np.diff(persons[order]) == 0) & (np.diff(keys[order]) == 0)
+        order = np.lexsort((places, persons))
+        repeats[order[1:]] = (np.diff(persons[order]) == 0) & (np.diff(places[order]) == 0)
     return repeats
 
 
-def _bounds(spans: Spans) -> tuple[Floats, Floats]:
+def bounds(spans: Spans) -> tuple[Floats, Floats]:
     """The least and the greatest number in each span."""
     keys = np.array([spans.low, spans.low + ((np.uint64(1) << spans.bits) - np.uint64(1))])
     most = np.finfo(float).max

@@ -87,6 +87,12 @@ class SiteLedger:
         found = self._ask(asked, (session, topic)).fetchone()
         return bytes(found[0]) if found else None
 
+    def first_answer(self, session: str, topic: bytes, answer: bytes) -> bytes:
+        """What the site first had on this topic in this run: `answer`, if the topic is new."""
+        if (before := self.recall(session, topic)) is None:
+            self.keep(session, topic, answer)
+        return answer if before is None else before
+
     def keep(
         self, session: str, topic: bytes, answer: bytes, cost: float = 0, unit: str | None = None
     ) -> None:

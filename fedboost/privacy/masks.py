@@ -67,7 +67,7 @@ class Masks:
         if public[name] != own.public_key().public_bytes_raw():
             raise Refusal(Reason.OWN_KEY)
         self.sites = len(public)
-        self._run = joined_digest(session.encode(), *map(str.encode, public), *public.values())
+        self.roster = joined_digest(session.encode(), *map(str.encode, public), *public.values())
         self._secrets = [
             (1 if name < other else -1, own.exchange(X25519PublicKey.from_public_bytes(key)))
             for other, key in public.items()
@@ -78,7 +78,7 @@ class Masks:
         return part.plus(self._streams(len(part.counts), len(part.reals), topic))
 
     def _streams(self, counts: int, reals: int, topic: bytes) -> Iterator[tuple[int, Coded]]:
-        use = joined_digest(b"fedboost mask 1", self._run, topic, f"{counts} {reals}".encode())
+        use = joined_digest(b"fedboost mask 1", self.roster, topic, f"{counts} {reals}".encode())
         zeros = bytes(counts), bytes(reals)
         for sign, secret in self._secrets:
             key = HKDF(SHA256(), KEY_BYTES, salt=None, info=use).derive(secret)

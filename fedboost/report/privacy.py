@@ -121,7 +121,11 @@ def _exact(privacy: Privacy, joint: bool) -> Statement:
         " Also the names of the columns that it allows, and whether each holds numbers, "
         "categories, dates or nothing."
     )
-    totals = ["counts of rows and of each column's values"]
+    totals = [
+        "counts of rows and of each column's values",
+        "a fingerprint of all the rows together",
+        "how many sites have each column, label or domain",
+    ]
     if not privacy.declared:
         totals.append("which labels occur, however rare, or a numeric target's rough range")
     if privacy.domains:
@@ -178,14 +182,14 @@ def _still_shown(privacy: Privacy, joint: bool) -> list[str]:
         "The test figures can show a single test row's score, with its label or its error.",
         "A sum to which only one site has rows to add, as for a category that it alone has, is "
         "that site's own.",
-        "Two runs on nearly the same rows show their difference.",
+        "Two runs on nearly the same rows, or with one site more, show their difference.",
         "A server that crafts its questions can single out rows, and read the allowed columns' "
         "values. Only differential privacy prevents that.",
     ]
 
 
 def _noisy(privacy: Privacy) -> Statement:
-    unit = "One row, which in a file of text is one line."
+    unit = "One row."
     uncovered = "A person with several rows is protected less than one with one."
     if privacy.person:
         unit = f"One person: all the rows at one site that have the same {privacy.person!r}."
@@ -198,7 +202,7 @@ def _noisy(privacy: Privacy) -> Statement:
             "Differential privacy, on top of secure sums. Each site adds noise to its numbers and "
             "hides them under masks, so that the server sees only noisy totals over all sites."
         ),
-        "Unit": unit,
+        "Unit": f"{unit} In a file of text each line is a row, even inside quotation marks.",
         "Spent": (
             f"{_spent(privacy)}, on {sums} sums, the test figures included. Whether or not any one "
             "unit is in the data, no set of numbers that the server gets, and so no shared model, "

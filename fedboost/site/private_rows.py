@@ -9,7 +9,7 @@ import pandas as pd
 from fedboost.core.arrays import Floats, Ints
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import Batch, Inputs, conform
-from fedboost.data.values import value_hashes
+from fedboost.data.values import by_distinct, person_key
 from fedboost.plan import Plan
 from fedboost.predictors.outputs import observed, outputs, pieces
 from fedboost.predictors.packed import Packed
@@ -20,8 +20,10 @@ class PrivateRows:
         self.training, self.test = conform(training, plan.data), conform(test, plan.data)
         self.persons: Ints | None = None  # of the training rows, and then of the test rows
         if person := plan.terms and plan.terms.person:
-            hashes = [value_hashes(rows.X[person]) for rows in (training, test)]
-            self.persons = pd.factorize(np.concatenate(hashes))[0].astype(np.int64)
+            keys = [
+                by_distinct(person_key, rows.X[person], "", object) for rows in (training, test)
+            ]
+            self.persons = pd.factorize(np.concatenate(keys))[0].astype(np.int64)
         self._scores: dict[Packed, Floats] = {}
 
     @cached_property

@@ -18,7 +18,12 @@ _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def read_parquet(request: ReadRequest) -> Cells:
-    path = request.path
+    table = parquet_table(request.path)
+    with opening(request.path, "a Parquet file"):
+        return typed_cells(request.path, table)
+
+
+def parquet_table(path: Path) -> pa.Table:
     with opening(path, "a Parquet file"):
         content = pa.BufferReader(read_bytes(path))
         layout = pq.read_metadata(content)
@@ -35,7 +40,7 @@ def read_parquet(request: ReadRequest) -> Cells:
         file = pq.ParquetFile(content, metadata=layout, read_dictionary=texts)
         table = file.read(use_threads=False)
         check_size(path, sum(_size(part) for column in table.columns for part in column.chunks))
-        return typed_cells(path, table)
+        return table
 
 
 def typed_cells(path: Path, table: pa.Table) -> Cells:

@@ -5,44 +5,75 @@ header's place, and a row that does not fit is left out and never an error.
 """
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedboost.data.tables.arrays import read_parquet
-from fedboost.data.tables.cells import LEFT_OUT, UNSAVED, Cells, ReadRequest
+from fedboost.data.tables.arrays import parquet_table, read_parquet, typed_cells
+from fedboost.data.tables.cells import LEFT_OUT, Cells, ReadRequest
 from fedboost.data.tables.delimited import read_delimited, separator_named
 from fedboost.data.tables.formats import READERS, REFUSED
 from fedboost.data.tables.tabulate import Row
 from fedboost.data.tables.unpack import MOST_CELL_CHARACTERS, lines_of, read_bytes, suffix_of
-from fedboost.data.tables.workbook import read_workbook
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError
 
 MISFITS = "that are no whole row"  # in the note on such lines
+LONGEST_CELL = 500  # characters. The rest is cut off, so that no cell takes long to read
+_YEARS = np.array(["0001-01-02", "9999-12-30"], "datetime64[s]")
 
 
 def read_fixed(request: ReadRequest) -> Cells:
     """The columns of `request.names` that the file has."""
-    suffix = suffix_of(request.path)
-    reader = None if suffix in REFUSED else READERS.get(suffix, read_delimited)
-    if reader is read_delimited:
-        return _tabulate(request, _lines(request), "line")
-    if reader is read_workbook:
-        return read_workbook(request, _tabulate)
-    if reader is not read_parquet:
-        raise FedBoostError(
-            f"{request.path}: under max-epsilon a site reads only CSV and other delimited text, "
-            "Excel and Parquet; save it as one of those"
-        )
-    cells = read_parquet(request)
-    cells.repeated.clear()  # of two columns with one name the first counts, whatever they hold
-    for name, column in cells.columns.items():
-        if pa.types.is_large_string(column.type):
-            cells.columns[name] = pc.replace_substring(column, "\0", "")
-    return cells
+    return fixed_reader(request.path)(request)
+
+
+def fixed_reader(path: Path) -> Callable[[ReadRequest], Cells]:
+    """In the other formats, workbooks among them, one bad cell can spoil the whole file."""
+    suffix = suffix_of(path)
+    usual = None if suffix in REFUSED else READERS.get(suffix, read_delimited)
+    if usual is read_delimited:
+        return _read_lines
+    if usual is read_parquet:
+        return _read_parquet
+    raise FedBoostError(
+        f"{path}: under epsilon a site reads only CSV, other delimited text and Parquet; "
+        "save it as one of those"
+    )
+
+
+def _read_parquet(request: ReadRequest) -> Cells:
+    table = parquet_table(request.path)
+    places = _places(table.column_names, request)
+    columns = [_harmless(table.column(place)) for place in places.values()]
+    return typed_cells(request.path, pa.table(columns, list(places)))
+
+
+def _harmless(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """The same column, without the values that could make a conversion of all of it fail."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    kind = column.type
+    if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
+        return pa.nulls(len(column), pa.large_string())
+    if "string" in str(kind) or "binary" in str(kind):
+        cells = (cell or b"" for cell in column.cast(pa.large_binary()).to_pylist())
+        texts = (cell.decode(errors="replace").replace("\0", "") for cell in cells)
+        return pa.array((text[:LONGEST_CELL] for text in texts), pa.large_string())
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        moments = column.to_numpy().astype("datetime64[s]")
+        return pc.if_else((_YEARS[0] <= moments) & (moments <= _YEARS[1]), column, None)
+    return column
+
+
+def _places(header: list[str], request: ReadRequest) -> dict[str, int]:
+    """Of each column that is asked for. Of two with one name, the first counts."""
+    places = {column_key(name): place for place, name in reversed(list(enumerate(header)))}
+    asked = {column_key(name): name for name in request.names}
+    return {name: places[key] for key, name in asked.items() if key in places}
 
 
 def _lines(request: ReadRequest) -> Iterator[Row]:
@@ -64,36 +95,30 @@ def _lines(request: ReadRequest) -> Iterator[Row]:
         yield number, cells
 
 
-def _tabulate(request: ReadRequest, rows: Iterable[Row], unit: str) -> Cells:
-    reading, rows = request.reading, iter(rows)
-    header_line, width = (reading.header_row or 1) if reading.header else 0, None
+def _read_lines(request: ReadRequest) -> Cells:
+    reading, rows, width = request.reading, _lines(request), None
     if reading.header:
-        header = next((row for number, row in rows if number == header_line), [])
-        names = [name.strip() for name in header]
-        width = max((place for place, name in enumerate(names, 1) if name), default=0)
-        places = {column_key(name): place for place, name in reversed(list(enumerate(names)))}
+        header = next((row for number, row in rows if number == (reading.header_row or 1)), [])
+        width = max((place for place, name in enumerate(header, 1) if name.strip()), default=0)
+        places = _places(header, request)
     else:
         keys = map(column_key, request.names)
         places = {key: int(key[1:]) for key in keys if key[:1] == "x" and key[1:].isdecimal()}
-    wanted = {name: places[key] for name in request.names if (key := column_key(name)) in places}
 
     lines, misfits, kept = list[int](), list[int](), list[list[str]]()
     for number, row in rows:
         if not any(map(str.strip, row)):
             continue
-        is_short = unit == "line" and len(row) < (width or 2)
-        if is_short or (width is not None and any(map(str.strip, row[width:]))):
+        is_long = width is not None and any(map(str.strip, row[width:]))
+        if is_long or len(row) < (width or 2):
             misfits.append(number)
             continue
         lines.append(number)
-        kept.append(
-            [row[at].replace(UNSAVED, "") if at < len(row) else "" for at in wanted.values()]
-        )
+        kept.append([row[at][:LONGEST_CELL] if at < len(row) else "" for at in places.values()])
 
-    cells = Cells(request.path, np.array(lines, np.int64), unit)
-    for at, name in enumerate(wanted):
-        if not cells.match(name):
-            cells.add([(name, pa.array([row[at] for row in kept], pa.large_string()))])
+    cells = Cells(request.path, np.array(lines, np.int64), "line")
+    for at, name in enumerate(places):
+        cells.add([(name, pa.array([row[at] for row in kept], pa.large_string()))])
     if misfits:
-        cells.note(f"{LEFT_OUT} {len(misfits):,} {unit}s {MISFITS}, from {unit} {misfits[0]}")
+        cells.note(f"{LEFT_OUT} {len(misfits):,} lines {MISFITS}, from line {misfits[0]}")
     return cells

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,7 @@ _UNSAVED = re.compile(
 )
 
 
-def read_workbook(
-    request: ReadRequest, gather: Callable[[ReadRequest, Iterable[Row], str], Cells] = tabulate
-) -> Cells:
+def read_workbook(request: ReadRequest) -> Cells:
     path, reading = request.path, request.reading
     import openpyxl  # slow to import, and most runs never need it
 
@@ -33,7 +31,7 @@ def read_workbook(
             others = [repr(other.title) for other in book.worksheets if other is not sheet]
             choice = f"; --sheet picks another: {listing(others)}" if others else ""
             try:
-                cells = gather(request, _rows(path, sheet), "row")
+                cells = tabulate(request, _rows(path, sheet), "row")
             except FedBoostError as error:
                 raise FedBoostError(f"{error} (sheet {sheet.title!r}{choice})") from None
     cells.note(f"read sheet {sheet.title!r}{choice}")

@@ -18,7 +18,7 @@ from fedboost.summary import Summary
 from tests.support import Wire
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 # The other pages' commands need the public data sets or Docker, or take minutes.
 RUN_IN_FULL = [
     "README.md",

@@ -128,12 +128,11 @@ def test_a_map_for_one_column_leaves_the_others(write):
         settings(path, map="yes")
 
 
-def test_a_sites_map_adds_to_the_experiments(write):
+def test_a_site_reads_by_its_own_map(write):
     node = {"name": "a", "data": str(write("1,Oui\n2,Non\n3,yes.\n")), "header": False}
+    node |= {"allow-columns": "x0", "allow-targets": "x1", "map": "Oui=yes\nNon=no\nyes.=yes"}
     experiment = json.dumps({"target": "x1", "map": ["yes.=yes"], "test-fraction": 0})
-    context = Context(
-        1, 1, node | {"map": "Oui=yes\nNon=no"}, RecordDict(), {"settings": experiment}
-    )
+    context = Context(1, 1, node, RecordDict(), {"settings": experiment})
     assert load_site(context).y.tolist() == ["yes", "no", "yes"]
 
 

@@ -76,7 +76,8 @@ class Live(ExitStack):
         (folder / "keys" / keys.AUTHORITY).write_bytes(self.authority.certificate)
         rows.to_csv(folder / "data.csv", index=False)
         usual = {"name": name, "data": "data.csv", "store": "store"}
-        usual["server"] = f"127.0.0.1:{self.port}"
+        usual |= {"server": f"127.0.0.1:{self.port}", "secure": False, "allow-models": True}
+        usual |= {"allow-columns": "age\ndose\nward", "allow-targets": "outcome"}
         (folder / "node.toml").write_text(tomli_w.dumps(usual | config))
         if admitted:
             self.public_keys[name] = public

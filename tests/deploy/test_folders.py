@@ -5,6 +5,7 @@ import shlex
 import ssl
 import stat
 import tomllib
+from contextlib import chdir
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,19 +13,20 @@ import pytest
 import yaml
 from click.testing import CliRunner
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
-from flwr.common.config import parse_config_args
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.cli.flower_supernode import _parse_supernode_lifespan_config
 
 from fedboost import FedBoostError, Pool, keys
 from fedboost.address import Address
-from fedboost.cli.deploy import deploy
+from fedboost.cli.deploy import admit, deploy
+from fedboost.cli.site import site as site_command
 from fedboost.server.experiment import resolve
 from fedboost.server.preparation import strategy_for
 from tests import support
 
 ROOT = Path(__file__).parents[2]
 NAMES = ["Zürich", "zurich", "../up", 'a "b" $HOME ${X} `id`: {{ 1 }} #', "北京"]
+TWO = "--sites=a", "--sites=b"
 
 
 def write(out, *flags):
@@ -48,12 +50,17 @@ def remote(tmp_path_factory):
         write(out, "--server", "fed.example.org:9443", *(f"--sites={name}" for name in NAMES))
     finally:
         os.umask(before)
+    for folder in (out / "sites").iterdir():
+        with chdir(folder):
+            CliRunner().invoke(site_command, ["--make-key"], catch_exceptions=False)
+    lines = map(str, out.glob("sites/*/keys/site.key.pub"))
+    CliRunner().invoke(admit, [*lines, "--deployment", str(out)], catch_exceptions=False)
     return out
 
 
 def test_any_name_stays_text_and_gets_a_folder_of_its_own(remote):
     sites = list((remote / "sites").iterdir())
-    names = [parse_config_args([str(site / "node.toml")])["name"] for site in sites]
+    names = [toml(site / "node.toml")["name"] for site in sites]
     assert sorted(names) == sorted(NAMES)
     assert sorted(resolve(remote / "server/experiment.toml", {}).sites) == sorted(NAMES)
     assert {path.name for path in remote.iterdir()} == {"authority", "server", "sites"}
@@ -104,13 +111,13 @@ def test_a_site_trusts_its_own_server_alone(remote, tmp_path):
     handshake(remote, trusted, "fed.example.org")
     with pytest.raises(ssl.SSLCertVerificationError):
         handshake(remote, trusted, "other.example.org")
-    write(tmp_path, "--sites", "a", "--server", "fed.example.org")
+    write(tmp_path, *TWO, "--server", "fed.example.org")
     with pytest.raises(ssl.SSLCertVerificationError):
         handshake(tmp_path, trusted, "fed.example.org")
 
 
 def test_only_the_proxy_is_published(remote, tmp_path):
-    write(tmp_path, "--sites", "a")
+    write(tmp_path, *TWO)
     for folder, ports in ((remote, ["9443:8443"]), (tmp_path, ["127.0.0.1:8443:8443"])):
         file = compose(folder / "server")
         published = {name: s["ports"] for name, s in file["services"].items() if "ports" in s}
@@ -121,11 +128,11 @@ def test_only_the_proxy_is_published(remote, tmp_path):
 
 
 def test_the_plain_command_is_one_that_flower_takes(tmp_path, monkeypatch):
-    output = write(tmp_path, "--sites", "a", "--server", "[::1]:9000", "--stock-nodes").replace(
-        "\\\n", ""
-    )
+    flags = "--sites=a", "--server=[::1]:9000", "--stock-nodes", "--no-secure"
+    output = write(tmp_path, *flags).replace("\\\n", "")
     [line] = [line for line in output.splitlines() if "flower-supernode" in line]
     monkeypatch.chdir(tmp_path / "sites/a")
+    keys.write_private(Path("keys/site.key"), keys.site_key()[0])
     monkeypatch.setattr("sys.argv", shlex.split(line))
     config = _parse_supernode_lifespan_config()
     assert (config.server_address, config.node_config["name"]) == ("[::1]:9000", "a")
@@ -162,7 +169,7 @@ def test_a_flag_still_wins_over_the_run_that_is_started_from(tmp_path):
     (tmp_path / "before").mkdir()
     (tmp_path / "before/experiment.toml").write_text('method = "exact"\nbudget = 9')
     flags = ["--start-from", tmp_path / "before", "--method", "adaptive", "--sites", "a"]
-    write(tmp_path / "out", *flags)
+    write(tmp_path / "out", *flags, "--no-secure")
     experiment = resolve(tmp_path / "out/server/experiment.toml", {})
     assert (experiment.method, experiment.budget) == ("adaptive", 9)
     assert experiment.start_from == tmp_path / "out/server/earlier"

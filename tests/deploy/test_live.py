@@ -90,6 +90,7 @@ def test_the_check_says_what_to_mend(live, monkeypatch):
 
     good = live.site_folder("basel", ROWS["basel"])
     assert faults(good) == {}
+    assert "`peers`" in faults(good, secure=True)["Privacy"]
     assert "has no 'weight'" in faults(good, allow_columns=["age", "weight"])["Data"]
     assert "does not answer" in faults(good, server=f"127.0.0.1:{free_port()}")["Connection"]
     unknown = live.site_folder("bern", ROWS["bern"], admitted=False)

@@ -25,6 +25,9 @@ print(reply.content["fedboost"]["values"].hex(), *sys.modules)
 """
 
 
+ALLOWED = {"allow-columns": "age\ndose\nward\nsite", "allow-targets": "outcome", "separator": "|"}
+
+
 def context(node, **settings):
     return Context(1, 11, node, RecordDict(), {"settings": json.dumps(settings)})
 
@@ -37,7 +40,7 @@ def file(tmp_path):
 
 def test_the_server_names_columns_but_no_path_and_no_code(file):
     theirs = {"data": "elsewhere.csv", "loader": "os:abort", "plugin": ["no_such_module"]}
-    node = {"name": "own", "data": str(file), "separator": "|"}
+    node = {"name": "own", "data": str(file), **ALLOWED}
     client = load_site(context(node, target="outcome", drop=["site"], separator=";", **theirs))
     assert (client.name, list(client.X.columns)) == ("own", ["age", "dose", "ward"])
 
@@ -48,8 +51,8 @@ def test_the_server_names_columns_but_no_path_and_no_code(file):
         ({"data": "a.csv"}, "must give its name"),
         ({"name": "a"}, "either data or loader"),
         ({"name": "a", "data": "a.csv", "loader": "a:b"}, "either data or loader"),
-        ({"name": "a", "data": "a.csv", "format": 3}, "format"),
-        ({"name": "a", "data": "absent.csv"}, "absent.csv"),
+        ({"name": "a", "data": "a.csv", "format": 4}, "format"),
+        ({"name": "a", "data": "absent.csv", **ALLOWED}, "absent.csv"),
     ],
 )
 def test_a_faulty_node_config_is_explained(node, message):
@@ -59,7 +62,7 @@ def test_a_faulty_node_config_is_explained(node, message):
 
 def test_a_round_on_stored_scores_needs_neither_the_rows_nor_heavy_imports(file, tmp_path):
     node = {"name": "own", "data": str(file), "store": str(tmp_path / "store")}
-    node["models"] = "tests.support:linear_only"
+    node |= ALLOWED | {"secure": False, "allow-models": True, "models": "tests.support:linear_only"}
     grid = support.Wire({})
     grid.app, grid.contexts = app, {11: context(node | {"who": "own"}, target="outcome")}
     strategy = FedBoost(method="exact")

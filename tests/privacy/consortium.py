@@ -46,11 +46,11 @@ def patients(seed=0, count=400):
     return rows.assign(site=rng.choice(SITES, count), patient=rng.integers(count // 8, size=count))
 
 
-def write_inputs(folder, rows=None):
+def write_inputs(folder, rows=None, schema=SCHEMA):
     (folder / "data").mkdir(parents=True, exist_ok=True)
     for name, own in (patients() if rows is None else rows).groupby("site"):
         own.drop(columns="site").to_csv(folder / f"data/{name}.csv", index=False)
-    (folder / "schema.toml").write_text(SCHEMA, encoding="utf-8")
+    (folder / "schema.toml").write_text(schema, encoding="utf-8")
 
 
 def public_models():
@@ -73,8 +73,8 @@ def private(folder, **more):
 
 
 class Consortium(Wire):
-    def __init__(self, folder, settings, rows=None):
-        write_inputs(folder, rows)
+    def __init__(self, folder, settings, rows=None, schema=SCHEMA):
+        write_inputs(folder, rows, schema)
         self.root, self.apps, self.runs = folder / "deployment", {}, 0
         given = {"data": folder / "data", "target": "outcome"} | settings
         write_deployment(resolve(None, given), Address("localhost", 8443), self.root)
@@ -142,6 +142,11 @@ def with_plan(fields, **changes):
 def with_terms(fields, **changes):
     terms = protocol.read_plan(fields["plan"]).terms
     return with_plan(fields, terms=terms.model_copy(update=changes))
+
+
+def enclosing(predictors):
+    keys = protocol.key_bytes(each.key for each in predictors)
+    return {"keys": keys, "predictors": [each.payload for each in predictors]}
 
 
 def words(reply):

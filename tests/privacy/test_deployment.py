@@ -60,7 +60,9 @@ def test_a_site_checks_that_its_peers_have_its_own_key(fedboost, tmp_path):
 
 def test_a_node_that_runs_the_servers_code_takes_no_part(fedboost, tmp_path):
     write_inputs(tmp_path)
-    assert "no run on one is secure" in fedboost(DEPLOY, "--stock-site", "bern", fails=True)
+    assert "a stock node runs the server's code" in fedboost(
+        DEPLOY, "--stock-site", "bern", fails=True
+    )
     with pytest.raises(FedBoostError, match="needs `fedboost site`"):
         weights_on(Wire(sites()), FedBoost(pool(), secure=True), 5)
     config = {"name": "bern", "data": "data/bern.csv", "secure": True, "peers": "peers.toml"}

@@ -14,6 +14,7 @@ from fedboost.privacy.ledger import SiteLedger
 from fedboost.queries.census import CountNames, CountRows, Outline, ShowCard
 from fedboost.queries.secret import SumSteps
 from fedboost.queries.setup import Describe, Name
+from fedboost.refusals import Reason
 from tests.privacy.consortium import (
     Consortium,
     private,
@@ -38,7 +39,7 @@ def exact(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def noisy(tmp_path_factory):
-    """It has spent a tenth of its budget."""
+    """It has answered its first question."""
     folder = tmp_path_factory.mktemp("noisy")
     return stop_at(Consortium(folder, private(folder, person="patient")), SumSteps)
 
@@ -57,7 +58,7 @@ def test_a_swapped_key_is_refused(either):
     of_another_run = grid.ask("zug", ShowCard, {"session": "another"})["card"]
     for card in (forged, forged[:32] + fields["cards"][3][32:], of_another_run, fields["cards"][0]):
         refusal = grid.ask("bern", query, fields | {"cards": [*fields["cards"][:3], card]})
-        assert "'zug' does not bear that site's signature" in refusal
+        assert refusal == Reason.SIGNATURE
 
 
 def test_another_roster_is_refused(either):
@@ -71,7 +72,18 @@ def test_another_roster_is_refused(either):
         ([*roster, "sybil"], [*cards, cards[0]]),
     ):
         changed = fields | {"roster": names, "cards": shown}
-        assert "the roster differs" in grid.ask("bern", query, changed)
+        assert grid.ask("bern", query, changed) == Reason.ROSTER
+
+
+def test_an_old_question_is_not_answered_among_other_peers(tmp_path):
+    """The two totals would differ by just the part of the site that has left."""
+    grid = stop_at(Consortium(tmp_path, private(tmp_path)), SumSteps)
+    fields, path = grid.asked(SumSteps), grid.folder("bern") / keys.PEERS
+    fewer = {name: line for name, line in keys.read_lines(path).items() if name != "zug"}
+    path.write_text(keys.register_text(fewer, of_peers=True))
+    grid.restart("bern")
+    again = fields | {"roster": fields["roster"][:3], "cards": fields["cards"][:3]}
+    assert grid.ask("bern", SumSteps, again) == Reason.OTHER_ROSTER
 
 
 def test_sites_that_were_asked_differently_give_noise(either):
@@ -87,6 +99,16 @@ def test_sites_that_were_asked_differently_give_noise(either):
             assert np.mean(np.abs(mixed) > GARBLED) > 0.99
 
 
+def test_the_order_of_two_spellings_of_a_setting_makes_no_masks_cancel(exact):
+    fields, both = exact.asked(CountRows), [("test_fraction", 0.0), ("test-fraction", 0.999)]
+    honest, replies = exact.settings, []
+    exact.settings = {key: value for key, value in honest.items() if "fraction" not in key}
+    for name in SITES:
+        replies.append(exact.ask(name, CountRows, fields, **dict(both[:: 1 - 2 * (name == "zug")])))
+    exact.settings = honest
+    assert np.abs(total(replies)).min() > GARBLED
+
+
 def test_a_repeated_question_gets_the_same_bytes_and_costs_nothing(either):
     grid, query = either
     first, cost = grid.ask("bern", query, grid.asked(query)), grid.cost("bern")
@@ -95,15 +117,18 @@ def test_a_repeated_question_gets_the_same_bytes_and_costs_nothing(either):
     assert grid.cost("bern") == cost
 
 
-def test_a_site_whose_rows_have_changed_refuses(either):
+def test_a_site_whose_rows_have_changed_shows_no_difference(either):
+    """Under ε it sends what it sent before, since to refuse would show the change for nothing."""
     grid, query = either
+    first = grid.ask("chur", query, grid.asked(query))
     rows = (path := grid.folder("chur") / "data/chur.csv").read_text()
     path.write_text("".join(rows.splitlines(keepends=True)[:-1]))
     grid.restart("chur")
-    assert "rows have changed" in grid.ask("chur", query, grid.asked(query))
+    expected = first if query is SumSteps else Reason.CHANGED
+    assert grid.ask("chur", query, grid.asked(query)) == expected
     path.write_text(rows)
     grid.restart("chur")
-    assert "sums" in grid.ask("chur", query, grid.asked(query))
+    assert grid.ask("chur", query, grid.asked(query)) == first
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
@@ -129,7 +154,7 @@ def test_less_noise_is_charged_by_the_site_itself(noisy):
     for little in (fields["noise"] // 10, noise.LEAST_NOISE):
         assert "so little noise" in noisy.ask("basel", SumSteps, fields | {"noise": little})
     for none in (0, -5, 1):
-        assert "noise is from" in noisy.ask("basel", SumSteps, fields | {"noise": none})
+        assert noisy.ask("basel", SumSteps, fields | {"noise": none}) == Reason.NOISE_RANGE
     assert noisy.cost("basel") == before
     noisy.ask("basel", SumSteps, fields | {"noise": 2 * fields["noise"]})
     charge = noise.SENSITIVITY**2 / (2 * 3 * (2 * fields["noise"]) ** 2)
@@ -139,21 +164,21 @@ def test_less_noise_is_charged_by_the_site_itself(noisy):
 @pytest.mark.parametrize(
     ("change", "refusal"),
     [
-        (lambda f: with_terms(f, epsilon=4.1), "past its cap of 4"),
-        (lambda f: with_terms(f, delta=1e-3), "past its cap of 4"),
-        (lambda f: with_terms(f, colluding=0), "noise enough for 1 colluding"),
-        (lambda f: with_terms(f, colluding=4), "noise is from"),
-        (lambda f: with_terms(f, person=None), "protects each person"),
-        (lambda f: with_plan(f, terms=None), "only under epsilon"),
-        (lambda f: with_plan(f, session="another"), "another run's"),
-        (lambda f: with_plan(f, declared=None), "the one in this site's config"),
-        (lambda f: with_plan(f, loss="brier"), "does not follow from the schema"),
-        (lambda f: with_plan(f, contributing=1), "does not follow from the schema"),
+        (lambda f: with_terms(f, epsilon=4.1), Reason.CAP),
+        (lambda f: with_terms(f, delta=1e-3), Reason.CAP),
+        (lambda f: with_terms(f, colluding=0), Reason.COLLUDING),
+        (lambda f: with_terms(f, colluding=4), Reason.NOISE_RANGE),
+        (lambda f: with_terms(f, person=None), Reason.PERSON),
+        (lambda f: with_plan(f, terms=None), Reason.ONLY_EPSILON),
+        (lambda f: with_plan(f, session="another"), Reason.OTHER_RUN),
+        (lambda f: with_plan(f, declared=None), Reason.SCHEMA),
+        (lambda f: with_plan(f, loss="brier"), Reason.PLAN),
+        (lambda f: with_plan(f, contributing=1), Reason.PLAN),
     ],
 )
 def test_weaker_terms_are_refused(noisy, change, refusal):
     before = noisy.cost("bern")
-    assert refusal in noisy.ask("bern", SumSteps, change(noisy.asked(SumSteps)))
+    assert noisy.ask("bern", SumSteps, change(noisy.asked(SumSteps))) == refusal
     assert noisy.cost("bern") == before
 
 
@@ -179,7 +204,14 @@ def test_no_setting_of_the_servers_makes_failure_depend_on_the_rows(noisy):
     fields = noisy.asked(SumSteps) | {"noise": 2**40}
     for key, value in HOSTILE.items():
         reply = noisy.ask("bern", SumSteps, fields, **{key: value})
-        assert "sums" in reply or "must be set in its own config" in reply, key
+        assert "sums" in reply or reply == Reason.READING, key
+
+
+@pytest.mark.parametrize("spelling", ["Patient", "patient\t"])
+def test_another_spelling_of_the_person_does_not_lock_the_ledger(noisy, spelling):
+    fields = noisy.asked(SumSteps) | {"noise": 2**42}
+    assert "sums" in noisy.ask("bern", SumSteps, with_terms(fields, person=spelling))
+    assert "sums" in noisy.ask("bern", SumSteps, fields)
 
 
 def test_a_model_of_the_servers_own_is_not_scored(tmp_path):
@@ -197,13 +229,13 @@ def test_the_cap_holds_across_questions_runs_and_restarts(tmp_path):
     grid = stop_at(Consortium(tmp_path, private(tmp_path)), SumSteps)
     fields = grid.asked(SumSteps)
     replies = [
-        grid.ask("bern", SumSteps, fields | {"noise": fields["noise"] + at}) for at in range(20)
+        grid.ask("bern", SumSteps, fields | {"noise": fields["noise"] + at}) for at in range(80)
     ]
-    assert sum("sums" in reply for reply in replies) == 10  # the survey takes 0.096 of the whole
+    assert sum("sums" in reply for reply in replies) == 69  # each takes 0.0144 of the whole
     assert 3.5 < noise.epsilon_of(grid.cost("bern"), 1e-5) <= 4
     grid.restart("bern")
     spent = {name: grid.cost(name) for name in SITES}
-    with pytest.raises(FedBoostError, match=r"'bern'.*past its cap of 4"):
+    with pytest.raises(FedBoostError, match=r"'bern'.*past its cap"):
         grid.serve(epsilon=2, resume=False, overwrite=True)
     assert {name: grid.cost(name) for name in SITES} == spent
 
@@ -214,4 +246,4 @@ def test_the_charge_is_on_the_disk_before_the_reply_leaves(noisy, monkeypatch):
 
     monkeypatch.setattr(SiteLedger, "keep", full)
     fields = noisy.asked(SumSteps) | {"noise": 2**41}
-    assert "own log" in noisy.ask("bern", SumSteps, fields)
+    assert noisy.ask("bern", SumSteps, fields) == Reason.DISK

@@ -137,7 +137,7 @@ def test_faults_neither_spend_twice_nor_forget(tmp_path):
     }
     rho = sum(noise.SENSITIVITY**2 / (2 * 2 * deviation**2) for deviation, *_ in asked)
     privacy = run.summary["privacy"]
-    assert privacy["sums"] == len(asked) == 61 + 30 + 1
+    assert privacy["sums"] == len(asked) == 63 + 30 + 1
     assert privacy["epsilon"] == pytest.approx(renyi_epsilon(rho, 1e-5), rel=1e-4)
     assert 3.99 < privacy["epsilon"] <= 4
     assert [grid.cost(name) for name in SITES] == pytest.approx([rho] * 4)
@@ -151,6 +151,9 @@ def test_faults_neither_spend_twice_nor_forget(tmp_path):
 
     # Each site has its own model and verdict, and the server has neither.
     store = grid.folder("bern") / "store"
+    assert not (store / "verdict.json").exists()  # or the last reply would have waited for it
+    grid.tune("bern")
+    assert not (store / "tuning.json").exists()
     assert json.loads((store / "verdict.json").read_text())["name"] == "bern"
     assert load(store / "model.fedboost").privacy is None
     assert not run.summary["sites"]
@@ -193,7 +196,7 @@ def test_an_interrupted_simulation_spends_its_budget_once(schema, tmp_path, monk
         with pytest.raises(KeyboardInterrupt):
             attempt()
     privacy = attempt().summary["privacy"]
-    assert (privacy["sums"], privacy["epsilon"]) == (62, pytest.approx(1, abs=1e-3))
+    assert (privacy["sums"], privacy["epsilon"]) == (64, pytest.approx(1, abs=1e-3))
     assert not list((tmp_path / "run").rglob("*.sqlite"))
 
 
@@ -203,7 +206,6 @@ def test_an_interrupted_simulation_spends_its_budget_once(schema, tmp_path, monk
         ("--secure", "needs --joint or a pool"),
         ("--secure --joint --contributors 2", "no contributors"),
         ("--secure --pool pool --method adaptive", "samples them"),
-        ("--secure --joint --budget 2MB", "not in bytes"),
         ("--secure --joint --engine flower", "engine flower has no secure runs"),
         ("--joint --epsilon 1", "--write-schema"),
         ("--joint --person patient", "nothing without epsilon"),
@@ -224,9 +226,13 @@ def test_what_cannot_be_protected_is_refused_by_name(fedboost, schema, tmp_path,
     assert not (tmp_path / "run").exists()
 
 
-def test_two_sites_are_too_few():
-    with pytest.raises(FedBoostError, match="3 to 200 sites, not 2"):
-        simulate(FedBoost(pool(), secure=True), dict(list(sites().items())[:2]))
+def test_two_sites_are_enough_and_are_told_what_that_means():
+    two = dict(list(sites().items())[:2])
+    run, scores = simulate(FedBoost(pool(), secure=True, tolerance=1e-7), two), pooled(two)
+    assert scores.objective(run.weights) == pytest.approx(optimum(scores).loss, abs=1e-5)
+    assert "work out the other's" in " ".join(run.ensemble.privacy.split())
+    with pytest.raises(FedBoostError, match="2 to 200 sites, not 1"):
+        simulate(FedBoost(pool(), secure=True), {"bern": two["bern"]})
 
 
 @pytest.mark.slow
@@ -241,5 +247,5 @@ def test_other_engines_run_both_levels(engine, schema):
     assert other.weights == pytest.approx(local.weights, abs=1e-9)
     strategy = FedBoost(public_models(), joint=True, epsilon=2, schema=schema)
     privacy = simulate(strategy, clients(), engine=engine, **given).summary["privacy"]
-    assert (privacy["sums"], privacy["epsilon"]) == (92, pytest.approx(2, abs=2e-3))
+    assert (privacy["sums"], privacy["epsilon"]) == (94, pytest.approx(2, abs=2e-3))
     assert privacy["simulated"]

@@ -2,13 +2,15 @@
 
 import json
 import shutil
-from contextlib import closing
+from contextlib import chdir, closing
+from pathlib import Path
 from sqlite3 import connect
 
 import pytest
 
 from fedboost import FedBoost, Run, keys, load, simulate
 from fedboost.client.config import read_node
+from fedboost.client.tuning import tune
 from fedboost.privacy.ledger import SiteLedger
 from fedboost.privacy.noise import epsilon_of
 from fedboost.summary import SiteResult
@@ -37,8 +39,20 @@ def test_a_sites_files_open(tmp_path):
     shutil.copy(STORED / "ledger.sqlite", tmp_path)
     (spent,) = SiteLedger(tmp_path).spent().values()
     assert epsilon_of(spent, 1e-5) == pytest.approx(4, abs=1e-3)
+    assert SiteLedger(tmp_path).secret() == SiteLedger(tmp_path).secret()  # format 2 adds it
     with closing(connect(tmp_path / "ledger.sqlite")) as ledger:
         assert ledger.execute("SELECT count(*) FROM answers WHERE cost > 0").fetchone() == (31,)
     assert read_node(STORED / "node.toml", {}).max_epsilon == 4
     assert sorted(keys.read_lines(STORED / "peers.toml")) == sorted(SITES)
     assert SiteResult.model_validate_json((STORED / "verdict.json").read_bytes()).test_rows == 21
+
+
+def test_a_stopped_site_keeps_its_spending_and_its_test_rows_and_makes_its_own_model(tmp_path):
+    stored = STORED.with_name("site-3")
+    with chdir(shutil.copytree(stored, tmp_path / "site")):
+        (spent,) = SiteLedger(Path("record"), may_create=False).spent().values()
+        assert epsilon_of(spent, 1e-5) == pytest.approx(4, abs=1e-3)
+        tune(read_node(Path("node.toml"), {}).as_node_config())
+        verdict = SiteResult.model_validate_json(Path("store/verdict.json").read_bytes())
+        assert verdict.test_rows == expected(stored, "test rows")
+        assert load("store/model.fedboost").classes_.tolist() == ["ill", "well"]

@@ -10,12 +10,12 @@ from flwr.common.serde import message_from_proto, message_to_proto
 from scipy import stats
 
 from fedboost import FedBoostError, keys
-from fedboost.client.handlers import FAILED
 from fedboost.plan import versions
+from fedboost.refusals import Reason
 from tests.privacy.consortium import Consortium, private, write_pool
 
 CASES = {
-    "joint": lambda folder: {"joint": True, "secure": True},
+    "joint": lambda folder: {},
     "aflboost": lambda folder: (
         {"pool": write_pool(folder), "secure": True}
         | {"strategy": "aflboost", "domain": "ward", "rounds": 20}
@@ -69,8 +69,10 @@ def test_only_the_documented_list_and_uniform_numbers_reach_the_server(case, tmp
 def test_an_error_stays_in_the_sites_own_log(tmp_path, caplog):
     grid = Consortium(tmp_path, {"joint": True, "secure": True})
     path = grid.folder("chur") / "data/chur.csv"
-    pd.read_csv(path).rename(columns={"outcome": "Ursula Meier"}).to_csv(path, index=False)
-    with pytest.raises(FedBoostError, match=f"chur.*{FAILED}"):
+    rows = pd.read_csv(path, dtype=str)
+    rows.loc[3, "age"] = "Ursula Meier"
+    rows.to_csv(path, index=False)
+    with pytest.raises(FedBoostError, match=f"chur.*{Reason.UNREADABLE}"):
         grid.serve()
     assert "Ursula" in caplog.text
     assert not any(b"Ursula" in message_to_proto(e.reply).SerializeToString() for e in grid.log)

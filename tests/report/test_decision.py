@@ -52,3 +52,12 @@ def test_a_model_that_loses_to_staying_alone_is_not_praised_for_beating_uniform_
     page = page_of([run])[0]
     assert "better than uniform weights" not in page
     assert "Clearly better at: a. Clearly worse at: b." in page
+
+
+def test_a_few_sites_do_not_speak_for_those_without_test_rows(exact_run):
+    summary = StoredRun.load(exact_run).summary
+    untested = [
+        SiteResult(name=name, test_rows=0, verdict="too few rows to tell") for name in "bcde"
+    ]
+    summary.sites = [site("a", 0.5, 0.01), *untested]
+    assert "cannot tell: only 1 of the 5 sites" in decision(summary)[0]

@@ -57,13 +57,11 @@ def test_regression(secure):
     assert found["baseline"]["loss"] == pytest.approx(TEST["age"].var(ddof=0))
     errors = found["errors"]
     groups = (TEST["age"] - model.predict(TEST)).groupby(model.predict(TEST) > 50)
+    means, centres = np.array(errors["means"]), np.array(errors["predictions"])
+    nearest = np.abs(np.subtract.outer(model.predict(TEST), centres)).argmin(axis=1)
     for high, part in groups:
-        means = [
-            m
-            for p, m in zip(errors["predictions"], errors["means"], strict=True)
-            if (p > 50) == high
-        ]
-        assert np.mean(means) == pytest.approx(part.mean(), abs=0.7)
+        reported = means[nearest[(centres[nearest] > 50) == high]]
+        assert reported.mean() == pytest.approx(part.mean(), abs=0.7)
     assert np.mean(errors["deviations"]) == pytest.approx(groups.std().mean(), rel=0.05)
     expected = importances(model, "age", "neg_mean_squared_error")
     assert found["importance"] == pytest.approx(expected, rel=0.15, abs=2)

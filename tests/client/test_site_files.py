@@ -1,68 +1,25 @@
-"""What a site's own config decides, and what it keeps a record of."""
+"""A site's config file, its key, and the record of what it has sent."""
 
-import json
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from flwr.app import ArrayRecord, Context, Error, Message, RecordDict
+from flwr.app import Error, Message
 
-from fedboost import FedBoost, FedBoostError, keys
-from fedboost.client.app import app, load_site
+from fedboost import FedBoostError, keys
 from fedboost.client.config import read_node
 from fedboost.client.record import SiteRecord
 from fedboost.flower_internals import Messages
 from tests import support
 
 STORED = Path(__file__).parents[1] / "fixtures/deployment-1"
-LIMITS = {"allow-columns": "age\ndose", "allow-targets": "outcome"}
-
-
-@pytest.fixture
-def ask(tmp_path):
-    support.table().to_csv(tmp_path / "own.csv", index=False)
-
-    def context(limits, **settings):
-        node = {"name": "own", "data": str(tmp_path / "own.csv"), "who": "own", **limits}
-        return Context(1, 11, node, RecordDict(), {"settings": json.dumps(settings)})
-
-    return context
 
 
 def test_a_misspelt_key_is_named(tmp_path):
     (tmp_path / "node.toml").write_text('name = "a"\ndata = "a.csv"\nalow-models = false\n')
     with pytest.raises(FedBoostError, match=r"alow-models.*allow-models"):
         read_node(tmp_path / "node.toml", {})
-
-
-def test_other_columns_are_never_read(ask):
-    assert list(load_site(ask(LIMITS, target="outcome")).X.columns) == ["age", "dose"]
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"target": "ward"}, "does not allow 'ward' as the target"),
-        ({"target": "age>50"}, "does not allow"),
-        ({"task": "density"}, "names no target"),
-        ({"target": "outcome", "domain": "ward"}, "does not allow the column 'ward'"),
-        ({"target": "outcome", "test-group": "site"}, "does not allow the column 'site'"),
-        ({"target": "outcome", "header-row": 2}, "`header-row` must be set in its own"),
-        ({"target": "outcome", "map": ["ill=well"]}, "`map` must be set in its own"),
-    ],
-)
-def test_what_lies_beyond_the_limits_is_refused(ask, settings, message):
-    with pytest.raises(FedBoostError, match=message):
-        load_site(ask(LIMITS, **settings))
-
-
-def test_no_model_leaves_a_site_that_says_so(ask):
-    grid = support.Wire({})
-    grid.app, grid.contexts = app, {11: ask({"allow-models": False}, target="outcome")}
-    with pytest.raises(FedBoostError, match="lets no model leave"):
-        FedBoost().start(grid, ArrayRecord(), 1)
-    assert not any(each.reply.content["fedboost"].get("predictors") for each in grid.log)
 
 
 def test_a_stored_record_is_carried_on_and_the_servers_words_stay_text(tmp_path):
@@ -84,6 +41,12 @@ def test_a_stored_record_is_carried_on_and_the_servers_words_stay_text(tmp_path)
 def test_a_stored_node_config_opens():
     config = read_node(STORED / "node.toml", {})
     assert (config.server, config.allow_columns) == ("fed.example.org:8443", ("age", "dose"))
+
+
+def test_a_stored_config_of_format_3_opens():
+    config = read_node(STORED.with_name("site-3") / "node.toml", {})
+    assert (config.allow_targets, config.person, config.max_epsilon) == (("outcome",), "patient", 4)
+    assert (config.encoding, config.test_fraction) == ("utf-8", 0.2)
 
 
 def test_a_site_makes_its_key_once(tmp_path):

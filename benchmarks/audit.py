@@ -65,7 +65,9 @@ def right_guesses(epsilon, weakening, schema):
     table, agreed = pd.DataFrame({"ward": [f"w{ward}" for ward in every[0]]}), run.ensemble.schema
     canaries = ClientRows.training(ClientData("canaries", table, every[1]))
     X = conform(canaries, agreed).inputs.encoded(agreed.features)
-    for steps, total in seen[1:]:
+    for steps, total in seen:
+        if steps.values is None:  # a question of the survey
+            continue
         vectors = steps.vectors(X, every[1].astype(float))
         scores += vectors @ (total - vectors.sum(axis=0) / 2)
     ranked = present.ravel()[np.argsort(scores)]

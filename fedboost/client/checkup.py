@@ -79,6 +79,8 @@ class Checkup:
             used += map(str, getattr(rows.X, "columns", ()))
         if misfits := [note for note in notes if MISFITS in note]:
             raise FedBoostError(f"{misfits[0]} Under max-epsilon each line must be one whole row")
+        if not len(rows):
+            raise FedBoostError(". ".join([f"{config.data} has no usable row", *notes]).rstrip("."))
         if not config.schema:
             held = (
                 read_cells(ReadRequest(config.data, config, config.allow_columns)) if used else None

@@ -35,7 +35,9 @@ def column_remarks(schema: Schema, descriptions: Sequence[Description]) -> list[
             "Written differently from client to client, so predict may need --decimal or --dates": (
                 column.notation == "mixed"
             ),
-            f"Absent at some clients, so {absent} there": len(summaries) < len(described),
+            f"Absent at some clients, so {absent} there": (
+                len(summaries) < len(described) and not column.set_aside
+            ),
         }
         for remark in filter(found.get, found):
             groups[remark].append(column.name)

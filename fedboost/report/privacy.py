@@ -174,8 +174,8 @@ def _still_shown(privacy: Privacy, joint: bool) -> list[str]:
     if joint:
         shown.append(
             "A rare category shows, with its count, to whoever can guess its name. A server that "
-            "already has a person's row can often tell whether it took part: on a table of under "
-            "a thousand rows, it can for about one row in five."
+            "already has a person's row can often tell whether it took part: in a trial on 920 "
+            "patients, it could for about one in five."
         )
     return [
         *shown,
@@ -243,4 +243,4 @@ def _spent(privacy: Privacy) -> str:
 def _up(value: float) -> str:
     """To three digits, and never down."""
     step = 10.0 ** (math.floor(math.log10(value)) - 2) if value else 1
-    return f"{math.ceil(round(value / step, 9)) * step:.3g}"
+    return f"{math.ceil(round(value / step, 9)) * step:,.9g}"

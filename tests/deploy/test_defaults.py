@@ -133,6 +133,10 @@ def test_under_a_cap_the_check_says_where_a_guess_would_differ(fedboost):
     sound, _, draft = checked(BERN)
     assert not sound
     assert tomllib.loads(draft) == {"encoding": "cp1252", "separator": ";", "decimal": ","}
+    patients().assign(outcome="unknown").to_csv(BERN / "data.csv", index=False)
+    sound, sentence, _ = checked(BERN)
+    assert not sound
+    assert "400 targets lie outside the schema" in sentence
 
 
 def made_key(fedboost, folder):

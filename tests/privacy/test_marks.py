@@ -2,6 +2,7 @@
 
 import zlib
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from fedboost.config import Columns
 from fedboost.data.declared import Declared
 from fedboost.data.schema import Column
 from fedboost.methods import METHODS
-from fedboost.queries.census import ShowCard
+from fedboost.queries.census import CountNames, CountRows, ShowCard
 from fedboost.queries.joint import FitJointly
 from fedboost.refusals import Reason
 from tests.privacy.consortium import (
@@ -33,6 +34,8 @@ NAMES = ["basel", "bern"]
 WORD, NUMBER, IN_A_FEATURE = "Zxqmark", 7_654_321, "98765.4321"
 FORBIDDEN = ["name", "patient_id", "record_no", f"{WORD} header"]
 COLUMNS = ["age", "dose", "ward", "outcome", *FORBIDDEN]
+ROLES = ["text", "domain", "weight", "test-latest", "test-group", "person"]
+POOL = enclosing(Pool(public_models()).packed)
 
 column = st.sampled_from(COLUMNS)
 SETTINGS = {
@@ -52,7 +55,7 @@ SETTINGS = {
     "test-fraction": st.sampled_from([0, 0.5, 0.99]),
     "seed": st.integers(0, 9),
     "schema": st.sampled_from(["data/basel.csv", "data/bern.csv", "node.toml"]),
-} | dict.fromkeys(["text", "domain", "weight", "test-latest", "test-group", "person"], column)
+} | dict.fromkeys(ROLES, column)
 some_settings = st.lists(st.sampled_from(sorted(SETTINGS)), max_size=3, unique=True).flatmap(
     lambda keys: st.fixed_dictionaries({key: SETTINGS[key] for key in keys})
 )
@@ -128,41 +131,52 @@ def test_an_honest_run_brings_back_no_mark(grid):
         assert_unmarked(dict(each.reply.content["fedboost"]))
 
 
+def assert_nothing_shows(grid, kind, question, asked, feature=None, secure=True):
+    """Ask both sites, and ask again once every forbidden cell has changed."""
+    fields = {"plan": grid.asked(FitJointly)["plan"]} | POOL | question
+    if feature:
+        data = protocol.read_plan(fields["plan"]).data
+        columns = (*data.columns[1:], Column(name=feature, kind="number"))
+        fields = with_plan(fields, data=data.model_copy(update={"columns": columns}))
+    if secure:
+        session = f"run {grid.runs}"
+        cards = [grid.ask(name, ShowCard, {"session": session})["card"] for name in NAMES]
+        fields = with_plan(fields, session=session)
+        fields |= {"session": session, "roster": NAMES, "cards": cards}
+    seen = []
+    for twist in (0, 1):
+        put_rows(grid, twist)
+        grid.runs += 1  # so that the sites read their files again
+        replies = [grid.ask(name, kind, fields, **asked) for name in NAMES]
+        for reply in replies:
+            assert_unmarked(reply)
+            assert isinstance(reply, dict) or reply in list(Reason)
+        seen.append(as_the_server_sees(replies))
+    assert seen[0] == seen[1]
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 def test_no_mark_comes_back_and_no_forbidden_cell_bears_on_what_does(grid, kind):
-    honest = [dict(e.fields) for e in grid.log if e.message.metadata.message_type == kind.kind]
-    plan, parcel = grid.asked(FitJointly)["plan"], enclosing(Pool(public_models()).packed)
-    layout = [(key, VALUES[wire], may) for _, key, _, wire, may in protocol._layout(kind)]
+    layout = {key: (VALUES[wire], may) for _, key, _, wire, may in protocol._layout(kind)}
     made_up = st.fixed_dictionaries(
-        {key: values for key, values, may in layout if not may},
-        optional={key: values for key, values, may in layout if may},
+        {key: values for key, (values, may) in layout.items() if not may},
+        optional={key: values for key, (values, may) in layout.items() if may},
     )
-    questions = st.sampled_from(honest[:4]) | made_up if honest else made_up
+    sent = [e.fields for e in grid.log if e.message.metadata.message_type == kind.kind][:4]
+    honest = [{key: fields[key] for key in layout.keys() & fields.keys()} for fields in sent]
+    questions = st.sampled_from(honest) | made_up if honest else made_up
 
     @settings(max_examples=8)
-    @given(questions, some_settings, st.none() | column, st.integers(0, 5))
-    def check(question, asked, feature, chance):
-        own = {key: question[key] for key, _, _ in layout if key in question}
-        fields = {"plan": plan} | parcel | own
-        if feature:
-            data = protocol.read_plan(plan).data
-            columns = (*data.columns[1:], Column(name=feature, kind="number"))
-            fields = with_plan(fields, data=data.model_copy(update={"columns": columns}))
-        if chance:  # otherwise the question is asked outside any secure run
-            session = f"run {grid.runs}"
-            cards = [grid.ask(name, ShowCard, {"session": session})["card"] for name in NAMES]
-            fields = with_plan(fields, session=session)
-            fields |= {"session": session, "roster": NAMES, "cards": cards}
-        seen = []
-        for twist in (0, 1):
-            put_rows(grid, twist)
-            grid.runs += 1  # so that the sites read their files again
-            replies = [grid.ask(name, kind, fields, **asked) for name in NAMES]
-            for reply in replies:
-                assert_unmarked(reply)
-                assert isinstance(reply, dict) or reply in list(Reason)
-            seen.append(as_the_server_sees(replies))
-        assert seen[0] == seen[1]
+    @given(questions, some_settings, st.none() | column, st.sampled_from([True] * 4 + [False]))
+    def check(question, asked, feature, secure):
+        assert_nothing_shows(grid, kind, question, asked, feature, secure)
 
     check()
+
+
+@pytest.mark.parametrize("role", ["target", *ROLES])
+def test_no_role_for_a_forbidden_column_shows_it(grid, role):
+    questions = CountNames("labels", 8, 0), CountNames("domains", 8, 0), CountRows("domain")
+    for name, query in product(FORBIDDEN[1:], questions):
+        assert_nothing_shows(grid, type(query), protocol.encode(query), {role: name})

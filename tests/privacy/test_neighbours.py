@@ -135,12 +135,14 @@ def test_one_more_row_or_person(target, person, tmp_path, monkeypatch):
     row = st.tuples(*(st.sampled_from(3 * usual + ODD) for usual in columns))
     others = st.lists(st.tuples(st.sampled_from(PATIENTS), row), max_size=12)
     added = st.lists(row, min_size=1, max_size=6 if person else 1)
-    many = [(b"4471e920", case.first)] * 12
+    unlike = b"99", b"0", WARDS[3], DATES[1], CODES[1], TARGETS[target][1][1]
+    twins = [(b"1", (*case.first[:4], code, case.first[5])) for code in CODES[:2] * 30]
 
     @settings(max_examples=15)
     @given(others, added, st.sampled_from(NEWCOMERS), st.integers(0, 12), st.integers(0, 99))
     @example([], [case.first], b"new", 0, 0)
-    @example(many, [(b"1", b"1", WARDS[3], DATES[2], CODES[1], case.first[-1])], b"83e51207", 0, 0)
+    @example([(b"4471e920", case.first)], [unlike] * (6 if person else 1), b"83e51207", 0, 0)
+    @example(twins, [case.first], b"new", 0, 0)
     def check(others, added, newcomer, place, seed):
         rows = [(who, *cells) for who, cells in others]
         more = [*rows[:place], *((newcomer, *cells) for cells in added), *rows[place:]]

@@ -60,14 +60,16 @@ class Case:
         y = np.resize(["ill", "well"] if target == "two labels" else [0, 1, 2], len(known))
         Pool([kind().fit(known[[name]], y) for name in ("age", "dose")]).save(folder / "pool")
         chosen = private(folder, pool=folder / "pool", person=person, test_fraction=0.5)
-        self.grid = stop_at(Consortium(folder, chosen, rows, schema), SumSteps, 4)
 
         def keep(total, deviation):
             self.sums.append(total)
             return total
 
         monkeypatch.setattr(noise, "noised", keep)
+        monkeypatch.setattr(SiteLedger, "secret", lambda ledger: 1)  # so that a failure repeats
         monkeypatch.setattr(SiteLedger, "keep", lambda *values: None)  # which waits for the disk
+        self.grid = stop_at(Consortium(folder, chosen, rows, schema), SumSteps, 4)
+        self.sums.clear()
         asked = [e.fields for e in self.grid.log if e.client == "bern" and "question" in e.fields]
         self.sealed = {key: asked[0][key] for key in ("plan", "session", "roster", "cards")}
         self.pool = enclosing(Pool.load(folder / "pool").packed)
@@ -136,7 +138,7 @@ def test_one_more_row_or_person(target, person, tmp_path, monkeypatch):
     others = st.lists(st.tuples(st.sampled_from(PATIENTS), row), max_size=12)
     added = st.lists(row, min_size=1, max_size=6 if person else 1)
     unlike = b"99", b"0", WARDS[3], DATES[1], CODES[1], TARGETS[target][1][1]
-    twins = [(b"1", (*case.first[:4], code, case.first[5])) for code in CODES[:2] * 30]
+    twins = [(b"1", (*case.first[:4], code, case.first[5])) for code in CODES[:2] * 200]
 
     @settings(max_examples=15)
     @given(others, added, st.sampled_from(NEWCOMERS), st.integers(0, 12), st.integers(0, 99))

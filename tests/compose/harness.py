@@ -6,10 +6,13 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from pathlib import Path
 
+from fedboost import keys
 from tests.compose import standins
 
 PATIENCE = 900  # seconds, only so that a hang ends
@@ -41,6 +44,7 @@ def stand_ins(proxy=True, private=False):
 def fedboost(*arguments):
     done = _run([sys.executable, "-m", "fedboost", *arguments])
     assert done.returncode == 0, done.stdout
+    return done.stdout
 
 
 def slow_down(deployment):
@@ -113,15 +117,32 @@ class Deployment:
         return inspect(self.job)["State"]["ExitCode"], docker("logs", self.job)
 
 
+def exchange_keys(server, sites):
+    """As the READMEs say. Only each site's line and the list of peers go between the folders."""
+    mails = {label: site.compose("run", "--rm", "key").stdout for label, site in sites.items()}
+    with tempfile.TemporaryDirectory() as inbox:
+        for label, mail in mails.items():
+            Path(inbox, label).write_text(mail)
+        fedboost("admit", *Path(inbox).iterdir(), "--deployment", server.folder)
+    if (peers := server.folder / keys.PEERS).exists():
+        for site in sites.values():
+            shutil.copyfile(peers, site.folder / keys.PEERS)
+
+
 @contextmanager
-def running(folder, variables, host=None):
-    """Start a deployment on internal networks. One stands for the internet, with `host` on it."""
+def running(folder, variables, host=None, sites_at=None):
+    """Start a deployment on internal networks. One stands for the internet, with `host` on it.
+
+    `sites_at` holds the sites' folders, if they have been moved away from the server's.
+    """
     with ExitStack() as stack:
         server = stack.enter_context(Project(folder / "server", variables))
         sites = {
             site.name: stack.enter_context(Project(site, variables))
-            for site in sorted((folder / "sites").iterdir())
+            for site in sorted((sites_at or folder / "sites").iterdir())
         }
+        if not keys.read_register(server.folder / keys.REGISTER):
+            exchange_keys(server, sites)
         if host:
             outside = {"name": host}
             proxy = {"networks": {"default": {"aliases": [host]}}}

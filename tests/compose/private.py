@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from itertools import dropwhile
 
 from fedboost import Run
 from fedboost.config import DELTA
@@ -13,6 +14,8 @@ def through_faults(data, target, epsilon, scratch, variables):
     """The run, and by each site's own ledger, how many answers it paid for and the ε of them."""
     folder, schema = scratch / "deployment", scratch / "schema.toml"
     fedboost("check", "--data", data, "--target", target, "--write-schema", schema)
+    lines = schema.read_text().splitlines(keepends=True)  # as its reviewer would
+    schema.write_text("".join(dropwhile(lambda line: line.startswith("#"), lines)))
     terms = "--schema", schema, "--epsilon", epsilon, "--joint"
     fedboost("deploy", "--data", data, *terms, "--out", folder)
     slow_down(folder)

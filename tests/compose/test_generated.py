@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fedboost import Run, keys, load
-from fedboost.joint.additive import ROUNDS
+from fedboost.joint.additive import LOOKS, ROUNDS
 from tests.compose.harness import (
     docker,
     fedboost,
@@ -28,6 +28,7 @@ DATA = Path(__file__).parents[2] / "fedboost/deploy/demo"
 HOST = f"fedboost-{uuid.uuid4().hex[:8]}.test"
 TOLERANCE = 1e-8  # so that the run has rounds enough for every fault
 SETTINGS = ["--target", "diagnosis", "--joint", "--contributors", 2, "--tolerance", TOLERANCE]
+SETTINGS += ["--no-secure"]  # the sites contribute models, so a lost store has something to lose
 USER = os.getuid() or 4321
 REQUEST = """
 import http.client, ssl, sys
@@ -109,7 +110,7 @@ def test_faults_leave_the_result_of_an_unbroken_run(deployment, data, tmp_path):
 def test_a_private_run_spends_its_budget_once(docker_engine, tmp_path):
     run, spent = through_faults(DATA, "diagnosis", 2, tmp_path, stand_ins(private=True))
     assert run.summary["privacy"]["epsilon"] == pytest.approx(2, rel=1e-3)
-    assert list(spent.values()) == [(ROUNDS + 2, pytest.approx(2, rel=1e-3))] * 3
+    assert list(spent.values()) == [(LOOKS + ROUNDS + 2, pytest.approx(2, rel=1e-3))] * 3
     assert max(epsilon for _, epsilon in spent.values()) <= 2
     assert {fault["kind"] for fault in run.summary["faults"]} >= {"missing"}
 

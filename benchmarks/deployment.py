@@ -4,7 +4,8 @@
 
 DATA holds the folder heart/. Each case gets a fresh deployment from `fedboost deploy`, on one
 host, with TLS, keys and the proxy. Times are the server's own, from its log, but for the whole
-run's: from the start of the SuperLink's container to the end of the job's.
+run's: from the start of the SuperLink's container to the end of the job's. The case `secure` is a
+deployment's default, which no stock node can serve. The others are written with --no-secure.
 """
 
 import argparse
@@ -22,11 +23,13 @@ from tests.compose import harness
 from tests.compose.private import through_faults
 
 CASES = {
-    "adaptive": ["--method", "adaptive", "--budget", "6", "--rounds", "10"],
-    "exact": ["--method", "exact"],
-    "joint": ["--joint"],
+    "adaptive": ["--no-secure", "--method", "adaptive", "--budget", "6", "--rounds", "10"],
+    "exact": ["--no-secure", "--method", "exact"],
+    "joint": ["--no-secure", "--joint"],
+    "secure": ["--secure", "--joint"],  # what a deployment is by default
 }
 NODES = {"fedboost site": [], "stock": ["--stock-nodes"]}
+IMPOSSIBLE = "secure", "stock"
 
 
 def measure(heart: Path, method: str, node: str, variables: dict[str, str]) -> str:
@@ -76,6 +79,8 @@ def main() -> None:
     parser.add_argument("--stand-ins", action="store_true", help="pull no base image; make them")
     parser.add_argument("--private", action="store_true", help="instead: ε = 1, through two kills")
     arguments = parser.parse_args()
+    if (arguments.method, arguments.node) == IMPOSSIBLE:
+        parser.error("a stock node cannot serve a secure run")
     variables = harness.stand_ins(private=arguments.private) if arguments.stand_ins else {}
     if arguments.private:
         private(arguments.data / "heart", variables)
@@ -86,7 +91,8 @@ def main() -> None:
     print(f"| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
     for method in [arguments.method] if arguments.method else CASES:
         for node in [arguments.node] if arguments.node else NODES:
-            print(measure(arguments.data / "heart", method, node, variables), flush=True)
+            if (method, node) != IMPOSSIBLE:
+                print(measure(arguments.data / "heart", method, node, variables), flush=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 twenty     Adult among twenty sites under engine `sites`, against engine `local`
 delay      the hospitals and then the twenty, with 100 ms added each way to every site's link
 endurance  one site's share of a core while idle, and its memory over 2,000 rounds
+
+No run here is secure: each weighs models that the sites contribute.
 """
 
 import argparse
@@ -50,7 +52,7 @@ def slow_link(port):
 
 
 def against_local(title, flags, scratch):
-    flags, times = flags | {"out": scratch / "run", "overwrite": True}, []
+    flags, times = flags | {"secure": False, "out": scratch / "run", "overwrite": True}, []
     local = run_experiment(resolve(None, flags))
     experiment = resolve(None, flags | {"engine": "sites"})
     real = run_experiment(experiment, lambda stage, done: times.append(time.monotonic()))
@@ -82,7 +84,8 @@ def endurance(data, scratch):
     rows = pd.read_csv(min((data / "heart").glob("*.csv")), na_values="?")
     with Live(scratch) as live:
         live.start_superlink()
-        folder = live.site_folder("one", rows)
+        allowed = {"allow-columns": list(rows.columns.drop("num")), "allow-targets": ["num>0"]}
+        folder = live.site_folder("one", rows, secure=False, **allowed, **{"allow-models": True})
         supervisor = psutil.Process(live.start_site(folder).pid)
         until(live.link.online)
         [site] = supervisor.children()

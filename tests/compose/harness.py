@@ -119,10 +119,10 @@ class Deployment:
 
 def exchange_keys(server, sites):
     """As the READMEs say. Only each site's line and the list of peers go between the folders."""
-    mails = {label: site.compose("run", "--rm", "key").stdout for label, site in sites.items()}
     with tempfile.TemporaryDirectory() as inbox:
-        for label, mail in mails.items():
-            Path(inbox, label).write_text(mail)
+        for label, site in sites.items():
+            Path(inbox, label).write_text(site.compose("run", "--rm", "key").stdout)
+            site.compose("down")  # docker-compose 1.29 makes a network that the key does not use
         fedboost("admit", *Path(inbox).iterdir(), "--deployment", server.folder)
     if (peers := server.folder / keys.PEERS).exists():
         for site in sites.values():

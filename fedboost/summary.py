@@ -83,6 +83,11 @@ class SiteGain(BaseModel):
     high: float | None = None
     verdict: Literal["gains", "loses", "too few rows to tell"]
 
+    @property
+    def margin(self) -> float:
+        """Half of the interval. Without one, the site is taken to err by its whole gain."""
+        return 2 * abs(self.mean) if self.low is None else self.mean - self.low
+
 
 class SiteResult(BaseModel):
     """One site's test losses. `verdict` sets its own weights against staying alone."""
@@ -147,6 +152,8 @@ class Privacy(BaseModel):
     declared: bool  # whether a schema file said what is public
     domains: bool | None = None  # whether there were sums by domain
     fewest_persons: int | None = None  # that a piece of the joint models' survey expected
+    # Half of the 95% interval on the gain of `shared` and of `personal`. Empty if no site has one.
+    margins: dict[str, float] | None = None
     epsilon: float | None = None  # spent
     delta: float | None = None
     person: str | None = None  # the column of the persons who are protected; otherwise, each row is

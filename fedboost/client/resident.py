@@ -15,6 +15,7 @@ from fedboost.client.disk import MEMORY, DiskSite, DiskStore
 from fedboost.core.arrays import Floats
 from fedboost.core.losses import Examples
 from fedboost.data.client_data import ClientData
+from fedboost.log import log
 from fedboost.predictors.packed import Packed
 from fedboost.protocol import Parcel
 from fedboost.run_files import FORMAT, TUNING
@@ -24,6 +25,7 @@ from fedboost.site.view import Site
 if TYPE_CHECKING:
     from fedboost.joint import Participant
     from fedboost.site.rows import SiteRows
+    from fedboost.summary import SiteResult
 
 RUNS = 2  # kept at once, since the server may have a second run under way
 
@@ -95,6 +97,10 @@ class ResidentSite(DiskSite):
     def keep_own(self, shared: Floats) -> None:
         self._memory.participant = None
         super().keep_own(shared)
+
+    def keep_verdict(self, verdict: "SiteResult") -> None:
+        super().keep_verdict(verdict)
+        log.info("The site's own model and its verdict are in %s.", self._folder)
 
     def tune_later(self, weights: Floats, kept: int) -> None:
         task = {"format": FORMAT, "run-config": dict(self._context.run_config)}

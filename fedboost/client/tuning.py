@@ -20,7 +20,7 @@ from fedboost.files import check_format, reading
 from fedboost.log import log
 from fedboost.protocol import Parcel
 from fedboost.queries.evaluation import ScoreTestRows
-from fedboost.run_files import FORMAT, MODEL, TUNING
+from fedboost.run_files import FORMAT, TUNING
 
 
 def tune(node_config: dict[str, Any]) -> None:
@@ -33,7 +33,6 @@ def tune(node_config: dict[str, Any]) -> None:
         site = ResidentStore(load_site).open(context, Parcel(catalogue=task["catalogue"]))
         weights = np.array(task["weights"])
         ScoreTestRows(weights, task["kept"], int(weights.argmax())).answer(site)
-        log.info("The site's own model is %s.", store / MODEL)
     except Exception as error:
         log.error("Site %r could not make its own model: %s", node_config["name"], error)
     (store / TUNING).unlink(missing_ok=True)

@@ -153,6 +153,8 @@ def tell_peers(server: Path, sites: Collection[str], public_keys: Mapping[str, s
 
 
 def replace_file(path: Path, content: bytes) -> None:
+    if path.exists() and path.read_bytes() == content:
+        return
     with replacing(path) as scratch:
         scratch.write_bytes(content)
         scratch.chmod(0o644)  # a container's user reads it

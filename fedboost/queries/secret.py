@@ -51,6 +51,7 @@ class SumTestRows(SecretQuery):
     weights: Floats
     kept: int
     best: int
+    unit: Floats  # (1,): a typical row's weighted loss
     shuffles: int | None = None
     grain: int = 0  # weights are counted in steps of 2 to this power
 
@@ -58,7 +59,9 @@ class SumTestRows(SecretQuery):
         from fedboost.site.testing import report_on_test_rows
 
         report = report_on_test_rows(site, self.weights, self.kept, self.best, self.shuffles or 0)
-        return Part(Figures(*summed_tests.exact_part(report, site.rows().plan, self.grain)))
+        counts, reals = summed_tests.exact_part(report, site.rows().plan, self.grain)
+        margins = summed_tests.margins_part(report, self.unit[0])
+        return Part(Figures(counts, np.append(reals, margins)))
 
     def arranged(self, total: Figures) -> Floats:
         return np.concatenate([total.counts.astype(float), total.reals])[None]

@@ -38,12 +38,7 @@ def decision(summary: Summary) -> list[str]:
     if not summary.test:
         return ["No test rows were scored, so this run does not show how well its model predicts."]
     if "alone" in summary.test and summary.test["alone"].rows == summary.test["ensemble"].rows:
-        alone, keys = summary.test["alone"].loss, {"shared": "ensemble", "personal": "personal"}
-        return [
-            _answer(summary, mixture, _by_means(loss, alone), loss, alone)
-            for mixture in _SUBJECTS
-            for loss in [summary.test[keys[mixture]].loss]
-        ]
+        return [_from_sums(summary, mixture) for mixture in _SUBJECTS]
     why = "the sites had no models of their own" if summary.sites or summary.privacy else ""
     why = why or f"for that, give {'--joint or ' * TASKS[summary.task].supervised}--method exact"
     return [f"This run does not show whether the shared model beats staying alone: {why}."]
@@ -63,11 +58,22 @@ def _verdict(gain: SiteGain, alone: float, rows: int) -> str:
     )
 
 
-def _by_means(loss: float, alone: float) -> str:
-    """The sums of a secure run give no interval."""
-    if abs(loss - alone) <= LEVEL * abs(alone):
-        return UNCLEAR
-    return "gains" if loss < alone else "loses"
+def _from_sums(summary: Summary, mixture: Mixture) -> str:
+    """A secure run's server has only totals. One that stored no margins goes by the means."""
+    score, alone = (
+        summary.test["ensemble" if mixture == "shared" else mixture],
+        summary.test["alone"],
+    )
+    margins = summary.privacy.margins if summary.privacy else None
+    margin = LEVEL * abs(alone.loss) if margins is None else margins.get(mixture, math.inf)
+    verdict = _joined_verdict(score.loss, alone.loss, margin, score.rows)
+    return _answer(summary, mixture, verdict, score.loss, alone.loss)
+
+
+def _joined_verdict(loss: float, alone: float, margin: float, rows: float) -> str:
+    if abs(alone - loss) > margin:
+        return "gains" if loss < alone else "loses"
+    return UNCLEAR if margin <= NARROW * abs(alone) or rows >= ENOUGH_ROWS else TOO_FEW
 
 
 def _mean(sites: Sequence[SiteResult], key: str) -> float:
@@ -76,16 +82,14 @@ def _mean(sites: Sequence[SiteResult], key: str) -> float:
 
 
 def _over_sites(summary: Summary, sites: Sequence[SiteResult], mixture: Mixture) -> str:
-    """Sites' errors are independent. One without an interval is taken to err by its whole gain."""
+    """Sites' errors are independent."""
     alone, loss = _mean(sites, "alone"), _mean(sites, mixture)
     gains = [getattr(site, f"{mixture}_gain") for site in sites]
     sizes = np.array([site.test_weight or site.test_rows for site in sites])
-    margins = [2 * each.mean if each.low is None else each.mean - each.low for each in gains]
-    margin, rows = math.hypot(*(sizes * margins)) / sizes.sum(), sum(s.test_rows for s in sites)
-    verdict = "gains" if loss < alone else "loses"
-    if abs(alone - loss) <= margin or all(each.low is None for each in gains):
-        narrow = margin <= NARROW * abs(alone) and any(each.low is not None for each in gains)
-        verdict = UNCLEAR if narrow or rows >= ENOUGH_ROWS else TOO_FEW
+    margin = math.hypot(*(sizes * [each.margin for each in gains])) / sizes.sum()
+    if all(each.low is None for each in gains):
+        margin = math.inf
+    verdict = _joined_verdict(loss, alone, margin, sum(site.test_rows for site in sites))
     if sum(not site.test_rows for site in summary.sites) > len(summary.sites) / 2:
         return (
             f"Is {_SUBJECTS[mixture]} better than staying alone? This run cannot tell: only "

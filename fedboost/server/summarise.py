@@ -153,7 +153,7 @@ def _privacy(weighing: Weighing, evaluation: Evaluation, rehearsed: bool) -> Pri
     found = Privacy(sites=federation.sites, simulated=simulated, declared=bool(plan.declared))
     if plan.terms is None:
         facts: dict[str, Any] = {"domains": bool(plan.domains), "fewest_persons": FEWEST_ROWS}
-        return found.model_copy(update=facts)
+        return found.model_copy(update=facts | {"margins": evaluation.margins})
     facts = {"epsilon": epsilon_of(spent.cost, plan.terms.delta), "sums": spent.sums}
     noises = {"test_noise": evaluation.blur, "loss_noise": evaluation.loss_blur}
     facts |= {"loss_cap": evaluation.loss_cap, "loss_is_bound": evaluation.loss_is_bound or None}

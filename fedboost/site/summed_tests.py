@@ -8,10 +8,12 @@ from fedboost.core.arrays import Floats, Ints
 from fedboost.data.schema import Schema
 from fedboost.plan import ALL_SITES, Plan
 from fedboost.site.tallies import AUC_BINS, MOST_COLUMNS, Tally, TestReport, spread_length
+from fedboost.site.verdict import site_result
 
 MIXTURES = "ensemble", "unpruned", "uniform", "best_single", "personal", "alone"
 ELSEWHERE = "(other domains)"
 NOISY_BINS, NOISY_REACH = 24, 6  # of the log-odds
+MARGINS_LENGTH = 3
 CLEAR_LABEL = 2  # deviations of its noise that each label's count must reach, for an AUC
 
 
@@ -64,6 +66,25 @@ def exact_reports(total: Floats, plan: Plan, grain: int = 0) -> tuple[dict[str, 
                 shuffled=shuffled.tolist() if shufflers == sites else [],
             )
     return reports, int(counts[0, 0])
+
+
+def margins_part(report: TestReport, unit: float) -> Floats:
+    """The site's squared margins of error on its two summed gains, and whether it has intervals.
+
+    Sites err independently, so these add up. The `unit` keeps a square within a sum's range.
+    """
+    found = site_result("", report)
+    if found.shared_gain is None or found.personal_gain is None:
+        return np.zeros(MARGINS_LENGTH)
+    margins = np.array([found.shared_gain.margin, found.personal_gain.margin]) * sum(report.sizes)
+    return np.r_[np.minimum(margins / unit, 1e15) ** 2, found.shared_gain.low is not None]
+
+
+def joined_margins(total: Floats, unit: float, size: float) -> dict[str, float]:
+    """Of the mean gains over test rows of this `size`. There are none if no site has intervals."""
+    shared, personal, intervals = total.tolist()
+    squares = {"shared": shared, "personal": personal} if intervals else {}
+    return {mixture: unit * math.sqrt(square) / size for mixture, square in squares.items()}
 
 
 def _shuffled_length(schema: Schema) -> int:

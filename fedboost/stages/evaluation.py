@@ -39,6 +39,7 @@ class Evaluation:
     homes: dict[str, HomeModels] = field(default_factory=dict)  # of simulated sites
     summed: dict[str, TestReport] | None = None  # of a secure run: all that a real server sees
     tested: int = 0  # then, how many sites had test rows
+    margins: dict[str, float] | None = None  # and the margins of error on their gains
     rows: int | None = None  # under epsilon: the noisy count of all rows
     blur: float | None = None  # the deviation of each count of test rows
     loss_blur: float | None = None  # and of their mean loss

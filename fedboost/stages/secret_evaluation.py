@@ -34,16 +34,25 @@ def evaluate_in_secret(weighing: Weighing, running: Running) -> Evaluation:
             federation.everyone("evaluation", TuneAtHome(weights, kept))
     else:
         found = surveyed(weighing, running, federation.sites)
-        unit = mean_weight(run.setup, federation.sites)
-        grain = 0 if unit is None else math.floor(math.log2(unit)) - WEIGHT_BITS
-        shuffles = shuffles_at(run.setup, run.setup.told, running)
-        query = SumTestRows(weights, found.kept, found.best, shuffles, grain)
-        total = federation.sum("evaluation", query).sums[0]
-        found.summed, found.tested = summed_tests.exact_reports(total, run.setup.plan, grain)
+        _sum_exactly(weighing, running, found)
     if not federation.abilities.simulated:
         return found
     shown = dict.fromkeys(federation.sites, ShowVerdict(weights, found.kept, found.best))
     return with_reports(found, weighing, federation.each("measurement", shown).answers)
+
+
+def _sum_exactly(weighing: Weighing, running: Running, found: Evaluation) -> None:
+    federation, setup = secured(weighing.federation), weighing.run.setup
+    weight = mean_weight(setup, federation.sites)
+    grain = 0 if weight is None else math.floor(math.log2(weight)) - WEIGHT_BITS
+    unit = (abs(found.fit["ensemble"]) or 1.0) * (weight or 1.0)
+    mixture = weighing.solution().weights, found.kept, found.best
+    query = SumTestRows(*mixture, np.array([unit]), shuffles_at(setup, setup.told, running), grain)
+    total = federation.sum("evaluation", query).sums[0]
+    figures, squares = np.split(total, [-summed_tests.MARGINS_LENGTH])
+    found.summed, found.tested = summed_tests.exact_reports(figures, setup.plan, grain)
+    if alone := found.summed.get("alone"):
+        found.margins = summed_tests.joined_margins(squares, unit, sum(alone.sizes))
 
 
 def _count_with_noise(weighing: Weighing, found: Evaluation) -> None:

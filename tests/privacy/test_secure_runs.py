@@ -7,8 +7,11 @@ import pytest
 from fedboost import FedBoost, FedBoostError, protocol, simulate
 from fedboost.queries.census import CountColumns, CountNames
 from fedboost.queries.joint import FitJointly
+from fedboost.report.decision import decision
+from fedboost.report.record import StoredRun
+from fedboost.summary import SiteResult
 from tests.privacy.consortium import SCHEMA, Consortium, patients, write_pool
-from tests.support import linear_only, sites
+from tests.support import SITES, linear_only, sites
 
 
 def bodies(run):
@@ -85,3 +88,22 @@ def test_no_sites_own_model_is_carried_into_a_secure_run(tmp_path):
     run = simulate(FedBoost(joint=True, secure=True), sites(), start_from=tmp_path / "a", **given)
     assert len(earlier.pool) > 2
     assert [each.header.format for each in run.pool.packed] == ["joint", "joint"]
+
+
+@pytest.mark.parametrize(("target", "weight"), [("outcome", None), ("age", "cost")])
+def test_the_servers_decision_is_that_of_the_sites_own_intervals(tmp_path, target, weight):
+    rows = patients().assign(cost=lambda rows: 1e9 * (1 + rows["patient"] % 3))
+    rows = rows.drop(columns=["patient", *["cost"] * (weight is None)])
+    rows["age"] *= 1e9  # so that a squared loss squared is past any sum's range
+    grid = Consortium(tmp_path, {"target": target, "weight": weight}, rows)
+    grid.serve()
+    summary = StoredRun.load(tmp_path / "run").summary
+    assert not summary.sites
+    said = decision(summary)
+    files = (grid.folder(name) / "store/verdict.json" for name in SITES)
+    summary.sites = [SiteResult.model_validate_json(file.read_bytes()) for file in files]
+    sizes = np.array([site.test_weight or site.test_rows for site in summary.sites])
+    halves = [(site.shared_gain.high - site.shared_gain.low) / 2 for site in summary.sites]
+    expected = np.linalg.norm(sizes * halves) / sizes.sum()
+    assert summary.privacy.margins["shared"] == pytest.approx(expected, rel=1e-6)
+    assert all(map(str.startswith, decision(summary), said))

@@ -9,7 +9,7 @@ OFFLINE := FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 \
 	FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1 RAY_USAGE_STATS_ENABLED=0 \
 	RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:0/ RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_ADDRESS=local
 
-.PHONY: install demo flower-demo test test-slow test-compose benchmark lint
+.PHONY: install demo flower-demo test test-long test-slow test-compose benchmark lint
 
 install: $(READY)
 
@@ -33,7 +33,11 @@ flower-demo: $(READY)
 		--federation-config 'num-supernodes=12 client-resources-num-cpus=1'
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow'
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow and not long'
+
+# Whole commands that take a quarter of a minute or more each. CI runs them.
+test-long: $(READY)
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'long and not slow'
 
 # Ray clusters, Flower's runtime and killed processes, beyond the cases that `make test` has.
 test-slow: $(READY)

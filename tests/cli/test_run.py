@@ -78,6 +78,7 @@ def save_every_form(frame):
     return [path for path in sorted(Path().iterdir()) if path.is_file()]
 
 
+@pytest.mark.long
 def test_every_form_of_a_table_gives_identical_weights_and_predictions(fedboost):
     forms = save_every_form(table())
     Path("sites").mkdir()
@@ -202,6 +203,7 @@ def test_a_density_over_a_columns_symbols(fedboost):
 @pytest.mark.parametrize(
     "how", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL]
 )
+@pytest.mark.long
 def test_a_killed_process_resumes_to_the_same_files(fedboost, how):
     words = [*RUN.split(), "--budget", "2", "--rounds", "2500", "--resume"]
     fedboost("", *words, "--out", "whole")

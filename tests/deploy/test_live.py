@@ -67,6 +67,7 @@ def simulated(tmp_path, names, *flags):
     return Run.load(tmp_path / "local")
 
 
+@pytest.mark.long
 def test_the_servers_code_runs_on_a_stock_node_and_not_on_ours(live):
     stock, ours = (live.site_folder(name, ROWS[name]) for name in ("basel", "bern"))
     live.start_site(stock, stock=True)

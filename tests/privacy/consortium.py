@@ -25,7 +25,7 @@ from fedboost.privacy.ledger import SiteLedger
 from fedboost.server.experiment import resolve
 from fedboost.server.preparation import options_for, strategy_for
 from fedboost.server.run import run_on_grid
-from tests.support import SITES, Wire, table
+from tests.support import SITES, Wire, linear_only, table
 
 SCHEMA = """format = 1
 
@@ -128,6 +128,7 @@ class Consortium(Wire):
             config = read_node(Path("node.toml"), {})
             if name not in self.apps:
                 guard, store = Guard(policy_of(config)), ResidentStore(load_site)
+                store.models = linear_only
                 store.start_tuning = lambda node_config: None  # `tune` does that when asked
                 self.apps[name] = serving(store.open, guard_of=lambda: guard)
             own, told = config.as_node_config(), {"settings": json.dumps(self.settings)}

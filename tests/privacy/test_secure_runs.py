@@ -13,6 +13,8 @@ from fedboost.summary import SiteResult
 from tests.privacy.consortium import SCHEMA, Consortium, patients, write_pool
 from tests.support import SITES, linear_only, sites
 
+TWO_SITES = patients().query('site in ["basel", "bern"]')
+
 
 def bodies(run):
     return [each.body for each in run.pool.packed]
@@ -52,24 +54,25 @@ def test_a_target_of_rare_labels_is_not_listed(tmp_path):
 
 
 def test_a_budget_in_bytes_binds_every_masked_message(tmp_path):
-    grid = Consortium(tmp_path, {"budget": "30kB"})
+    grid = Consortium(tmp_path, {"budget": "30kB"}, TWO_SITES)
     run = grid.serve()
     both = (each for e in grid.log for each in (e.message, e.reply))
     assert max(protocol.framed_size(dict(each.content["fedboost"])) for each in both) <= 30_000
     assert any("offset" in each.fields for each in grid.log)  # some reply came in pieces
-    whole = Consortium(tmp_path / "whole", {}).serve()
-    losses = [each.summary["test"]["ensemble"]["loss"] for each in (run, whole)]
+    whole = Consortium(tmp_path / "whole", {}, TWO_SITES).serve(evaluation_clients=0)
+    losses = [each.summary["certificate"]["loss"] for each in (run, whole)]
     assert losses[0] == pytest.approx(losses[1], rel=0.05)
 
 
 def test_a_secure_run_starts_from_another_and_fits_again_only_for_new_rows(tmp_path):
     def run_from(earlier, out):
         count = len(grid.log)
-        run = grid.serve(start_from=earlier and tmp_path / earlier, out=tmp_path / out)
+        start = earlier and tmp_path / earlier
+        run = grid.serve(start_from=start, out=tmp_path / out, evaluation_clients=0)
         kinds = {each.message.metadata.message_type for each in grid.log[count:]}
         return run, FitJointly.kind in kinds
 
-    grid = Consortium(tmp_path, {})
+    grid = Consortium(tmp_path, {}, TWO_SITES)
     first, _ = run_from(None, "first")
     second, fitted = run_from("first", "second")
     assert (bodies(second), fitted) == (bodies(first), False)

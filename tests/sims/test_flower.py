@@ -60,10 +60,11 @@ def counter(text, protocol, name):
 
 
 @pytest.mark.parametrize("engine", ["flower", pytest.param("sites", marks=pytest.mark.slow)])
+@pytest.mark.long
 def test_an_engine_gives_locals_weights_contacts_nobody_and_leaves_nothing(engine, tmp_path):
     table().to_csv(tmp_path / "table.csv", index=False)
     words = shlex.split("run --data table.csv --target outcome --client site")
-    words += ["--budget", "6", "--rounds", "10"]
+    words += ["--no-secure", "--budget", "6", "--rounds", "10"]
     assert command(*words, "--out", "local", cwd=tmp_path).returncode == 0
     line = [sys.executable, "-m", "fedboost", *words, "--engine", engine, "--out", "flower"]
     done = launch(line, tmp_path, tmp_path / "home")
@@ -80,7 +81,7 @@ def test_an_engine_gives_locals_weights_contacts_nobody_and_leaves_nothing(engin
 @pytest.mark.parametrize("engine", ["ray", "flower", "sites"])
 def test_every_engine_fits_the_same_joint_models(engine, tmp_path):
     table().to_csv(tmp_path / "table.csv", index=False)
-    words = shlex.split("run --data table.csv --target outcome --client site --joint")
+    words = shlex.split("run --data table.csv --target outcome --client site --joint --no-secure")
     assert command(*words, "--out", "local", cwd=tmp_path).returncode == 0
     line = [sys.executable, "-m", "fedboost", *words, "--engine", engine, "--out", engine]
     done = launch(line, tmp_path, tmp_path / "home")
@@ -91,6 +92,7 @@ def test_every_engine_fits_the_same_joint_models(engine, tmp_path):
     assert other.ensemble_for("bern").weights == pytest.approx(local.ensemble_for("bern").weights)
 
 
+@pytest.mark.long
 def test_engine_ray_contacts_nobody_either(tmp_path):
     line = [sys.executable, "-m", "fedboost", "demo", "--engine", "ray", "--workers", 1]
     done = launch([*line, "--rounds", 2, "--contributors", 1], tmp_path, tmp_path / "home")

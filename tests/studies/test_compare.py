@@ -260,6 +260,7 @@ def test_a_grid_grows_past_its_best_and_later_seeds_keep_that(split, ideal, adde
     assert tried == [*product([1, 2, 4, *added], (1, 0)), (chosen, 0)]
 
 
+@pytest.mark.long
 def test_the_command_writes_every_method_and_names_each_winner(table, tmp_path):
     flags = ["--data", table, "--target", "y>5", "--client", "site", "--rounds", 5, "--seeds", 2]
     flags += ["--models", MODELS, "--out", tmp_path]

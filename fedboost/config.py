@@ -46,7 +46,7 @@ _TRUE = {"true", "1", "on", "t", "y", "yes"}  # as pydantic reads a flag
 RESPELLING = re.compile(r"(.+?)(?<![<>!])=(.*)")
 DELTA = 1e-5
 _SCHEMA = "File that declares what is public: columns, ranges, categories and labels."
-_PERSON = "Column that names each row's person, whose rows --epsilon protects together."
+_PERSON = "Column that names each row's person, whose rows stay together. Default: found."
 # pydantic keeps an outdated method of that name.
 warnings.filterwarnings("ignore", 'Field name "schema" in "(Columns|Learning|NodeConfig)" shadows')
 
@@ -197,7 +197,9 @@ class Learning(Settings):
     """What a strategy does. `FedBoost` and `AFLBoost` take these as keyword arguments."""
 
     method: str = setting("adaptive", "Learns the weights: adaptive, steady, exact, paper or em.")
-    joint: bool = setting(False, "Fit trees and a linear model across the sites. Implies exact.")
+    joint: bool = setting(
+        False, "Fit trees and a linear model across the sites. Default of a run on a table: on."
+    )
     budget: Amount = setting(32, "Most that a message holds: predictors, or bytes as in 2MB.")
     clients_per_round: int | None = setting(
         10, "Clients asked a round; 0 for all. Method exact asks all.", ge=0
@@ -257,8 +259,8 @@ class Learning(Settings):
     @model_validator(mode="after")
     def _privacy_fits(self) -> Self:
         if self.epsilon is None:
-            if self.person or self.delta != DELTA or self.colluding != 1:
-                raise ValueError("person, delta and colluding protect nothing without epsilon")
+            if self.delta != DELTA or self.colluding != 1:
+                raise ValueError("delta and colluding protect nothing without epsilon")
         elif not self.secure:
             raise ValueError(
                 "epsilon needs secure sums, since each site adds only a share of noise"

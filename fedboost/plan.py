@@ -75,6 +75,8 @@ class Setup(Record):
     population: int
     members: dict[str, Member]  # every client, or a sample of a large population
     remarks: list[str]
+    warnings: tuple[str, ...] = ()  # those of the remarks that say what will hurt
+    by_person: bool = False  # False: it began before a person's rows were kept together
     together: Member | None = None  # of a secure run: all that is known, of all sites as one
     weighted: bool = False  # whether rows have weights, which the members' sizes then add up
 

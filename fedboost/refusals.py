@@ -24,7 +24,7 @@ class Reason(StrEnum):
     DOMAIN = "`allow-domains` in its node.toml does not name the column of the run's domains"
     WEIGHT = "`allow-weights` in its node.toml does not name the column of the run's weights"
     SPLIT = "`allow-splits` in its node.toml does not name the column that splits off test rows"
-    PERSON = "a run that protects persons needs `max-epsilon` and that `person` in its node.toml"
+    PERSON = "`person` in its node.toml does not name the run's column of persons"
     MODELS = "it lets no model leave, unless its node.toml says `allow-models = true`"
     STOCK_NODE = (
         "a stock node cannot keep to secure sums; run `fedboost site` there, or write "

@@ -1,8 +1,9 @@
 """What a finished run found: the contents of `summary.json`."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -49,9 +50,12 @@ class Score(BaseModel):
     rows: int  # words, for text
     accuracy: float | None = None
     auc: float | None = None
+    auc_within_sites: float | None = None  # of pairs of rows from one site
     rmse: float | None = None
     perplexity: float | None = None
     predictor: str | None = None  # the name of `best_single`
+    persons: int | None = None  # or groups, among the rows, if some rows stay together
+    margin: float | None = None  # of `site_rate`: half the 95% interval on the gain over it
 
 
 class Certificate(BaseModel):
@@ -83,6 +87,12 @@ class SiteGain(BaseModel):
     high: float | None = None
     verdict: Literal["gains", "loses", "too few rows to tell"]
 
+    @classmethod
+    def between(cls, mean: float, low: float, high: float) -> "SiteGain":
+        verdict: Any = "gains" if low > 0 else "loses" if high < 0 else "too few rows to tell"
+        interval = {"low": low, "high": high} if math.isfinite(low) else {}
+        return cls(mean=mean, verdict=verdict, **interval)
+
     @property
     def margin(self) -> float:
         """Half of the interval. Without one, the site is taken to err by its whole gain."""
@@ -100,8 +110,14 @@ class SiteResult(BaseModel):
     shared_gain: SiteGain | None = None
     personal_gain: SiteGain | None = None
     verdict: Literal["gains", "loses", "too few rows to tell", "no model of its own"]
+    test_persons: int | None = None  # or groups, if some rows stay together
     test_weight: float | None = None  # of those rows together, if they have weights
     auc: dict[str, float] | None = None  # by mixture, if its test rows hold both of two labels
+
+    @property
+    def observations(self) -> int:
+        """How many independent ones its test rows hold."""
+        return self.test_persons or self.test_rows
 
 
 class Baseline(BaseModel):
@@ -113,7 +129,7 @@ class Baseline(BaseModel):
 
 
 class Curves(BaseModel):
-    """Of the second of two labels. The first three lists run along thresholds."""
+    """Of the event, which is one of two labels. The first three lists run along thresholds."""
 
     label: str
     share: float  # of the test rows that have it
@@ -200,13 +216,16 @@ class Summary(BaseModel):
     evaluation_bytes: Bytes
     evaluated_clients: int
     fit: dict[str, float]  # the objective on the fitting rows of the evaluated clients
-    test: dict[str, Score]  # ensemble, uniform, best_single; perhaps unpruned, personal, alone
+    # ensemble, uniform and best_single; perhaps unpruned, personal, alone and site_rate
+    test: dict[str, Score]
     certificate: Certificate | None = None
     model: Pruning
     domains: list[Domain]
     sites: list[SiteResult]
     faults: list[Fault]
     notes: list[str]
+    warnings: list[str] = []  # those of the notes that say what will hurt
+    outcome: str | None = None  # what is predicted, in words
     privacy: Privacy | None = None
     disclosure: Disclosure | None = None
     diagnosis: Diagnosis | None = None

@@ -8,6 +8,8 @@ from fedboost.config import Columns, Reading, checked
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import has_names
+from fedboost.data.disagreement import beside_training
+from fedboost.data.habits import habits_of
 from fedboost.data.inputs import conform
 from fedboost.data.new_rows import reading_for
 from fedboost.data.schema import Schema
@@ -56,6 +58,7 @@ def adapt_file(
     notations = {column_key(each.name): each.notation for each in schema.columns}
     expected = {key: each for key, each in notations.items() if each and each in _OF_CATEGORIES}
     client, notes = _rows(file, columns.expecting(expected), schema)
+    disagreements = beside_training(schema, habits_of(client, not schema.labels), f"in {file.name}")
     choose = import_named(models) if models else None
     own, report = adapt(model, source, client, columns.seed, choose)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -66,7 +69,7 @@ def adapt_file(
     show(
         [
             *notes,
-            *(f"Warning: {each}" for each in unknown),
+            *(f"Warning: {each}" for each in (*disagreements, *unknown)),
             *verdict,
             f"This site's own model: {out}",
         ]

@@ -34,7 +34,14 @@ def show_check(settings: Data) -> None:
         (each.name, each.kind, "some" if each.gaps else "none", _use(each))
         for each in findings.schema.columns
     ]
-    show([*_overview(findings, settings), *findings.notes, _client_table(findings)])
+    show(
+        [
+            *_overview(findings, settings),
+            *findings.notes,
+            *findings.persons,
+            _client_table(findings),
+        ]
+    )
     show([Table(("Column", "Kind", "Missing values", "Use"), columns, prose=True)] * bool(columns))
     heading = "What will hurt" if findings.warnings else "Found nothing that will hurt."
     show([heading, *(f"- {warning}" for warning in findings.warnings)])

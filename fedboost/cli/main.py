@@ -124,7 +124,7 @@ def export(
 @click.option("--overwrite", is_flag=True, help="Replace that file, if it holds a model.")
 @click.option("--models", help="module:function that chooses the site's own models.")
 @click.option("--plugin", multiple=True, help="Module to import first. Repeatable.")
-@flags(Columns, without={"categorical", "text", "domain", "task", "schema", "person"})
+@flags(Columns, without={"categorical", "text", "domain", "task", "schema"})
 def adapt(
     model: Path,
     file: Path,

@@ -13,6 +13,8 @@ import pandas as pd
 from sklearn.utils import get_tags
 
 from fedboost.config import Reading
+from fedboost.data.disagreement import beside_training
+from fedboost.data.habits import column_habits
 from fedboost.data.inputs import label_places
 from fedboost.data.new_rows import read_features, read_new_cells, reading_for
 from fedboost.data.rows import PLAIN_TEXT
@@ -97,13 +99,18 @@ def score_file(
         as_cell(name): list(map(as_cell, written.read(name, "text")))
         for name in (cells.find(name, "--carry") for name in carry)
     }
+    disagreements = list[str]()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UnknownCategoryWarning)
         if schema.columns:
-            table = _score_rows(model, read_features(schema, cells, settings, set(required)), rule)
+            frame = read_features(schema, cells, settings, set(required))
+            habits = column_habits(frame if schema.named else frame.to_numpy())
+            disagreements = beside_training(schema, habits, f"in {file.name}")
+            table = _score_rows(model, frame, rule)
         else:
             table = _answers(model, _text(schema, cells, settings))
-    for sentence in [*cells.notes, *(f"Warning: {warning.message}" for warning in caught)]:
+    doubts = [*disagreements, *(warning.message for warning in caught)]
+    for sentence in [*cells.notes, *(f"Warning: {doubt}" for doubt in doubts)]:
         click.echo(sentence, err=True)
     return pd.concat([pd.DataFrame(keys), table], axis=1) if keys else table
 
@@ -116,13 +123,13 @@ def _score_rows(model: Ensemble, frame: pd.DataFrame, rule: Rule | None) -> pd.D
 
 
 def _rule(threshold: str, schema: Schema) -> Rule:
-    """From `0.2`, which is for the second of two labels, or from `LABEL=0.2`."""
+    """From `0.2`, which is for the event, or from `LABEL=0.2`."""
     if not schema.labels:
         raise FedBoostError("--threshold is for classification")
     label, named, least = threshold.rpartition("=")
     if not named and len(schema.labels) != 2:
         raise FedBoostError(f"--threshold needs a label here, as in '{schema.labels[-1]}=0.2'")
-    if (place := int(label_places([label], schema.labels)[0]) if named else 1) < 0:
+    if (place := int(label_places([label], schema.labels)[0]) if named else schema.event) < 0:
         raise FedBoostError(f"--threshold: {label!r} is not one of {listing(schema.labels)}")
     with suppress(ValueError):
         if 0 <= (chance := float(least.rstrip("% ")) / (100 if "%" in least else 1)) <= 1:

@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from fedboost.config import Columns, Experiment, Learning, Reading
 from fedboost.data.agree import unfit_columns
 from fedboost.data.client_data import ClientData
 from fedboost.data.describe import describe
-from fedboost.data.identifiers import person_column
+from fedboost.data.persons import person_columns
 from fedboost.data.provenance import Provenance
 from fedboost.data.rows import feature_frame
 from fedboost.data.tables.cells import Cells, ReadRequest
@@ -50,7 +50,7 @@ def drafts(files: Mapping[str, Path], settings: Columns) -> dict[str, Draft]:
         found[site] = Draft(
             columns=[name for name in names if name not in left_out],
             left_out=left_out,
-            person=person_column(table.every),
+            person=table.person,
             target=table.cells.implied.get("--target"),
             reading=table.reading(),
         )
@@ -68,11 +68,12 @@ class _SiteFile:
         roles = [target, cells.implied.get("--client", ""), settings.weight or ""]
         names = [name for name in cells.columns if name not in map(cells.match, roles)]
         columns = {name: self._read(name) for name in names}
+        origin = Provenance(settings=settings)
+        found = person_columns(feature_frame(columns, len(cells.lines), origin))
+        self.person = cells.match(settings.person or "") or next(iter(found), None)
         aside = set(map(cells.match, [*settings.drop, settings.person or ""]))
         kept = {name: values for name, values in columns.items() if name not in aside}
-        origin = Provenance(settings=settings)
-        self.every = feature_frame(columns, len(cells.lines), origin)
-        self.features = feature_frame(kept, len(cells.lines), origin)
+        self.features = feature_frame(kept, len(cells.lines), replace(origin, person=found))
 
     def _read(self, name: str) -> Any:
         try:

@@ -1,7 +1,7 @@
 """What a site lets out. It trusts nothing that the server says.
 
 Every reply passes `Guard.answer`. In a secure run it is a masked part of a sum, a name that the
-site's own config holds, its public key, or a bare acknowledgement.
+site's own config holds, its public key, findings from a fixed list, or a bare acknowledgement.
 """
 
 import hashlib
@@ -22,7 +22,7 @@ from fedboost.privacy.ledger import SiteLedger
 from fedboost.privacy.masks import Masks, card, joined_digest
 from fedboost.privacy.numbers import Coded
 from fedboost.protocol import Masked, NoisyQuery, Parcel, Query, Receipt, SumQuery, encode
-from fedboost.queries.census import Card, Done, Headed, Outline, ShowCard
+from fedboost.queries.census import Card, Compare, Done, Headed, Outline, ShowCard
 from fedboost.queries.setup import Greeting, Name
 from fedboost.refusals import Reason, Refusal
 from fedboost.site.view import Site
@@ -54,6 +54,8 @@ class Guard:
             return self._masked(query, site, plan, parcel, context)
         if isinstance(query, Outline):
             return self._in_own_words(query.answer(site))
+        if isinstance(query, Compare):
+            return query.answer(site)
         if policy.simulated and not query.counted:  # what a simulation shows, and no server sees
             return query.answer(site)
         if query.public and (reply := query.answer(site)) in _ACKNOWLEDGEMENTS:

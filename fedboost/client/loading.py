@@ -10,8 +10,9 @@ from fedboost.client.permissions import permit_for
 from fedboost.config import Columns
 from fedboost.data.client_data import ClientData, as_client
 from fedboost.data.holdout import hold_out, hold_out_units
-from fedboost.data.identifiers import identifiers_of, person_column
-from fedboost.data.populations import one_client
+from fedboost.data.identifiers import identifiers_of
+from fedboost.data.persons import with_persons
+from fedboost.data.populations import identified, one_client
 from fedboost.data.rows import Rows, read_rows
 from fedboost.data.sources import check_columns
 from fedboost.data.values import column_key
@@ -26,8 +27,8 @@ def site_rows(config: NodeConfig, asked: Columns) -> ClientData:
     name = str(config.name)
     if config.max_epsilon:
         return _private_rows(config, asked)
-    if asked.person:  # its column would have to be among the rows, where a plan could name it
-        raise Refusal(Reason.PERSON, "without max-epsilon, it takes no run that protects persons")
+    if asked.person and column_key(asked.person) != column_key(config.person or ""):
+        raise Refusal(Reason.PERSON, f"it was asked for {asked.person!r}, not {config.person!r}")
     if config.data is None:
         client = _without_identifiers(as_client(name, _loaded(config)), config)
         return hold_out(client, asked.test_fraction, asked.seed)
@@ -41,19 +42,19 @@ def read_own_file(config: NodeConfig, asked: Columns) -> tuple[Rows, Columns, li
     """The rows, the settings that they were read with, and notes for the site's own eyes."""
     assert config.data is not None
     permit, fixed = permit_for(config, asked), config.max_epsilon is not None
-    settings, person = permit.settings, None if fixed else config.person
+    settings = permit.settings
     try:
         check_columns(settings)
-        rows, notes = read_rows(config.data, settings, None, None, permit.columns, person, fixed)
+        rows, notes = read_rows(config.data, settings, None, None, permit.columns, fixed)
     except FedBoostError as error:
         raise Refusal(Reason.UNREADABLE, str(error)) from None
     # A schema's columns are declared public, and under epsilon no row may decide on a column.
+    if settings.person or not settings.schema:
+        rows = identified(rows, settings)
     if not settings.schema and (found := list(identifiers_of(rows.X))):
         notes.append(
             f"These columns name persons or records, so no run has them: {listing(found)}."
         )
-        if rows.person is None and (person := person_column(rows.X)):
-            rows = replace(rows, person=rows.X[person].to_numpy())
         rows = replace(rows, X=rows.X.drop(columns=found))
     return rows, settings, notes
 
@@ -88,11 +89,10 @@ def _without_identifiers(client: ClientData, config: NodeConfig) -> ClientData:
     """Of a loader's table. The column of persons still says whose each row is."""
     if not isinstance(client.X, pd.DataFrame):
         return client
+    if config.person or not config.schema:
+        client = with_persons(client, config.person)
     named = [name for name in client.X if column_key(name) == column_key(config.person or "")]
-    person = named[0] if named else person_column(client.X)
     found = [*named, *([] if config.schema else identifiers_of(client.X))]
-    if person and client.person is None:
-        client = replace(client, person=client.X[person].to_numpy())
     if client.test and isinstance(client.test[0], pd.DataFrame):
         X, *rest = client.test
         client = replace(client, test=(X.drop(columns=found, errors="ignore"), *rest))

@@ -39,7 +39,7 @@ def permit_for(config: NodeConfig, asked: Columns) -> Permit:
     beside = [_allowed(name, allowed, reason) for name, allowed, reason in uses if name is not None]
     person = [config.person] if config.person else []
     no_features = [name for name in beside if not _is_among(name, features)]
-    own |= {"drop": (*asked.drop, *no_features, *person), "person": None}
+    own |= {"drop": (*asked.drop, *no_features), "person": config.person}
     beside += person
 
     if wants_text(asked) and config.allow_text is True:
@@ -61,7 +61,7 @@ def permit_for(config: NodeConfig, asked: Columns) -> Permit:
     return Permit(checked(Columns, asked.part(Columns) | own), [*columns, *beside])
 
 
-_PLAIN_TEXT = {"task": "text", "text": None}  # so that no column can be named
+_PLAIN_TEXT = {"task": "text", "text": None, "person": None}  # so that no column can be named
 
 
 def own_reading(config: NodeConfig, asked: Reading) -> dict[str, Any]:

@@ -1,6 +1,9 @@
 """A site's own weights, and whether they serve it better than staying alone."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import stdtrit
 
@@ -56,17 +59,31 @@ def refit(examples: Examples, scores: Floats, prior: Floats, unit: float = 1.0) 
 
 
 def gain(
-    baseline: Floats, losses: Floats, counts: Floats, sampled: bool = False
+    baseline: Floats,
+    losses: Floats,
+    counts: Floats,
+    sampled: bool = False,
+    groups: NDArray[Any] | None = None,
 ) -> tuple[float, float, float]:
     """How much lower a loss is than a baseline's on the same rows, and its 95% paired interval.
 
-    If the rows are `sampled`, `counts` are their weights, which add no evidence.
+    If the rows are `sampled`, `counts` are their weights, which add no evidence. Rows of one of
+    the `groups`, such as a person's, count as one observation: the interval is cluster-robust.
     """
-    counts = counts / counts.mean() if sampled else counts
     differences = (baseline - losses) * ~np.isclose(baseline, losses, 1e3 * ROUNDING, 0)
-    mean = float(counts @ differences / (rows := counts.sum()))
-    if round(rows) < FEWEST_ROWS:
+    shares = counts / counts.sum()
+    mean = float(shares @ differences)
+    if groups is not None:
+        errors = np.bincount(
+            np.unique(groups, return_inverse=True)[1], shares * (differences - mean)
+        )
+        observations, square = len(errors), errors @ errors
+    elif sampled:
+        observations, square = len(counts), shares**2 @ (differences - mean) ** 2
+    else:
+        observations, square = counts.sum(), shares @ (differences - mean) ** 2 / counts.sum()
+    if round(observations) < FEWEST_ROWS:
         return mean, -np.inf, np.inf
-    variance = (counts**2 if sampled else counts) @ (differences - mean) ** 2 / (rows - 1)
-    margin = float(stdtrit(rows - 1, 0.975) * np.sqrt(variance / rows))
+    error = np.sqrt(square * observations / (observations - 1))
+    margin = float(stdtrit(observations - 1, 0.975) * error)
     return mean, mean - margin, mean + margin

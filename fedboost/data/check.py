@@ -2,8 +2,10 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,17 +15,27 @@ from fedboost.data.agree import agree
 from fedboost.data.client_data import TEST_SET, ClientData
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import MOST_ASKED, SAMPLE, Description, describe
+from fedboost.data.disagreement import PlaceholderError
 from fedboost.data.folders import FolderClients
+from fedboost.data.habits import guessed_target, with_habits
 from fedboost.data.inputs import label_places
-from fedboost.data.leaks import telling_columns
-from fedboost.data.remarks import column_remarks, hazards
+from fedboost.data.leaks import follow_up, leaks
+from fedboost.data.remarks import column_remarks, compared, hazards, person_remarks
+from fedboost.data.rows import is_private
 from fedboost.data.schema import Label, Schema
 from fedboost.data.sources import open_clients, shortened
 from fedboost.data.values import column_key
-from fedboost.errors import listing
+from fedboost.errors import FedBoostError, listing
+from fedboost.joint.limits import MOST_CLIENTS
+from fedboost.tasks import TASKS
 
 _ROWS_FOR_LEAKS = 200_000
 _ROWS_FOR_CONSTANT = 10  # with fewer, a column may be constant by chance
+_MOST_SENTENCES = 3  # of one kind; more are given as one
+NO_PERSONS = (
+    "No column names persons, so each row counts as one. If a person can have several rows, add "
+    "a column that says whose each is and give --person, or keep one row of each."
+)
 
 
 @dataclass(frozen=True)
@@ -37,47 +49,85 @@ class CheckedClient:
 @dataclass(frozen=True)
 class CheckedData:
     schema: Schema
-    sites: tuple[CheckedClient, ...]
-    notes: tuple[str, ...]
+    clients: int
+    sites: tuple[CheckedClient, ...]  # of a large population, a sample
+    notes: tuple[str, ...]  # on the reading and the columns
+    persons: tuple[str, ...]  # notes on whose the rows are
     warnings: tuple[str, ...]
     samples: tuple[ClientRows, ...]  # each client's training rows, or of a large table some
 
 
 def examine(settings: Data) -> CheckedData:
+    """What `fedboost check` shows."""
+    source = open_clients(settings)
+    notes = list(source.notes)
+
+    def read(name: str) -> ClientData:
+        client, remarks_on_reading = _read(source.clients, name)
+        notes.extend(remarks_on_reading)
+        return client
+
+    names = _sampled(source.clients, settings.seed)
+    if len(names) < len(source.clients):
+        notes.append(f"Read a random {len(names):,} of the {len(source.clients):,} clients.")
+    found = _examined(settings, source.clients, map(read, names))
+    return replace(found, notes=(*shortened(notes), *found.notes))
+
+
+def preview(settings: Data, clients: Mapping[str, ClientData]) -> CheckedData | None:
+    """The same, before a run. It is left to the run to deal with what cannot be read or agreed."""
+
+    def readable() -> Iterator[ClientData]:
+        for name in _sampled(clients, settings.seed):
+            with suppress(FedBoostError):
+                yield clients[name]
+
+    try:
+        return _examined(settings, clients, readable())
+    except PlaceholderError:
+        raise
+    except FedBoostError:
+        return None
+
+
+def _sampled(clients: Mapping[str, ClientData], seed: int) -> list[str]:
+    names = sorted(clients)
+    return sorted(random.Random(seed).sample(names, SAMPLE)) if len(names) > MOST_ASKED else names
+
+
+def _examined(settings: Data, every: Collection[str], clients: Iterable[ClientData]) -> CheckedData:
     """Test rows are counted, and touch nothing else."""
     task = "text" if settings.text is not None else settings.task
-    source = open_clients(settings)
-    names, notes = sorted(source.clients), list(source.notes)
-    if len(names) > MOST_ASKED:
-        notes.append(f"Read a random {SAMPLE:,} of the {len(names):,} clients.")
-        names = sorted(random.Random(settings.seed).sample(names, SAMPLE))
+    rows_each = _ROWS_FOR_LEAKS // (SAMPLE if len(every) > MOST_ASKED else max(len(every), 1))
     descriptions, counts, parts = [], [], []
-    for name in names:
-        client, remarks_on_reading = _read(source.clients, name)
-        notes += remarks_on_reading
+    for client in clients:
         description, part = describe(client, task, settings.seed), ClientRows.training(client)
-        descriptions.append(description)
+        descriptions.append(with_habits(description, client, guessed_target(task, settings.schema)))
         counts.append(pd.Series(part.y if description.labels else []).value_counts())
         if len(part):
-            parts.append(part.take(np.argsort(part.hashes)[: _ROWS_FOR_LEAKS // len(names)]))
-    schema = agree(descriptions, task)
+            parts.append(part.take(np.argsort(part.hashes)[:rows_each]))
+    schema = compared(agree(descriptions, task), descriptions)
+    schema = schema.model_copy(update={"target": settings.target})
     sites = [
         CheckedClient(description, _label_counts(schema, count))
         for description, count in zip(descriptions, counts, strict=True)
     ]
     warnings = [
+        *leaks(schema, parts),
+        *follow_up(schema, settings.drop),
         *hazards(schema, descriptions),
-        *(
-            f"Column {name!r} gives the target away: alone, it explains {share:.0%} of it. "
-            f"Unless it is known when you predict, use --drop {name!r}."
-            for name, share in telling_columns(schema, parts)
-        ),
         *_missing_labels(schema, sites),
-        *_idle_columns(schema, descriptions),
+        *_idle_columns(schema, descriptions, "absent", "empty"),
         *_missing_rows(descriptions),
     ]
-    notes = [*shortened(notes), *column_remarks(schema, descriptions)]
-    return CheckedData(schema, tuple(sites), tuple(notes), tuple(warnings), tuple(parts))
+    persons = person_remarks(descriptions)
+    if TASKS[schema.task].supervised and not any(each.grouped for each in descriptions):
+        persons = [] if is_private(settings) and settings.person else [NO_PERSONS]
+    count = len(every) - (TEST_SET in every)
+    is_joint = TASKS[schema.task].supervised and count <= MOST_CLIENTS
+    used = schema.across_sites() if is_joint else schema
+    notes = [*column_remarks(used, descriptions), *_idle_columns(schema, descriptions, "constant")]
+    return CheckedData(used, count, (*sites,), (*notes,), (*persons,), (*warnings,), (*parts,))
 
 
 def _read(clients: Mapping[str, ClientData], name: str) -> tuple[ClientData, list[str]]:
@@ -93,13 +143,28 @@ def _label_counts(schema: Schema, by_value: "pd.Series[int]") -> Counter[Label]:
 
 
 def _missing_labels(schema: Schema, sites: Sequence[CheckedClient]) -> Iterator[str]:
-    for label in schema.labels:
-        names = [s.description.name for s in sites if s.description.rows and not s.labels[label]]
-        if names:
-            yield f"Label {label!r} is missing at {listing(names)}."
+    lacking = {
+        label: [s.description.name for s in sites if s.description.rows and not s.labels[label]]
+        for label in schema.labels
+    }
+    yield from _where("Label", "missing", {key: names for key, names in lacking.items() if names})
 
 
-def _idle_columns(schema: Schema, descriptions: Sequence[Description]) -> Iterator[str]:
+def _where(noun: str, state: str, sites: Mapping[Any, list[str]]) -> Iterator[str]:
+    if len(sites) > _MOST_SENTENCES:
+        names = sorted({name for each in sites.values() for name in each})
+        yield (
+            f"{noun}s {listing(map(repr, sites), 5)} are each {state} at one or more of "
+            f"{listing(names, 5)}."
+        )
+    else:
+        for key, names in sites.items():
+            yield f"{noun} {key!r} is {state} at {listing(names)}."
+
+
+def _idle_columns(
+    schema: Schema, descriptions: Sequence[Description], *states: str
+) -> Iterator[str]:
     idle: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     keys = {column_key(column.name) for column in schema.columns}
     for description in descriptions:
@@ -111,9 +176,10 @@ def _idle_columns(schema: Schema, descriptions: Sequence[Description]) -> Iterat
         held = {column_key(column.name) for column in description.columns}
         for key in keys - held if description.rows and not description.sparse else ():
             idle[key]["absent"].append(description.name)
-    for agreed in schema.columns:
-        for state, names in idle[column_key(agreed.name)].items():
-            yield f"Column {agreed.name!r} is {state} at {listing(names)}."
+    used = [name for name, _ in schema.features]
+    for state in states:
+        sites = {name: idle[column_key(name)][state] for name in used}
+        yield from _where("Column", state, {name: each for name, each in sites.items() if each})
 
 
 def _missing_rows(descriptions: Sequence[Description]) -> Iterator[str]:

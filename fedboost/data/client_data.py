@@ -25,12 +25,15 @@ class ClientData:
     domain : str or array of shape (rows,), optional
         The domain of the client or of each row. By default the client is its own domain.
     test : tuple, optional
-        Rows for the final evaluation alone: `(X, y)`, `(X, y, domain)` or `(X, y, domain, weight)`.
+        Rows for the final evaluation alone: `(X, y)`, or that followed by as many as are needed of
+        `domain`, `weight`, `person` and `group`.
     weight : array of shape (rows,), optional
         How much each row counts: 2 is as a repeated row, and 0 as none.
     person : array of shape (rows,), optional
-        Whose each row is, so that least counts are of persons. By default a column of `X` that
-        plainly names persons serves, and otherwise each row is a person.
+        Whose each row is. A person's rows stay together in splits, folds and intervals, and count
+        once in least counts. By default the persons are looked for in the columns of `X`.
+    group : array of shape (rows,), optional
+        Larger groups of rows that stay together, in the place of persons.
     """
 
     name: str
@@ -40,10 +43,19 @@ class ClientData:
     test: tuple[Any, ...] | None = None
     weight: Any = None
     person: Any = None
+    group: Any = None
 
 
-def as_test(X: Any, y: Any, domain: Any, weight: Any) -> tuple[Any, ...]:
-    return (X, y, domain) if weight is None else (X, y, domain, weight)
+def as_test(X: Any, y: Any, domain: Any, *beside: Any) -> tuple[Any, ...]:
+    """`beside` are the weights, the persons and the groups. Those at the end may be left out."""
+    while beside and beside[-1] is None:
+        beside = beside[:-1]
+    return X, y, domain, *beside
+
+
+def rows_to_test(client: ClientData) -> tuple[Any, ...]:
+    """A client's training rows, in the form of another's `test`."""
+    return as_test(client.X, client.y, client.domain, client.weight, client.person, client.group)
 
 
 def as_client(name: str, value: object) -> ClientData:

@@ -1,6 +1,6 @@
 """Some of a client's rows as its user gave them, checked and in one form."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +9,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedboost.core.arrays import Flags, Floats, Ints
-from fedboost.data.client_data import ClientData
-from fedboost.data.identifiers import person_column
-from fedboost.data.values import as_category, fingerprint, row_hashes, tickets
+from fedboost.data.client_data import ClientData, as_test
+from fedboost.data.values import as_category, fingerprint, person_hashes, row_hashes, tickets
 from fedboost.errors import FedBoostError
+
+Hashes = NDArray[np.uint64]
 
 FOLDS = 3
 NO_DOMAIN = "(missing)"
@@ -27,24 +28,34 @@ class ClientRows:
     y: NDArray[Any] | None
     domains: NDArray[np.str_]
     weights: Floats | None = None  # all above 0
-    persons: Ints | None = None  # a number for each person. None: each row is one
+    persons: Hashes | None = None  # whose each row is. None: each row is a person
+    groups: Hashes | None = None  # rows that stay together: the persons, or larger groups
 
     @classmethod
     def training(cls, client: ClientData) -> "ClientRows":
-        given = client.X, client.y, client.domain, client.weight, client.person
+        given = client.X, client.y, client.domain, client.weight, client.person, client.group
         return cls._checked(client.name, *given)
 
     @classmethod
     def test(cls, client: ClientData) -> "ClientRows":
         if client.test is None:
             return cls.training(client).take(np.arange(0))
-        X, y, domain, weight, *_ = *client.test, None, None
+        X, y, domain, *beside = *client.test, None
         one_domain = client.domain if np.ndim(client.domain) == 0 else None
-        return cls._checked(client.name, X, y, one_domain if domain is None else domain, weight)
+        return cls._checked(
+            client.name, X, y, one_domain if domain is None else domain, *beside[:3]
+        )
 
     @classmethod
     def _checked(
-        cls, name: str, X: Any, y: Any, domain: Any, weight: Any, person: Any = None
+        cls,
+        name: str,
+        X: Any,
+        y: Any,
+        domain: Any,
+        weight: Any = None,
+        person: Any = None,
+        group: Any = None,
     ) -> "ClientRows":
         if X is None and y is None:
             raise FedBoostError(f"client {name!r} has neither X nor y")
@@ -63,12 +74,13 @@ class ClientRows:
             codes, distinct = pd.factorize(np.asarray(domain), use_na_sentinel=False)
             domains = np.array([_domain_name(value) for value in distinct], str)[codes]
         weights = None if weight is None else _weights(name, weight)
-        persons = None if person is None else _numbered(person)
-        beside = {"y": y, "domain": domains, "weight": weights, "person": persons}
+        beside = {"y": y, "domain": domains, "weight": weights, "person": person, "group": group}
         for what, values in beside.items():
             if values is not None and len(values) != count:
                 raise FedBoostError(f"client {name!r}: X has {count} rows and {what} {len(values)}")
-        rows = cls(X, y, domains, weights, persons)
+        persons = None if person is None else person_hashes(person, X, y)
+        groups = persons if group is None else person_hashes(group, X, y)
+        rows = cls(X, y, domains, weights, persons, groups)
         return rows if weights is None or weights.all() else rows.take(weights > 0)
 
     def __len__(self) -> int:
@@ -77,15 +89,14 @@ class ClientRows:
     def take(self, rows: Ints | Flags) -> "ClientRows":
         X = self.X.iloc if isinstance(self.X, pd.DataFrame) else self.X
         y = None if self.y is None else self.y[rows]
-        weights = None if self.weights is None else self.weights[rows]
-        persons = None if self.persons is None else self.persons[rows]
-        return ClientRows(None if X is None else X[rows], y, self.domains[rows], weights, persons)
+        given = self.weights, self.persons, self.groups
+        beside: list[Any] = [None if each is None else each[rows] for each in given]
+        return ClientRows(None if X is None else X[rows], y, self.domains[rows], *beside)
 
-    def with_persons(self) -> "ClientRows":
-        """If nobody has said whose each row is, a column that plainly names persons says."""
-        if self.persons is not None or (name := person_column(self.X)) is None:
-            return self
-        return replace(self, persons=_numbered(self.X[name]))
+    def as_client(self, name: str, test: "ClientRows") -> ClientData:
+        tested = as_test(test.X, test.y, test.domains, test.weights, test.persons, test.groups)
+        beside = self.weights, self.persons, self.groups
+        return ClientData(name, self.X, self.y, self.domains, tested, *beside)
 
     @property
     def counts(self) -> Floats:
@@ -96,7 +107,7 @@ class ClientRows:
         return self.X is not None and self.X.ndim == 1
 
     @cached_property
-    def hashes(self) -> NDArray[np.uint64]:
+    def hashes(self) -> Hashes:
         return row_hashes(self.X, self.y)
 
     @property
@@ -104,21 +115,40 @@ class ClientRows:
         """Changes if any value does, but not with the order of the rows."""
         return f"{fingerprint(self.hashes.sum()):016x}"
 
+    @cached_property
+    def units(self) -> Hashes:
+        """A hash for each row, which is the same for rows that stay together."""
+        return self.hashes if self.groups is None else self.groups
+
     @property
     def full_digest(self) -> str:
-        """Changes with the weights too."""
-        if self.weights is None:
+        """Changes with the weights too, and with which rows stay together."""
+        if self.weights is None and self.groups is None:
             return self.digest
-        salts = pd.util.hash_array(self.weights) | np.uint64(1)
-        return f"{fingerprint((self.hashes * salts).sum()):016x}"
+        hashes = self.hashes
+        for beside in (self.weights, self.groups):
+            if beside is not None:
+                hashes = hashes * (pd.util.hash_array(beside) | np.uint64(1))
+        return f"{fingerprint(hashes.sum()):016x}"
 
     def fitting_half(self, seed: int) -> Flags:
         """The rows set apart to fit a site's models. None are, if that would leave no others."""
-        fitting = tickets(self.hashes, seed, "fit") < 0.5
+        fitting = tickets(self.units, seed, "fit") < 0.5
         return fitting & ~fitting.all()
 
     def folds(self, seed: int) -> Ints:
+        """Groups may be few, so they are dealt out in turn. A lone group is parted."""
+        if self.groups is not None:
+            distinct, turns = np.unique(tickets(self.groups, seed, "fold"), return_inverse=True)
+            if len(distinct) > 1:
+                return turns % FOLDS
         return (tickets(self.hashes, seed, "fold") * FOLDS).astype(np.int64)
+
+    def one_each(self) -> "ClientRows":
+        """Each person's first row, so that a least count of rows is one of persons."""
+        if self.persons is None:
+            return self
+        return self.take(np.sort(np.unique(self.persons, return_index=True)[1]))
 
     def shuffled(self, rows: Flags) -> "ClientRows":
         """These rows in an order set by their values, so a file's order changes no fitted model."""
@@ -140,12 +170,6 @@ def as_table(X: Any, lines: bool = False) -> Any:
     if table.ndim == 1 and lines and table.dtype.kind in "OU":
         return table.astype(object)
     return table.reshape(len(table), int(np.prod(table.shape[1:])))
-
-
-def _numbered(persons: Any) -> Ints:
-    """A row that names no person is a person of its own."""
-    numbers = pd.factorize(np.ravel(persons))[0].astype(np.int64)
-    return np.where(numbers < 0, len(numbers) + np.arange(len(numbers)), numbers)
 
 
 def _weights(name: str, given: Any) -> Floats:

@@ -31,6 +31,7 @@ from fedboost.data.values import (
     category_hash,
     code_key,
     column_key,
+    person_hashes,
     person_key,
     twin_codes,
     value_key,
@@ -152,10 +153,7 @@ class Declared(Declaration):
 
     def restricted(self, client: ClientData) -> ClientData:
         train, test = map(self.restrict, (ClientRows.training(client), ClientRows.test(client)))
-        tested = test.X, test.y, test.domains, test.weights
-        return ClientData(
-            client.name, train.X, train.y, train.domains, tested, train.weights, train.persons
-        )
+        return train.as_client(client.name, test)
 
     def restrict(self, rows: ClientRows, person: str | None = None) -> ClientRows:
         """The declared columns, and that of `person`. A row without a declared target goes.
@@ -184,6 +182,8 @@ class Declared(Declaration):
         usable = ~pd.isna(y)
         if person:
             usable &= by_distinct(person_key, table[person], "", object) != ""
+            persons = person_hashes(table[person], table, y)
+            rows = replace(rows, persons=persons, groups=persons)
         return replace(rows, X=table, y=y).take(usable)
 
 

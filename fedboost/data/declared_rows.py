@@ -31,9 +31,12 @@ def declared_for(settings: Columns) -> Declared:
 
 
 def declared_inputs(
-    reader: ColumnReader, settings: Columns, owners: list[str]
+    reader: ColumnReader, settings: Columns, owners: list[str], private: bool
 ) -> tuple[dict[str, Any], Provenance, NDArray[Any], NDArray[np.bool_]]:
-    """The features with the person's column, their origin, y, and which rows have a target."""
+    """The features, their origin, y, and which rows have a target.
+
+    Under ε, when the run is `private`, the person's column stays among the features.
+    """
     declared, cells, columns = declared_for(settings), reader.cells, {}
     name, y = _target(reader, declared, settings)
     aside = {name, *owners, *map(cells.match, [*settings.drop, settings.person or ""])} - {None}
@@ -46,7 +49,7 @@ def declared_inputs(
         texts = reader.read(cells.find(each, "--schema"), "category")
         columns[each] = column.within(texts, settings)
         _note_misfits(reader, each, column, texts, columns[each])
-    if settings.person:
+    if settings.person and private:
         columns[settings.person] = reader.read(cells.find(settings.person, "--person"), "text")
         if nameless := int((columns[settings.person] == "").sum()):
             cells.note(f"{nameless:,} rows have no {settings.person!r}, so ε leaves them out")

@@ -8,12 +8,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedboost.config import Notation, TaskName
-from fedboost.core.arrays import Ints
 from fedboost.data.client_data import ClientData
-from fedboost.data.client_rows import ClientRows
+from fedboost.data.client_rows import ClientRows, Hashes
 from fedboost.data.identifiers import declared_categories, identifies
 from fedboost.data.provenance import Provenance
-from fedboost.data.schema import Kind, Label, Record
+from fedboost.data.schema import Habit, Kind, Label, Record
 from fedboost.data.text import words
 from fedboost.data.values import (
     as_category,
@@ -67,12 +66,18 @@ class Description(Record):
     named: bool = False
     columns: tuple[ColumnSummary, ...] = ()
     labels: tuple[Label, ...] | None = None  # None: too many, or not whole numbers
+    label_rows: tuple[int, ...] = ()  # of each, if there are at most two
     range: tuple[float, float] | None = None  # None: the target is not numeric
     counts: dict[str, int] = {}  # of its commonest words, or of its symbols
     sparse: bool = False  # whether a column that it lacks is 0, rather than missing
     test_labels: dict[str, int] = {}  # test rows, by each label that its training rows lack
     copies: int = 0  # test rows that equal one of its training rows
     weighted: bool = False
+    persons: int | None = None  # in its training rows, if they are told apart
+    person: tuple[str, ...] = ()  # the column that names them, or those that their rows share
+    grouped: bool = False  # whether some rows stay together, as a person's or a group's
+    known_persons: int = 0  # test rows of persons who have training rows too
+    habits: dict[str, Habit] = {}  # by `column_key`; see `with_habits`
     # Only if asked for: by domain, each label with its size and its part of `fitting_sizes`.
     by_label: dict[str, list[tuple[Label, float, float]]] = {}
 
@@ -108,8 +113,13 @@ def describe(
         facts |= {"named": has_names(part.X), "sparse": Provenance.of(part.X).sparse}
         facts["columns"] = _summaries(client.name, part, None if discreet else test)
         if test:
-            facts["copies"] = int(np.isin(test.hashes, part.hashes).sum())
+            apart = part.persons is not None and test.persons is not None
+            facts["copies"] = 0 if apart else int(np.isin(test.hashes, part.hashes).sum())
             facts["test_labels"] = _test_labels(test, facts.get("labels"), task)
+    if part.persons is not None:
+        facts |= {"persons": len(np.unique(part.persons)), "person": Provenance.of(part.X).person}
+        if test and test.persons is not None:
+            facts["known_persons"] = int(np.isin(test.persons, part.persons).sum())
     fitting_half = part.fitting_half(seed)
     domains, places = np.unique(part.domains, return_inverse=True)
     sizes, fitting = (
@@ -120,6 +130,7 @@ def describe(
         name=client.name,
         digest=part.full_digest,
         weighted=any(rows is not None and rows.weights is not None for rows in (part, test)),
+        grouped=part.groups is not None,
         rows=len(part),
         test_rows=len(test or ()),
         fitting_rows=int(fitting_half.sum()),
@@ -143,7 +154,7 @@ def has_rare_labels(client: ClientData) -> bool:
 
 
 def _shared_words(
-    counts: Counter[str], lines: list[list[str]], persons: Ints | None
+    counts: Counter[str], lines: list[list[str]], persons: Hashes | None
 ) -> Counter[str]:
     """Those that enough persons use. Without persons, each line is taken for one."""
     writers = range(len(lines)) if persons is None else persons.tolist()
@@ -190,9 +201,11 @@ def _target_facts(y: NDArray[Any], task: TaskName | None) -> dict[str, Any]:
         listed = len(distinct) <= MOST_LABELS
     else:
         listed = task is None and len(distinct) <= MOST_LABELS_GUESSED and not (distinct % 1).any()
+    labels = sorted(distinct, key=lambda label: str(plain_label(label))) if listed else []
     return {
         "form": "labelled",
-        "labels": sorted(map(plain_label, distinct), key=str) if listed else None,
+        "labels": [*map(plain_label, labels)] if listed else None,
+        "label_rows": [np.count_nonzero(y == label) for label in labels if len(labels) <= 2],
         "range": (float(distinct.min()), float(distinct.max())) if numeric else None,
     }
 
@@ -218,14 +231,19 @@ def _summaries(client: str, part: ClientRows, test: ClientRows | None) -> list[C
         raise FedBoostError(f"client {client!r} has two columns named {repeated[0]!r}")
     origin, categories = Provenance.of(X), declared_categories(X)
     test = test if test and has_names(test.X) else None
-    if any(dtype.kind == "O" for dtype in X.dtypes):  # only categories are counted by person
-        part, test = part.with_persons(), test and test.with_persons()
     tested = {column_key(name): name for name in test.X.columns} if test else {}
     summaries = []
     for name in dict.fromkeys([*(name for name in origin.order if name in X.columns), *X.columns]):
         key = column_key(name)
         notation = origin.notations.get(key)
-        summary = _summary(str(name), X[name], part.persons, notation, key in categories)
+        summary = _summary(
+            str(name),
+            X[name],
+            part.persons,
+            notation,
+            key in categories,
+            key == column_key(origin.person_column),
+        )
         is_listed = (summary.kind == "category" or not len(X)) and not summary.identifier
         if test and key in tested and is_listed:
             in_test = _summary(
@@ -240,9 +258,10 @@ def _summaries(client: str, part: ClientRows, test: ClientRows | None) -> list[C
 def _summary(
     name: str,
     column: Any,
-    persons: Ints | None,
+    persons: Hashes | None,
     notation: Notation | None = None,
     is_category: bool = False,
+    is_person: bool = False,
 ) -> ColumnSummary:
     if column.dtype == object:
         column = pd.Series(column).infer_objects()
@@ -253,7 +272,7 @@ def _summary(
     distinct = pd.unique(present)
     facts: dict[str, Any] = {"name": name, "present": len(present), "distinct": len(distinct)}
     facts["notation"] = notation
-    facts["identifier"] = identifies(name, present, is_category) is not None
+    facts["identifier"] = is_person or identifies(name, present, is_category) is not None
     if column.dtype.kind == "M":
         return ColumnSummary(kind="date", **facts)
     if column.dtype.kind in "biuf":
@@ -268,7 +287,7 @@ def _summary(
     return ColumnSummary(kind="category", prose=bool(spaces >= 2), **facts)
 
 
-def _common(column: Any, persons: Ints | None) -> tuple[list[Spelling], int]:
+def _common(column: Any, persons: Hashes | None) -> tuple[list[Spelling], int]:
     """The categories that enough persons share, and how many rows hold them."""
     if len(column) < FEWEST_HOLDERS or column.dtype.kind not in "OU":
         return [], 0

@@ -43,7 +43,7 @@ def draft(
     """Ranges are rounded outwards, and rare categories are left out."""
     if schema.task not in ("classification", "regression"):
         raise FedBoostError(f"a schema is for a table with a target, not for {schema.task}")
-    batches = [conform(part.with_persons(), schema) for part in parts]
+    batches = [conform(part, schema) for part in parts]
     persons = pd.concat(
         pd.Series(np.arange(len(each)) if each.persons is None else each.persons).map(
             f"{at} {{}}".format

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from fedboost.config import Columns
 from fedboost.data.client_data import ClientData, LazyClients
-from fedboost.data.populations import one_client
+from fedboost.data.populations import identified, one_client
 from fedboost.data.rows import PLAIN_TEXT, Rows, join_names, read_rows, stack, wants_text
 from fedboost.data.tables.formats import READERS, REFUSED, NoRowsError
 from fedboost.data.tables.unpack import opening, suffix_of
@@ -49,11 +49,12 @@ class FolderClients(LazyClients):
         path, settings = self._root / entry, self._settings
         if not path.is_dir():
             rows, notes = read_rows(path, settings)
-            return one_client(name, rows, settings), notes
+            return one_client(name, identified(rows, settings), settings), notes
         keys = _constants(Path(entry))
         without_keys = settings.model_copy(update={"drop": (*settings.drop, *keys)})
         rows, notes = read_files(path, without_keys, None, keys)
-        return one_client(name, rows, settings), [f"{entry}/{note}" for note in notes]
+        client = one_client(name, identified(rows, settings), settings)
+        return client, [f"{entry}/{note}" for note in notes]
 
     def __getitem__(self, name: str) -> ClientData:
         return self.open(name)[0]

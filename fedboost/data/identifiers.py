@@ -35,9 +35,13 @@ _NAMED_PERSON = re.compile(rf"({_PERSON}|name)|(.* )?({_PERSONAL})( ?({_NUMBER})
 _NUMBERED_RECORD = re.compile(rf"(.* )?(({_RECORD}) ?({_NUMBER})|uuid|guid)")
 _ANY_ID = re.compile(r"(.* )?id")
 _BIRTH = re.compile(r"birth|\bdob\b|\bborn\b|geburt|naissance|nacimiento|nascita")
-_QUANTITY = re.compile(
+QUANTITY = re.compile(
     r"time|date|epoch|stamp|\b(ts|at)$|price|amount|cost|value|income|salary|revenue|sales|total|"
     r"count\b|population|size|volume|north|east|\b[xy]$"
+)
+PLACE = re.compile(
+    r"\b(post(al)? ?code|zip( ?code)?|plz|city|town|village|district|county|region|state|country|"
+    r"area|tract|neighbou?rhood|municipality|province|[lm]soa|lat(itude)?|lon(g|gitude)?)\b"
 )
 _CODE = re.compile(r"\S*(\d{6}|\d{3}-\d\d-\d{4}|[\da-f]{8}-[\da-f]{4}|@\S+\.)\S*", re.IGNORECASE)
 _LEAST_LONG = 10**6  # of whole numbers that are taken for serial numbers by their shape
@@ -48,7 +52,7 @@ def identifies(name: str, values: Any, is_category: bool = False) -> Identifies 
 
     A column that the user has declared a category is judged by its name alone.
     """
-    words, kind = _words(name), values.dtype.kind
+    words, kind = name_words(name), values.dtype.kind
     if kind == "M":
         return "record" if _BIRTH.search(words) else None
     if kind == "b" or not len(values) or (kind == "f" and (np.round(values) != values).any()):
@@ -59,13 +63,13 @@ def identifies(name: str, values: Any, is_category: bool = False) -> Identifies 
         return "person"
     if len(distinct) >= SEVERAL and _NAMED_PERSON.fullmatch(words):
         return "person"
-    if len(distinct) < MANY or is_category:
+    if len(distinct) < MANY or is_category or PLACE.search(words):
         return None
     is_varied = len(values) <= MOST_ROWS_EACH * len(distinct)
     if _NUMBERED_RECORD.fullmatch(words) or (is_varied and _ANY_ID.fullmatch(words)):
         return "person" if words == "id" else "record"
     if kind in "iuf":
-        return "person" if _are_serial(distinct) and not _QUANTITY.search(words) else None
+        return "person" if _are_serial(distinct) and not QUANTITY.search(words) else None
     are_codes = is_varied and all(_CODE.fullmatch(str(each)) for each in distinct)
     return "person" if are_codes else None
 
@@ -80,6 +84,8 @@ def identifiers_of(X: Any) -> dict[str, Identifies]:
         for name, column in X.infer_objects().items()
         if isinstance(name, str)
     }
+    if (person := Provenance.of(X).person_column) in found:
+        found[person] = "person"
     return {name: what for name, what in found.items() if what}
 
 
@@ -89,14 +95,7 @@ def declared_categories(X: Any) -> Collection[str]:
     return set(map(column_key, settings.categorical)) if settings else ()
 
 
-def person_column(X: Any) -> str | None:
-    """The column that tells which rows are one person's, if some person has several."""
-    names = [name for name, what in identifiers_of(X).items() if what == "person"]
-    repeating = [name for name in names if X[name].dropna().duplicated().any()]
-    return max(sorted(repeating), key=lambda name: X[name].nunique(), default=None)
-
-
-def _words(name: str) -> str:
+def name_words(name: str) -> str:
     """`patient id` for `PatientID`, `patient_id` and `Patient-Id.`"""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?=#)", " ", name)
     return " ".join(re.findall(r"[^\W_]+|#", spaced.casefold()))

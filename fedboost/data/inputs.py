@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedboost.core.arrays import Floats, Ints
-from fedboost.data.client_rows import ClientRows
+from fedboost.data.client_rows import ClientRows, Hashes
 from fedboost.data.describe import has_names, symbol_names
 from fedboost.data.provenance import Provenance
 from fedboost.data.schema import Column, Kind, Label, Schema
@@ -121,7 +121,8 @@ class Batch:
     counts: Floats
     domains: Ints
     domain_names: tuple[str, ...]
-    persons: Ints | None = None  # of one client's table, as `ClientRows` numbers them
+    persons: Hashes | None = None  # as in `ClientRows`
+    groups: Hashes | None = None
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -137,6 +138,7 @@ class Batch:
         targets = [batch.y for batch in several if batch.y is not None]
         domains = [np.searchsorted(names, batch.domain_names)[batch.domains] for batch in several]
         persons = [batch.persons for batch in several if batch.persons is not None]
+        groups = [batch.groups for batch in several if batch.groups is not None]
         return cls(
             Inputs.joined([batch.inputs for batch in several]),
             np.concatenate(targets) if targets else None,
@@ -144,6 +146,7 @@ class Batch:
             np.concatenate(domains),
             tuple(names),
             np.concatenate(persons) if len(persons) == len(several) else None,
+            np.concatenate(groups) if len(groups) == len(several) else None,
         )
 
 
@@ -160,7 +163,7 @@ def conform(part: ClientRows, schema: Schema) -> Batch:
         y = label_places(y, schema.labels) if schema.labels else y.astype(float)
     names, domains = np.unique(part.domains, return_inverse=True)
     inputs = Inputs(schema, arrange(part.X, schema))
-    return Batch(inputs, y, part.counts, domains, tuple(names.tolist()), part.persons)
+    return Batch(inputs, y, part.counts, domains, tuple(names.tolist()), part.persons, part.groups)
 
 
 def arrange(X: Any, schema: Schema) -> Any:
@@ -201,13 +204,15 @@ def label_places(values: Any, labels: Sequence[Label]) -> Ints:
 def _folded(inputs: Inputs, identities: Ints, part: ClientRows) -> Batch:
     names, domains = np.unique(part.domains, return_inverse=True)
     ranks = np.unique(identities, return_inverse=True)[1]
+    if part.groups is not None:  # repeats are merged only within a group
+        distinct, groups = np.unique(part.groups, return_inverse=True)
+        ranks = ranks * len(distinct) + groups
     _, firsts, places = np.unique(
         ranks * len(names) + domains, return_index=True, return_inverse=True
     )
-    counts = np.bincount(places, part.counts)
-    return Batch(
-        inputs.take(firsts), None, counts.astype(float), domains[firsts], tuple(names.tolist())
-    )
+    counts = np.bincount(places, part.counts).astype(float)
+    held = None if part.groups is None else part.groups[firsts]
+    return Batch(inputs.take(firsts), None, counts, domains[firsts], (*names.tolist(),), None, held)
 
 
 def _hashes(values: Any, column: Column) -> Floats:

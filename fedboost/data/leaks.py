@@ -1,31 +1,96 @@
-"""Finding columns that give the target away."""
+"""Finding columns that would not be known when the model is used."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.data.client_rows import ClientRows
+from fedboost.data.identifiers import name_words
 from fedboost.data.inputs import Batch, conform
 from fedboost.data.schema import Schema
+from fedboost.data.target import possible_columns
 from fedboost.tasks import TASKS
 
 TELLING_SHARE = 0.85
-_FEWEST_ROWS = 30
+PURE, MARKED_SHARE = 0.98, 0.25  # of the marked rows that have a label, and of the label's rows
+_FEWEST_ROWS, _FEWEST_MARKED = 30, 20
+_SPAN = "time|days?|weeks?|months?|years?|duration"
+_TIME = re.compile(rf"(obs |observation |[dt] ?)?({_SPAN})( (in )?({_SPAN}))?|t")
+_FOLLOW_UP = re.compile(
+    rf"(.* )?follow ?up( ({_SPAN}))*|tte|"
+    rf"(fu|surv|survival|os|pfs|dfs|rfs|event|censoring) ?({_SPAN})( .*)?|"
+    rf"({_SPAN}) (to|until) (death|event|relapse|recurrence|progression|failure|last .*)"
+)
+_EVENT = re.compile(
+    r"\b(death|dead|died|deceased|event|status|censor\w*|relapse\w*|recurrence|mortality|survived)\b"
+)
 
 
-def telling_columns(schema: Schema, parts: Sequence[ClientRows]) -> Iterator[tuple[str, float]]:
-    """Each column in use that explains nearly all of the target, and the share that it explains."""
+def leaks(schema: Schema, parts: Sequence[ClientRows]) -> Iterator[str]:
+    """A sentence on each column in use that gives away the target, or one of its labels."""
     if not TASKS[schema.task].supervised or sum(map(len, parts)) < _FEWEST_ROWS:
         return
+    parts = [part.one_each() for part in parts]  # or whatever tells persons apart would tell
     # Rows with equal values must meet in no telling order, such as a file sorted by its target.
     order = np.argsort(np.concatenate([part.hashes for part in parts]))
     batch = Batch.joined([conform(part, schema) for part in parts])
     y, table = np.asarray(batch.y)[order], batch.inputs.encoded(schema.features)[order]
-    for (name, _), values in zip(schema.features, table.T, strict=True):
+    for (name, kind), values in zip(schema.features, table.T, strict=True):
+        absent = values == -1 if kind == "category" else np.isnan(values)
+        advice = f"Unless it is known when you predict, use --drop {name!r}."
         if (share := explained_share(values, y)) >= TELLING_SHARE:
-            yield name, share
+            yield (
+                f"Column {name!r} gives the target away: alone, it explains {share:.0%} of it. "
+                f"{advice}"
+            )
+        elif schema.labels and (told := _label_told(values, absent, y)):
+            yield (
+                f"Column {name!r} gives the label {schema.labels[told[0]]!r} away: it marks "
+                f"{told[1]:.0%} of that label's rows, and hardly any other. {advice}"
+            )
+
+
+def _label_told(values: Floats, absent: Flags, y: Ints) -> tuple[int, float] | None:
+    """A label that goes with one value, or with having any; and how much of it is marked so."""
+    distinct, sizes = np.unique(values[~absent], return_counts=True)
+    label_rows = np.bincount(y[y >= 0])
+    least = max(_FEWEST_MARKED, MARKED_SHARE * label_rows[label_rows > 0].min())
+    for marked in (absent, ~absent, *(values == value for value in distinct[sizes >= least])):
+        found = np.bincount(y[marked & (y >= 0)], minlength=len(label_rows))
+        label = int(found.argmax())
+        is_pure = found[label] >= max(_FEWEST_MARKED, PURE * found.sum())
+        is_minor = 2 * label_rows[label] < label_rows.sum()
+        if is_pure and is_minor and (share := found[label] / label_rows[label]) >= MARKED_SHARE:
+            return label, float(share)
+    return None
+
+
+def follow_up(schema: Schema, dropped: Sequence[str]) -> Iterator[str]:
+    """A sentence on each column that looks like the time to an event or to the end of follow-up."""
+    numbers = [name for name, kind in schema.features if kind == "number"]
+    target = schema.target
+    outcome = name_words(possible_columns(target)[-1]) if target else ""
+    if len(schema.labels) == 2:
+        for name in numbers:
+            words = name_words(name)
+            if _FOLLOW_UP.fullmatch(words) or (_TIME.fullmatch(words) and _EVENT.search(outcome)):
+                yield (
+                    f"Column {name!r} looks like follow-up time, which is not known when you "
+                    f"predict. If so, use --drop {name!r}, and a target that says whether the "
+                    "event came within a time for which all were followed."
+                )
+    elif schema.task == "regression":
+        names = [*dropped, *(column.name for column in schema.columns)]
+        events = [name for name in names if _EVENT.search(name_words(name))]
+        if _FOLLOW_UP.fullmatch(outcome) or (_TIME.fullmatch(outcome) and events):
+            yield (
+                f"The target {target!r} looks like follow-up time. Where follow-up ended before "
+                "the event, the true time is longer, and the model will predict too little."
+            )
 
 
 def explained_share(values: NDArray[Any], y: NDArray[Any]) -> float:

@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fedboost.config import Columns
 from fedboost.data.client_data import ClientData, GivenClients
 from fedboost.data.holdout import hold_out
 from fedboost.data.names import numbered
+from fedboost.data.persons import with_persons
+from fedboost.data.rows import is_private
 from fedboost.errors import FedBoostError
 from fedboost.plugins import import_named
 
@@ -16,12 +19,12 @@ class LoadedClients(GivenClients):
     Another process calls the loader again, so its Mapping need not be picklable.
     """
 
-    def __init__(self, loader: str, fraction: float, seed: int) -> None:
+    def __init__(self, loader: str, settings: Columns) -> None:
         super().__init__(_load(loader))
-        self._loader, self._fraction, self._seed = loader, fraction, seed
+        self._loader, self._settings = loader, settings
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LoadedClients, (self._loader, self._fraction, self._seed)
+        return LoadedClients, (self._loader, self._settings)
 
     def __getitem__(self, name: str) -> ClientData:
         try:
@@ -30,7 +33,10 @@ class LoadedClients(GivenClients):
             raise
         except Exception as error:
             raise FedBoostError(f"{self._loader}: client {name!r} raised {error!r}") from error
-        return hold_out(client, self._fraction, self._seed)
+        settings = self._settings
+        if not is_private(settings):
+            client = with_persons(client, settings.person)
+        return hold_out(client, settings.test_fraction, settings.seed)
 
 
 def _load(loader: str) -> Mapping[Any, Any]:

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedboost.config import Data
-from fedboost.data.rows import Rows
+from fedboost.data.rows import Rows, is_private
 from fedboost.data.values import (
     exact_row_hashes,
     fingerprint,
@@ -30,9 +30,11 @@ def partition(rows: Rows, settings: Data) -> NDArray[np.object_]:
     count = settings.clients
     if count > len(rows):
         raise FedBoostError(f"--clients {count:,} is more than the {len(rows):,} rows")
-    by_person = settings.person is not None and rows.group is not None
-    if by_person:
+    by_person = rows.person is not None
+    if is_private(settings) and rows.group is not None:
         hashes = value_hashes(rows.group)
+    elif rows.person is not None:
+        hashes = rows.person
     else:
         hashes = (exact_row_hashes if settings.schema else row_hashes)(rows.X, rows.y)
     draws = tickets(hashes, settings.seed, "partition")

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from fedboost.config import Columns
-from fedboost.data.client_data import TEST_SET, ClientData, LazyClients, as_test
+from fedboost.data.client_data import TEST_SET, ClientData, LazyClients, as_test, rows_to_test
 from fedboost.data.holdout import choose_test_rows
+from fedboost.data.persons import marked, person_columns, persons_of
 from fedboost.data.provenance import Provenance
-from fedboost.data.rows import Rows
+from fedboost.data.rows import Rows, is_private
+from fedboost.data.target import possible_columns
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
 
@@ -23,7 +25,7 @@ class TableClients(LazyClients):
         owners, names = pd.factorize(rows.client, sort=True)
         parts = 2 * owners + choose_test_rows(rows, owners, settings)
         order = np.argsort(parts, kind="stable")
-        self._rows = Rows(rows.X, rows.y, rows.domain, weight=rows.weight).take(order)
+        self._rows = replace(rows, client=None, time=None, dropped=None).take(order)
         self._edges = np.searchsorted(parts[order], np.arange(2 * len(names) + 1))
         self._places = {name: 2 * place for place, name in enumerate(names)}
         super().__init__(self._places)
@@ -53,7 +55,38 @@ class TestedClients(LazyClients):
             train = _emptied(self._test[name])
         test = self._test[name] if name in self._test else _emptied(train)
         X = _like(train.X, test.X, name) if isinstance(train.X, pd.DataFrame) else test.X
-        return replace(train, test=as_test(X, test.y, test.domain, test.weight))
+        return replace(train, test=rows_to_test(replace(test, X=X)))
+
+
+def identified(rows: Rows, settings: Columns) -> Rows:
+    """The rows with their persons: those of `--person`, or else any that can be found."""
+    if settings.person:
+        if settings.test_group and len(rows):  # a person's rows join the first of their groups
+            groups = pd.Series(rows.group).groupby(rows.person).transform("min")
+            rows = replace(rows, group=groups.to_numpy(object))
+        return replace(rows, X=marked(rows.X, (settings.person,)))
+    if is_private(settings) or rows.person is not None or not isinstance(rows.X, pd.DataFrame):
+        return rows
+    table = rows.X
+    if rows.dropped is not None:
+        known = {*map(column_key, [*table.columns, *possible_columns(settings.target or "")])}
+        beside = {
+            name: _typed(column)
+            for name, column in rows.dropped.items()
+            if column_key(name) not in known
+        }
+        table = pd.DataFrame(dict(table.items()) | beside)
+        table.attrs = rows.X.attrs
+    sites = None if rows.client is None else pd.factorize(rows.client)[0]
+    if not (names := person_columns(table, rows.y, sites)):
+        return rows
+    return replace(rows, X=marked(rows.X, names), person=persons_of(table, rows.y, names))
+
+
+def _typed(texts: "pd.Series[str]") -> "pd.Series[Any]":
+    texts = texts.where(texts != "")
+    numbers = pd.to_numeric(texts, errors="coerce")
+    return numbers if numbers.count() == texts.count() else texts
 
 
 def one_client(name: str, rows: Rows, settings: Columns) -> ClientData:
@@ -64,8 +97,8 @@ def one_client(name: str, rows: Rows, settings: Columns) -> ClientData:
 
 
 def _client(name: str, rows: Rows, test: Rows | None = None) -> ClientData:
-    tested = None if test is None else as_test(*_fields(test), test.weight)
-    return ClientData(name, *_fields(rows), tested, rows.weight, rows.person)
+    tested = None if test is None else as_test(*_fields(test), test.weight, test.person, test.group)
+    return ClientData(name, *_fields(rows), tested, rows.weight, rows.person, rows.group)
 
 
 def _fields(rows: Rows) -> tuple[Any, Any, Any]:

@@ -19,6 +19,7 @@ class Provenance:
     digits: frozenset[str] = frozenset()  # typed as text, but hashed as the numbers they look like
     sparse: bool = False  # whether an absent column is 0, rather than missing
     settings: Columns | None = None
+    person: tuple[str, ...] = ()  # the column that names persons, or those that their rows share
 
     def __deepcopy__(self, memo: object) -> "Provenance":
         """pandas deep-copies `attrs` for each column that is taken."""
@@ -28,6 +29,11 @@ class Provenance:
     def absent(self) -> float:
         """The value of a column that the file lacks."""
         return 0.0 if self.sparse else float("nan")
+
+    @property
+    def person_column(self) -> str:
+        """The one column that names persons, or nothing."""
+        return self.person[0] if len(self.person) == 1 else ""
 
     @classmethod
     def of(cls, X: Any) -> "Provenance":
@@ -45,6 +51,7 @@ class Provenance:
             digits=frozenset.intersection(*(each.digits for each in several)),
             sparse=all(each.sparse for each in several),
             settings=several[0].settings,
+            person=several[0].person,
         )
 
 

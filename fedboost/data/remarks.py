@@ -3,20 +3,62 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from fedboost.data.agree import by_column
 from fedboost.data.describe import Description, Spelling
+from fedboost.data.disagreement import among_sites, findings, pooled
+from fedboost.data.event import with_event
 from fedboost.data.inputs import label_places
 from fedboost.data.schema import Schema
 from fedboost.data.values import column_key, lookalikes, twin_codes
 from fedboost.errors import FedBoostError, listing
 
-
-def remarks(schema: Schema, descriptions: Sequence[Description]) -> list[str]:
-    return [*column_remarks(schema, descriptions), *hazards(schema, descriptions)]
+FEWEST_COPIES, COPIED_SHARE = 3, 0.02  # fewer test rows may equal a training row by chance
 
 
-def column_remarks(schema: Schema, descriptions: Sequence[Description]) -> list[str]:
-    """Sentences on the columns that are not used as they stand."""
+def compared(schema: Schema, descriptions: Sequence[Description]) -> Schema:
+    """With the columns' usage and the event, which take all clients to find."""
+    rows = np.zeros(2)
+    for each in descriptions if len(schema.labels) == 2 else ():
+        places = label_places(np.array(each.labels or (), object), schema.labels)
+        for place, count in zip(places, each.label_rows, strict=False):
+            rows[place] += count
+    usage = pooled(each.habits for each in descriptions)
+    return with_event(schema, rows.tolist()).model_copy(update={"usage": usage})
+
+
+def person_remarks(descriptions: Sequence[Description]) -> list[str]:
+    """A sentence on each way in which persons were told apart."""
+    by_columns: dict[tuple[str, ...], list[Description]] = defaultdict(list)
+    for each in descriptions:
+        if each.person and each.persons:
+            by_columns[each.person].append(each)
+    found = []
+    for columns, sites in by_columns.items():
+        persons, rows = sum(each.persons or 0 for each in sites), sum(each.rows for each in sites)
+        kept = (
+            f"{persons:,} persons have the {rows:,} training rows, and each one's rows stay "
+            "together in the test split, the folds and the intervals."
+        )
+        if len(columns) == 1:
+            found.append(f"Column {columns[0]!r} names persons, and is no feature: {kept}")
+        else:
+            found.append(
+                f"No column names persons, but rows that agree in {listing(columns)} seem to be "
+                f"one person's: {kept} A column for --person would be surer."
+            )
+    return found
+
+
+def column_remarks(
+    schema: Schema, descriptions: Sequence[Description], fits: bool = True, given: bool = False
+) -> list[str]:
+    """Sentences on the columns that are not used as they stand.
+
+    Only models that the run `fits` set columns aside. Any that are `given` take what they like.
+    """
+    by_whom = " by the models that the run fits" * given
     groups: dict[str, list[str]] = defaultdict(list)
     described = [description for description in descriptions if description.rows]
     held = by_column(described)
@@ -25,8 +67,10 @@ def column_remarks(schema: Schema, descriptions: Sequence[Description]) -> list[
         summaries = held[column_key(column.name)]
         kinds = {summary.kind for summary in summaries}
         found = {
-            f"Set aside as {column.set_aside}": column.set_aside,
-            "Dates, used as a count of days": column.kind == "date" and not column.set_aside,
+            f"Set aside{by_whom} as {column.set_aside}": fits and column.set_aside,
+            "Dates, used as a count of days": (
+                fits and column.kind == "date" and not column.set_aside
+            ),
             "Numbers at some clients and text at others, so read as categories": (
                 {"number", "category"} <= kinds
             ),
@@ -45,13 +89,25 @@ def column_remarks(schema: Schema, descriptions: Sequence[Description]) -> list[
 
 
 def hazards(schema: Schema, descriptions: Sequence[Description]) -> Iterator[str]:
-    """Sentences on what will spoil the result or its test. Raises if no test label is known."""
+    """Sentences on what will spoil the result or its test.
+
+    Raises if no test label is known, or if the target holds a placeholder.
+    """
+    yield from among_sites(
+        schema, {each.name: findings(each.habits, schema.usage) for each in descriptions}
+    )
     tested = sum(description.test_rows for description in descriptions)
     if schema.labels:
         yield from _labels(schema, descriptions, tested)
     yield from _categories(schema, descriptions)
-    if copies := sum(description.copies for description in descriptions):
+    copies = sum(description.copies for description in descriptions)
+    if copies >= max(FEWEST_COPIES, COPIED_SHARE * tested):
         yield copied(copies, tested)
+    if known := sum(description.known_persons for description in descriptions):
+        yield (
+            f"Test rows of persons who have training rows too: {known:,} of {tested:,}. The test "
+            "shows how the model does on known persons, and flatters it for new ones."
+        )
 
 
 def copied(copies: int, tested: int, what: str = "a training row") -> str:

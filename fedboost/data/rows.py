@@ -22,7 +22,7 @@ from fedboost.data.tables.fixed import read_fixed
 from fedboost.data.tables.formats import read_cells
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.target import possible_columns, read_target
-from fedboost.data.values import as_category, column_key, respelled
+from fedboost.data.values import as_category, column_key, person_hashes, respelled
 from fedboost.errors import FedBoostError
 
 PLAIN_TEXT = (".txt", ".text", ".md", "")
@@ -42,9 +42,10 @@ class Rows:
     domain: Any = None
     client: Any = None
     time: Any = None  # for --test-latest
-    group: Any = None  # for --test-group or --person
+    group: Any = None  # for --test-group, or under ε for --person
     weight: Any = None
-    person: Any = None  # for least counts, where the column is not among the features
+    person: Any = None  # a hash of whose each row is
+    dropped: Any = None  # the columns of --drop as text, since one may name the persons
 
     def __len__(self) -> int:
         return len(self.y if self.X is None else self.X)
@@ -55,6 +56,11 @@ class Rows:
 
 def wants_text(settings: Columns) -> bool:
     return settings.text is not None or settings.task == "text"
+
+
+def is_private(settings: Columns) -> bool:
+    """Under ε no row may decide anything about another, such as whose it is."""
+    return getattr(settings, "epsilon", None) is not None
 
 
 def is_prose(path: Path, settings: Columns) -> bool:
@@ -79,7 +85,6 @@ def read_rows(
     client: Sequence[str] | None = None,
     constants: Mapping[str, str] | None = None,
     only: Sequence[str] | None = None,
-    person: str | None = None,
     fixed: bool = False,
 ) -> tuple[Rows, list[str]]:
     """Read one file, leaving out the rows that have no target.
@@ -92,13 +97,13 @@ def read_rows(
         Columns that the file's folders give, as in `year=2024/`.
     only : sequence of str, optional
         Read the file as if it had no other columns. A comparison stands for its column.
-    person : str, optional
-        The column for `Rows.person`.
     fixed : bool
         Guess nothing from the rows, as `tables.fixed` describes. It needs `only`, and a schema.
     """
     may_be_prose = wants_text(settings) and not client and only is None
     if may_be_prose and (lines := _prose(path, settings)) is not None:
+        if settings.person:
+            raise FedBoostError(f"{path}: --person needs a table, not plain text")
         return Rows(np.array(lines, dtype=object)), []
     named = [settings.text, settings.domain, settings.test_latest, settings.test_group]
     named += [settings.person, settings.weight]
@@ -132,8 +137,12 @@ def read_rows(
     if cells.match(_REDCAP_COLUMN):
         cells.note(_REDCAP)
     weight = cells.find(settings.weight, "--weight") if settings.weight else None
-    aside = {*owners, weight, *map(cells.match, settings.drop)}
-    X, y, present = _inputs(reader, settings, aside, owners)
+    person = cells.find(settings.person, "--person") if settings.person else None
+    dropped = sorted({*filter(None, map(cells.match, settings.drop))} - {*owners})
+    if settings.schema:  # what it does not declare is dropped too
+        dropped = [name for name in cells.columns if name not in {*owners, weight}]
+    private = fixed or is_private(settings)
+    X, y, present = _inputs(reader, settings, {*owners, weight, person, *dropped}, owners, private)
 
     def labels(name: str | None, flag: str) -> NDArray[np.object_] | None:
         return None if name is None else _labels(reader, cells.find(name, flag), owners)
@@ -145,11 +154,12 @@ def read_rows(
         _client_names(reader, owners, present) if owners and client is not None else None,
         _times(reader, settings.test_latest, present) if settings.test_latest else None,
         np.asarray(X[settings.person], object)
-        if settings.person and settings.schema
+        if person and private
         else labels(settings.test_group, "--test-group"),
         _weights(reader, weight, present) if weight else None,
-        np.asarray(reader.read(cells.find(person, "person"), "category"), object)
-        if person
+        person_hashes(_texts(reader, person), X, y) if person else None,
+        feature_frame({name: _texts(reader, name) for name in dropped}, len(present))
+        if dropped and not private
         else None,
     )
     if absent := int((~present).sum()):
@@ -195,13 +205,23 @@ def _prose(path: Path, settings: Columns) -> list[str] | None:
     )
 
 
+def _texts(reader: ColumnReader, name: str) -> NDArray[np.object_]:
+    """A column as it is written, with nothing in the place of a missing value."""
+    texts = pd.Series(reader.read(name, "text"), dtype=object)
+    return texts.mask(texts.isin(reader.reading.missing), "").to_numpy(object)
+
+
 def _inputs(
-    reader: ColumnReader, settings: Columns, aside: set[str | None], owners: list[str]
+    reader: ColumnReader,
+    settings: Columns,
+    aside: set[str | None],
+    owners: list[str],
+    private: bool,
 ) -> tuple[Any, Any, NDArray[np.bool_]]:
     """X, y, and which rows are usable."""
     cells = reader.cells
     if settings.schema:
-        declared, origin, values, usable = declared_inputs(reader, settings, owners)
+        declared, origin, values, usable = declared_inputs(reader, settings, owners, private)
         return feature_frame(declared, len(usable), origin), values, usable
     if wants_text(settings):
         if settings.text is None:
@@ -219,6 +239,8 @@ def _inputs(
         name, y, present = read_target(reader, target, settings.task)
         if name in owners:
             raise FedBoostError(f"column {name!r} cannot be both --target and --client")
+        if name == cells.match(settings.person or ""):
+            raise FedBoostError(f"column {name!r} cannot be both --target and --person")
         if settings.task == "density":
             return None, y.astype(str).astype(object) if y.dtype == bool else y, present
     features = [column for column in cells.columns if column != name and column not in aside]

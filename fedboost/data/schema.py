@@ -1,9 +1,9 @@
 """What all clients agree on before a run: the task, the columns, the labels or the words."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from fedboost.config import Notation, Reading, TaskName
 from fedboost.tasks import TASKS
@@ -17,6 +17,11 @@ SITE_CONSTANT = "constant within each client"
 IDENTIFIERS = "identifiers"
 FREE_TEXT = "free text"
 LONE = "held by one site alone"
+SIZES, CODE_BUCKETS = 192, 64  # that a habit tells apart
+TARGET = ""  # its key, among those of the columns
+_Size = Annotated[int, Field(ge=0, lt=SIZES)]
+_Bucket = Annotated[int, Field(ge=0, lt=CODE_BUCKETS)]
+_Sites = Annotated[int, Field(ge=1, le=100_000)]
 
 
 class Record(BaseModel):
@@ -35,11 +40,39 @@ class Column(Record):
     unlisted: float = 0.0  # the share of training rows that hold some other category
 
 
+class Habit(Record):
+    """How one site writes a column. `data.habits` finds it."""
+
+    size: _Size | None = None  # of its median, in steps on a log scale
+    spread: int = Field(0, ge=0, le=SIZES)  # steps between its quartiles
+    zeros: Literal["apart", "among the rest"] | None = None
+    codes: tuple[_Bucket, ...] = ()  # the buckets of its values, if it has few
+    main_codes: tuple[_Bucket, ...] = ()
+    placeholder: float | None = None
+
+
+class Usage(Record):
+    """The sum of the sites' habits in a column. But for `spread`, each number counts sites."""
+
+    sizes: dict[_Size, _Sites] = {}
+    spread: int = 0
+    without_zeros: int = 0
+    coded: int = 0
+    codes: dict[_Bucket, _Sites] = {}
+    main_codes: dict[_Bucket, _Sites] = {}
+    placeholders: int = 0
+
+    @property
+    def sized(self) -> int:
+        return sum(self.sizes.values())
+
+
 class Schema(Record):
     task: TaskName
     columns: tuple[Column, ...] = ()
     named: bool = False  # whether columns match by name or by position
     labels: tuple[Label, ...] = ()  # classification
+    event: int = 1  # two labels: the place of the one that curves and thresholds are about
     low: float = 0.0  # regression: predictions are clipped to low..high
     high: float = 0.0
     vocabulary: tuple[str, ...] = ()  # text: the known words. density: the symbols
@@ -48,6 +81,7 @@ class Schema(Record):
     missing: tuple[str, ...] | None = None  # a model of format 1: that file's missing values
     reading: Reading | None = None  # the settings that it was read with
     privacy: str | None = None  # of a secure run's shared model: its privacy statement
+    usage: dict[str, Usage] = {}  # by `column_key`: how the sites wrote each column
 
     @property
     def features(self) -> tuple[tuple[str, Kind], ...]:
@@ -65,7 +99,7 @@ class Schema(Record):
             for each in self.columns
         )
         vocabulary = () if self.symbol_count else self.vocabulary
-        return self.model_copy(update={"columns": columns, "vocabulary": vocabulary})
+        return self.model_copy(update={"columns": columns, "vocabulary": vocabulary, "usage": {}})
 
     def read_with(self, settings: Mapping[str, Any]) -> "Schema":
         """Add what an experiment's keys say of its files, so that new rows are read alike."""

@@ -15,10 +15,10 @@ from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import MOST_ASKED
 from fedboost.data.loaders import LoadedClients
 from fedboost.data.partition import partition
-from fedboost.data.populations import TableClients, TestedClients, one_client
+from fedboost.data.populations import TableClients, TestedClients, identified, one_client
 from fedboost.data.provenance import Provenance
 from fedboost.data.remarks import copied
-from fedboost.data.rows import Rows, lacks, read_rows, wants_text
+from fedboost.data.rows import Rows, is_private, lacks, read_rows, wants_text
 from fedboost.data.tables.cells import LEFT_OUT, ReadRequest
 from fedboost.data.tables.distinct import MOST_COMPARED, remark_on_lookalikes
 from fedboost.data.tables.formats import read_cells
@@ -30,7 +30,7 @@ from fedboost.errors import FedBoostError
 _MOST_FILES_AT_ONCE = 1_000
 _MOST_BYTES_AT_ONCE = 200_000_000
 _MOST_NOTES = 20
-_ONLY_FOR_FILES = "data test test_latest test_group client partition domain drop person"
+_ONLY_FOR_FILES = "data test test_latest test_group client partition domain drop"
 _ON_DEMAND = (
     "Clients are read as they are needed. Rows without a target are left out then; "
     "`fedboost check` counts them."
@@ -54,9 +54,7 @@ def open_clients(settings: Data, text: Iterable[str] = ()) -> OpenedClients:
     _check_settings(settings)
     settings = settings.expecting(dict.fromkeys(map(column_key, text), "verbatim"))
     if settings.loader is not None:
-        return OpenedClients(
-            LoadedClients(settings.loader, settings.test_fraction, settings.seed), ()
-        )
+        return OpenedClients(LoadedClients(settings.loader, settings), ())
     if settings.data is None:
         raise FedBoostError("name the data with --data, or a function that gives it with --loader")
     if settings.test is None:
@@ -110,7 +108,8 @@ def _is_shared(test: Path, data: Path, settings: Data) -> bool:
 def _open_shared(path: Path, settings: Data) -> OpenedClients:
     rows, notes = read_rows(path, settings.model_copy(update={"domain": _domain(settings)}))
     notes.append(f"{path.name}: names no client, so it is one test set for all.")
-    return OpenedClients({TEST_SET: one_client(TEST_SET, rows, settings)}, tuple(notes), [rows])
+    shared = one_client(TEST_SET, identified(rows, settings), settings)
+    return OpenedClients({TEST_SET: shared}, tuple(notes), [rows])
 
 
 def _domain(settings: Data) -> str | None:
@@ -136,7 +135,7 @@ def open_site(name: str, path: Path, settings: Columns) -> tuple[ClientData, tup
     """One site's file, as `open_clients` reads it in a folder, and the notes on reading it."""
     check_columns(settings)
     rows, notes = read_rows(path, settings)
-    return one_client(name, rows, settings), tuple(notes)
+    return one_client(name, identified(rows, settings), settings), tuple(notes)
 
 
 def _open(path: Path, settings: Data) -> OpenedClients:
@@ -181,6 +180,7 @@ def _split(path: Path, rows: Rows, notes: list[str], settings: Data) -> OpenedCl
     """Share one table's rows among its clients."""
     if not len(rows):
         raise FedBoostError(f"{path}: no row has {'text' if wants_text(settings) else 'a target'}")
+    rows = identified(rows, settings)
     if rows.client is None or settings.partition:
         rows = replace(rows, client=partition(rows, settings))
         how = "a Dirichlet draw" if settings.partition == "dirichlet" else "an IID draw"
@@ -195,8 +195,9 @@ def _split(path: Path, rows: Rows, notes: list[str], settings: Data) -> OpenedCl
                 "change --test-fraction or --seed"
             )
         if settings.test_latest:
+            what = "persons" if settings.person else "rows"
             raise FedBoostError(
-                f"--test-latest: {settings.test_latest!r} does not tell a client's rows apart"
+                f"--test-latest: {settings.test_latest!r} does not tell a client's {what} apart"
             )
     return OpenedClients(clients, shortened(notes), [rows])
 
@@ -215,13 +216,15 @@ def _check_settings(settings: Data) -> None:
     _at_most_one(settings, "test", "test_latest", "test_group")
     for name in _ONLY_FOR_FILES.split():
         _at_most_one(settings, "loader", name)
+    if is_private(settings):
+        _at_most_one(settings, "loader", "person")
 
 
 def check_columns(settings: Columns) -> None:
     _at_most_one(settings, "target", "text")
     if settings.weight and column_key(settings.weight) == column_key(settings.target):
         raise FedBoostError(f"column {settings.weight!r} cannot be both --target and --weight")
-    _at_most_one(settings, "test_latest", "test_group", "person")
+    _at_most_one(settings, "test_latest", "test_group")
     if settings.text is not None and settings.task not in (None, "text"):
         raise FedBoostError(f"--text is for next-word prediction, not for --task {settings.task}")
 

@@ -122,6 +122,16 @@ def value_hashes(values: Any) -> NDArray[np.uint64]:
     return np.asarray(np.append(hashes, np.uint64(0))[codes])
 
 
+def person_hashes(persons: Any, X: Any, y: Any) -> NDArray[np.uint64]:
+    """Hash each row's person by its `person_key`. A row that names none is a person of its own."""
+    values = np.ravel(persons)
+    if values.dtype == np.uint64:  # they are hashes already
+        return values
+    keys = by_distinct(person_key, values, "", object)
+    hashes = np.asarray(pd.util.hash_array(keys))
+    return np.where(keys == "", row_hashes(X, y), hashes) if (keys == "").any() else hashes
+
+
 def row_hashes(X: Any, y: Any, owners: NDArray[np.intp] | None = None) -> NDArray[np.uint64]:
     """Hash each row by its values and its count among identical rows of the same owner.
 

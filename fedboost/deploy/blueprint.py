@@ -112,6 +112,8 @@ def _uses(site: SiteEntry, experiment: Experiment, draft: Draft | None) -> dict[
         uses["allow-columns"] = list(read_declared(experiment.schema).columns)
     if experiment.epsilon:  # then `person` is the unit that is protected, which the run names
         uses.pop("person", None)
+    elif experiment.person:
+        uses["person"] = experiment.person
     return uses
 
 

@@ -37,9 +37,10 @@ from fedboost.predictors.boosters import LIBRARIES
 from fedboost.predictors.pool import Pool
 from fedboost.privacy.masks import check_roster
 from fedboost.run_files import EXPERIMENT, FORMAT, POOL
+from fedboost.server.choice import chosen
 from fedboost.server.experiment import as_toml
 from fedboost.server.preparation import strategy_for
-from fedboost.server.protection import obstacle, opts_out, secured, unsecured
+from fedboost.server.protection import obstacle, opts_out, secured
 from fedboost.stages.agreement import given_text
 
 # A simulation's ways to make up clients and test rows. A real site has its own rows.
@@ -114,7 +115,7 @@ def write_deployment(
 
 def _protected(experiment: Experiment, sites: list[str], has_stock_nodes: bool) -> Experiment:
     if opts_out(experiment):
-        experiment = unsecured(experiment)
+        experiment = chosen(experiment)
     else:
         reason = obstacle(experiment, sites)
         if has_stock_nodes:

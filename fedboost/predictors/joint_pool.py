@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fedboost.core.arrays import Floats, Ints
+from fedboost.core.arrays import Floats
+from fedboost.data.client_rows import Hashes
 from fedboost.data.inputs import Batch, Features
 from fedboost.data.values import row_hashes, tickets
 from fedboost.errors import FedBoostError
@@ -38,8 +39,10 @@ def folded(batch: Batch, features: Features, seed: int) -> FoldedRows:
     X, y = batch.inputs.encoded(features), np.asarray(batch.y)
     labels = np.array(batch.inputs.schema.labels, object)
     categorical = [kind == "category" for _, kind in features]
-    folds = _folds(X, labels[y] if len(labels) else y, seed)
-    return FoldedRows.of(X, y, folds, categorical, batch.weights, batch.persons)
+    units = _units(X, labels[y] if len(labels) else y) if batch.groups is None else batch.groups
+    folds = (tickets(units, seed, "joint fold") * FOLDS).astype(np.int64)
+    persons = None if batch.persons is None else np.unique(batch.persons, return_inverse=True)[1]
+    return FoldedRows.of(X, y, folds, categorical, batch.weights, persons)
 
 
 def out_of_fold(packed: Packed, batch: Batch) -> Floats:
@@ -52,8 +55,8 @@ def out_of_fold(packed: Packed, batch: Batch) -> Floats:
     return scores
 
 
-def _folds(X: Floats, y: Any, seed: int) -> Ints:
-    """A row's values decide its fold, at whichever site it is.
+def _units(X: Floats, y: Any) -> Hashes:
+    """Where no person decides it, a row's values decide its fold, at whichever site it is.
 
     In a table of few distinct rows, that would hide all of one kind from the forest that is scored
     on them. So a site with many repeats deals its rows out in a way of its own.
@@ -61,4 +64,4 @@ def _folds(X: Floats, y: Any, seed: int) -> Ints:
     hashes = row_hashes(X, y, owners=np.arange(len(y)))
     if len(np.unique(hashes)) < (1 - CROWDED) * len(hashes):
         hashes = row_hashes(X, y) + hashes.sum()
-    return (tickets(hashes, seed, "joint fold") * FOLDS).astype(np.int64)
+    return hashes

@@ -1,4 +1,4 @@
-"""The questions before round 1 of a secure run. All but the first three are sums."""
+"""The questions before round 1 of a secure run. All but four are sums."""
 
 import json
 from dataclasses import dataclass, field
@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedboost.data.schema import Kind, Record
+from fedboost.core.arrays import Floats, Ints
+from fedboost.data.schema import TARGET, Habit, Kind, Record, Usage
 from fedboost.plan import summand_of
 from fedboost.privacy import names
 from fedboost.privacy.numbers import Figures
-from fedboost.protocol import Part, Query, SecretQuery
+from fedboost.protocol import Malformed, Part, Query, SecretQuery
 from fedboost.queries.setup import refuse_rare_labels
 from fedboost.refusals import Reason, Refusal
 from fedboost.site.view import Site
@@ -195,10 +196,67 @@ class CountRows(SecretQuery):
         return (total.reals if self.weights_by else total.counts)[None]
 
 
+@dataclass
+class CountHabits(SecretQuery):
+    """The rows of each of two labels, and then the `votes` of each column's habit."""
+
+    kind = "query.fedboost_habits"
+    columns: list[str]
+    labels: str = "[]"  # as JSON
+
+    def part(self, site: Site) -> Part:
+        from fedboost.data.client_rows import ClientRows
+        from fedboost.data.disagreement import votes
+        from fedboost.data.inputs import label_places
+
+        rows = np.zeros(2, np.int64)
+        if len(labels := json.loads(self.labels)) == 2:
+            places = label_places(ClientRows.training(site.data()).y, labels)
+            rows = np.bincount(places[places >= 0], minlength=2)
+        return Part(Figures(np.concatenate([rows, *map(votes, _habits(site, self.columns))])))
+
+
+@dataclass
+class Compared:
+    findings: Ints  # for each column that was asked about, a place in `FINDINGS`
+
+
+@dataclass
+class Compare(Query[Compared]):
+    """How the site's habits differ from the total. The reply is in the clear, from a fixed list."""
+
+    kind, reply = "query.fedboost_compare", Compared
+    columns: list[str]
+    usage: list[str]  # of each column, as JSON
+
+    def answer(self, site: Site) -> Compared:
+        from fedboost.data.disagreement import FINDINGS, finding
+
+        usages = map(Usage.model_validate_json, self.usage)
+        pairs = zip(_habits(site, self.columns), usages, strict=True)
+        return Compared(np.array([FINDINGS.index(finding(*pair)) for pair in pairs], np.int64))
+
+    def check(self, reply: Compared, client: str, sizes: Floats | None) -> None:
+        from fedboost.data.disagreement import FINDINGS
+
+        known = np.isin(reply.findings, range(len(FINDINGS))).all()
+        if reply.findings.shape != (len(self.columns),) or not known:
+            raise Malformed("it does not give a known finding for each column")
+
+
+def _habits(site: Site, columns: list[str]) -> list[Habit]:
+    from fedboost.data.habits import habits_of
+    from fedboost.data.persons import with_persons
+
+    found = habits_of(with_persons(site.data()), TARGET in columns)
+    return [found.get(key, Habit()) for key in columns]
+
+
 def _described(site: Site, task: Any) -> "Description":
     from fedboost.data.describe import describe
+    from fedboost.data.persons import with_persons
 
-    return describe(site.data(), task)
+    return describe(with_persons(site.data()), task)
 
 
 def _names(site: Site, of: str) -> list[str]:

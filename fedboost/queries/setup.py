@@ -57,12 +57,14 @@ class Describe(Query[Greeting]):
     def answer(self, site: Site) -> Greeting:
         from fedboost.data.declared import declared_in
         from fedboost.data.describe import describe, sizes_by_label
+        from fedboost.data.habits import guessed_target, with_habits
+        from fedboost.data.persons import with_persons
 
         task: Any = self.task
-        client = (
-            declared_in(self.declared).restricted(site.data()) if self.declared else site.data()
-        )
+        client = with_persons(site.data())
+        client = declared_in(self.declared).restricted(client) if self.declared else client
         found = describe(client, task, self.seed, self.vocabulary, site.guarded)
+        found = with_habits(found, client, guessed_target(task, self.declared))
         if found.labels or self.by_label:
             refuse_rare_labels(site)
         if self.by_label:

@@ -16,10 +16,11 @@ class Section:
     sentences: Sequence[str] = field(default_factory=tuple)
     plots: Sequence[Plot] = field(default_factory=tuple)
     tables: Sequence[Table] = field(default_factory=tuple)
+    is_warning: bool = False
 
 
 def render(title: str, subtitle: str, sections: Iterable[Section | None]) -> str:
-    """The first section is set off as the verdict. All text is escaped."""
+    """The first section that is no warning is set off as the verdict. All text is escaped."""
     templates = Environment(
         loader=PackageLoader("fedboost.report", "."),
         autoescape=True,

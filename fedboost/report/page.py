@@ -26,7 +26,8 @@ def write_report(folder: Path, summary: Summary) -> None:
 
 def glance(summary: Summary) -> str:
     """A few lines and a small table, for a notebook."""
-    lines = [f"<p>{escape(line)}</p>" for line in (subtitle(summary), *decision(summary))]
+    sentences = subtitle(summary), *summary.warnings, *decision(summary)
+    lines = [f"<p>{escape(line)}</p>" for line in sentences]
     for table in scores(summary):
         frame = pd.DataFrame(table.rows, columns=list(table.head))
         lines += [frame.to_html(index=False, border=0), f"<p>{escape(table.caption)}</p>"]
@@ -42,7 +43,9 @@ def page_of(runs: Sequence[StoredRun]) -> tuple[str, list[Plot]]:
     first, charts = runs[0], []
     if len(runs) == 1:
         how = " with joint models" if first.summary.joint else f", method {first.summary.method}"
-        heading = f"{first.strategy}{how}", subtitle(first.summary)
+        way, counts = f"{first.strategy}{how}", subtitle(first.summary)
+        outcome = first.summary.outcome
+        heading = (f"Predicting {outcome}", f"{way}. {counts}") if outcome else (way, counts)
         parts, charts = sections(first), bar_charts(first)
     else:
         heading = f"{counted(len(runs), 'run')} compared", f"{first.summary.task.capitalize()}."

@@ -20,6 +20,7 @@ from fedboost.files import write_atomically
 from fedboost.ownership import FIGURE, refuse_foreign
 
 Scale = Literal["linear", "log", "bytes"]
+Estimate = tuple[float, float | None, float | None]  # and the ends of its interval, if it has one
 
 FORMATS = ("svg", "pdf", "png")
 WIDTH, HEIGHT = 5.0, 3.3  # inches: small enough that the text can be read at a phone's width
@@ -155,7 +156,37 @@ class Bars:
         return figure
 
 
-Plot = Lines | Bars
+@dataclass(frozen=True)
+class Intervals:
+    """A forest plot: a row for each name, with a point and its interval for each series."""
+
+    name: str
+    title: str
+    x_label: str
+    series: Mapping[str, Mapping[str, Estimate]]
+
+    def figure(self) -> Figure:
+        names = list(dict.fromkeys(name for each in self.series.values() for name in each))
+        figure = Figure((WIDTH, 1.35 + 0.24 * len(names)), layout="constrained")
+        axes, handles = figure.subplots(), []
+        axes.axvline(0, color="#555555", linewidth=1)
+        for place, estimates in enumerate(self.series.values()):
+            shift = 0.6 * ((place + 0.5) / len(self.series) - 0.5)
+            rows = np.array([names.index(name) + shift for name in estimates])
+            means, lows, highs = np.array([*estimates.values()], float).T
+            axes.hlines(rows, lows, highs, COLOURS[place], linewidth=1.6)
+            handles += axes.plot(means, rows, _MARKERS[place], color=COLOURS[place], markersize=4.5)
+        axes.set_yticks(range(len(names)), [_shortened(name, 24) for name in names], fontsize=9)
+        axes.set(xlabel=self.x_label, ylim=(len(names) - 0.5, -0.5))
+        axes.grid(False, axis="y")
+        figure.suptitle(self.title, fontsize=10, fontweight="bold")
+        figure.legend(
+            handles, [*self.series], loc="outside lower center", ncols=2, frameon=False, fontsize=9
+        )
+        return figure
+
+
+Plot = Lines | Bars | Intervals
 
 
 def figure_of(plot: Plot) -> Figure:

@@ -86,7 +86,7 @@ def open_statement(disclosure: Disclosure) -> Statement:
 
 def what_leaves(disclosure: Disclosure) -> list[str]:
     """A sentence for each thing that the server gets from a site without secure sums."""
-    told = ["Its name, its software's versions, and how many rows it has."]
+    told = ["Its name, its software's versions, and how many rows and persons it has."]
     if disclosure.form == "text":
         told.append(
             "Each word that five of its persons use, or five lines if it names no persons, with "
@@ -98,7 +98,9 @@ def what_leaves(disclosure: Disclosure) -> list[str]:
         told += [
             "The names and kinds of the allowed columns, with counts of their values.",
             "A hash, which can be guessed, of each category that five of its persons have.",
-            "Every label that it has, however rare, or the rough range of a numeric target.",
+            f"Of each column, {_HABITS}.",
+            "Every label that it has, however rare, with the rows of each if it has two; or the "
+            "rough range of a numeric target.",
         ]
     if disclosure.domains:
         told.append("The name of each of its domains, however rare, with its rows and losses.")
@@ -125,6 +127,7 @@ def _exact(privacy: Privacy, joint: bool) -> Statement:
         "counts of rows and of each column's values",
         "a fingerprint of all the rows together",
         "how many sites have each column, label or domain",
+        f"how many write a column in each way, by {_HABITS}",
     ]
     if not privacy.declared:
         totals.append("which labels occur, however rare, or a numeric target's rough range")
@@ -150,7 +153,8 @@ def _exact(privacy: Privacy, joint: bool) -> Statement:
             f"gets. {trusted} {_SOFTWARE} {_KEYS}"
         ),
         "What leaves each site": (
-            f"{_IN_THE_CLEAR}{'' if privacy.declared else columns} Under masks, so that the server "
+            f"{_IN_THE_CLEAR}{'' if privacy.declared else columns} {_FINDINGS} "
+            "Under masks, so that the server "
             f"learns their totals: {'; '.join(totals)}; losses, gradients and test figures. No "
             "row, no model and no error's text leaves."
         ),
@@ -228,6 +232,15 @@ def _noisy(privacy: Privacy) -> Statement:
     }
 
 
+_HABITS = (
+    "the rough size and spread of its numbers, whether many are zero, its common codes, and any "
+    "placeholder such as 999"
+)
+_FINDINGS = (
+    "Also, from a fixed list, whether a column there is far larger or smaller than at other sites, "
+    "has other codes, or holds a placeholder, and which. In the target, one row's placeholder "
+    "shows."
+)
 _SOFTWARE = "Whoever supplied a site's software or its image is trusted with all of its rows."
 _KEYS = "Whoever wrote a site's list of peers, or has seen its key, is trusted too."
 _IN_THE_CLEAR = (

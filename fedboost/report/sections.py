@@ -10,15 +10,15 @@ from rich.filesize import decimal
 
 from fedboost.config import Experiment
 from fedboost.report.console import Cell, Table
-from fedboost.report.decision import Mixture, loss_name, site_verdict
+from fedboost.report.decision import Mixture, loss_name, overall_gain, site_verdict
 from fedboost.report.layout import Section
 from fedboost.report.numbers import counted, number
-from fedboost.report.plots import Bars, Curve, Lines, Plot
+from fedboost.report.plots import Bars, Curve, Estimate, Intervals, Lines, Plot
 from fedboost.report.privacy import statement
 from fedboost.report.quality import quality
 from fedboost.report.record import StoredRun
 from fedboost.report.terminal import MIXTURES, findings, rows_in_words, scores
-from fedboost.report.verdict import against_other_mixtures, verdict
+from fedboost.report.verdict import against_other_mixtures, terms, verdict
 from fedboost.summary import Domain, SiteGain, SiteResult, Summary
 
 AXES: dict[str, dict[str, Any]] = {
@@ -40,6 +40,7 @@ ON_ESTIMATED = (
     "The clients' estimate is noisy and biased: it comes from the round's clients, each with only "
     "the predictors that it was sent. AFLBoost weighs it by λ."
 )
+MOST_SITES_DRAWN = 12
 _MODELS = {"ensemble": "shared model"} | {name: MIXTURES[name] for name in ("personal", "alone")}
 _TONES = {"gains": "good", "loses": "bad"}
 
@@ -47,12 +48,17 @@ _TONES = {"gains": "good", "loses": "bad"}
 def sections(run: StoredRun) -> list[Section | None]:
     summary = run.summary
     workings = [*against_other_mixtures(summary), *findings(summary)]
+    notes = [note for note in summary.notes if note not in summary.warnings]
     return [
-        Section("Decision", verdict(summary), tables=scores(summary, _MODELS)),
+        Section("Warnings", summary.warnings, is_warning=True) if summary.warnings else None,
+        Section("Decision", verdict(summary), _gains(summary)),
+        Section("Figures", terms(summary), tables=scores(summary, _MODELS))
+        if summary.test
+        else None,
         _sites(summary),
         *quality(summary),
         _privacy(summary),
-        Section("Notes", summary.notes) if summary.notes else None,
+        Section("Notes", notes) if notes else None,
         Section("For the researcher", workings, tables=scores(summary)),
         _joint(summary),
         _progress(run),
@@ -72,7 +78,8 @@ def subtitle(summary: Summary) -> str:
 
 
 def objective_name(summary: Summary) -> str:
-    return f"{'worst domain’s ' * (summary.strategy == 'aflboost')}{loss_name(summary)}"
+    worst = "worst domain’s " * (summary.strategy == "aflboost")
+    return f"{worst}{loss_name(summary)} on fitting rows"
 
 
 def bar_charts(run: StoredRun) -> list[Plot]:
@@ -105,6 +112,23 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
+def _gains(summary: Summary) -> list[Plot]:
+    """Each site's gain over staying alone. A secure run's server knows only that of all sites."""
+    estimates: dict[str, dict[str, Estimate]] = {}
+    sites = [site for site in summary.sites if site.shared_gain]
+    names: dict[Mixture, str] = {"shared": "shared model", "personal": "own model"}
+    for mixture, name in names.items():
+        gains = {"all sites": overall_gain(summary, mixture)}
+        largest = sorted(sites, key=lambda site: -site.test_rows)[:MOST_SITES_DRAWN]
+        gains |= {site.name: getattr(site, f"{mixture}_gain") for site in largest}
+        estimates[name] = {key: (g.mean, g.low, g.high) for key, g in gains.items() if g}
+    if not any(estimates.values()):
+        return []
+    cut = f", at the {MOST_SITES_DRAWN} largest sites" * (len(sites) > MOST_SITES_DRAWN)
+    axis = f"fall in {loss_name(summary)}, with its 95% interval"
+    return [Intervals("gains", f"Gain over staying alone{cut}", axis, estimates)]
+
+
 def _privacy(summary: Summary) -> Section | None:
     if not (paragraphs := statement(summary)):
         return None
@@ -116,7 +140,9 @@ def _joint(summary: Summary) -> Section | None:
         return None
     losses = np.array(summary.tree_losses)
     curve = Curve("on rows that the forest never saw", np.arange(len(losses)), losses)
-    plot = Lines("joint-trees", "Loss against trees", "trees", loss_name(summary), [curve])
+    plot = Lines(
+        "joint-trees", "Loss against trees", "trees", f"held-out {loss_name(summary)}", [curve]
+    )
     sentence = (
         "The sites grew five forests together, each without a fifth of the training rows. Those "
         f"rows had their least loss at {counted(int(losses.argmin()), 'tree')}, which are kept."

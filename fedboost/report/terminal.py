@@ -8,7 +8,7 @@ from rich.filesize import decimal
 
 from fedboost.errors import listing
 from fedboost.report.console import Table, show
-from fedboost.report.decision import decision
+from fedboost.report.decision import against_own_rate, beats_own_rate, decision, own_rate
 from fedboost.report.numbers import counted, number
 from fedboost.report.privacy import headline
 from fedboost.summary import Privacy, Summary
@@ -27,6 +27,7 @@ METRICS = {
     "worst_domain_loss": "worst domain",
     "accuracy": "accuracy",
     "auc": "AUC",
+    "auc_within_sites": "within sites",
     "rmse": "RMSE",
     "perplexity": "perplexity",
 }
@@ -38,6 +39,10 @@ def print_summary(summary: Summary, folder: Path) -> None:
     if summary.rounds or not summary.privacy:
         heading += f", {summary.rounds:,} rounds of {summary.method}"
     answers = decision(summary) if summary.sites or "alone" in summary.test else []
+    answers += [] if beats_own_rate(summary) else against_own_rate(summary)
+    if summary.warnings:
+        warned = counted(len(summary.warnings), "warning")
+        answers.append(f"Read the {warned} above before you rely on these figures.")
     show([heading, *scores(summary), *answers, *findings(summary), f"Run folder: {folder}"])
 
 
@@ -100,9 +105,6 @@ def findings(summary: Summary) -> list[str]:
         lines.append(f"{traffic} in the rounds; {whole}.")
     elif summary.rounds:
         lines.append(f"{traffic} to weigh the pool.")
-    sampled = not (proof or privacy or summary.sites)
-    if summary.rounds > 1 and sampled and summary.bytes_down >= summary.bytes_whole_pool:
-        lines.append("The budget holds the whole pool; --method exact would send it only once.")
     for kind in dict.fromkeys(fault.kind for fault in summary.faults):
         names = [fault.client for fault in summary.faults if fault.kind == kind]
         lines.append(f"Clients with faults ({kind}): {listing(names)}.")
@@ -127,8 +129,11 @@ def scores(summary: Summary, labels: Mapping[str, str] = MIXTURES) -> list[Table
         for name, label in labels.items()
         if name in summary.test
     ]
+    if rate := summary.test.get("site_rate"):
+        rows.append([own_rate(summary), *(number(getattr(rate, key)) for key in shown)])
     if summary.diagnosis and (trivial := summary.diagnosis.baseline).loss is not None:
         known = {"loss": trivial.loss, "accuracy": trivial.accuracy, "auc": 0.5}
+        known["auc_within_sites"] = 0.5
         known["rmse"] = math.sqrt(trivial.loss)
         rows.append(["ignoring every column", *(number(known.get(key)) for key in shown)])
     unit = "person" if _unit(summary) == "person" else TASKS[summary.task].example
@@ -137,5 +142,7 @@ def scores(summary: Summary, labels: Mapping[str, str] = MIXTURES) -> list[Table
         f"On {about}{counted(summary.test['ensemble'].rows, f'test {unit}')} at "
         f"{counted(summary.evaluated_clients, 'client')}"
     )
+    if persons := summary.test["ensemble"].persons:
+        caption += f", from {persons:,} persons or groups"
     caption += f", by the {summary.loss}" if summary.loss else ""
     return [Table(["", *(METRICS[key] for key in shown)], rows, caption)]

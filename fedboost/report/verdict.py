@@ -1,6 +1,12 @@
 """The opening of a run's page, and the comparisons that only a researcher needs."""
 
-from fedboost.report.decision import LEVEL, decision, loses_to_staying_alone, loss_name
+from fedboost.report.decision import (
+    LEVEL,
+    against_own_rate,
+    decision,
+    loses_to_staying_alone,
+    loss_name,
+)
 from fedboost.report.numbers import number, percent
 from fedboost.report.terminal import MIXTURES
 from fedboost.summary import Summary
@@ -14,24 +20,34 @@ _LOSSES = {
 def verdict(summary: Summary) -> list[str]:
     if not summary.test:
         return decision(summary)
-    terms = [
+    return [*decision(summary), " ".join([*_against_baseline(summary), *against_own_rate(summary)])]
+
+
+def terms(summary: Summary) -> list[str]:
+    """What the words of the verdict and its table mean."""
+    found = [
         "All figures are from test rows, which no model was fitted on.",
         _LOSSES.get(loss_name(summary), "A lower loss is better."),
     ]
     if "alone" in summary.test:
-        terms.append(
+        found.append(
             "Staying alone means the best that a site can do without the others. A site's own "
             "model is the shared one, tuned on its rows."
         )
     if summary.domains:
-        terms.append("The worst domain is the site, or other group of rows, with the highest loss.")
+        found.append("The worst domain is the site, or other group of rows, with the highest loss.")
     if summary.test["ensemble"].auc is not None:
-        terms.append(
+        found.append(
             "AUC is how often a row of one label is rightly ranked above one of the other."
         )
+    if summary.test["ensemble"].auc_within_sites is not None:
+        found.append(
+            "Within sites, only rows of the same site are compared, so a model gets no credit for "
+            "telling the sites apart."
+        )
     if summary.diagnosis and summary.diagnosis.weighted:
-        terms.append("Each row counts by its weight, in every figure.")
-    return [*decision(summary), *_against_baseline(summary), " ".join(terms)]
+        found.append("Each row counts by its weight, in every figure.")
+    return [" ".join(found)]
 
 
 def against_other_mixtures(summary: Summary) -> list[str]:

@@ -28,7 +28,8 @@ def diagnosis(reports: Iterable[TestReport], setup: Setup) -> Diagnosis | None:
         ranks = np.sum([each.tallies["ensemble"].ranks or () for each in tested], axis=0)
         found["baseline"] = _commonest(ranks.sum(axis=1).clip(1e-9), schema)
         if ranks.shape[1] == AUC_BINS and ranks.any(axis=1).all():  # noisy ones are too coarse
-            found["curves"] = _curves(ranks.astype(float), str(schema.labels[1]))
+            of_event = ranks if schema.event else ranks[::-1, ::-1]
+            found["curves"] = _curves(of_event.astype(float), str(schema.labels[schema.event]))
     elif spread is None:
         return None
     elif schema.labels:

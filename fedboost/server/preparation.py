@@ -21,7 +21,9 @@ def strategy_for(experiment: Experiment) -> FedBoost:
     return kind(pool or None, **settings)
 
 
-def options_for(experiment: Experiment, notes: tuple[str, ...] = ()) -> RunOptions:
+def options_for(
+    experiment: Experiment, notes: tuple[str, ...] = (), warnings: tuple[str, ...] = ()
+) -> RunOptions:
     return RunOptions(
         running=Running(**experiment.part(Running)),
         settings=as_toml(experiment),
@@ -31,4 +33,5 @@ def options_for(experiment: Experiment, notes: tuple[str, ...] = ()) -> RunOptio
         start_from=experiment.start_from,
         dropout=experiment.dropout,
         notes=notes,
+        warnings=warnings,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from fedboost.config import SAMPLINGS, Experiment, checked
+from fedboost.config import Experiment
 from fedboost.methods import method_named
 from fedboost.plugins import import_named
 from fedboost.predictors.pool import Pool
@@ -11,8 +11,8 @@ from fedboost.predictors.pool_folder import read_saved
 from fedboost.predictors.vetting import pool_task
 from fedboost.privacy.masks import FEWEST_SITES, MOST_SITES
 from fedboost.run_files import POOL
+from fedboost.server.choice import OF_SAMPLING, changed, is_on_table
 from fedboost.stages.inheritance import public_part
-from fedboost.tasks import TASKS
 
 
 def opts_out(experiment: Experiment) -> bool:
@@ -26,7 +26,7 @@ def obstacle(
     given = _given(experiment) if pool is None else pool
     if not FEWEST_SITES <= len(sites) <= MOST_SITES:
         return f"secure sums are among {FEWEST_SITES} to {MOST_SITES} sites, not {len(sites):,}"
-    if not _is_on_table(experiment, given):
+    if not is_on_table(experiment, pool_task(given)):
         return "text and densities need the sites' own words or symbols"
     if _samples(experiment):
         return "the sampled methods need each site's own reply"
@@ -48,17 +48,6 @@ def secured(experiment: Experiment) -> Experiment:
     return changed(experiment, changes)
 
 
-def unsecured(experiment: Experiment) -> Experiment:
-    """With joint models, unless a setting asks for another way."""
-    named = experiment.model_fields_set
-    is_plain = not ({"method", "contributors"} & named or experiment.pool or experiment.start_from)
-    counts_predictors = "budget" in named and experiment.byte_budget is None
-    suits = _is_on_table(experiment, Pool()) and _can_be_joint(experiment)
-    if is_plain and suits and not (counts_predictors or _samples(experiment)):
-        return changed(experiment, {"joint": True})
-    return experiment
-
-
 def contributes(experiment: Experiment) -> bool:
     """Whether the sites may be asked for models."""
     if experiment.secure or experiment.contributors is not None:
@@ -66,11 +55,6 @@ def contributes(experiment: Experiment) -> bool:
     if experiment.joint:
         return experiment.strategy == "aflboost"
     return bool(experiment.models) or not (experiment.pool or experiment.point_masses)
-
-
-def changed(experiment: Experiment, changes: dict[str, Any]) -> Experiment:
-    named = {key: getattr(experiment, key) for key in experiment.model_fields_set}
-    return checked(Experiment, named | changes)
 
 
 def _given(experiment: Experiment) -> Pool:
@@ -82,20 +66,13 @@ def _given(experiment: Experiment) -> Pool:
     return Pool({name: packed for pool in pools for name, packed in pool.items()})
 
 
-def _is_on_table(experiment: Experiment, given: Pool) -> bool:
-    task = experiment.task or pool_task(given)
-    is_density = experiment.point_masses or experiment.divergence
-    return not (experiment.text or is_density or (task and not TASKS[task].supervised))
-
-
 def _samples(experiment: Experiment) -> bool:
-    usual = Experiment()
-    return bool(
-        ("method" in experiment.model_fields_set and _is_sampled(experiment.method))
-        or experiment.clients_per_round not in (usual.clients_per_round, 0, None)
-        or experiment.sampling not in SAMPLINGS
-        or experiment.cache
-    )
+    named, usual = experiment.model_fields_set, Experiment()
+    if experiment.clients_per_round not in (usual.clients_per_round, 0, None):
+        return True
+    if "method" in named:
+        return _is_sampled(experiment.method)
+    return bool(named & {*OF_SAMPLING} - {"clients_per_round"})
 
 
 def _is_sampled(method: str) -> bool:

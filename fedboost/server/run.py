@@ -12,9 +12,11 @@ from flwr.serverapp import Grid
 
 from fedboost.config import Running
 from fedboost.errors import FedBoostError
-from fedboost.federation.roll_call import call_roll
+from fedboost.federation.federation import Federation
+from fedboost.federation.roll_call import Roster, call_roll
 from fedboost.federation.secure import SecureFederation, federation_for
 from fedboost.log import log
+from fedboost.predictors.pool import Pool
 from fedboost.runs.folder import Beginning, RunFolder
 from fedboost.runs.result import Run, write_results
 from fedboost.server.summarise import finished_run
@@ -24,10 +26,10 @@ from fedboost.stages.inheritance import Earlier
 from fedboost.stages.joining import is_due
 from fedboost.stages.opening import open_run
 from fedboost.stages.private_joining import joining_for
-from fedboost.stages.resuming import Resumption, pool_digest
+from fedboost.stages.resuming import Resumption, RowsChanged, pool_digest
 from fedboost.stages.secret_agreement import agree_again
 from fedboost.stages.secret_evaluation import evaluate_in_secret
-from fedboost.stages.state import JOINT, WEIGHING, Progress
+from fedboost.stages.state import JOINT, WEIGHING, Progress, RunState
 from fedboost.stages.weighing import Weighing
 from fedboost.strategies.boost import FedBoost, given_pool, hand_over
 
@@ -43,7 +45,8 @@ class RunOptions:
     resume: bool = False
     start_from: Path | None = None
     dropout: float = 0.0
-    notes: Sequence[str] = ()
+    notes: Sequence[str] = ()  # on the data, which the user has been told already
+    warnings: Sequence[str] = ()  # likewise
 
 
 def run_on_grid(
@@ -69,11 +72,16 @@ def run_on_grid(
         federation = federation_for(grid, settings, running.timeout, options.dropout, session)
         task = task_of(settings, given, earlier)
         roster = call_roll(federation, settings, task, former.clients if former else ())
-        if former:
-            run = former.state(federation, roster)
-            if isinstance(federation, SecureFederation):
-                agree_again(federation, [*roster.names], run, given)
-        else:
+        run = _resumed(former, federation, roster, given) if former else None
+        if former and run is None:
+            log.warning("The run begins again, since a person's rows now stay together.")
+            former = None
+            earlier = (
+                Earlier.load(options.start_from, options.settings) if options.start_from else None
+            )
+            federation = federation_for(grid, settings, running.timeout, options.dropout, None)
+            roster = call_roll(federation, settings, task, ())
+        if run is None:
             run = open_run(federation, roster, settings, given, task, strategy.by_domain, earlier)
 
         # Only once nothing can be refused does the run replace what is in its folder.
@@ -89,7 +97,7 @@ def run_on_grid(
             format=2, settings=options.settings, given=pool_digest(given), setup=run.setup
         )
         run.progress = progress
-        announce(settings, run.setup)
+        announce(settings, run.setup, [*options.notes, *options.warnings])
 
         # Fit the joint models.
         if is_due(settings, run):
@@ -126,8 +134,27 @@ def run_on_grid(
         seconds = time.monotonic() - started
         for sentence in (advice := weighing.advice()):
             log.info("%s", sentence)
-        finished = finished_run(weighing, evaluation, beginning, [*options.notes, *advice], seconds)
+        notes = [*options.notes, *advice]
+        finished = finished_run(weighing, evaluation, beginning, notes, options.warnings, seconds)
         if folder:
             folder.reopen(options.settings)
             write_results(finished, folder.path)
         return finished
+
+
+def _resumed(
+    former: Resumption, federation: Federation, roster: Roster, given: Pool
+) -> RunState | None:
+    """None if it must be done again, because its rows are no longer split as they were."""
+    try:
+        run = former.state(federation, roster)
+        if isinstance(federation, SecureFederation):
+            agree_again(federation, [*roster.names], run, given)
+    except RowsChanged:
+        if former.may_be_split_anew and (
+            any(each.grouped for each in roster.descriptions)
+            or isinstance(federation, SecureFederation)
+        ):
+            return None
+        raise
+    return run

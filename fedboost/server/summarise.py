@@ -9,6 +9,7 @@ import pandas as pd
 
 from fedboost.core.pruning import heaviest
 from fedboost.data.client_data import TEST_SET
+from fedboost.data.event import outcome_in_words
 from fedboost.federation.secure import SecureFederation
 from fedboost.joint.limits import FEWEST_ROWS
 from fedboost.log import log
@@ -19,6 +20,7 @@ from fedboost.queries.evaluation import HomeModels
 from fedboost.runs.folder import Beginning
 from fedboost.runs.result import Outcome, Run
 from fedboost.server.diagnosis import diagnosis
+from fedboost.site.tallies import SITE_RATE
 from fedboost.site.verdict import site_result
 from fedboost.stages.evaluation import Evaluation
 from fedboost.stages.scoring import DomainLosses, domain_losses, score_of
@@ -42,6 +44,7 @@ def finished_run(
     evaluation: Evaluation,
     beginning: Beginning,
     notes: Sequence[str],
+    warnings: Sequence[str],
     seconds: float,
 ) -> Run:
     rows = weighing.run.history  # there are none if there was nothing to weigh
@@ -56,7 +59,10 @@ def finished_run(
         personal=personal,
         holders=evaluation.holders,
     )
-    summary = _summary(weighing, evaluation, [*notes, *beginning.setup.remarks], seconds)
+    every = dict.fromkeys([*warnings, *notes, *beginning.setup.remarks])
+    summary = _summary(weighing, evaluation, [*every], seconds)
+    summary.warnings = [*dict.fromkeys([*warnings, *beginning.setup.warnings])]
+    summary.outcome = outcome_in_words(beginning.setup.data, beginning.settings.get("target"))
     engine = beginning.settings.get("engine")
     summary.privacy = _privacy(weighing, evaluation, engine == "sites")
     if weighing.federation.abilities.live and engine != "flower" and not summary.privacy:
@@ -89,8 +95,10 @@ def _summary(
     mixtures = dict.fromkeys(name for report in reports.values() for name in report.tallies)
     if len(kept) == len(pool):
         mixtures.pop("unpruned", None)
-    by_domain = {name: domain_losses(reports, name) for name in mixtures}
+    by_domain = {name: domain_losses(reports, name) for name in mixtures if name != SITE_RATE}
     test = {name: score_of(reports, name, setup.plan) for name in mixtures}
+    if SITE_RATE in test and test[SITE_RATE].rows != test["ensemble"].rows:
+        del test[SITE_RATE]  # some test rows have no training rows at their site
     if "best_single" in test:
         test["best_single"].predictor = pool.names[evaluation.best]
     rows = sum(member.rows + member.test_rows for member in setup.told.values())

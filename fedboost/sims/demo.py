@@ -7,7 +7,7 @@ import numpy as np
 from fedboost.core.sampling import generator
 
 CLIENTS = 12
-SETTINGS = {"loader": "fedboost.sims.demo:clients", "budget": 8}
+SETTINGS = {"loader": "fedboost.sims.demo:clients", "budget": 8, "joint": False}
 
 
 def clients(count: int = CLIENTS) -> dict[str, tuple[Any, Any]]:

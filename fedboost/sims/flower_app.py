@@ -27,13 +27,14 @@ from fedboost.protocol import Parcel
 from fedboost.report.terminal import print_summary
 from fedboost.run_files import STORES
 from fedboost.runs.result import records_of
+from fedboost.server.choice import as_stored
 from fedboost.server.experiment import resolve
 from fedboost.server.preparation import options_for, strategy_for
 from fedboost.server.run import run_on_grid
 from fedboost.sims import demo
 from fedboost.sims.launch import EVENTS, JOB, Job
 from fedboost.sims.population import SimulatedClients
-from fedboost.sims.simulation import simulated_clients
+from fedboost.sims.simulation import previewed, simulated_clients
 from fedboost.sims.supervisor import SCRATCH_VARIABLE
 from fedboost.site.view import Site
 
@@ -49,8 +50,11 @@ def main(grid: Grid, context: Context) -> None:
         _play_job(_job(), grid)
         return
     log.addHandler(logging.StreamHandler())
-    experiment = _experiment(context)
-    run = run_on_grid(strategy_for(experiment), grid, options_for(experiment))
+    experiment = as_stored(_experiment(context))
+    notes = warnings = tuple[str, ...]()
+    if experiment.loader != demo.SETTINGS["loader"]:  # its clients depend on the number of nodes
+        experiment, notes, warnings = previewed(experiment, *simulated_clients(experiment))
+    run = run_on_grid(strategy_for(experiment), grid, options_for(experiment, notes, warnings))
     shutil.rmtree(experiment.out / STORES, ignore_errors=True)
     print_summary(records_of(run)[0], experiment.out.absolute())
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedboost.core.loss_register import LOSSES
-from fedboost.data.client_data import TEST_SET, ClientData, GivenClients, as_test
+from fedboost.data.client_data import TEST_SET, ClientData, GivenClients, rows_to_test
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.names import numbered, numbers_of
+from fedboost.data.persons import with_persons
 from fedboost.errors import FedBoostError
 from fedboost.methods import METHODS
 from fedboost.predictors.custom import PREDICTOR_CLASSES, TRUSTED_NAMES
@@ -23,7 +24,14 @@ if TYPE_CHECKING:
 class Population(Mapping[str, ClientData]):
     """A user's clients, with names as text and test rows attached. They stay lazy."""
 
-    def __init__(self, clients: Mapping[Any, Any] | Sequence[Any], test: Any = None) -> None:
+    def __init__(
+        self,
+        clients: Mapping[Any, Any] | Sequence[Any],
+        test: Any = None,
+        person: str | None = None,
+    ) -> None:
+        """`person` is the column that names each row's person."""
+        self._person = person
         if not isinstance(clients := numbered(clients), Mapping) or not clients:
             raise FedBoostError(
                 "give the clients as a Mapping from names to (X, y), or as a list of (X, y), "
@@ -44,6 +52,10 @@ class Population(Mapping[str, ClientData]):
         self.numbers = None if self._test_only else numbers
 
     def __getitem__(self, name: str) -> ClientData:
+        client = self._tested_client(name)
+        return with_persons(client, self._person) if self._person else client
+
+    def _tested_client(self, name: str) -> ClientData:
         if name not in self._tested:
             return self._clients[name]
         test = self._test[name]
@@ -52,7 +64,7 @@ class Population(Mapping[str, ClientData]):
             client = ClientData(name, none.X, none.y)
         else:
             client = self._clients[name]
-        return replace(client, test=as_test(test.X, test.y, test.domain, test.weight))
+        return replace(client, test=rows_to_test(test))
 
     def __iter__(self) -> Iterator[str]:
         return chain(self._clients, sorted(self._test_only))

@@ -2,32 +2,24 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from fedboost.config import Experiment, checked
 from fedboost.data.client_data import TEST_SET, ClientData
 from fedboost.log import log
 from fedboost.methods import method_named
-from fedboost.runs.folder import RunFolder
-from fedboost.server.protection import changed, obstacle, opts_out, secured, unsecured
+from fedboost.server.choice import chosen_before
+from fedboost.server.protection import obstacle, secured
 from fedboost.strategies.boost import FedBoost, given_pool, unstarted
-
-_CHOSEN = ("secure", "joint", "method")
 
 
 def rehearsed(experiment: Experiment, clients: Mapping[str, ClientData]) -> Experiment:
-    if stored := _chosen_before(experiment.out if experiment.resume else None):
-        unsaid = {key: stored[key] for key in stored.keys() - experiment.model_fields_set}
-        return changed(experiment, unsaid)
-    if experiment.secure:
+    if "secure" in experiment.model_fields_set:
         return experiment
-    on_table = _on_table(clients)
-    if not opts_out(experiment):
-        if not (reason := _unfit(clients) or obstacle(experiment, list(clients))):
-            log.info("The rehearsal is secure, as a deployment would be; --no-secure changes that.")
-            return secured(experiment)
+    if reason := _unfit(clients) or obstacle(experiment, list(clients)):
         log.info("The rehearsal is not secure: %s. A deployment would need --no-secure.", reason)
-    return unsecured(experiment) if on_table else experiment
+        return experiment
+    log.info("The rehearsal is secure, as a deployment would be; --no-secure changes that.")
+    return secured(experiment)
 
 
 def rehearsed_strategy(
@@ -44,17 +36,9 @@ def rehearsed_strategy(
     experiment = checked(Experiment, said)
     secure = not (_unfit(clients) or obstacle(experiment, list(clients), pool))
     strategy = unstarted(strategy)
-    secure = _chosen_before(resumed).get("secure", secure)
+    secure = chosen_before(resumed).get("secure", secure)
     strategy.settings = settings.model_copy(update={"secure": secure})
     return strategy
-
-
-def _chosen_before(folder: Path | None) -> dict[str, Any]:
-    """A run resumes as what it was."""
-    if folder is None or not RunFolder(folder).resumable:
-        return {}
-    settings, usual = RunFolder(folder).beginning().settings, Experiment()
-    return {key: settings.get(key, getattr(usual, key)) for key in _CHOSEN}
 
 
 def _on_table(clients: Mapping[str, ClientData]) -> bool:

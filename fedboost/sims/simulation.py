@@ -20,6 +20,7 @@ from fedboost.predictors.pool_folder import read_saved
 from fedboost.run_files import POOL
 from fedboost.runs.folder import RunFolder
 from fedboost.runs.result import Run
+from fedboost.server.choice import as_stored, chosen, is_on_table
 from fedboost.server.experiment import as_toml
 from fedboost.server.preparation import options_for, strategy_for
 from fedboost.server.run import RunOptions, run_on_grid
@@ -79,7 +80,9 @@ def simulate(
     if not isinstance(strategy, FedBoost):
         raise FedBoostError("the strategy must be a FedBoost or an AFLBoost")
     options = checked(_Options, settings | {"rounds": rounds, "engine": engine})
-    population = Population(clients, test)
+    population = Population(
+        clients, test, None if strategy.settings.epsilon else strategy.settings.person
+    )
     if len(population) > MOST_ASKED and test is not None and not isinstance(test, Mapping):
         raise FedBoostError(f"with over {MOST_ASKED:,} clients, give the test rows by client")
     name = "aflboost" if isinstance(strategy, AFLBoost) else "fedboost"
@@ -107,16 +110,31 @@ def run_experiment(
     if saved:
         with RunFolder(experiment.out).claimed(experiment.overwrite, experiment.resume):
             pass  # refuse a folder that is taken before reading any data
-    strategy = strategy_for(experiment)
+    strategy_for(experiment := as_stored(experiment))  # and likewise what the settings show
     simulated, notes = simulated_clients(experiment)
-    for note in notes:
-        log.info("%s", note)
     if experiment.engine == "sites":
         experiment = rehearsed(experiment, simulated.clients)
-        strategy = strategy_for(experiment)
-    options = options_for(experiment.model_copy(update=dict.fromkeys(unrecorded)), notes)
+    experiment, notes, warnings = previewed(experiment, simulated, notes)
+    strategy = strategy_for(experiment)
+    options = options_for(experiment.model_copy(update=dict.fromkeys(unrecorded)), notes, warnings)
     options = options if saved else replace(options, out=None)
     return _run(strategy, simulated, options, experiment, progress)
+
+
+def previewed(
+    experiment: Experiment, simulated: SimulatedClients, notes: tuple[str, ...]
+) -> tuple[Experiment, tuple[str, ...], tuple[str, ...]]:
+    """Say what `fedboost check` finds, and choose the way. Returns the notes and warnings too."""
+    from fedboost.data.check import NO_PERSONS, preview
+
+    data = preview(experiment, simulated.clients) if is_on_table(experiment) else None
+    warnings, persons = (data.warnings, data.persons) if data else ((), ())
+    for warning in warnings:
+        log.warning("Warning: %s", warning)
+    for note in (*notes, *persons):
+        log.info("%s", note)
+    notes += tuple(each for each in persons if each != NO_PERSONS)
+    return chosen(experiment, data), notes, warnings
 
 
 def simulated_clients(experiment: Experiment) -> tuple[SimulatedClients, tuple[str, ...]]:

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedboost.core.arrays import Floats
+from fedboost.core.arrays import Flags, Floats
 from fedboost.core.losses import Examples
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import FOLDS, ClientRows
 from fedboost.data.declared import declared_in
 from fedboost.data.inputs import Batch, conform, label_places
+from fedboost.data.persons import with_persons
 from fedboost.errors import FedBoostError
 from fedboost.plan import Plan
 from fedboost.predictors.outputs import score
@@ -27,11 +28,10 @@ class SiteRows:
     def __init__(self, client: ClientData, plan: Plan, choose: "Chooser | None" = None) -> None:
         self.name = client.name
         self.plan = plan
-        self._client = client
+        self._client = client if plan.terms else with_persons(client)
         self._choose = choose
         self.home: tuple[Any, Any] | None = None  # a shared mixture, and its own answer to that
-        given = ClientRows.training(client)
-        given = self._declared(given.with_persons() if plan.joint and not plan.terms else given)
+        given = self._declared(ClientRows.training(self._client))
         self.training, self._given = self._balanced(given), given
         self.fitting = np.zeros(len(self.training), bool)
         if plan.contributing:
@@ -102,7 +102,15 @@ class SiteRows:
         return recipes(self.plan.data, self.plan.seed, self._choose)
 
     def fitting_batch(self, everything: bool = False) -> Batch:
-        return conform(self.training.shuffled(self.fitting | everything), self.plan.data)
+        """The rows for a model that leaves the site, or `everything` for one that stays."""
+        return self._to_fit(self.fitting | everything, leaves=not everything)
+
+    def _to_fit(self, chosen: Flags, leaves: bool) -> Batch:
+        """The guards on a model that leaves count rows, so it gets one row of each person."""
+        rows = self.training.shuffled(chosen)
+        return conform(
+            rows.one_each() if leaves and self.plan.data.columns else rows, self.plan.data
+        )
 
     def trained_on_weighing_rows(self, origin: Origin | None) -> bool:
         if origin is None or origin.site != self.name or origin.recipe is None:
@@ -114,15 +122,14 @@ class SiteRows:
         same = self.plan.cross_fit and origin.digest == self.training.digest
         if not same or origin.recipe not in self.recipes:
             raise FedBoostError("this site fitted it, but its rows or models have changed since")
-        return self.cross_fitted(origin.recipe)
+        return self.cross_fitted(origin.recipe, leaves=True)
 
-    def cross_fitted(self, recipe: str) -> Floats:
+    def cross_fitted(self, recipe: str, leaves: bool = False) -> Floats:
         folds, scores = self.training.folds(self.plan.seed), []
         for fold, held in enumerate(self._folds):
             if len(held) == len(self.weighing):
                 raise FedBoostError("the site has too few rows to cross-fit")
             if len(held):
-                others = conform(self.training.shuffled(folds != fold), self.plan.data)
-                fitted = self.recipes[recipe](others)
+                fitted = self.recipes[recipe](self._to_fit(folds != fold, leaves))
                 scores.append(score(fitted.model, fitted.features, held.inputs, held.y))
         return np.concatenate(scores)

@@ -7,21 +7,28 @@ import numpy as np
 from fedboost.core.arrays import Floats, Ints
 from fedboost.data.schema import Schema
 from fedboost.plan import ALL_SITES, Plan
-from fedboost.site.tallies import AUC_BINS, MOST_COLUMNS, Tally, TestReport, spread_length
+from fedboost.site.tallies import (
+    AUC_BINS,
+    MOST_COLUMNS,
+    SITE_RATE,
+    Tally,
+    TestReport,
+    spread_length,
+)
 from fedboost.site.verdict import site_result
 
-MIXTURES = "ensemble", "unpruned", "uniform", "best_single", "personal", "alone"
+MIXTURES = "ensemble", "unpruned", "uniform", "best_single", "personal", "alone", SITE_RATE
 ELSEWHERE = "(other domains)"
 NOISY_BINS, NOISY_REACH = 24, 6  # of the log-odds
-MARGINS_LENGTH = 3
+MARGINS_LENGTH = 4
 CLEAR_LABEL = 2  # deviations of its noise that each label's count must reach, for an AUC
 
 
 def exact_part(report: TestReport, plan: Plan, grain: int = 0) -> tuple[Ints, Floats]:
     """Counts and reals, each with a row for every mixture. The sums of `insight` end the reals."""
     domains, bins = _domains(plan), 2 * AUC_BINS * (len(plan.data.labels) == 2)
-    counts = np.zeros((len(MIXTURES), 3 + len(domains) + bins))
-    losses = np.zeros((len(MIXTURES), len(domains)))
+    counts = np.zeros((len(MIXTURES), 4 + len(domains) + bins))
+    losses, within = np.zeros((len(MIXTURES), len(domains))), np.zeros((len(MIXTURES), 2))
     places = [domains.index(name) if name in domains else -1 for name in report.domains]
     for at, name in enumerate(MIXTURES):
         if tally := report.tallies.get(name):
@@ -29,10 +36,11 @@ def exact_part(report: TestReport, plan: Plan, grain: int = 0) -> tuple[Ints, Fl
             np.add.at(sizes, places, report.sizes)
             np.add.at(losses[at], places, np.multiply(report.sizes, tally.losses))
             weights = np.r_[tally.correct or 0, sizes, np.ravel(tally.ranks or ())]
-            counts[at] = np.r_[1, report.count, np.ldexp(weights, -grain)]
+            counts[at] = np.r_[1, report.count, report.observations, np.ldexp(weights, -grain)]
+            within[at] = tally.within or 0
     spread = report.spread or np.zeros(spread_length(plan.data))
     shuffled = report.shuffled or np.zeros(_shuffled_length(plan.data))
-    reals = np.r_[losses.ravel(), spread, bool(report.shuffled), shuffled]
+    reals = np.r_[np.hstack([losses, within]).ravel(), spread, bool(report.shuffled), shuffled]
     return np.rint(counts).astype(np.int64).ravel(), reals
 
 
@@ -40,7 +48,7 @@ def exact_reports(total: Floats, plan: Plan, grain: int = 0) -> tuple[dict[str, 
     """A report on each mixture that some site has, and how many sites have test rows."""
     domains, reports = np.array(_domains(plan), object), {}
     lengths = [
-        len(MIXTURES) * len(domains),
+        len(MIXTURES) * (len(domains) + 2),
         spread_length(plan.data),
         1,
         _shuffled_length(plan.data),
@@ -49,12 +57,14 @@ def exact_reports(total: Floats, plan: Plan, grain: int = 0) -> tuple[dict[str, 
         total, np.cumsum([0, *lengths[:-1]]) + len(total) - sum(lengths)
     )
     counts, losses = (each.reshape(len(MIXTURES), -1) for each in parts)
-    for name, (sites, rows, *rest), sums in zip(MIXTURES, counts, losses, strict=True):
+    for name, (sites, rows, persons, *rest), reals in zip(MIXTURES, counts, losses, strict=True):
+        sums, within = np.split(reals, [len(domains)])
         (correct,), sizes, ranks = np.split(np.ldexp(rest, grain), [1, 1 + len(domains)])
         tally = Tally(
             losses=(sums[held := sizes > 0] / sizes[held]).tolist(),
             correct=correct if plan.data.labels else None,
             ranks=ranks.reshape(2, -1).tolist() if len(ranks) else None,
+            within=within.tolist() if len(ranks) else None,
         )
         if sites:
             reports[name] = TestReport.model_construct(
@@ -62,6 +72,7 @@ def exact_reports(total: Floats, plan: Plan, grain: int = 0) -> tuple[dict[str, 
                 sizes=sizes[held].tolist(),
                 tallies={name: tally},
                 rows=int(rows),
+                persons=int(persons) if persons < rows else None,
                 spread=spread.tolist(),
                 shuffled=shuffled.tolist() if shufflers == sites else [],
             )
@@ -69,20 +80,27 @@ def exact_reports(total: Floats, plan: Plan, grain: int = 0) -> tuple[dict[str, 
 
 
 def margins_part(report: TestReport, unit: float) -> Floats:
-    """The site's squared margins of error on its two summed gains, and whether it has intervals.
+    """The site's squared margins of error on its summed gains, and whether it has intervals.
 
-    Sites err independently, so these add up. The `unit` keeps a square within a sum's range.
+    The gains are the shared model's over the site's own rate, and then the shared and the own
+    model's over staying alone. Sites err independently, so these add up. The `unit` keeps a square
+    within a sum's range.
     """
-    found = site_result("", report)
-    if found.shared_gain is None or found.personal_gain is None:
-        return np.zeros(MARGINS_LENGTH)
-    margins = np.array([found.shared_gain.margin, found.personal_gain.margin]) * sum(report.sizes)
-    return np.r_[np.minimum(margins / unit, 1e15) ** 2, found.shared_gain.low is not None]
+    found, size = site_result("", report), sum(report.sizes)
+    margins, has_intervals = np.array([report.rate_margin, 0, 0]), False
+    if found.shared_gain and found.personal_gain:
+        margins[1:] = found.shared_gain.margin * size, found.personal_gain.margin * size
+        has_intervals = found.shared_gain.low is not None
+    return np.append(np.minimum(margins / unit, 1e15) ** 2, has_intervals)
+
+
+def rate_margin(total: Floats, unit: float) -> float:
+    return unit * math.sqrt(total[0])
 
 
 def joined_margins(total: Floats, unit: float, size: float) -> dict[str, float]:
     """Of the mean gains over test rows of this `size`. There are none if no site has intervals."""
-    shared, personal, intervals = total.tolist()
+    _, shared, personal, intervals = total.tolist()
     squares = {"shared": shared, "personal": personal} if intervals else {}
     return {mixture: unit * math.sqrt(square) / size for mixture, square in squares.items()}
 

@@ -1,15 +1,17 @@
 """A client's part in the final evaluation, on its test rows."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fedboost.core.arrays import Floats
-from fedboost.core.personal import ROUNDING, gain
+from fedboost.core.personal import ROUNDING, gain, one_row
 from fedboost.core.pruning import heaviest
 from fedboost.data.inputs import Batch
 from fedboost.data.new_rows import as_read_at_site
+from fedboost.data.schema import LABEL_FLOOR
 from fedboost.errors import FedBoostError
 from fedboost.log import log
 from fedboost.predictors.ensemble import Ensemble, mixture
@@ -17,9 +19,10 @@ from fedboost.predictors.outputs import observed, outputs, pieces
 from fedboost.predictors.pool import Pool
 from fedboost.site import insight
 from fedboost.site.home import home_of
-from fedboost.site.tallies import AUC_BINS, AUC_REACH, Tally, TestReport
+from fedboost.site.tallies import AUC_BINS, AUC_REACH, SITE_RATE, Tally, TestReport, ranked_within
 from fedboost.site.verdict import site_result
 from fedboost.site.view import Site
+from fedboost.summary import SiteGain
 from fedboost.tasks import TASKS
 
 
@@ -68,24 +71,36 @@ def _report(site: Site, weights: Floats, kept: int, best: int, shuffles: int) ->
         for place, values in enumerate(map(np.asarray, mixed)):
             scores[place, rows] = observed(values, y)
             answers[place, rows] = values.argmax(axis=1) if values.ndim == 2 else values
+    names, supervised = list(mixtures), TASKS[own.plan.data.task].supervised
+    if supervised and len(own.weighing):
+        names.append(SITE_RATE)
+        rate_scores, rate_answers = _own_rate(own.weighing, test)
+        scores, answers = np.vstack([scores, rate_scores]), np.vstack([answers, rate_answers])
     examples = own.examples_of(test, by_domain=True)
     targets, labels = examples.targets, len(own.plan.data.labels)
     if examples.in_units:  # or mixtures that are all exact would differ by rounding
         scores = np.where(np.isclose(scores, targets, ROUNDING, 0), targets, scores)
-    losses = dict(zip(mixtures, examples.loss.value(scores, targets), strict=True))
-    tallies = {
-        name: Tally(
+    losses = dict(zip(names, examples.loss.value(scores, targets), strict=True))
+    tallies = {}
+    for name, found, given in zip(names, scores, answers, strict=True):
+        ranks = _ranks(found, test) if labels == 2 else None
+        tallies[name] = Tally(
             losses=examples.losses(found).tolist(),
             correct=float(test.counts @ (given == targets)) if labels else None,
-            ranks=_ranks(found, test) if labels == 2 else None,
+            ranks=ranks,
+            within=ranked_within(*ranks) if ranks else None,
         )
-        for name, found, given in zip(mixtures, scores, answers, strict=True)
-    }
-    compared = ("ensemble", "personal") if "alone" in losses else ()
     weighted = own.testing.weights is not None and bool(own.plan.data.columns)
-    gains = {name: gain(losses["alone"], losses[name], test.counts, weighted) for name in compared}
+    gain_here = partial(gain, counts=test.counts, sampled=weighted, groups=test.groups)
+    compared = ("ensemble", "personal") if "alone" in losses else ()
+    gains = {name: gain_here(losses["alone"], losses[name]) for name in compared}
     sums: dict[str, Any] = {"rows": len(test)} if weighted else {}
-    if TASKS[own.plan.data.task].supervised:
+    if test.groups is not None:
+        sums["persons"] = len(np.unique(test.groups))
+    if SITE_RATE in losses:
+        over_rate = SiteGain.between(*gain_here(losses[SITE_RATE], losses["ensemble"]))
+        sums["rate_margin"] = over_rate.margin * test.counts.sum()
+    if supervised:
         sums["spread"] = insight.spread(test, answers[0]).tolist()
         if shuffles > 0:
             sums["shuffled"] = _shuffled(site, mixtures["ensemble"], losses["ensemble"], shuffles)
@@ -98,6 +113,17 @@ def _report(site: Site, weights: Floats, kept: int, best: int, shuffles: int) ->
         personal=personal,
         **sums,
     )
+
+
+def _own_rate(training: Batch, test: Batch) -> tuple[Floats, Floats]:
+    """The scores and answers of knowing nothing but the site's training targets."""
+    y, labels = np.asarray(training.y), len(test.inputs.schema.labels)
+    if not labels:
+        means = np.full(len(test), np.average(y, weights=training.counts))
+        return means, means
+    sizes = np.bincount(y[y >= 0], training.counts[y >= 0], labels) + one_row(training.weights) / 2
+    shares = (1 - LABEL_FLOOR) * sizes / sizes.sum() + LABEL_FLOOR / labels
+    return observed(np.tile(shares, (len(test), 1)), test.y), np.full(len(test), shares.argmax())
 
 
 def _shuffled(site: Site, weights: Floats, losses: Floats, shuffles: int) -> list[float]:

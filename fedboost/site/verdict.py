@@ -15,11 +15,12 @@ def site_result(name: str, report: TestReport) -> SiteResult:
         mixture: float(np.average(tally.losses, weights=report.sizes))
         for mixture, tally in report.tallies.items()
     }
-    gains = {mixture: _gain(*gain) for mixture, gain in report.gains.items()}
+    gains = {mixture: SiteGain.between(*gain) for mixture, gain in report.gains.items()}
     otherwise: Any = "no model of its own" if losses else "too few rows to tell"
     return SiteResult(
         name=name,
         test_rows=report.count,
+        test_persons=report.persons,
         alone=losses.get("alone"),
         shared=losses.get("ensemble"),
         personal=losses.get("personal"),
@@ -34,9 +35,3 @@ def site_result(name: str, report: TestReport) -> SiteResult:
         or None,
         verdict=gains["personal"].verdict if gains else otherwise,
     )
-
-
-def _gain(mean: float, low: float, high: float) -> SiteGain:
-    verdict: Any = "gains" if low > 0 else "loses" if high < 0 else "too few rows to tell"
-    interval = {"low": low, "high": high} if np.isfinite(low) else {}
-    return SiteGain(mean=mean, verdict=verdict, **interval)

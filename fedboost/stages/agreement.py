@@ -1,7 +1,6 @@
 """Agreeing on the schema and the plan, and checking that the given pool fits them."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from fedboost.config import Learning, TaskName
@@ -10,7 +9,7 @@ from fedboost.data.agree import agree
 from fedboost.data.client_data import TEST_SET
 from fedboost.data.declared import read_declared
 from fedboost.data.describe import MOST_ASKED, Description
-from fedboost.data.remarks import remarks
+from fedboost.data.remarks import column_remarks, compared, hazards, person_remarks
 from fedboost.data.schema import Schema
 from fedboost.errors import FedBoostError, listing
 from fedboost.federation.federation import Federation
@@ -50,6 +49,8 @@ def agree_on_plan(
             f"{'AFLBoost' if by_domain else f'method {settings.method}'} needs every client's "
             f"size, so it takes at most {MOST_ASKED:,} clients, not {len(roster.names):,}"
         )
+    if settings.person and not any(each.persons is not None for each in described):
+        raise FedBoostError(f"no client has told its rows apart by person {settings.person!r}")
     most = settings.contributors
     if most is None:
         at_home = settings.joint and not by_domain
@@ -74,8 +75,11 @@ def agree_on_plan(
     labels, unseen = pool_labels(pool, schema.labels) if listed else ([], [])
     if labels and not settings.schema:
         schema = agree(described, schema.task, settings.vocabulary, labels, text)
-    notes += remarked + remarks(schema.across_sites() if settings.joint else schema, described)
-    notes += unseen
+    schema = compared(schema, described)
+    used, fits = schema.across_sites() if settings.joint else schema, settings.joint or most > 0
+    warnings = [*hazards(schema, described)]
+    notes += [*remarked, *column_remarks(used, described, fits, bool(len(given)))]
+    notes += [*person_remarks(described), *warnings, *unseen]
     if (settings.point_masses or settings.divergence) and not schema.symbol_count:
         raise FedBoostError("point-masses and divergence are for a density over symbols")
     if settings.point_masses:
@@ -110,6 +114,8 @@ def agree_on_plan(
         population=len(roster.names),
         members=members,
         remarks=notes,
+        warnings=tuple(warnings),
+        by_person=True,
         weighted=any(each.weighted for each in described),
     )
     return RunState(setup, pool, federation.accounts)
@@ -135,16 +141,14 @@ def loss_for(settings: Learning, schema: Schema) -> str | None:
     return settings.loss
 
 
-def announce(settings: Learning, setup: Setup) -> None:
+def announce(settings: Learning, setup: Setup, told: Collection[str] = ()) -> None:
+    """The user has been `told` some of the remarks already."""
     about = "" if setup.complete else f", judged by a sample of {len(setup.members):,}"
     about += "" if settings.schema else ". --task overrides this"
     log.info("Task: %s%s.", setup.data.sentence(), about)
     for remark in setup.remarks:
-        log.warning("%s", remark)
-    with suppress(FedBoostError):
-        refuse_joint(setup.data, setup.population)
-        if not (settings.joint or settings.loss):
-            log.info("With --joint the sites also fit models together, which is usually better.")
+        if remark not in told:
+            log.warning("%s", remark)
 
 
 def given_text(pools: Iterable[Pool]) -> set[str]:

@@ -25,6 +25,10 @@ _FREE = {
 }
 
 
+class RowsChanged(FedBoostError):
+    """The training rows are not those that the run began with."""
+
+
 def pool_digest(pool: Pool) -> str:
     return digest(key_bytes(packed.key for packed in pool.packed), repr(pool.names).encode())
 
@@ -55,6 +59,11 @@ class Resumption:
         self._folder, self._setup = folder, former.setup
         self.clients = list(former.setup.members) if former.setup.complete else []
 
+    @property
+    def may_be_split_anew(self) -> bool:
+        """Whether it is unfinished, and began before a person's rows were kept together."""
+        return not (self._setup.by_person or self._setup.plan.terms or self._folder.finished)
+
     def state(self, federation: Federation, roster: Roster) -> RunState:
         setup, members = self._setup, self._setup.members
         if new := [each.name for each in roster.descriptions if each.name not in members]:
@@ -62,7 +71,7 @@ class Resumption:
         if not setup.complete and len(roster.names) != setup.population:
             raise FedBoostError(f"cannot resume: the run had {setup.population:,} clients")
         if changed := [d.name for d in roster.descriptions if d.digest != members[d.name].digest]:
-            raise FedBoostError(
+            raise RowsChanged(
                 f"cannot resume: the rows or the schema have changed at {listing(changed)}"
             )
         run = RunState(setup, Pool(read_saved(self._folder.path / POOL)), federation.accounts)

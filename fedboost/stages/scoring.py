@@ -1,5 +1,6 @@
 """Adding the clients' test reports up into a mixture's score."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from fedboost.config import Running
 from fedboost.plan import Plan
-from fedboost.site.tallies import TestReport, auc
+from fedboost.site.tallies import SITE_RATE, TestReport, auc
 from fedboost.stages.evaluation import evaluate
 from fedboost.stages.secret_evaluation import evaluate_in_secret
 from fedboost.stages.weighing import Weighing
@@ -35,11 +36,17 @@ def score_of(reports: Mapping[str, TestReport], name: str, plan: Plan) -> Score:
     score = Score(
         loss=loss, worst_domain_loss=losses.max(), rows=sum(each.count for each in tested)
     )
+    if any(each.persons is not None for each in tested):
+        score.persons = sum(each.observations for each in tested)
+    if name == SITE_RATE:
+        score.margin = math.hypot(*(each.rate_margin for each in tested)) / float(sizes.sum())
     tallies = [report.tallies[name] for report in tested]
     if tallies[0].correct is not None:
         score.accuracy = sum(tally.correct or 0 for tally in tallies) / float(sizes.sum())
         if ranks := [tally.ranks for tally in tallies if tally.ranks]:
             score.auc = auc(*np.sum(ranks, axis=0))
+        ahead, weight = np.sum([tally.within or (0, 0) for tally in tallies], axis=0).tolist()
+        score.auc_within_sites = ahead / weight if weight else None
     if (metric := TASKS[plan.data.task].metric) and not plan.loss:
         setattr(score, metric[0], metric[1](loss))
     return score

@@ -12,6 +12,8 @@ from fedboost.config import Learning, TaskName
 from fedboost.data.agree import agree, by_column, counts_of
 from fedboost.data.declared import read_declared
 from fedboost.data.describe import MOST_LABELS, ColumnSummary, Description
+from fedboost.data.event import with_event
+from fedboost.data.habits import guessed_target
 from fedboost.data.remarks import column_remarks
 from fedboost.data.schema import LONE, Schema
 from fedboost.data.values import column_key
@@ -27,6 +29,8 @@ from fedboost.stages.agreement import declared_schema, given_text, loss_for
 from fedboost.stages.balancing import refuse_balancing, with_class_weights
 from fedboost.stages.inheritance import Earlier, public_part
 from fedboost.stages.joining import refuse_joint, refuse_namesakes
+from fedboost.stages.resuming import RowsChanged
+from fedboost.stages.secret_comparison import compare_sites
 from fedboost.stages.state import RunState
 from fedboost.tasks import TASKS
 
@@ -77,11 +81,16 @@ def agree_in_secret(
         if settings.joint and not settings.epsilon:
             schema, notes = _without_lone_declared(federation, schema, settings.schema)
     else:
-        schema, notes = _from_sums(federation, task, given)
+        schema, notes = _from_sums(federation, task, given, settings.joint)
     if settings.joint:
         refuse_joint(schema, len(sites))
         refuse_namesakes(given)
     notes += vet(given, schema)
+    warnings = list[str]()
+    if settings.epsilon:
+        schema = with_event(schema)
+    else:
+        schema, warnings = compare_sites(federation, schema, guessed_target(task, settings.schema))
     terms = settings.model_dump(include=set(Terms.model_fields))
     plan = Plan(
         data=schema.for_clients(),
@@ -112,7 +121,9 @@ def agree_in_secret(
         plan=plan,
         population=len(sites),
         members=dict.fromkeys(sites, UNTOLD),
-        remarks=notes,
+        remarks=notes + warnings,
+        warnings=tuple(warnings),
+        by_person=True,
         together=together,
         weighted=weighted,
     )
@@ -127,7 +138,7 @@ def agree_again(federation: SecureFederation, sites: list[str], run: RunState, g
         raise FedBoostError(f"cannot resume: the sites must be the same, but for {listing(others)}")
     federation.agree_on_keys(sites)
     if _together(federation, run.setup.plan, given)[0] != run.setup.together:
-        raise FedBoostError("cannot resume: the rows have changed")
+        raise RowsChanged("cannot resume: the rows have changed")
     run.keep("spending", federation.spending)
 
 
@@ -147,7 +158,7 @@ def _together(federation: SecureFederation, plan: Plan, given: Pool) -> tuple[Me
 
 
 def _from_sums(
-    federation: SecureFederation, task: TaskName | None, given: Pool
+    federation: SecureFederation, task: TaskName | None, given: Pool, joint: bool
 ) -> tuple[Schema, list[str]]:
     """Each site is given a description that holds only its columns, and what all have together."""
     unknown: dict[str, Any] = {"digest": "", "rows": 1, "test_rows": 0, "fitting_rows": 0}
@@ -178,7 +189,7 @@ def _from_sums(
     labels, notes = pool_labels(given, schema.labels) if schema.labels else ([], [])
     schema = agree(described, schema.task, pool_labels=labels, pool_text=text, totals=totals)
     schema = _set_aside(schema, lone)
-    return schema, column_remarks(schema.across_sites(), described) + notes
+    return schema, column_remarks(schema.across_sites(), described, joint, bool(len(given))) + notes
 
 
 def _without_lone_declared(

@@ -10,6 +10,7 @@ from fedboost.federation.secure import secured
 from fedboost.privacy.budget import Budget
 from fedboost.queries.secret import CountTestRows, ShowVerdict, SumTestRows, TuneAtHome
 from fedboost.site import summed_tests
+from fedboost.site.tallies import SITE_RATE
 from fedboost.stages.balancing import mean_weight
 from fedboost.stages.evaluation import Evaluation, most_kept, shuffles_at, surveyed, with_reports
 from fedboost.stages.joining import ADDITIVE
@@ -51,6 +52,9 @@ def _sum_exactly(weighing: Weighing, running: Running, found: Evaluation) -> Non
     total = federation.sum("evaluation", query).sums[0]
     figures, squares = np.split(total, [-summed_tests.MARGINS_LENGTH])
     found.summed, found.tested = summed_tests.exact_reports(figures, setup.plan, grain)
+    if rate := found.summed.get(SITE_RATE):
+        margin = summed_tests.rate_margin(squares, unit)
+        found.summed[SITE_RATE] = rate.model_copy(update={"rate_margin": margin})
     if alone := found.summed.get("alone"):
         found.margins = summed_tests.joined_margins(squares, unit, sum(alone.sizes))
 

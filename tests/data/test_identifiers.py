@@ -8,7 +8,7 @@ import pytest
 
 from fedboost import ClientData, FedBoost, simulate
 from fedboost.data.describe import describe
-from fedboost.data.identifiers import identifiers_of, person_column
+from fedboost.data.identifiers import identifiers_of
 from tests.support import linear_only
 
 RNG, ROWS = np.random.default_rng(0), 240
@@ -62,12 +62,6 @@ FEATURES = {
 
 def test_identifiers_are_found_and_features_are_not():
     assert set(identifiers_of(pd.DataFrame(IDENTIFIERS | FEATURES))) == set(IDENTIFIERS)
-
-
-def test_persons_are_named_by_a_column_that_repeats():
-    table = pd.DataFrame(IDENTIFIERS | FEATURES)
-    assert person_column(table[["MRN", "patient", "Case no.", *FEATURES]]) == "patient"
-    assert person_column(table[["MRN", "Case no.", *FEATURES]]) is None
 
 
 @pytest.mark.parametrize("settings", [{}, {"joint": True}, {"joint": True, "secure": True}])

@@ -19,7 +19,7 @@ def clients_of(path, **settings):
 
 
 def contents(clients):
-    def plain(X, y, domain):
+    def plain(X, y, domain, *_):
         X = X.to_csv(header=False) if isinstance(X, pd.DataFrame) else X
         return [None if part is None else list(part) for part in (X, y, domain)]
 

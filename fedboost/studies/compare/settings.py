@@ -10,7 +10,7 @@ from fedboost.errors import FedBoostError
 FIXED = {
     *("strategy", "method", "sampling", "step_size", "divergence", "joint", "sites", "wait"),
     "cache",
-    *("secure", "epsilon", "delta", "colluding", "person", "weight", "class_weight", "loss"),
+    *("secure", "epsilon", "delta", "colluding", "weight", "class_weight", "loss"),
     *("start_from", "out", "overwrite", "resume", *Simulating.model_fields, *Running.model_fields),
 } - {"rounds"}
 

@@ -1,0 +1,38 @@
+"""Which of two labels is the event: the one that a report's curves and a threshold are about."""
+
+from collections.abc import Sequence
+
+from fedboost.data.schema import Label, Schema
+from fedboost.data.values import look_key
+
+# Each pair is a denial and its affirmation.
+_ANSWERS = (
+    *(("0", "1"), ("-1", "1"), ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y")),
+    *(("negative", "positive"), ("neg", "pos"), ("-", "+"), ("absent", "present")),
+    *(("nein", "ja"), ("non", "oui"), ("no", "si"), ("no", "sí")),
+)
+
+
+def affirmed(labels: Sequence[Label]) -> int | None:
+    """The place of the label that says yes, if the two say yes and no, as a comparison's do."""
+    words = [look_key(label) for label in labels]
+    for denial, affirmation in _ANSWERS:
+        if sorted(words) == sorted(map(look_key, (denial, affirmation))):
+            return words.index(look_key(affirmation))
+    return None
+
+
+def with_event(schema: Schema, rows: Sequence[float] = (0, 0)) -> Schema:
+    """The event is the label with fewer `rows`, unless the labels say otherwise."""
+    if len(schema.labels) != 2:
+        return schema
+    said = affirmed(schema.labels)
+    return schema.model_copy(update={"event": int(rows[1] <= rows[0]) if said is None else said})
+
+
+def outcome_in_words(schema: Schema, target: str | None) -> str | None:
+    """As a title has it, such as `num>0` or `status = died`."""
+    if len(schema.labels) != 2 or affirmed(schema.labels) is not None:
+        return target
+    event = schema.labels[schema.event]
+    return f"{target} = {event}" if target else str(event)

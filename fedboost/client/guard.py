@@ -65,7 +65,7 @@ class Guard:
     def _agreed(self, query: Query[Any], site: Site, session: str) -> Plan | None:
         """The plan that the query is about, unless the site's config forbids it or its pool."""
         plan = site.plan() if query.needs != "rows" else None
-        is_free = query.public and not isinstance(query, Outline)  # it owes nothing to the rows
+        is_free = query.public and not isinstance(query, Outline | Compare)  # of the rows
         if self.policy.cap and not (plan.terms if plan else is_free):
             raise Refusal(Reason.ONLY_EPSILON)
         if plan is None:

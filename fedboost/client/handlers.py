@@ -24,9 +24,11 @@ from fedboost.methods.cached import JudgeHeld
 from fedboost.methods.private import SumGradients
 from fedboost.protocol import Fields, Lacking, Malformed, Parcel, Query, decode, encode, framed_size
 from fedboost.queries.census import (
+    Compare,
     Consent,
     CountColumns,
     CountDomains,
+    CountHabits,
     CountHolders,
     CountNames,
     CountRows,
@@ -53,7 +55,7 @@ QUERIES: list[type[Query[Any]]] = [
     *(Name, Describe, Holds, Contribute, Deliver, Piece, FitJointly, JudgeHeld),
     *(Survey, ScoreTestRows, Measure, FetchHomeModels),
     *(ShowCard, Consent, Outline, CountColumns, CountHolders, CountTargets),
-    *(CountDomains, CountNames, CountRows),
+    *(CountDomains, CountNames, CountRows, CountHabits, Compare),
     *(SumSteps, SumGradients, SumTestRows, CountTestRows, TuneAtHome, ShowVerdict),
 ]
 

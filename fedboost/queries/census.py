@@ -225,7 +225,7 @@ class Compared:
 class Compare(Query[Compared]):
     """How the site's habits differ from the total. The reply is in the clear, from a fixed list."""
 
-    kind, reply = "query.fedboost_compare", Compared
+    kind, reply, public = "query.fedboost_compare", Compared, True
     columns: list[str]
     usage: list[str]  # of each column, as JSON
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fedboost.core.arrays import Floats, Ints
+from fedboost.core.arrays import Floats
 from fedboost.data.schema import TARGET, Habit, Kind, Record, Usage
 from fedboost.plan import summand_of
 from fedboost.privacy import names
@@ -218,7 +218,7 @@ class CountHabits(SecretQuery):
 
 @dataclass
 class Compared:
-    findings: Ints  # for each column that was asked about, a place in `FINDINGS`
+    findings: bytes  # for each column that was asked about, a place in `FINDINGS`
 
 
 @dataclass
@@ -234,13 +234,13 @@ class Compare(Query[Compared]):
 
         usages = map(Usage.model_validate_json, self.usage)
         pairs = zip(_habits(site, self.columns), usages, strict=True)
-        return Compared(np.array([FINDINGS.index(finding(*pair)) for pair in pairs], np.int64))
+        return Compared(bytes(FINDINGS.index(finding(*pair)) for pair in pairs))
 
     def check(self, reply: Compared, client: str, sizes: Floats | None) -> None:
         from fedboost.data.disagreement import FINDINGS
 
-        known = np.isin(reply.findings, range(len(FINDINGS))).all()
-        if reply.findings.shape != (len(self.columns),) or not known:
+        is_known = max(reply.findings, default=0) < len(FINDINGS)
+        if not (is_known and len(reply.findings) == len(self.columns)):
             raise Malformed("it does not give a known finding for each column")
 
 

@@ -17,7 +17,7 @@ def hospitals():
             "site": np.repeat(["[bold]bern", "chur[/]"], 100),
             "patient_id": range(200),
             "ward": generator.choice(["a", "b"], 200),
-            "chol": np.r_[np.zeros(100), generator.normal(size=100)],
+            "chol": np.r_[np.ones(100), generator.normal(size=100)],
             "pulse": np.r_[generator.normal(size=100), np.full(100, np.nan)],
             "bill": y * 10 + generator.random(200),
             "y": y,
@@ -30,10 +30,12 @@ def test_finds_what_will_hurt_and_nothing_else(hospitals, write):
     assert findings.warnings[0].startswith("Column 'bill' gives the target away")
     assert findings.warnings[1:] == (
         "Label 1 is missing at [bold]bern.",
-        "Column 'chol' is constant at [bold]bern.",
         "Column 'pulse' is empty at chur[/].",
     )
-    assert findings.notes == ("Set aside as identifiers: patient_id.",)
+    assert findings.notes == (
+        "Set aside as identifiers: patient_id.",
+        "Column 'chol' is constant at [bold]bern.",
+    )
 
 
 def test_prints_sizes_and_balance_without_reading_markup(hospitals, write, capsys):
@@ -74,3 +76,35 @@ def test_explained_share_estimates_r_squared():
     assert explained_share(x, 2 * x + noise) == pytest.approx(4 / 5, abs=0.02)
     assert explained_share(x, noise > 1) == pytest.approx(0, abs=0.03)
     assert explained_share(x, abs(x) > 1) == pytest.approx(1, abs=0.01)
+
+
+def outcomes(**columns):
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({"site": np.resize(["a", "b"], 600), "age": rng.normal(60, 9, 600)})
+    table["died"] = (rng.random(600) < 0.3).astype(int)
+    return table.assign(**columns)
+
+
+@pytest.mark.parametrize("others", ["home", None])
+def test_a_column_that_gives_one_label_away_is_named(write, others):
+    table = outcomes()
+    table["place"] = np.where((table["died"] == 1) & (table["age"] > 60), "mortuary", others)
+    found = check.examine(Data(data=write(table), target="died", client="site", test_fraction=0))
+    share = (table["age"][table["died"] == 1] > 60).mean()
+    assert found.warnings[1:] == ("No test rows at any client.",)
+    assert f"'place' gives the label 1 away: it marks {share:.0%} of" in found.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "named"),
+    [
+        *((name, "died", True) for name in ("time", "FollowUp_days", "os_months", "d.time")),
+        *((name, "died", False) for name in ("dep_time", "days_in_ward", "weight")),
+        ("time", "age>60", False),
+        ("time", "time", True),
+    ],
+)
+def test_follow_up_time_is_named(write, name, target, named):
+    table = outcomes(**{name: np.random.default_rng(2).exponential(5, 600)})
+    found = check.examine(Data(data=write(table), target=target, client="site"))
+    assert any(f"{name!r} looks like follow-up time" in each for each in found.warnings) == named

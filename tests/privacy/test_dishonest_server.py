@@ -11,7 +11,7 @@ from fedboost.methods import METHODS
 from fedboost.methods.private import SumGradients
 from fedboost.privacy import masks, noise
 from fedboost.privacy.ledger import SiteLedger
-from fedboost.queries.census import CountNames, CountRows, Outline, ShowCard
+from fedboost.queries.census import Compare, CountNames, CountRows, Outline, ShowCard
 from fedboost.queries.secret import SumSteps
 from fedboost.queries.setup import Describe, Name
 from fedboost.refusals import Reason
@@ -143,7 +143,8 @@ def test_nothing_that_is_no_sum_is_answered(either):
         fields = {key: blank[wire] for _, key, _, wire, may in protocol._layout(kind) if not may}
         assert isinstance(grid.ask("bern", kind, fields), str)
         reply = grid.ask("bern", kind, sealed | fields)
-        allowed = {"sums", "reals", "kept", "lost", "card", *["heading"] * (query is CountNames)}
+        allowed = {"sums", "reals", "kept", "lost", "card"}
+        allowed |= {"heading", "findings"} if query is CountNames else set()
         assert isinstance(reply, str) or reply.keys() <= allowed
     asked = protocol.encode(Describe(0, 10))
     assert "only in secure runs" in grid.ask("bern", Describe, asked)
@@ -185,9 +186,9 @@ def test_weaker_terms_are_refused(noisy, change, refusal):
 def test_no_sum_is_given_without_noise(noisy):
     fields = noisy.asked(SumSteps)
     assert "no sum without noise" in noisy.ask("bern", CountRows, fields)
-    for query in (CountNames, Outline):
-        asked = fields | protocol.encode(CountNames("labels", 8, 0))
-        assert "only under epsilon" in noisy.ask("bern", query, asked)
+    for query in (CountNames("labels", 8, 0), Outline(), Compare(["age"], ["{}"])):
+        asked = fields | protocol.encode(query)
+        assert "only under epsilon" in noisy.ask("bern", type(query), asked)
 
 
 HOSTILE = {"encoding": "ascii", "separator": ";", "decimal": ",", "dates": "month-first"}

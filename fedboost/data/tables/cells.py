@@ -126,14 +126,15 @@ class Cells:
             name = self.match(prefix) if colon else None
             for form in ("NFC", "NFD"):
                 old = unicodedata.normalize(form, entry[1] if name is None else rest)
-                scopes[name][old.strip()] = entry[2].strip()
+                new = entry[2].strip()
+                scopes[name] |= dict.fromkeys([old.strip()] if new else _as_gap(old.strip()), new)
         for name, column in self.columns.items():
             if spellings := scopes[None] | scopes[name]:
                 text = column.cast(pa.large_string()).fill_null("")
                 places = pc.index_in(pc.utf8_trim_whitespace(text), pa.array(spellings, text.type))
                 if places.null_count < len(places):
-                    new = pa.array(spellings.values(), text.type).take(places)
-                    self.columns[name] = pc.coalesce(new, text)
+                    respelled = pa.array(spellings.values(), text.type).take(places)
+                    self.columns[name] = pc.coalesce(respelled, text)
 
     def note(self, sentence: str) -> None:
         self.notes[f"{self.path.name}: {sentence}."] = None
@@ -143,6 +144,14 @@ class Cells:
         filled = sum(cells[row].as_py() not in ("", None) for cells in self.columns.values())
         title = self.header_line and filled == 1 and len(self.columns) > 2
         return FedBoostError(f"{self.path}, {place}: {problem}{f'. {STACKED}' if title else ''}")
+
+
+def _as_gap(old: str) -> list[str]:
+    """The spellings of a value that is mapped to nothing: `999` is also `999.0` and `999,00`."""
+    if not (number := re.fullmatch(r"(-?\d+)(?:\.(\d+))?", old)):
+        return [old]
+    decimals = ((number[2] or "") + "0" * zeros for zeros in range(7))
+    return [old, *(number[1] + mark + each for each in decimals for mark in ".," if each)]
 
 
 def spell(value: object) -> str:

@@ -41,7 +41,7 @@ def print_summary(summary: Summary, folder: Path) -> None:
     answers = decision(summary) if summary.sites or "alone" in summary.test else []
     answers += [] if beats_own_rate(summary) else against_own_rate(summary)
     if summary.warnings:
-        warned = counted(len(summary.warnings), "warning")
+        warned = "warnings" if summary.warnings[1:] else "warning"
         answers.append(f"Read the {warned} above before you rely on these figures.")
     show([heading, *scores(summary), *answers, *findings(summary), f"Run folder: {folder}"])
 

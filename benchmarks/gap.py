@@ -22,7 +22,7 @@ from fedboost.sims.tuning import one_thread
 from fedboost.studies.central import optimum
 from fedboost.studies.replay import ReplayGrid
 
-PARTS = ("adaptive", "steady", "cache", "exact", "paper", "bytes", "dropout", "pruning", "cost")
+PARTS = ("adaptive", "forgetful", "seldom", "exact", "paper", "bytes", "dropout", "pruning", "cost")
 SAME_GAP = 0.02
 PAPER_STEPS = (0.001, 0.01, 0.1, 1.0, 10.0)
 
@@ -64,17 +64,17 @@ class Trial:
     def adaptive(self):
         yield from self.both("adaptive")
         yield "adaptive, no ledger", self.replay(ledger=False)[0]
-
-    def steady(self):
         if not self.worst:
-            yield "steady", self.replay(method="steady")[0]
+            yield "adaptive, C = 8", self.replay(budget=8)[0]
 
-    def cache(self):
-        whole = len(self.task.pool)
-        yield from self.both("cache", cache=whole)
-        if not self.worst:
-            yield "cache, C = 8", self.replay(cache=whole, budget=8)[0]
-            yield from self.both("cache of a quarter", cache=whole // 4)
+    def forgetful(self):
+        yield from self.both("cache 0", cache=0)
+        yield "cache 0, no ledger", self.replay(cache=0, ledger=False)[0]
+
+    def seldom(self):
+        """One client a round, so that each waits ten times as long."""
+        for cache in ("all", 0):
+            yield f"one a round, cache {cache}", self.replay(clients_per_round=1, cache=cache)[0]
 
     def paper(self):
         """Steps are per unit of loss, so that one grid serves every task."""
@@ -103,6 +103,7 @@ class Trial:
         if not self.worst and self.task.clients["000"][0] is not None:
             yield "adaptive, bytes of 32 mean predictors", self.replay(budget=budget)[0]
             yield "adaptive, bytes, no ledger", self.replay(budget=budget, ledger=False)[0]
+            yield "cache 0, bytes", self.replay(budget=budget, cache=0)[0]
 
     def dropout(self):
         if not self.worst:
@@ -126,10 +127,10 @@ class Trial:
         unit = 1 if self.pooled.targets is None else 1 / self.start
         for label, settings in {
             "exact": {"method": "exact"},
-            "adaptive, cache": {"cache": len(self.task.pool)},
             "adaptive": {},
             "adaptive, no ledger": {"ledger": False},
-            "steady": {"method": "steady"},
+            "cache 0": {"cache": 0},
+            "cache 0, no ledger": {"cache": 0, "ledger": False},
             **({"em": {"method": "em"}} if self.pooled.targets is None else {}),
             "paper": {"method": "paper", "step_size": 0.01 * unit},
         }.items():

@@ -45,6 +45,8 @@ _TRUE = {"true", "1", "on", "t", "y", "yes"}  # as pydantic reads a flag
 # In `ill:<=5=low`, a sign of comparison keeps its `=`.
 RESPELLING = re.compile(r"(.+?)(?<![<>!])=(.*)")
 DELTA = 1e-5
+ALL = "all"  # a cache with no limit
+COHORT = 10
 _SCHEMA = "File that declares what is public: columns, ranges, categories and labels."
 _PERSON = "Column that names each row's person, whose rows stay together. Default: found."
 # pydantic keeps an outdated method of that name.
@@ -74,7 +76,9 @@ def _count_or_size(value: object) -> int | str:
     return _check_size(text)
 
 
-def _amount_or_none(value: object) -> int | str:
+def _room(value: object) -> int | str:
+    if str(value).strip().lower() == ALL:
+        return ALL
     return 0 if value is None or str(value).strip() == "0" else _count_or_size(value)
 
 
@@ -107,7 +111,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_many)]
 Paths = Annotated[tuple[Path, ...], BeforeValidator(_many)]
 Size = Annotated[str, AfterValidator(_check_size)]
 Amount = Annotated[int | str, BeforeValidator(_count_or_size)]  # predictors, or bytes with a unit
-Room = Annotated[int | str, BeforeValidator(_amount_or_none)]
+Room = Annotated[int | str, BeforeValidator(_room)]
 Sampling = Annotated[
     str | SamplingRule, BeforeValidator(_sampling), PlainSerializer(_reference, when_used="json")
 ]
@@ -196,13 +200,13 @@ class Data(Columns):
 class Learning(Settings):
     """What a strategy does. `FedBoost` and `AFLBoost` take these as keyword arguments."""
 
-    method: str = setting("adaptive", "Learns the weights: adaptive, steady, exact, paper or em.")
+    method: str = setting("adaptive", "Learns the weights: adaptive, exact, paper or em.")
     joint: bool = setting(
         False, "Fit trees and a linear model across the sites. Default of a run on a table: on."
     )
     budget: Amount = setting(32, "Most that a message holds: predictors, or bytes as in 2MB.")
     clients_per_round: int | None = setting(
-        10, "Clients asked a round; 0 for all. Method exact asks all.", ge=0
+        COHORT, "Clients asked a round; 0 for all. Method exact asks all.", ge=0
     )
     seed: int = setting(0, "Seed of every random choice.", ge=0, lt=2**32)
     task: TaskName | None = setting(None, "Kind of problem. Default: guessed from the target.")
@@ -223,7 +227,9 @@ class Learning(Settings):
     domain_cap: float = setting(1.0, "AFLBoost: most weight that a domain gets.", gt=0, le=1)
     divergence: bool = setting(False, "Take each client's entropy off its loss (density).")
     ledger: bool = setting(True, "adaptive: let the server remember each client's last replies.")
-    cache: Room = setting(0, "adaptive: most that a client keeps: predictors, or bytes as in 50MB.")
+    cache: Room = setting(
+        ALL, "adaptive: predictors, or bytes, that a client keeps beside its scores; 0 for neither."
+    )
     tolerance: float = setting(1e-4, "exact: stop once provably this near the optimum.", ge=0)
     sampling: Sampling = setting(
         "weighted", "How predictors are drawn: module:function; for paper also uniform or none."
@@ -254,7 +260,15 @@ class Learning(Settings):
             return values
         values = {"secure": True, **values} if values.get("epsilon") else values
         on_sums = {str(values.get(key)).lower() for key in ("joint", "secure")} & _TRUE
-        return {"method": "exact", **values} if on_sums else values
+        if not on_sums or "method" in values:
+            return values
+        cohort = values.get("clients_per_round", values.get("clients-per-round"))
+        if cohort and str(cohort) not in ("0", str(COHORT)):
+            raise ValueError(
+                "joint models and secure sums need every site in every round; "
+                "leave out clients-per-round"
+            )
+        return {"method": "exact", **values}
 
     @model_validator(mode="after")
     def _privacy_fits(self) -> Self:
@@ -344,13 +358,22 @@ def checked(kind: type[SomeSettings], values: Mapping[str, Any]) -> SomeSettings
         raise FedBoostError("; ".join(problems)) from None
 
 
+def as_begun(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of a run that is carried on. If its clients kept nothing, they still do."""
+    kept_nothing = before.get("cache", 0) == 0 and now.get("cache") == ALL
+    return {**now, "cache": 0} if kept_nothing else dict(now)
+
+
 def first_change(before: Mapping[str, Any], now: Mapping[str, Any], free: Set[str]) -> str | None:
     """Name a setting that differs, other than those that are `free` to.
 
     A key that is absent, as a new one is from an earlier release's run, counts as its default.
+    But before there was a `cache`, clients kept nothing.
     """
     defaults = Experiment().model_dump(mode="json", by_alias=True)
-    before, now = defaults | dict(before), defaults | dict(now)
+    before, now = defaults | {"cache": 0} | dict(before), defaults | as_begun(before, now)
+    if before["secure"] or before["joint"]:  # earlier releases took a cohort, and asked all
+        free = free | {"clients-per-round"}
     for key in sorted({*before, *now} - free):
         if before.get(key) != now.get(key):
             return f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"

@@ -205,8 +205,8 @@ class Parcel:
     predictors: list[bytes] | None = None
     catalogue: str | None = None  # names a plan and a pool, which a client is told once
     catalogue_keys: bytes | None = None
-    judged: bytes | None = None  # with a cache: which of the catalogue the query is about
-    keeps: bytes | None = None  # and which of those the client keeps; it drops all others
+    judged: bytes | None = None  # in a sampled round: which of the catalogue the query is about
+    keeps: bytes | None = None  # and, if its cache is limited, which of those the client keeps
     limit: int | None = None  # the budget in bytes, which binds the reply too
     session: str | None = None  # of a secure run
     roster: list[str] | None = None  # its sites, and each one's signed key

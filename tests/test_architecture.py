@@ -100,8 +100,11 @@ def test_loading_a_run_or_a_model_imports_no_flower():
     assert subprocess.check_output([sys.executable, "-c", code, run], text=True).strip() == "set()"
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_a_round_crosses_at_most_twelve_files(method):
+@pytest.mark.parametrize(
+    ("settings", "most"),
+    [*(({"method": method, "cache": 0}, 12) for method in METHODS), ({}, 14)],
+)
+def test_a_round_crosses_few_files(settings, most):
     crossed = set()
 
     def note(frame, event, argument):
@@ -113,7 +116,6 @@ def test_a_round_crosses_at_most_twelve_files(method):
             sys.setprofile(note if server_round == 4 else None)
             return super().configure_train(server_round, *arguments)
 
-    simulate(Traced(pool(), method=method), sites(), 5)
-    crossed.discard("methods/steady.py")  # it replaces three of `adaptive`'s steps
-    assert 8 < len(crossed) <= 12, " ".join(sorted(crossed))
-    assert method != "adaptive" or [name for name in crossed if f"`{name}`" not in PAGE] == []
+    simulate(Traced(pool(), **settings), sites(), 5)
+    assert 8 < len(crossed) <= most, " ".join(sorted(crossed))
+    assert settings or [name for name in crossed if f"`{name}`" not in PAGE] == []

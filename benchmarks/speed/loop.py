@@ -8,7 +8,8 @@ from benchmarks.speed.work import Clients
 from fedboost.config import Learning
 from fedboost.core.losses import SQUARED_LOSS, Examples, judge
 from fedboost.core.problem import Census, Problem
-from fedboost.methods.adaptive import DEPTH, STEP, Adaptive
+from fedboost.methods.adaptive import DEPTH
+from fedboost.methods.steady import Steady
 
 MOST_ASKED = 10_000  # as in the product: beyond this the server knows no sizes
 MOST_KEPT = 2_000  # and beyond this a client seldom returns, so no scores are kept
@@ -20,7 +21,7 @@ class Server:
         if count <= MOST_ASKED:
             census = Census(np.arange(count), np.zeros(count, int), np.full(count, 1.0 * work.rows))
         problem = Problem(work.predictors, count, work.cohort, work.budget, 0, census)
-        self.method = Adaptive(problem, Learning(ledger=False))
+        self.method = Steady(problem, Learning(ledger=False))
         self.state = self.method.start(np.full(work.predictors, 1 / work.predictors))
 
     def draw(self, number):
@@ -31,7 +32,8 @@ class Server:
         state, direction = self.state, summed / np.sqrt(draw.chances)
         state.total += number**3 * draw.weights
         state.squares += direction**2
-        logits = state.logits - STEP * direction / np.sqrt(state.squares + state.squares.mean())
+        move = self.method.move(state, direction)
+        logits = state.logits - move / np.sqrt(state.squares + state.squares.mean())
         state.logits = np.maximum(logits - logits.max(), -DEPTH)
 
     def weights(self):

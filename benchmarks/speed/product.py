@@ -41,7 +41,7 @@ class Clocked(FedBoost):
 
 
 def run(work, models, clock, engine):
-    strategy = Clocked(models, work.budget, work.cohort, ledger=work.ledger)
+    strategy = Clocked(models, work.budget, work.cohort, ledger=work.ledger, cache=0)
     strategy.clock, strategy.seconds = clock, []
     clients = Clients(work.clients, work.rows)
     settings = {"workers": WORKERS, "evaluation_clients": work.evaluation_clients}

@@ -1,6 +1,6 @@
 """A real site's store. It keeps files, since Flower's `context.state` loses large writes.
 
-    predictors/<key>              each predictor as it came; with a cache, those that fit
+    predictors/<key>              each predictor as it came; of a limited cache, those that fit
     catalogues/<name>.npz         a run's plan, and its pool's keys
     scores/<run>/<key>.npy        a predictor's row of H, beside examples.npz
     joint/<plan>.sealed           during a joint fit: the rows, and their places in the trees
@@ -91,7 +91,7 @@ class DiskSite(Site):
         self.gives_models = self._config.get("allow-models", allowed) is True
         if "model" in self._config:
             self.own_models = Path(str(self._config["model"]))
-        # Without a cache, a client of the sampled methods keeps nothing unless it has a place to.
+        # With `cache = 0`, a client of the sampled methods keeps nothing unless it has a place to.
         self._persistent = "store" in self._config or parcel.catalogue is not None
         self._catalogue, self._dropped = self._keys, set[int]()
         if parcel.catalogue is None:
@@ -126,10 +126,7 @@ class DiskSite(Site):
         return self._scores().sites[0] if self._keys else self._load_rows()
 
     def predictors(self) -> Sequence[Packed]:
-        self._read_predictors(self._keys)
-        if not self._pool.keys() >= set(self._keys):
-            lacks = [key not in self._pool or key in self._dropped for key in self._catalogue]
-            raise Lacking(Receipt(lacks=np.packbits(lacks).tobytes()))
+        self._require(self._keys)
         return [self._pool[key] for key in self._keys]
 
     def scored(self) -> tuple[Examples, Floats]:
@@ -139,14 +136,14 @@ class DiskSite(Site):
         arrays = _read(self._folder / run / "examples.npz")
         rows = {key: _read(self._folder / run / f"{key_name(key)}.npy") for key in self._keys}
         if absent := [key for key, row in rows.items() if row is None]:
-            self.predictors()
+            self._require(absent)
             rows |= dict(zip(absent, self._scores().scores(0, absent, self._pool), strict=True))
         if arrays is None:
             for earlier in self._folder.glob(f"scores/{_HEX * 16}-*/examples.npz"):
                 shutil.rmtree(earlier.parent, ignore_errors=True)
             arrays, absent = vars(self.rows().examples) | {"loss": None}, list(rows)
             self._write(f"{run}/examples.npz", _npz(arrays))
-        for key in set(absent) - self._dropped:
+        for key in set(absent):
             np.save(buffer := io.BytesIO(), rows[key])
             self._write(f"{run}/{key_name(key)}.npy", buffer.getvalue())
         arrays = {"targets": None} | arrays | {"loss": read_plan(self._plan).objective}
@@ -200,6 +197,14 @@ class DiskSite(Site):
         path.unlink(missing_ok=True)
         return whole if Packed(whole).key == key else b""
 
+    def _require(self, keys: Sequence[int]) -> None:
+        """Read these predictors, or tell the server of all that the store lacks."""
+        self._read_predictors(keys)
+        if not self._pool.keys() >= set(keys):
+            self._read_predictors(self._keys)
+            lacks = [key not in self._pool or key in self._dropped for key in self._catalogue]
+            raise Lacking(Receipt(lacks=np.packbits(lacks).tobytes()))
+
     def _read_predictors(self, keys: Iterable[int]) -> None:
         for key in set(keys).difference(self._pool):
             path = self._folder / "predictors" / key_name(key)
@@ -207,14 +212,13 @@ class DiskSite(Site):
                 self._pool[key] = packed
 
     def _make_room(self, kept: list[int]) -> None:
-        """Remove the pool's other predictors. Those that are judged a last time go to memory."""
+        """Remove the pool's other predictors. They go to memory, in case their scores are lost."""
         self._dropped = set(self._catalogue).difference(kept)
-        self._read_predictors(self._dropped.intersection(self._keys))
-        names = set(map(key_name, self._dropped))
-        for folder in ("predictors", self._scores_folder):
-            for path in self._folder.glob(f"{folder}/*"):
-                if path.stem in names:
-                    path.unlink(missing_ok=True)
+        names = {key_name(key): key for key in self._dropped}
+        for path in self._folder.glob("predictors/*"):
+            if path.name in names:
+                self._read_predictors([names[path.name]])
+                path.unlink(missing_ok=True)
 
     @property
     def _scores_folder(self) -> str:

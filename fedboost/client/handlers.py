@@ -20,6 +20,7 @@ from fedboost.flower_internals import (
 )
 from fedboost.log import log
 from fedboost.methods import METHODS
+from fedboost.methods.adaptive import JudgeKept
 from fedboost.methods.cached import JudgeHeld
 from fedboost.methods.private import SumGradients
 from fedboost.protocol import Fields, Lacking, Malformed, Parcel, Query, decode, encode, framed_size
@@ -52,7 +53,7 @@ GuardOf = Callable[[], "Guard | None"]  # of the site that is being asked
 
 # Every query that a client answers, beside that of each method.
 QUERIES: list[type[Query[Any]]] = [
-    *(Name, Describe, Holds, Contribute, Deliver, Piece, FitJointly, JudgeHeld),
+    *(Name, Describe, Holds, Contribute, Deliver, Piece, FitJointly, JudgeHeld, JudgeKept),
     *(Survey, ScoreTestRows, Measure, FetchHomeModels),
     *(ShowCard, Consent, Outline, CountColumns, CountHolders, CountTargets),
     *(CountDomains, CountNames, CountRows, CountHabits, Compare),

@@ -91,7 +91,7 @@ class ResidentSite(DiskSite):
         return self._scores().sites[0]
 
     def scored(self) -> tuple[Examples, Floats]:
-        self.predictors()
+        self._require(self._scores().unscored(self._keys))
         return self.rows().examples, self._scores().scores(0, self._keys, self._pool)
 
     def keep_own(self, shared: Floats) -> None:

@@ -37,15 +37,6 @@ class Census:
 
 
 @dataclass(frozen=True)
-class Cache:
-    """What clients may keep between rounds."""
-
-    room: float  # at each client
-    sizes: Floats  # of each predictor: its bytes, or 1 if the room is in predictors
-    held: Callable[[int], Flags]  # the predictors that a client is now known to have
-
-
-@dataclass(frozen=True)
 class Problem:
     """The fixed facts of a run.
 
@@ -63,6 +54,12 @@ class Problem:
         None for a population too large to ask.
     cap : float or None
         None for FedBoost. For AFLBoost, the most weight that a domain may have.
+    scored : callable or None
+        If clients keep their scores: from a client's place, the predictors that it has scored.
+    in_units : bool
+        Whether the loss has the target's unit, so that tolerances are fractions.
+    supervised : bool
+        Whether the task is classification or regression.
     """
 
     predictors: int
@@ -74,10 +71,9 @@ class Problem:
     cap: float | None = None
     sizes: Floats | None = None
     loss: Loss = LOG_LOSS
-    cache: Cache | None = None
-    in_units: bool = (
-        False  # whether the loss has the target's unit, so that tolerances are fractions
-    )
+    scored: Callable[[int], Flags] | None = None
+    in_units: bool = False
+    supervised: bool = False
 
     @property
     def domains(self) -> int:

@@ -105,9 +105,10 @@ class Draw:
         α and γ, for the whole pool.
     domain_weights : array of shape (domains,)
         λ.
-    keeps : sequence of arrays, or None
-        With a cache, which of its picks each client keeps. It is sent only the picks that it
-        lacks, and `chances` are just in proportion to how likely those were.
+    kept : bool
+        Whether clients keep their scores, so that each is sent only the picks that it lacks.
+    pick_chances : sequence of arrays, or None
+        How likely each of a client's picks was, where that is not γ.
     """
 
     clients: Ints
@@ -116,7 +117,8 @@ class Draw:
     weights: Floats
     chances: Floats
     domain_weights: Floats
-    keeps: Sequence[Ints] | None = None
+    kept: bool = False
+    pick_chances: Sequence[Floats] | None = None
 
 
 def totals(places: Ints, values: Floats, length: int) -> Floats:

@@ -1,12 +1,13 @@
 """Getting predictors to clients that keep them, each once, within the budget."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedboost import protocol
-from fedboost.core.arrays import Flags, Ints
+from fedboost.core.arrays import Flags, Floats, Ints
+from fedboost.core.sampling import fitting
 from fedboost.errors import FedBoostError
 from fedboost.plan import digest
 from fedboost.predictors.pool import Pool
@@ -24,6 +25,7 @@ class Holdings:
     briefed: Flags  # (clients,): the plan, and the catalogue of the pool
     held: Flags  # (clients, predictors)
     begun: Ints  # (clients,): bytes of the joint model that is on its way in pieces
+    dropped: Flags | None = None  # with a limited cache: scored, but not kept
 
 
 class Delivery:
@@ -45,6 +47,8 @@ class Delivery:
         self._sizes = np.array(pool.sizes) + _BESIDE
         self._in_transit: dict[str, list[int]] = {}
         self._reached: dict[str, int] = {}  # where the pieces in transit end
+        self._cache: tuple[Floats, float] | None = None
+        self._passing: dict[str, Ints] = {}  # in transit, to be scored and dropped
         self.holdings = Holdings(
             np.zeros(len(names), bool),
             np.zeros((len(names), len(pool)), bool),
@@ -58,6 +62,10 @@ class Delivery:
         if self._limit and largest > (room := self._room(Parcel(catalogue=self._catalogue))):
             raise too_large(whole, self._limit, int(largest + self._limit - room))
 
+    def limit_caches(self, sizes: Floats, room: float) -> None:
+        """Between rounds, a client keeps only so many predictors of these sizes. Scores stay."""
+        self._cache, self.holdings.dropped = (sizes, room), np.zeros_like(self.holdings.held)
+
     def assume_held(self, holders: Collection[str], keys: Collection[int]) -> None:
         """Trust that these clients still have these predictors. One that does not will say so."""
         clients = [place for name, place in self._places.items() if name in holders]
@@ -70,17 +78,28 @@ class Delivery:
     def held_by(self, name: str) -> Flags:
         return np.asarray(self.holdings.held[self._places[name]])
 
-    def enclose_draw(self, name: str, judged: Ints, keeps: Ints) -> Fields:
-        """For a client with a cache: those of the judged predictors that it lacks.
+    def scored_by(self, name: str) -> Flags:
+        dropped, held = self.holdings.dropped, self.held_by(name)
+        return held if dropped is None else held | dropped[self._places[name]]
 
-        What it is told to drop counts as gone at once, and what it is sent only once it replies.
+    def scored_among(self, names: Sequence[str]) -> Callable[[int], Flags]:
+        """The same, by a client's place among these names."""
+        return lambda place: self.scored_by(names[place])
+
+    def enclose_draw(self, name: str, judged: Ints) -> Fields:
+        """Those of the judged predictors that a client has not scored.
+
+        They count as there only once it replies.
         """
-        parcel, held, kept = self._opened(name), self.held_by(name), np.zeros(len(self._pool), bool)
-        kept[keeps] = True
-        parcel.judged, parcel.keeps = (protocol.bits(each, len(held)) for each in (judged, keeps))
-        self._fill(parcel, (lacking := judged[~held[judged]]).tolist())
-        self._in_transit[name] = lacking[kept[lacking]].tolist()
-        held &= kept
+        parcel, lacking = self._opened(name), judged[~self.scored_by(name)[judged]]
+        parcel.judged = protocol.bits(judged, len(self._sizes))
+        self._fill(parcel, lacking.tolist())
+        if self._cache:
+            (sizes, room), held = self._cache, self.held_by(name)
+            fits = fitting(sizes[lacking], room - float(sizes @ held))
+            self._passing[name], lacking = lacking[~fits], lacking[fits]
+            parcel.keeps = protocol.bits(np.append(np.flatnonzero(held), lacking), len(held))
+        self._in_transit[name] = lacking.tolist()
         return encode(parcel)
 
     def enclose(self, name: str, kind: str, query: Fields) -> tuple[str, Fields]:
@@ -104,6 +123,10 @@ class Delivery:
     def note(self, name: str, receipt: Receipt) -> None:
         place, holdings = self._places[name], self.holdings
         holdings.briefed[place], holdings.begun[place] = not receipt.lost, 0
+        passing = self._passing.pop(name, np.empty(0, np.int64))
+        if holdings.dropped is not None:
+            holdings.dropped[place, passing] = True
+            holdings.dropped[place] &= not (receipt.lost or receipt.lacks)
         if receipt.lost:
             holdings.held[place] = False
         elif receipt.lacks:

@@ -246,9 +246,12 @@ class Federation:
         for member, (name, query) in enumerate(queries.items()):
             if query is not last:
                 last, fields = query, protocol.encode(query)
-            if draw is not None and draw.keeps is not None:
-                parcel = self.delivery.enclose_draw(name, draw.picks[member], draw.keeps[member])
-                yield name, query.kind, parcel | fields
+            if draw is not None and draw.kept:
+                yield (
+                    name,
+                    query.kind,
+                    self.delivery.enclose_draw(name, draw.picks[member]) | fields,
+                )
             elif draw is not None:
                 picks = draw.picks[member]
                 drawn = Parcel(
@@ -304,12 +307,13 @@ class Federation:
     def _read(self, name: str, query: Query[Any], message: Message, replies: Replies[Any]) -> None:
         fields = self._fields(message)
         self._traffic.up += protocol.size_of(fields)
-        if query.needs == "pool":
-            self.delivery.note(name, receipt := protocol.decode(Receipt, fields))
-            if receipt != Receipt():
-                (replies.kept if receipt.kept else replies.lost).add(name)
-                return
-        replies.answers[name] = self._checked(name, query, fields)
+        receipt = protocol.decode(Receipt, fields) if query.needs == "pool" else None
+        if receipt is None or receipt == Receipt():
+            replies.answers[name] = self._checked(name, query, fields)
+        else:
+            (replies.kept if receipt.kept else replies.lost).add(name)
+        if receipt is not None:
+            self.delivery.note(name, receipt)
 
     def _checked(self, name: str, query: Query[Any], fields: Fields) -> Any:
         reply, cells = protocol.decode(query.reply, fields), self._cells.get(name)

@@ -2,27 +2,27 @@
 
 from typing import Any
 
-from fedboost.config import SAMPLINGS, Learning
+from fedboost.config import ALL, SAMPLINGS, Learning
 from fedboost.errors import FedBoostError, listing
 from fedboost.methods.adaptive import Adaptive
-from fedboost.methods.cached import Cached
 from fedboost.methods.em import ExpectationMaximisation
 from fedboost.methods.exact import Exact
 from fedboost.methods.method import Method
 from fedboost.methods.paper import Paper
 from fedboost.methods.private import PrivateWeights
-from fedboost.methods.steady import Steady
 
 METHODS: dict[str, type[Method[Any]]] = {
     "adaptive": Adaptive,
-    "steady": Steady,
     "exact": Exact,
     "paper": Paper,
     "em": ExpectationMaximisation,
 }
+STEADY = "steady"  # in stored experiments: method adaptive with no ledger
 
 
 def method_named(name: str) -> type[Method[Any]]:
+    if name == STEADY:
+        return Adaptive
     if name not in METHODS:
         raise FedBoostError(f"method: should be one of {listing(METHODS)}, not {name!r}")
     return METHODS[name]
@@ -42,10 +42,8 @@ def method_for(settings: Learning) -> type[Method[Any]]:
         )
     if settings.epsilon and method is not Exact:
         raise FedBoostError(f"epsilon has a method of its own; leave out method {settings.method}")
-    if settings.cache and method is not Adaptive:
-        raise FedBoostError(f"cache is for method adaptive, not {settings.method}; give cache 0")
+    if settings.cache not in (0, ALL) and method is not Adaptive:
+        raise FedBoostError(f"cache is for method adaptive, not {settings.method}; leave it out")
     if settings.sampling not in SAMPLINGS and method.needs.all_clients:
         raise FedBoostError(f"sampling: method {settings.method} draws no predictors")
-    if settings.cache:
-        return Cached
     return PrivateWeights if settings.epsilon else method

@@ -1,4 +1,4 @@
-"""Method `adaptive`: sampled rounds with nothing to tune. Clients keep nothing between rounds."""
+"""Method `adaptive`: sampled rounds with nothing to tune. `choice` picks among its rules."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.random import Generator
 
-from fedboost.core.arrays import TINY, Floats, Ints
+from fedboost.core.arrays import TINY, Flags, Floats, Ints
 from fedboost.core.losses import judge
 from fedboost.core.problem import Census, Problem
 from fedboost.core.sampling import (
@@ -48,6 +48,24 @@ class Judge(MixtureQuery):
         return DomainFigures(*judge(examples, scores, self.weights, self.chances), examples.sizes)
 
 
+@dataclass
+class JudgeKept(MixtureQuery):
+    """The same of all that a client has scored. Those from earlier rounds have γ = 1."""
+
+    kind, needs = "train.fedboost_judge_kept", "pool"
+    drawn: bytes  # a bit for each predictor, set where γ < 1
+    chances: Floats  # of those
+
+    @classmethod
+    def of(cls, weights: Floats, chances: Floats) -> "JudgeKept":
+        return cls(weights, np.packbits(chances < 1).tobytes(), chances[chances < 1])
+
+    def answer(self, site: Site) -> DomainFigures:
+        chances = np.ones(len(self.weights))
+        chances[np.flatnonzero(np.unpackbits(np.frombuffer(self.drawn, np.uint8)))] = self.chances
+        return Judge(self.weights, chances).answer(site)
+
+
 class Answers:
     """A round's replies as flat arrays, in name order whatever order they came in.
 
@@ -77,6 +95,9 @@ class Answers:
         self.predictors = np.concatenate(picks)
         self.rows = np.repeat(np.arange(len(picks)), [len(pick) for pick in picks])
         self.values = np.concatenate([reply.values for reply in ordered], axis=None)
+        if draw.pick_chances is not None:  # as if each had been drawn with γ
+            own = np.concatenate([draw.pick_chances[member] for member in members.tolist()])
+            self.values *= draw.chances[self.predictors] / own
 
     def summed(self, domain_weights: Floats, predictors: int) -> Floats:
         """Σ_j λ share_j e_jk / π_j, for each k. Dividing by the round's size would bias it."""
@@ -168,10 +189,7 @@ class Sampled(Method[SomeState]):
 
     @property
     def has_ledger(self) -> bool:
-        """A ledger needs every client's size, and room for a number per cell and predictor."""
-        census, width = self.problem.census, self.problem.predictors
-        fits = census is not None and len(census.sizes) * width <= MOST_LEDGER_ENTRIES
-        return fits and self.settings.ledger
+        return self.settings.ledger and ledger_fits(self.problem)
 
     def beginning(self, weights: Floats) -> SampledState:
         return SampledState(
@@ -243,13 +261,19 @@ class Adaptive(Sampled[AdaptiveState]):
             raise FedBoostError(
                 "budget: one predictor a round carries no information; give 2 or more"
             )
-        if self.problem.budget < min(FEWEST_ADVISED, len(weights)):
-            log.warning("A budget below %d predictors learns slowly.", FEWEST_ADVISED)
+        if self.problem.budget < min(FEWEST_ADVISED, len(weights)) and not self.problem.scored:
+            log.warning(
+                "If clients keep nothing, a budget below %d predictors learns slowly.",
+                FEWEST_ADVISED,
+            )
         ledger = Ledger.blank(self.problem) if self.has_ledger else None
         return AdaptiveState(**vars(self.beginning(weights)), ledger=ledger)
 
     def ask(self, state: AdaptiveState, round_number: int) -> Request:
         draw = self.draw(state, round_number)
+        if draw.pick_chances is not None:
+            parts = zip(draw.picks, draw.pick_chances, strict=True)
+            return Request([JudgeKept.of(draw.weights[own], each) for own, each in parts], draw)
         return Request([Judge(draw.weights[own], draw.chances[own]) for own in draw.picks], draw)
 
     def draw(self, state: AdaptiveState, round_number: int) -> Draw:
@@ -263,6 +287,13 @@ class Adaptive(Sampled[AdaptiveState]):
             chances = scale_capped(self.priorities(weights), min(problem.budget, len(weights)))
         else:
             chances = chances_within_bytes(self.priorities(weights), problem.sizes, problem.budget)
+        if problem.scored is not None:
+            priorities = chances if self.rule else self.priorities(weights)
+            drawn = [self._topped_up(problem.scored(at), priorities, rng) for at in clients]
+            picks, own = [pick for pick, _ in drawn], [each for _, each in drawn]
+            return Draw(
+                clients, client_chances, picks, weights, chances, state.domain_weights, True, own
+            )
         if state.ledger is not None:
             picks = state.ledger.turns(problem, clients, chances, rng)
         elif problem.sizes is None and not self.rule:
@@ -276,6 +307,20 @@ class Adaptive(Sampled[AdaptiveState]):
         return Draw(
             clients[useful], client_chances[useful], picks, weights, chances, state.domain_weights
         )
+
+    def _topped_up(self, scored: Flags, priorities: Floats, rng: Generator) -> tuple[Ints, Floats]:
+        """What a client has scored, with a draw from the rest; and the chance of each."""
+        problem, lacking = self.problem, np.flatnonzero(~scored)
+        judged, chances = scored.copy(), np.ones(len(scored))
+        if problem.sizes is not None:
+            sizes = problem.sizes[lacking]
+            chances[lacking] = chances_within_bytes(priorities[lacking], sizes, problem.budget)
+            lacking = lacking[draw_within_bytes(chances[lacking], sizes, rng)]
+        elif len(lacking) > problem.budget:
+            chances[lacking] = scale_capped(priorities[lacking], problem.budget)
+            lacking = lacking[Lottery(chances[lacking], rng).draw(rng, 1)[0]]
+        judged[lacking] = True
+        return np.flatnonzero(judged), chances[judged]
 
     def step(self, state: AdaptiveState, draw: Draw, answers: Answers, loss: float) -> None:
         if state.ledger is None:
@@ -297,6 +342,12 @@ class Adaptive(Sampled[AdaptiveState]):
     def move(self, state: AdaptiveState, direction: Floats) -> Floats:
         """The change in z, before it is scaled by the directions so far."""
         return (STEP if state.ledger is None else STEP_WITH_LEDGER) * direction
+
+
+def ledger_fits(problem: Problem) -> bool:
+    """A ledger needs every client's size, and room for a number per cell and predictor."""
+    census = problem.census
+    return census is not None and len(census.sizes) * problem.predictors <= MOST_LEDGER_ENTRIES
 
 
 def favour_worst_domains(state: SampledState, answers: Answers, loss: float, cap: float) -> None:

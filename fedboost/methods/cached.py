@@ -1,4 +1,4 @@
-"""Method `adaptive` with a cache: a client is sent what it lacks, and judges all that it holds."""
+"""The rule of `adaptive` in which a client gives the gradient over all that it has scored."""
 
 from dataclasses import dataclass
 
@@ -24,12 +24,12 @@ from fedboost.protocol import DomainFigures, MixtureQuery
 from fedboost.site.view import Site
 
 STEP = 0.3
+HASTE, HASTE_MEMORY = 3.0, 0.98  # on a table most weights must first fall far, so steps start long
 FRESH_ROUNDS = 10  # if replies stand for longer, steps shrink, or α would overshoot before it hears
 MEMORY = 0.95  # of the squared directions, so that steps stay long as the replies come to agree
 DOMAIN_STEP, DOMAIN_MEMORY = 0.2, 0.98
 DOMAIN_DAMPING = 3.0  # λ also answers to the present losses, or it and α would circle each other
 EMPHASIS = 0.5  # on news, as a share of 1/π, which would leave no bias
-TURNOVER = 0.5  # of the budget, which a client is still sent once its cache is full
 
 
 class JudgeHeld(MixtureQuery):
@@ -87,6 +87,7 @@ class Tangents:
 @dataclass
 class CachedState(SampledState):
     ledger: Tangents | None
+    haste: float  # what is added to the step, as a multiple of it
 
 
 class Cached(Sampled[CachedState]):
@@ -97,25 +98,24 @@ class Cached(Sampled[CachedState]):
         cells, ledger = len(self._census.sizes), None
         if self.has_ledger:
             ledger = Tangents.blank(cells, self.problem.domains, len(weights))
-        return CachedState(**vars(self.beginning(weights)), ledger=ledger)
+        haste = HASTE if self.problem.supervised and self.problem.cap is None and ledger else 0.0
+        return CachedState(**vars(self.beginning(weights)), ledger=ledger, haste=haste)
 
     def ask(self, state: CachedState, round_number: int) -> Request:
-        problem, cache, weights = self.problem, self.problem.cache, softmax(state.logits)
-        assert cache is not None
+        problem, weights = self.problem, softmax(state.logits)
+        assert problem.scored is not None
         rng = generator(problem.seed, "round", round_number)
         clients, client_chances = self.cohort(state, round_number, rng)
         priorities = self.own_chances(weights) if self.rule else explore(weights)
         if problem.sizes is not None:
             priorities = priorities / np.sqrt(problem.sizes)
-        picks, keeps = [], []
+        picks = []
         for client in clients.tolist():
-            judged = cache.held(client).copy()
+            judged = problem.scored(client).copy()
             judged[self._newcomers(judged, priorities, rng)] = True
-            picks.append(own := np.flatnonzero(judged))
-            heaviest = own[np.argsort(-weights[own], kind="stable")]
-            keeps.append(heaviest[fitting(cache.sizes[heaviest], cache.room)])
+            picks.append(np.flatnonzero(judged))
         draw = Draw(
-            clients, client_chances, picks, weights, priorities, state.domain_weights, keeps
+            clients, client_chances, picks, weights, priorities, state.domain_weights, kept=True
         )
         return Request([JudgeHeld(weights[own] / weights[own].sum()) for own in picks], draw)
 
@@ -137,24 +137,17 @@ class Cached(Sampled[CachedState]):
         direction = np.sqrt(weights) * (direction - weights @ direction)
         state.squares = MEMORY * state.squares + direction**2
         freshness = FRESH_ROUNDS * self.problem.cohort / self.problem.clients if ledger else 1
-        step = STEP * min(1, freshness) ** 0.5
+        state.haste *= HASTE_MEMORY
+        step = STEP * (1 + state.haste) * min(1, freshness) ** 0.5
         change = step * direction / np.sqrt(state.squares + state.squares.mean() + TINY)
         state.logits = near_top(state.logits - change, DEPTH)
 
-    def _newcomers(self, held: Flags, priorities: Floats, rng: Generator) -> Ints:
-        """What to send: as much as the cache has room for, and otherwise a few to try.
-
-        A cache that is smaller than the budget is topped up to it, as if there were none.
-        """
-        problem, cache, lacking = self.problem, self.problem.cache, np.flatnonzero(~held)
-        assert cache is not None
-        costs = np.ones(len(held)) if problem.sizes is None else problem.sizes
+    def _newcomers(self, scored: Flags, priorities: Floats, rng: Generator) -> Ints:
+        """As many of the predictors that a client lacks as the budget holds."""
+        problem, lacking = self.problem, np.flatnonzero(~scored)
+        costs = np.ones(len(scored)) if problem.sizes is None else problem.sizes
         queue = lacking[np.argsort(rng.random(len(lacking)) / priorities[lacking])]
-        queue = queue[fitting(costs[queue], problem.budget)]
-        to_keep = np.cumsum(cache.sizes[queue]) <= cache.room - cache.sizes @ held
-        trial = max(TURNOVER * problem.budget, problem.budget - float(costs @ held))
-        to_try = np.cumsum(costs[queue]) - costs[queue] < trial
-        return np.asarray(queue[to_keep | to_try])
+        return np.asarray(queue[fitting(costs[queue], problem.budget)])
 
     def _follow_tangents(
         self, state: CachedState, ledger: Tangents, weights: Floats, cap: float

@@ -1,4 +1,4 @@
-"""Method `steady`: the messages of `adaptive`, for a server that keeps no client's replies.
+"""The rule of `adaptive` for FedBoost on a table, when the server has no ledger.
 
 Nothing cancels the noise of the draws, so it is averaged out over the rounds.
 """
@@ -10,7 +10,6 @@ from numpy.random import Generator
 
 from fedboost.core.arrays import Floats, Ints
 from fedboost.core.sampling import generator
-from fedboost.errors import FedBoostError
 from fedboost.methods.adaptive import JITTER, Adaptive, AdaptiveState
 
 STEP = 3.0
@@ -28,8 +27,6 @@ class Steady(Adaptive):
     has_ledger = False
 
     def start(self, weights: Floats) -> SteadyState:
-        if self.problem.cap is not None:  # with momentum, α and λ circle each other
-            raise FedBoostError("method steady is for FedBoost; for AFLBoost, use adaptive")
         known = self.problem.clients if self.problem.census else 0
         credit = generator(self.problem.seed, "turns").random(known)
         start = vars(super().start(weights))

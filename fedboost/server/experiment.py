@@ -25,7 +25,7 @@ def resolve(file: Path | None, flags: dict[str, Any]) -> Experiment:
         # Its pool comes from its folder, and new data takes the place of its data.
         replaced = ["data", "loader", "test", "sites"] if {"data", "loader"} & set(values) else []
         if any(values.get(key) and not inherited.get(key) for key in ("joint", "secure")):
-            replaced += ["method", "cross-fit"]
+            replaced += ["method", "cross-fit", "clients-per-round"]
         if not inherited.get("secure"):  # it was its default, and no word against secure sums
             replaced.append("secure")
         if values.get("secure"):

@@ -3,14 +3,14 @@
 import time
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from flwr.app import ArrayRecord
 from flwr.serverapp import Grid
 
-from fedboost.config import Running
+from fedboost.config import Running, as_begun
 from fedboost.errors import FedBoostError
 from fedboost.federation.federation import Federation
 from fedboost.federation.roll_call import Roster, call_roll
@@ -61,6 +61,8 @@ def run_on_grid(
         former = earlier = None
         if folder and options.resume and folder.resumable:
             former = Resumption(folder, options.settings, given)
+            begun = as_begun(folder.beginning().settings, options.settings)
+            options = replace(options, settings=begun)
             if settings.epsilon and folder.finished:
                 log.info("The run has finished, and its ε is spent.")
                 return Run.load(folder.path)
@@ -132,10 +134,9 @@ def run_on_grid(
         # Evaluate, and write.
         evaluation = (evaluate_in_secret if settings.secure else evaluate)(weighing, running)
         seconds = time.monotonic() - started
-        for sentence in (advice := weighing.advice()):
-            log.info("%s", sentence)
-        notes = [*options.notes, *advice]
-        finished = finished_run(weighing, evaluation, beginning, notes, options.warnings, seconds)
+        finished = finished_run(
+            weighing, evaluation, beginning, options.notes, options.warnings, seconds
+        )
         if folder:
             folder.reopen(options.settings)
             write_results(finished, folder.path)

@@ -220,8 +220,9 @@ class Worker(Site):
         drawn_by: dict[int, list[int]] = defaultdict(list)
         for name, message in zip(self._group.names, self._group.messages, strict=True):
             fields = self._messages.fields(message)
-            if "catalogue" not in fields and name in scores.members:
-                for key in read_keys(fields["keys"]):
+            if name in scores.members and ("judged" in fields or "catalogue" not in fields):
+                judged = fields.get("judged")
+                for key in chosen(self._catalogue, judged) if judged else read_keys(fields["keys"]):
                     drawn_by[key].append(scores.members[name])
         scores.reserve(len(drawn_by), len(self._pool))
         for key, members in drawn_by.items():

@@ -66,7 +66,7 @@ class GroupScores:
         try:
             rows = self._rows(keys)
         except KeyError:
-            unscored = [key for key in dict.fromkeys(keys) if key not in self._slots]
+            unscored = self.unscored(keys)
             self.reserve(len(unscored), len(pool))
             for key in unscored:
                 self.fill(pool[key], range(len(self.sites)))
@@ -76,6 +76,9 @@ class GroupScores:
                 if failure := self._failures.get((member, key)):
                     raise failure
         return np.asarray(self._table[rows, self._weighing.spans[member]], float)
+
+    def unscored(self, keys: Sequence[int]) -> list[int]:
+        return [key for key in dict.fromkeys(keys) if key not in self._slots]
 
     def reserve(self, more: int, pool_size: int) -> None:
         """Make room for more predictors' scores."""

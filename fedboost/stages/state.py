@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from fedboost.core.arrays import Floats
 from fedboost.federation.accounts import Accounts
 from fedboost.federation.federation import Returns
 from fedboost.files import check_format, reading, replacing
+from fedboost.methods.choice import Rule
 from fedboost.methods.method import Solution
 from fedboost.plan import Setup
 from fedboost.predictors.pool import Pool
@@ -23,7 +24,7 @@ Progress = Callable[[str, int], None]  # told the stage, and the number of its r
 Kept = TypeVar("Kept")
 
 JOINT, WEIGHING = "joint", "weighing"
-FORMAT = 2
+FORMAT = 3
 CHECKPOINT_SECONDS = 1.0
 SLOWEST_SHARE = 0.05  # of the time, which checkpoints may take
 SNAPSHOT_SPACING = 1.25
@@ -39,6 +40,7 @@ class RunState:
         self.folder: RunFolder | None = None  # where checkpoints go
         self.progress: Progress | None = None
         self.joint_rounds, self.tree_losses = 0, list[float]()
+        self.rule: Rule | None = None  # of method adaptive, once the weighing has begun
         self.sources: dict[str, Callable[[], dict[str, Any]]] = {}  # of arrays to checkpoint
         self._kept: dict[str, Any] = {}
         self._restored: dict[str, Any] = {}
@@ -97,6 +99,7 @@ class RunState:
             "snapshot_rounds": list(self.snapshots),
             "setup_bytes": vars(self.accounts.traffic["set-up"]),
             "joint": {"rounds": self.joint_rounds, **vars(self.accounts.traffic[JOINT])},
+            "rule": self.rule and asdict(self.rule),
             "tree_losses": self.tree_losses,
             "faults": [fault.model_dump() for fault in self.accounts.faults.values()],
         }
@@ -126,6 +129,10 @@ class RunState:
             faults = map(Fault.model_validate, record["faults"])
             self.accounts.faults = {(fault.client, fault.kind): fault for fault in faults}
             self._restored = _from_format_1(arrays) if record["format"] == 1 else arrays
+            if record["format"] < 3:
+                self.rule, self._restored["state.haste"] = _former_rule(arrays), np.zeros(())
+            elif record["rule"]:
+                self.rule = Rule(**record["rule"])
 
 
 def _leaves(prefix: str, state: Any) -> Iterator[tuple[str, Any, str]]:
@@ -136,6 +143,16 @@ def _leaves(prefix: str, state: Any) -> Iterator[tuple[str, Any, str]]:
             yield from _leaves(key, value)
         elif value is not None:
             yield key, state, field.name
+
+
+def _former_rule(arrays: dict[str, Any]) -> Rule | None:
+    """Before format 3, only the state's arrays showed which rule method adaptive followed."""
+    if "state.logits" not in arrays:
+        return None
+    ledger, kept = "state.ledger.known" in arrays, "holdings.held" in arrays
+    if "state.momentum" in arrays:
+        return Rule("steady", ledger, kept)
+    return Rule("cached" if kept else "plain", ledger, kept)
 
 
 def _from_format_1(arrays: dict[str, Any]) -> dict[str, Any]:

@@ -5,28 +5,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedboost.config import Learning, size_in_bytes
+from fedboost.config import ALL, Learning, size_in_bytes
 from fedboost.core.arrays import Floats
-from fedboost.core.problem import Cache, Census, Problem
-from fedboost.core.pruning import ranking
-from fedboost.data.describe import MOST_ASKED
+from fedboost.core.problem import Census, Problem
 from fedboost.errors import FedBoostError
 from fedboost.federation.delivery import too_large
 from fedboost.federation.federation import Federation
 from fedboost.log import log
-from fedboost.methods import method_for
+from fedboost.methods import STEADY, method_for
 from fedboost.methods.adaptive import Adaptive
+from fedboost.methods.choice import RULES, rule_for
 from fedboost.methods.method import Solution
 from fedboost.protocol import FIELD_NAMES, FRAMING, FRAMING_A_PREDICTOR, squeezed
 from fedboost.stages.inheritance import Earlier
 from fedboost.stages.state import RunState
+from fedboost.tasks import TASKS
 
 MOST_DOMAINS_ADVISED = 1_000
 REVIVAL = 0.02  # uniform weight mixed into a warm start, since data that drifts wants other models
 _BESIDE_EACH = 3 * 8 + FRAMING_A_PREDICTOR  # a drawn predictor's key, weight and chance
-_BESIDE_A_CACHE = 2 * 8 + 1  # for each of the pool: its key in the catalogue, its weight, and marks
-_MESSAGE = 64  # with a cache: the names of the other fields, and the catalogue's
-SAVING_WORTH_TELLING, BYTES_WORTH_TELLING, WEIGHT_WORTH_TELLING = 3, 10e6, 0.1
+_BESIDE_KEPT = 2 * 8 + 1  # for each of the pool: its key in the catalogue, its weight, and marks
+_MESSAGE = 80  # if scores are kept: the names of the other fields, and the catalogue's
 
 
 class Weighing:
@@ -43,6 +42,7 @@ class Weighing:
         """`names` are all clients. Those of a small population that have no rows are left out."""
         self.federation, self.run, self.settings = federation, run, settings
         setup, pool, self._kind = run.setup, run.pool, method_for(settings)
+        self._learning = settings  # as the method gets them
         if setup.complete:
             names = setup.having("sizes")
         if not names:
@@ -58,9 +58,11 @@ class Weighing:
             federation.attendance.present[left] = federation.attendance.awaited[left] = False
             if not settings.secure:  # there nobody leaves, and a sum that was cut short is no use
                 run.keep("attendance", federation.attendance)
-        elif settings.cache:
-            run.keep("holdings", federation.delivery.holdings)
         self.problem = self._formulate(names)
+        if self._kind is Adaptive:
+            self._choose_rule(names)
+        elif not self._kind.needs.all_clients:
+            self.problem = self._within_bytes(kept=False)
         self._warm = earlier is not None
         known = earlier and [earlier.weights.get(name, 1 / len(pool)) for name in pool.names]
         self.start(np.array(known) if known and any(known) else None)
@@ -79,7 +81,7 @@ class Weighing:
         if census := problem.census:
             sizes = census.sizes * self.federation.attendance.present[census.clients]
             problem = replace(problem, census=replace(census, sizes=sizes))
-        self.method = self._kind(problem, self.settings)
+        self.method = self._kind(problem, self._learning)
         self.state = self.run.keep("state", self.method.start(start))
 
     def solution(self) -> Solution:
@@ -97,69 +99,73 @@ class Weighing:
         gone = np.flatnonzero(~self.federation.attendance.present).tolist()
         return [self.federation.clients[at] for at in gone]
 
-    def advice(self) -> list[str]:
-        """A sentence, if a cache would have spared most of the bytes, or was too small."""
-        history, pool = self.run.history, self.run.pool
-        if cache := self.problem.cache:
-            order = ranking(weights := self.solution().weights)
-            left_out = float(weights[order] @ (np.cumsum(cache.sizes[order]) > cache.room))
-            sentence = (
-                f"The predictors that do not fit in the cache have {left_out:.0%} of the weight. "
-                "A larger cache, or none, may find better weights."
-            )
-            return [sentence] if left_out > WEIGHT_WORTH_TELLING else []
-        if not issubclass(self._kind, Adaptive) or not self.run.setup.complete:
-            return []
-        sent, asked = (sum(row[key] for row in history) for key in ("bytes_down", "asked"))
-        # At worst every client is sent the plan and the whole pool, and each message all weights.
-        once = sum(pool.sizes) + len(squeezed(self.run.setup.plan)) + _BESIDE_A_CACHE * len(pool)
-        needed = self.problem.clients * once + asked * (_MESSAGE + 9 * len(pool))
-        if sent < max(SAVING_WORTH_TELLING * needed, BYTES_WORTH_TELLING):
-            return []
-        return [
-            f"The rounds sent {sent / 1e6:,.0f} MB, mostly the same predictors again. If clients "
-            f"can keep the pool, adaptive with --cache {sum(pool.sizes) // 1000 + 1}kB sends about "
-            f"{needed / 1e6:,.1f} MB or less, and usually finds better weights."
-        ]
+    def _choose_rule(self, names: Sequence[str]) -> None:
+        """Settle what each side of method adaptive remembers. A resumed run has done so."""
+        run, settings, delivery = self.run, self.settings, self.federation.delivery
+        kept = run.rule.kept if run.rule else self._can_keep()
+        self.problem = self._within_bytes(kept)
+        if kept:
+            self.problem = replace(self.problem, scored=delivery.scored_among(names))
+            if isinstance(room := settings.cache, int):
+                delivery.limit_caches(np.ones(len(run.pool)), room)
+            elif room != ALL:
+                delivery.limit_caches(np.array(run.pool.sizes, float), size_in_bytes(room))
+            run.keep("holdings", delivery.holdings)
+        ledger = settings.ledger and settings.method != STEADY
+        run.rule = rule = run.rule or rule_for(self.problem, ledger, kept)
+        self._kind = RULES[rule.name]
+        self._learning = settings.model_copy(update={"ledger": rule.ledger})
 
-    def _cache(self, names: Sequence[str]) -> Cache | None:
-        room, pool, delivery = self.settings.cache, self.run.pool, self.federation.delivery
-        if not room:
-            return None
-        if not self.run.setup.complete:
-            raise FedBoostError(
-                f"a cache is for clients that come back, so it takes at most {MOST_ASKED:,}, "
-                f"not {len(names):,}"
-            )
-        sizes = np.array(pool.sizes, float) if isinstance(room, str) else np.ones(len(pool))
-        if (room := size_in_bytes(room) if isinstance(room, str) else room) < sizes.min():
-            raise FedBoostError(
-                f"a cache of {room:,} bytes holds no predictor: the least takes {sizes.min():,.0f}"
-            )
-        return Cache(room, sizes, lambda client: delivery.held_by(names[client]))
+    def _can_keep(self) -> bool:
+        """Clients keep their scores, unless they are too many to return or a budget forbids it.
+
+        It forbids it if a number for each of the pool would crowd predictors out of the message,
+        or would not fit in the reply.
+        """
+        limit, census, count = self.settings.byte_budget, self.problem.census, len(self.run.pool)
+        if not self.settings.cache or census is None:
+            return False
+        if limit is None:
+            return True
+        reply = FRAMING + FIELD_NAMES + 8 * (count + 2) * np.diff(census.starts).max()
+        crowded = self._overhead(kept=True) - self._overhead(kept=False) > limit / 2
+        worse = (crowded or limit < self._least(kept=True)) and limit >= self._least(kept=False)
+        return bool(reply <= limit) and not worse
+
+    def _within_bytes(self, kept: bool) -> Problem:
+        """The problem, with the room that a budget in bytes leaves for a draw."""
+        if (limit := self.settings.byte_budget) is None:
+            return self.problem
+        if limit < self._least(kept):
+            raise too_large(self.run.pool, limit, self._least(kept))
+        sizes = np.array(self.run.pool.sizes, float) + _BESIDE_EACH
+        return replace(self.problem, budget=limit - self._overhead(kept), sizes=sizes)
+
+    def _overhead(self, kept: bool) -> int:
+        """All that a message holds beside predictors."""
+        overhead = FRAMING + len(squeezed(self.run.setup.plan)) + FIELD_NAMES
+        return overhead + kept * (_MESSAGE + _BESIDE_KEPT * len(self.run.pool))
+
+    def _least(self, kept: bool) -> int:
+        """The least budget: for any one predictor, or for two if a client has no others."""
+        sizes = [size + _BESIDE_EACH for size in self.run.pool.sizes]
+        return min(sum(sizes), max(sizes) * (1 if kept else 2)) + self._overhead(kept)
 
     def _formulate(self, names: Sequence[str]) -> Problem:
         setup, pool, settings = self.run.setup, self.run.pool, self.settings
-        census, cap, sizes = None, None, None
+        census, cap = None, None
         if setup.complete:
             domains, rows = zip(*setup.cells().values(), strict=True)
             clients = np.repeat(np.arange(len(domains)), list(map(len, domains)))
             census = Census(clients, np.concatenate(domains), np.concatenate(rows))
             cap = _cap(settings.domain_cap, len(setup.domains)) if setup.plan.by_domain else None
         budget = settings.byte_budget or int(settings.budget)
-        if settings.byte_budget and not self._kind.needs.all_clients:
-            # A draw needs room for two predictors, beside all else that a message holds.
-            sizes = np.array(pool.sizes, float) + _BESIDE_EACH
-            overhead = FRAMING + len(squeezed(setup.plan)) + FIELD_NAMES
-            overhead += _MESSAGE + _BESIDE_A_CACHE * len(pool) if settings.cache else 0
-            if (needed := min(sizes.sum(), 2 * sizes.max()) + overhead) > budget:
-                raise too_large(pool, budget, int(needed))
-            budget -= overhead
         cohort = min(settings.clients_per_round or len(names), len(names))
-        loss, in_units = setup.plan.objective, setup.data.task == "regression"
         return Problem(
-            *(len(pool), len(names), cohort, budget, settings.seed, census, cap, sizes),
-            *(loss, self._cache(names), in_units),
+            *(len(pool), len(names), cohort, budget, settings.seed, census, cap),
+            loss=setup.plan.objective,
+            in_units=setup.data.task == "regression",
+            supervised=TASKS[setup.data.task].supervised,
         )
 
 

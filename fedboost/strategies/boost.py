@@ -13,7 +13,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fedboost.config import Learning, checked
+from fedboost.config import COHORT, Learning, checked
 from fedboost.core.arrays import Floats
 from fedboost.core.loss_register import loss_named
 from fedboost.errors import FedBoostError
@@ -48,12 +48,12 @@ class FedBoost(Strategy):
         The most that a message holds: a number of predictors, or bytes as in `"2MB"`.
     clients_per_round : int or None
         None means all. Method `exact` always asks all.
-    method : {"adaptive", "steady", "exact", "paper", "em"}
+    method : {"adaptive", "exact", "paper", "em"}
         By default `adaptive`, or `exact` with `joint=True`.
     seed : int
     **settings
         Any other learning setting of the reference, such as `joint`, `secure`, `epsilon`,
-        `tolerance`, `contributors`, `sites`, or `sampling` and `step_size` for method `paper`.
+        `cache`, `tolerance`, `contributors`, or `sampling` and `step_size` for method `paper`.
     """
 
     by_domain: ClassVar[bool] = False
@@ -62,7 +62,7 @@ class FedBoost(Strategy):
         self,
         models: Mapping[Any, Any] | Iterable[Any] | Pool | None = None,
         budget: int | str = 32,
-        clients_per_round: int | None = 10,
+        clients_per_round: int | None = COHORT,
         method: str | None = None,
         seed: int = 0,
         **settings: Any,

@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from fedboost.config import Experiment, first_change
+from fedboost.config import Experiment, as_begun, first_change
 from fedboost.errors import FedBoostError, last_line, listing
 from fedboost.files import check_format, reading, write_atomically
 from fedboost.ownership import refuse_foreign
@@ -101,6 +101,12 @@ class Sweep:
                 former = check_format(marker.read_bytes(), FORMAT)
                 settings |= {k: v for k, v in former["settings"].items() if k in self.others}
                 change = first_change(former["settings"], settings, _FREE)
+                if (begun := as_begun(former["settings"], settings)) != settings:
+                    settings, kept = begun, {"cache": begun["cache"]}
+                    if "cache" not in self.others:
+                        self.runs.update(
+                            {n: r.model_copy(update=kept) for n, r in self.runs.items()}
+                        )
             if not change and former.get("inputs", inputs) != inputs:
                 change = "the data or the pool had other contents"
             if change:

@@ -139,7 +139,7 @@ def test_names_stay_text(fedboost):
         (f"{RUN} --budget 1MB --method paper", "method paper takes a budget in predictors"),
         (
             f"{RUN} --method best",
-            "method: should be one of adaptive, steady, exact, paper, em, not",
+            "method: should be one of adaptive, exact, paper, em, not",
         ),
         (f"{RUN} --strategy aflboost --domain-cap 0.1", "domain-cap: 3 domains"),
         (f"{RUN} --pool absent", "absent: no such pool"),

@@ -215,5 +215,5 @@ def test_flower_only_carries_the_messages(method):
     task = support.pooled(clients)
     problem = problem_of(task, 4, cohort=2, seed=7)
     bare = drive(paper(problem) if method == "paper" else adaptive(problem, True), task, 30)
-    strategy = FedBoost(support.pool(), 4, 2, method, seed=7)
+    strategy = FedBoost(support.pool(), 4, 2, method, seed=7, cache=0)
     assert simulate(strategy, clients, 30).weights == pytest.approx(bare, abs=1e-10)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedboost import AFLBoost, FedBoost, FedBoostError, Pool, Run, load, simulate
+from fedboost import AFLBoost, Categorical, FedBoost, FedBoostError, Pool, Run, load, simulate
 from fedboost.server.experiment import resolve
 from tests.support import linear_only
 
@@ -75,6 +75,30 @@ def test_a_checkpoint_resumes(folder, method, tmp_path):
     strategy = AFLBoost(budget=2, method=method)
     run = simulate(strategy, CLIENTS, 8, out=tmp_path / "run", resume=True, models=linear_only)
     assert run.weights == pytest.approx(expected(folder, method), abs=1e-6)
+
+
+COINS = {f"{p}": Categorical({"heads": p, "tails": 1 - p}) for p in (0.1, 0.4, 0.9)}
+TOSSES = {
+    name: (None, ["heads"] * n + ["tails"] * 3) for name, n in (("a", 1), ("b", 6), ("c", 14))
+}
+
+
+@pytest.mark.parametrize(
+    ("stored", "settings"),
+    [
+        ("sampled-2/default", {}),
+        ("sampled-2/steady", {"method": "steady"}),
+        ("sampled-2/no-ledger", {"ledger": False}),
+        ("sampled-2/cache", {"cache": 3}),
+        ("sampled-3/small-cache", {"cache": 1}),
+    ],
+)
+def test_sampled_rounds_resume_by_the_rule_that_they_began_with(stored, settings, tmp_path):
+    folder = FIRST.parent / stored
+    out = shutil.copytree(folder, tmp_path / "run")
+    run = simulate(FedBoost(COINS, 2, 2, **settings), TOSSES, 8, out=out, resume=True)
+    assert run.weights == pytest.approx(expected(folder.parent, folder.name), abs=1e-9)
+    assert resolve(out / "experiment.toml", {}).cache == settings.get("cache", 0)
 
 
 def test_a_pool_opens():

@@ -71,9 +71,9 @@ def test_the_bytes_agree_with_flowers_own_count(method):
     assert len(result.train_metrics_clientapp) == 6
 
 
-def test_a_client_gets_its_own_draw_and_returns_only_numbers_about_it():
+def test_a_client_that_keeps_nothing_returns_only_numbers_about_its_own_draw():
     grid = Wire(sites())
-    weights_on(grid, FedBoost(pool(), budget=4), 5)
+    weights_on(grid, FedBoost(pool(), budget=4, cache=0), 5)
     payloads = {packed.payload for packed in pool().packed}
     for each in grid.rounds():
         assert len(set(each.fields["predictors"]) & payloads) == len(each.fields["predictors"]) == 4
@@ -121,11 +121,11 @@ def test_a_real_site_keeps_its_own_weights_even_without_a_store():
         run.ensemble_for("bern")
 
 
-def test_a_pool_twenty_times_as_large_costs_the_same_a_round():
+def test_with_no_cache_a_pool_twenty_times_as_large_costs_the_same_a_round():
     def bytes_a_round(count):
         masses = [Categorical({1000 + symbol: 1}) for symbol in range(count)]
         clients = {name: (None, np.arange(1000, 1000 + count, 7)) for name in SITES}
-        history = simulate(FedBoost(masses, budget=16), clients, 10).history
+        history = simulate(FedBoost(masses, budget=16, cache=0), clients, 10).history
         return (history["bytes_down"] + history["bytes_up"]).mean()
 
     assert bytes_a_round(1000) < 1.05 * bytes_a_round(50)
@@ -134,7 +134,9 @@ def test_a_pool_twenty_times_as_large_costs_the_same_a_round():
 @settings(max_examples=12)
 @given(
     st.integers(0, 99),
-    st.sampled_from([{"method": "exact"}, {"ledger": True}, {"ledger": False}]),
+    st.sampled_from(
+        [{"method": "exact"}, {}, {"ledger": False}, {"cache": 0}, {"cache": 0, "ledger": False}]
+    ),
     st.floats(2, 5),
 )
 def test_no_message_exceeds_a_byte_budget(seed, method, slack):

@@ -45,7 +45,7 @@ def test_predictors_are_drawn_with_its_probabilities(method):
     assert [counts[at] / 1500 for at in range(10)] == pytest.approx(SLOPED, abs=0.04)
 
 
-@pytest.mark.parametrize("settings", [{}, {"ledger": False}, {"cache": 4}])
+@pytest.mark.parametrize("settings", [{}, {"ledger": False}, {"cache": 0}])
 def test_it_is_named_in_the_run_and_a_resumed_run_needs_the_same(settings, tmp_path):
     def run(rounds, sampling, **options):
         strategy = FedBoost(pool(), 4, sampling=sampling, **settings)

@@ -81,7 +81,7 @@ def _measure(design: AppendixD, seed: int) -> Iterator[dict[str, Any]]:
     for budget in design.budgets:
         runs[UNIFORM, budget] = paper | {"sampling": "uniform"}
         runs[WEIGHTED, budget] = paper | {"sampling": "weighted", "l1": design.l1}
-        runs[ADAPTIVE, budget] = {"method": "adaptive"}
+        runs[ADAPTIVE, budget] = {"method": "adaptive", "cache": 0}
     for (name, budget), settings in runs.items():
         settings |= {"budget": budget, "clients_per_round": design.clients_per_round, "seed": seed}
         for done, weights in problem.learn(FedBoost, design.rounds, **settings).items():

@@ -44,7 +44,7 @@ def language(design: Language, source: dict[str, Any]) -> Findings:
         UNSAMPLED: {"sampling": "none"},
     }
     attempts = {name: split.tuned(name, design.step_sizes, [name], published) for name in samplings}
-    attempts[ADAPTIVE] = boosted(split, method="adaptive")
+    attempts[ADAPTIVE] = boosted(split, method="adaptive", cache=0)
     attempts["method exact"] = boosted(split, method="exact")
     table = pd.DataFrame(
         {"method": name, "round": at.rounds, "bytes": at.bytes, "test_loss": at.test_loss}

@@ -54,6 +54,7 @@ class Reason(StrEnum):
     NO_NOISE = "under epsilon it gives no sum without noise"
     SCHEMA = "under epsilon, the run's schema must be the one that its node.toml names"
     PLAN = "the plan does not follow from the schema"
+    UNCAPPED = "it protects persons only with `max-epsilon` in its node.toml"
     COLLUDING = "it needs noise enough for more colluding sites; see `colluding` in its node.toml"
     LEDGER_UNIT = "its ledger has spending that protects another unit than its `person` says"
     LEDGER_LOST = "its ledger is missing, so it cannot tell what it has spent; its log says more"
@@ -66,6 +67,7 @@ class Reason(StrEnum):
     # Faults.
     QUESTION = "it cannot make sense of the question; its own log says why"
     UNREADABLE = "it cannot read its rows; its own log, or `fedboost site --check`, says why"
+    PLACEHOLDER = "its target holds a placeholder for a missing value; its own log says which"
     PREDICTOR = "it cannot score a predictor on its rows; its own log says which, and why"
     UNFITTED = "it cannot fit or give this model; its own log says why"
     BUDGET = "its reply does not fit the budget; its own log says what it needs"

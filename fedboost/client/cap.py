@@ -33,8 +33,11 @@ def check_terms(
     if not (declared and (own.covers(declared) if own else policy.simulated)):
         raise Refusal(Reason.SCHEMA)
     others = plan.contributing, plan.by_domain, plan.divergence, plan.domains, plan.class_weights
-    if any(others) or plan.loss or plan.data != declared.agreed().for_clients():
+    agreed = declared.agreed().for_clients().model_copy(update={"event": plan.data.event})
+    if any(others) or plan.loss or plan.data != agreed:
         raise Refusal(Reason.PLAN)
+    if terms.person and not (policy.cap or policy.simulated):
+        raise Refusal(Reason.UNCAPPED)
     if policy.cap:
         _check_cap(policy.cap, ledger, terms, str(plan.session))
 

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from fedboost.client.config import NodeConfig
-from fedboost.client.permissions import permit_for
+from fedboost.client.permissions import features_of, permit_for
 from fedboost.config import Columns
 from fedboost.data.client_data import ClientData, as_client
+from fedboost.data.describe import has_names
 from fedboost.data.holdout import hold_out, hold_out_units
 from fedboost.data.identifiers import identifiers_of
 from fedboost.data.persons import with_persons
@@ -50,13 +51,23 @@ def read_own_file(config: NodeConfig, asked: Columns) -> tuple[Rows, Columns, li
         raise Refusal(Reason.UNREADABLE, str(error)) from None
     # A schema's columns are declared public, and under epsilon no row may decide on a column.
     if settings.person or not settings.schema:
-        rows = identified(rows, settings)
+        rows = identified(_with_allowed_only(rows, config), settings)
     if not settings.schema and (found := list(identifiers_of(rows.X))):
         notes.append(
             f"These columns name persons or records, so no run has them: {listing(found)}."
         )
         rows = replace(rows, X=rows.X.drop(columns=found))
     return rows, settings, notes
+
+
+def _with_allowed_only(rows: Rows, config: NodeConfig) -> Rows:
+    """A column that is allowed only for another use, such as domains, does not name persons."""
+    if rows.dropped is None:
+        return rows
+    allowed = set(map(column_key, features_of(config)))
+    return replace(
+        rows, dropped=rows.dropped[[n for n in rows.dropped if column_key(n) in allowed]]
+    )
 
 
 def _private_rows(config: NodeConfig, asked: Columns) -> ClientData:
@@ -85,6 +96,11 @@ def _loaded(config: NodeConfig) -> object:
         raise Refusal(Reason.UNREADABLE, f"{config.loader} raised {error!r}") from None
 
 
+def _undeclared(X: pd.DataFrame, config: NodeConfig) -> list[str]:
+    declared = set(map(column_key, features_of(config)))
+    return [str(name) for name in X if column_key(name) not in declared] if has_names(X) else []
+
+
 def _without_identifiers(client: ClientData, config: NodeConfig) -> ClientData:
     """Of a loader's table. The column of persons still says whose each row is."""
     if not isinstance(client.X, pd.DataFrame):
@@ -92,7 +108,10 @@ def _without_identifiers(client: ClientData, config: NodeConfig) -> ClientData:
     if config.person or not config.schema:
         client = with_persons(client, config.person)
     named = [name for name in client.X if column_key(name) == column_key(config.person or "")]
-    found = [*named, *([] if config.schema else identifiers_of(client.X))]
+    found = [
+        *named,
+        *(_undeclared(client.X, config) if config.schema else identifiers_of(client.X)),
+    ]
     if client.test and isinstance(client.test[0], pd.DataFrame):
         X, *rest = client.test
         client = replace(client, test=(X.drop(columns=found, errors="ignore"), *rest))

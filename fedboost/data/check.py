@@ -17,7 +17,7 @@ from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import MOST_ASKED, SAMPLE, Description, describe
 from fedboost.data.disagreement import PlaceholderError
 from fedboost.data.folders import FolderClients
-from fedboost.data.habits import guessed_target, with_habits
+from fedboost.data.habits import guessed_target, habits_of
 from fedboost.data.inputs import label_places
 from fedboost.data.leaks import follow_up, leaks
 from fedboost.data.remarks import column_remarks, compared, hazards, person_remarks
@@ -102,7 +102,8 @@ def _examined(settings: Data, every: Collection[str], clients: Iterable[ClientDa
     descriptions, counts, parts = [], [], []
     for client in clients:
         description, part = describe(client, task, settings.seed), ClientRows.training(client)
-        descriptions.append(with_habits(description, client, guessed_target(task, settings.schema)))
+        habits = habits_of(client, guessed_target(task, settings.schema))
+        descriptions.append(description.model_copy(update={"habits": habits}))
         counts.append(pd.Series(part.y if description.labels else []).value_counts())
         if len(part):
             parts.append(part.take(np.argsort(part.hashes)[:rows_each]))

@@ -180,11 +180,12 @@ class Declared(Declaration):
         table = pd.DataFrame(columns | ({person: held[column_key(person)].array} if person else {}))
         table.attrs, y = X.attrs, self.target.within(rows.y, how)
         usable = ~pd.isna(y)
-        if person:
-            usable &= by_distinct(person_key, table[person], "", object) != ""
-            persons = person_hashes(table[person], table, y)
-            rows = replace(rows, persons=persons, groups=persons)
-        return replace(rows, X=table, y=y).take(usable)
+        if not person:
+            return replace(rows, X=table, y=y).take(usable)
+        usable &= by_distinct(person_key, table[person], "", object) != ""
+        rows = replace(rows, X=table, y=y).take(usable)
+        persons = person_hashes(rows.X[person], rows.X, rows.y)
+        return replace(rows, persons=persons, groups=persons)
 
 
 def read_declared(path: Path) -> Declared:

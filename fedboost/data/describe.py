@@ -77,7 +77,7 @@ class Description(Record):
     person: tuple[str, ...] = ()  # the column that names them, or those that their rows share
     grouped: bool = False  # whether some rows stay together, as a person's or a group's
     known_persons: int = 0  # test rows of persons who have training rows too
-    habits: dict[str, Habit] = {}  # by `column_key`; see `with_habits`
+    habits: dict[str, Habit] = {}  # by `column_key`; `data.habits` finds them
     # Only if asked for: by domain, each label with its size and its part of `fitting_sizes`.
     by_label: dict[str, list[tuple[Label, float, float]]] = {}
 

@@ -1,7 +1,7 @@
 """How a site writes each column, roughly: the size of its numbers, its codes and its placeholders.
 
 A habit is coarse on purpose, since it may leave the site. It rests on many rows, and holds no
-value but a placeholder from a fixed list.
+value but a placeholder from a fixed list. The target's placeholder alone may rest on one row.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from fedboost.config import TaskName
 from fedboost.core.arrays import Flags, Floats
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows, Hashes
-from fedboost.data.describe import FEWEST_HOLDERS, Description, has_names
+from fedboost.data.describe import FEWEST_HOLDERS, has_names
 from fedboost.data.identifiers import identifiers_of
 from fedboost.data.schema import CODE_BUCKETS, SIZES, TARGET, Habit
 from fedboost.data.values import category_hash, column_key, value_key
@@ -32,10 +32,6 @@ PLACEHOLDERS = (*_NINES, *(-each for each in _NINES), 777, 888, 998, 8888, 9998,
 def guessed_target(task: TaskName | None, schema: object) -> bool:
     """Whether nobody has said what the target's values are: as labels, or in a schema."""
     return task != "classification" and not schema
-
-
-def with_habits(found: Description, client: ClientData, of_target: bool) -> Description:
-    return found.model_copy(update={"habits": habits_of(client, of_target)})
 
 
 def habits_of(client: ClientData, of_target: bool = True) -> dict[str, Habit]:

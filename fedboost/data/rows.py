@@ -157,7 +157,7 @@ def read_rows(
         if person and private
         else labels(settings.test_group, "--test-group"),
         _weights(reader, weight, present) if weight else None,
-        person_hashes(_texts(reader, person), X, y) if person else None,
+        person_hashes(_texts(reader, person), X, y) if person and not fixed else None,
         feature_frame({name: _texts(reader, name) for name in dropped}, len(present))
         if dropped and not private
         else None,

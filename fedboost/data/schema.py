@@ -72,7 +72,9 @@ class Schema(Record):
     columns: tuple[Column, ...] = ()
     named: bool = False  # whether columns match by name or by position
     labels: tuple[Label, ...] = ()  # classification
-    event: int = 1  # two labels: the place of the one that curves and thresholds are about
+    event: Literal[0, 1] = (
+        1  # two labels: the place of the one that curves and thresholds are about
+    )
     low: float = 0.0  # regression: predictions are clipped to low..high
     high: float = 0.0
     vocabulary: tuple[str, ...] = ()  # text: the known words. density: the symbols

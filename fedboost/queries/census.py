@@ -12,7 +12,7 @@ from fedboost.plan import summand_of
 from fedboost.privacy import names
 from fedboost.privacy.numbers import Figures
 from fedboost.protocol import Malformed, Part, Query, SecretQuery
-from fedboost.queries.setup import refuse_rare_labels
+from fedboost.queries.setup import as_declared, habits_at, refuse_rare_labels
 from fedboost.refusals import Reason, Refusal
 from fedboost.site.view import Site
 
@@ -203,6 +203,7 @@ class CountHabits(SecretQuery):
     kind = "query.fedboost_habits"
     columns: list[str]
     labels: str = "[]"  # as JSON
+    declared: str | None = None
 
     def part(self, site: Site) -> Part:
         from fedboost.data.client_rows import ClientRows
@@ -213,7 +214,9 @@ class CountHabits(SecretQuery):
         if len(labels := json.loads(self.labels)) == 2:
             places = label_places(ClientRows.training(site.data()).y, labels)
             rows = np.bincount(places[places >= 0], minlength=2)
-        return Part(Figures(np.concatenate([rows, *map(votes, _habits(site, self.columns))])))
+        return Part(
+            Figures(np.concatenate([rows, *map(votes, _habits(site, self.columns, self.declared))]))
+        )
 
 
 @dataclass
@@ -228,12 +231,13 @@ class Compare(Query[Compared]):
     kind, reply, public = "query.fedboost_compare", Compared, True
     columns: list[str]
     usage: list[str]  # of each column, as JSON
+    declared: str | None = None
 
     def answer(self, site: Site) -> Compared:
         from fedboost.data.disagreement import FINDINGS, finding
 
         usages = map(Usage.model_validate_json, self.usage)
-        pairs = zip(_habits(site, self.columns), usages, strict=True)
+        pairs = zip(_habits(site, self.columns, self.declared), usages, strict=True)
         return Compared(bytes(FINDINGS.index(finding(*pair)) for pair in pairs))
 
     def check(self, reply: Compared, client: str, sizes: Floats | None) -> None:
@@ -244,11 +248,8 @@ class Compare(Query[Compared]):
             raise Malformed("it does not give a known finding for each column")
 
 
-def _habits(site: Site, columns: list[str]) -> list[Habit]:
-    from fedboost.data.habits import habits_of
-    from fedboost.data.persons import with_persons
-
-    found = habits_of(with_persons(site.data()), TARGET in columns)
+def _habits(site: Site, columns: list[str], declared: str | None) -> list[Habit]:
+    found = habits_at(site, as_declared(site, declared), TARGET in columns)
     return [found.get(key, Habit()) for key in columns]
 
 

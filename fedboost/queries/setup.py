@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedboost.core.arrays import Floats
+from fedboost.data.schema import TARGET, Habit
 from fedboost.errors import gist
 from fedboost.log import log
 from fedboost.plan import FEWEST_ROWS_TO_FIT, versions
@@ -16,6 +17,7 @@ from fedboost.refusals import Reason, Refusal
 from fedboost.site.view import Site
 
 if TYPE_CHECKING:
+    from fedboost.data.client_data import ClientData
     from fedboost.data.describe import Description
 
 
@@ -55,16 +57,14 @@ class Describe(Query[Greeting]):
     by_label: int | None = None  # whether to count each label's rows, for class weights
 
     def answer(self, site: Site) -> Greeting:
-        from fedboost.data.declared import declared_in
         from fedboost.data.describe import describe, sizes_by_label
-        from fedboost.data.habits import guessed_target, with_habits
-        from fedboost.data.persons import with_persons
+        from fedboost.data.habits import guessed_target
 
         task: Any = self.task
-        client = with_persons(site.data())
-        client = declared_in(self.declared).restricted(client) if self.declared else client
+        client = as_declared(site, self.declared)
         found = describe(client, task, self.seed, self.vocabulary, site.guarded)
-        found = with_habits(found, client, guessed_target(task, self.declared))
+        habits = habits_at(site, client, guessed_target(task, self.declared))
+        found = found.model_copy(update={"habits": habits})
         if found.labels or self.by_label:
             refuse_rare_labels(site)
         if self.by_label:
@@ -75,6 +75,26 @@ class Describe(Query[Greeting]):
     def check(self, reply: Greeting, client: str, sizes: Floats | None) -> None:
         if reply.version == versions() and reply.described is None:
             raise Malformed("it lacks a description")
+
+
+def as_declared(site: Site, declared: str | None) -> "ClientData":
+    """The site's rows with their persons, and within the schema if there is one."""
+    from fedboost.data.declared import declared_in
+    from fedboost.data.persons import with_persons
+
+    client = with_persons(site.data())
+    return declared_in(declared).restricted(client) if declared else client
+
+
+def habits_at(site: Site, client: "ClientData", of_target: bool) -> dict[str, Habit]:
+    """A placeholder in the target may be one row's value, so a real site keeps it to itself."""
+    from fedboost.data.habits import habits_of
+
+    habits = habits_of(client, of_target)
+    if site.guarded and (value := habits.get(TARGET, Habit()).placeholder):
+        advice = f"if {value:.10g} is missing, write map = 'COLUMN:{value:.10g}=' in node.toml"
+        raise Refusal(Reason.PLACEHOLDER, advice)
+    return habits
 
 
 def refuse_rare_labels(site: Site) -> None:

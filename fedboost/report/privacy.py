@@ -14,7 +14,10 @@ def headline(privacy: Privacy) -> str:
     start = "Simulated secure run" if privacy.simulated else "Secure run"
     sums = f"sums over all {len(privacy.sites)} sites"
     if privacy.epsilon is None:
-        return f"{start}: the server got only {sums}. They are exact, so they can show a rare row."
+        return (
+            f"{start}: the server got only {sums}, and each site's findings on its columns. The "
+            "sums are exact, so they can show a rare row."
+        )
     unit = "person at a site" if privacy.person else "row"
     return f"{start}: the server got only noisy {sums}, at {_spent(privacy)} for each {unit}."
 
@@ -54,6 +57,7 @@ def open_statement(disclosure: Disclosure) -> Statement:
     others = ["the list of columns and labels, words or symbols", "the weights"]
     others += ["the joint models, with the edges of their bins"] * disclosure.joint
     others += ["each other site's models, marked with its name"] * disclosure.models
+    habits = " That also holds the totals of how the sites write each column."
     found = {
         "Sites": ", ".join(disclosure.sites),
         "Protection": (
@@ -64,7 +68,7 @@ def open_statement(disclosure: Disclosure) -> Statement:
         "What the server gets from each site": " ".join(what_leaves(disclosure)),
         "What the other sites get": (
             f"From the server: {', '.join(others[:-1])} and {others[-1]}. So does anyone who is "
-            "given the run folder."
+            f"given the run folder.{habits * (disclosure.form == 'table')}"
         ),
         "What stays at a site": (
             "Every column that its node.toml does not name, its own model, and the text of any "
@@ -98,7 +102,9 @@ def what_leaves(disclosure: Disclosure) -> list[str]:
         told += [
             "The names and kinds of the allowed columns, with counts of their values.",
             "A hash, which can be guessed, of each category that five of its persons have.",
-            f"Of each column, {_HABITS}.",
+            f"Of each column, {_HABITS}. One placeholder in its target makes it refuse the run.",
+            "The names of the columns that tell its persons apart, and how many test rows are of "
+            "a person with training rows.",
             "Every label that it has, however rare, with the rows of each if it has two; or the "
             "rough range of a numeric target.",
         ]
@@ -124,7 +130,8 @@ def _exact(privacy: Privacy, joint: bool) -> Statement:
         "categories, dates or nothing."
     )
     totals = [
-        "counts of rows and of each column's values",
+        "counts of rows, of each column's values and of the test rows' persons",
+        "the rows of each label, if there are two",
         "a fingerprint of all the rows together",
         "how many sites have each column, label or domain",
         f"how many write a column in each way, by {_HABITS}",
@@ -186,6 +193,8 @@ def _still_shown(privacy: Privacy, joint: bool) -> list[str]:
         "The test figures can show a single test row's score, with its label or its error.",
         "A sum to which only one site has rows to add, as for a category that it alone has, is "
         "that site's own.",
+        "With the totals, a site's finding can show how it writes that column. A server that sends "
+        "false totals can work that out for any site.",
         "Two runs on nearly the same rows, or with one site more, show their difference.",
         "A server that crafts its questions can single out rows, and read the allowed columns' "
         "values. Only differential privacy prevents that.",
@@ -238,8 +247,8 @@ _HABITS = (
 )
 _FINDINGS = (
     "Also, from a fixed list, whether a column there is far larger or smaller than at other sites, "
-    "has other codes, or holds a placeholder, and which. In the target, one row's placeholder "
-    "shows."
+    "has other codes, has zeros that other sites lack, or holds a placeholder, and which. One "
+    "placeholder in its target makes it refuse the run."
 )
 _SOFTWARE = "Whoever supplied a site's software or its image is trusted with all of its rows."
 _KEYS = "Whoever wrote a site's list of peers, or has seen its key, is trusted too."

@@ -35,7 +35,9 @@ def exact_part(report: TestReport, plan: Plan, grain: int = 0) -> tuple[Ints, Fl
             sizes = np.zeros(len(domains))
             np.add.at(sizes, places, report.sizes)
             np.add.at(losses[at], places, np.multiply(report.sizes, tally.losses))
-            weights = np.r_[tally.correct or 0, sizes, np.ravel(tally.ranks or ())]
+            # A site's rate is one score for all its rows, so its bin would be the site's alone.
+            ranks = np.ravel(tally.ranks or ()) * (name != SITE_RATE)
+            weights = np.r_[tally.correct or 0, sizes, ranks]
             counts[at] = np.r_[1, report.count, report.observations, np.ldexp(weights, -grain)]
             within[at] = tally.within or 0
     spread = report.spread or np.zeros(spread_length(plan.data))

@@ -86,11 +86,14 @@ def agree_in_secret(
         refuse_joint(schema, len(sites))
         refuse_namesakes(given)
     notes += vet(given, schema)
+    declared = read_declared(settings.schema).text() if settings.schema else None
     warnings = list[str]()
     if settings.epsilon:
         schema = with_event(schema)
     else:
-        schema, warnings = compare_sites(federation, schema, guessed_target(task, settings.schema))
+        schema, warnings = compare_sites(
+            federation, schema, guessed_target(task, declared), declared
+        )
     terms = settings.model_dump(include=set(Terms.model_fields))
     plan = Plan(
         data=schema.for_clients(),
@@ -102,7 +105,7 @@ def agree_in_secret(
         remembers=True,
         by_domain=by_domain,
         divergence=False,
-        declared=read_declared(settings.schema).text() if settings.schema else None,
+        declared=declared,
         session=federation.session,
         domains=_domains(federation) if by_domain else (),
         terms=Terms(**terms) if settings.epsilon else None,

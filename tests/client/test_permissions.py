@@ -112,12 +112,13 @@ def test_no_identifier_is_among_the_rows_even_if_it_is_allowed(ask, config):
     assert len(set(client.person)) < len(client.y) / 2
 
 
-def test_the_persons_column_is_read_only_under_a_cap(ask, tmp_path):
+def test_the_persons_column_is_the_sites_own_and_no_feature(ask, tmp_path):
     (tmp_path / "schema.toml").write_text(SCHEMA, encoding="utf-8")
     config = {"schema": str(tmp_path / "schema.toml"), "person": "chart"}
-    assert list(load_site(ask(config)).X.columns) == ["age", "dose", "ward"]
-    with pytest.raises(Refusal, match="needs `max-epsilon`"):
-        load_site(ask(config, person="chart"))
+    for asked in ({}, {"person": "chart"}):
+        assert list(load_site(ask(config, **asked)).X.columns) == ["age", "dose", "ward"]
+    with pytest.raises(Refusal, match="does not name the run's column of persons"):
+        load_site(ask(config, person="patient_id"))
 
 
 def test_a_category_and_a_word_need_five_persons(ask):

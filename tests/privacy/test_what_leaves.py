@@ -51,6 +51,8 @@ def test_only_the_documented_list_and_uniform_numbers_reach_the_server(case, tmp
             found = json.loads(zlib.decompress(heading))
             assert found.pop("columns") in (COLUMNS, COLUMNS[:2])
             assert found == {"form": "labelled", "named": True, "sparse": False}
+        if findings := fields.pop("findings", None):  # no site disagrees
+            assert case != "epsilon" and not any(findings)
         numbers = fields.pop("sums", b"") + fields.pop("reals", b"")
         assert not fields
         masked[each.client] += numbers

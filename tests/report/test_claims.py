@@ -49,6 +49,7 @@ def test_each_sites_own_rate_is_a_baseline(run):
     score = run.summary["test"]["site_rate"]
     assert score["loss"] == pytest.approx(log_loss(dead, np.repeat(rates, 250)), abs=2e-4)
     assert score["auc_within_sites"] == pytest.approx(0.5)
+    assert ("auc" in score) == ("privacy" not in run.summary)  # its sums would show each site's
 
 
 def test_the_curves_and_the_threshold_are_about_the_rarer_label(run, tmp_path):

@@ -1,11 +1,12 @@
 """Losses, and what a client computes from its scores.
 
 `scores` is the paper's H, of shape (predictors, examples). Under log loss it holds the probability
-that each predictor gives to what was observed; under squared loss, each prediction.
+that each predictor gives to what was observed; under squared loss, each prediction. A density over
+features may be too small or too large for a float, so there H holds logarithms.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -52,7 +53,7 @@ class Loss(ABC):
 
 @dataclass(frozen=True)
 class LogLoss(Loss):
-    floor: float = TINY
+    floor: float | Floats = TINY
     name, tasks, convex_and_smooth = "log", ("classification", "density", "text"), True
 
     def value(self, mixed: Floats, targets: Any) -> Floats:
@@ -95,6 +96,8 @@ class Examples:
         Taken off each domain's loss: its entropy, to make log loss a KL divergence.
     targets : array of shape (examples,), or None
         What the loss compares scores with, if it needs that.
+    in_logarithms : bool
+        Whether scores are logarithms. `mixed` and `losses` take them so; `linear` undoes it.
     """
 
     loss: Loss
@@ -104,6 +107,7 @@ class Examples:
     sizes: Floats
     offsets: Floats
     targets: Any
+    in_logarithms: bool = False
 
     @classmethod
     def of(
@@ -113,6 +117,7 @@ class Examples:
         domains: Ints | None = None,
         targets: Floats | None = None,
         symbols: Ints | None = None,
+        in_logarithms: bool = False,
     ) -> "Examples":
         """`domains` numbers each example's domain from 0; without it they are all in one.
 
@@ -126,7 +131,7 @@ class Examples:
             pairs, places = np.unique(symbols * count + domains, return_inverse=True)
             frequencies = np.bincount(places, shares)
             offsets = totals(pairs % count, -frequencies * np.log(frequencies + TINY), count)
-        return cls(loss, counts, domains, shares, sizes, offsets, targets)
+        return cls(loss, counts, domains, shares, sizes, offsets, targets, in_logarithms)
 
     @property
     def in_units(self) -> bool:
@@ -141,13 +146,54 @@ class Examples:
         rows = [totals(self.domains, shares * row, count) for row in np.atleast_2d(values)]
         return np.reshape(rows, (*values.shape[:-1], count))
 
+    def mixed(self, weights: Floats, scores: Floats) -> Floats:
+        """The scores of one mixture, or of one for each row of `weights`."""
+        if not self.in_logarithms:
+            return weights @ scores
+        scores = finite(scores)
+        mixtures = [log_mixture(each, scores) for each in np.atleast_2d(weights)]
+        return np.reshape(mixtures, (*weights.shape[:-1], -1))
+
+    def pointwise(self, mixed: Floats) -> Floats:
+        """The loss of each example."""
+        if not self.in_logarithms:
+            return self.loss.value(mixed, self.targets)
+        return -mixed if self.loss is LOG_LOSS else self.loss.value(np.exp(mixed), self.targets)
+
     def losses(self, mixed: Floats) -> Floats:
         """The mean loss of each domain, shape (..., domains)."""
-        return self.means(self.loss.value(mixed, self.targets)) - self.offsets
+        return self.means(self.pointwise(mixed)) - self.offsets
+
+    def linear(self, scores: Floats) -> tuple["Examples", Floats]:
+        """Examples and scores with the same losses and gradients, in which mixing is a product.
+
+        Each example's densities are divided by their largest. That only shifts a log loss.
+        """
+        if not self.in_logarithms:
+            return self, scores
+        scores = finite(scores)
+        peaks = scores.max(axis=0) * (self.loss is LOG_LOSS)
+        shifted = replace(self, offsets=self.offsets + self.means(peaks), in_logarithms=False)
+        return shifted, np.exp(scores - peaks)
+
+
+def finite(logarithms: Floats) -> Floats:
+    """A density of zero counts as `TINY` times the least that any row gives the example, or 1."""
+    if not (impossible := np.isneginf(logarithms)).any():
+        return logarithms
+    least = logarithms.min(axis=0, where=~impossible, initial=0)
+    return np.where(impossible, least + np.log(TINY), logarithms)
+
+
+def log_mixture(weights: Floats, logarithms: Floats) -> Floats:
+    """log Σ_k weights[k] exp(logarithms[k])."""
+    used = weights > 0
+    return np.asarray(np.logaddexp.reduce(np.log(weights[used, None]) + logarithms[used]))
 
 
 def gradient(examples: Examples, scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """Each domain's gradient, shape (domains, predictors), and its loss, at `weights`."""
+    examples, scores = examples.linear(scores)
     mixed = weights @ scores
     slopes = examples.loss.slope(mixed, examples.targets)
     return examples.means(scores, slopes).T, examples.losses(mixed)
@@ -165,6 +211,7 @@ def judge(
     Returns the centred directional derivatives e, shape (domains, drawn), and each domain's loss
     at the draw's normalised ensemble.
     """
+    examples, scores = examples.linear(scores)
     boosted = weights / chances
     sampled = chances < 1
     if np.count_nonzero(sampled) >= 2:

@@ -36,7 +36,7 @@ def refit(examples: Examples, scores: Floats, prior: Floats, unit: float = 1.0) 
     support = np.flatnonzero(prior > 1e-6 * prior.max())
     if not rows or len(support) == 1:
         return prior
-    scores, pseudo_counts = scores[support], PRIOR_ROWS * prior[support]
+    scores, pseudo_counts = examples.linear(scores[support])[1], PRIOR_ROWS * prior[support]
 
     def objective(roots: Floats) -> tuple[float, Floats]:
         weights = softmax(roots / scale)

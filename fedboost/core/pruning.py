@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedboost.core.arrays import Floats, Ints
-from fedboost.core.losses import Examples
+from fedboost.core.losses import Examples, log_mixture
 
 UNMEASURABLE_LOSS = 1e-4
 UNMEASURABLE_WEIGHT = 1e-3
@@ -26,9 +26,13 @@ def losses_by_count(examples: Examples, scores: Floats, weights: Floats) -> Floa
     losses = np.empty((len(weights), len(examples.sizes)))
     mixed, mass = np.zeros(scores.shape[1]), 0.0
     for place, predictor in enumerate(ranking(weights)):
-        mixed += weights[predictor] * scores[predictor]
-        mass += weights[predictor]
-        losses[place] = examples.losses(mixed / mass)
+        weight, own = weights[predictor], scores[predictor]
+        if examples.in_logarithms:
+            mixed = log_mixture(np.array([mass, weight]) / (mass + weight), np.array([mixed, own]))
+        else:
+            mixed += weight * own
+        mass += weight
+        losses[place] = examples.losses(mixed if examples.in_logarithms else mixed / mass)
     return losses
 
 

@@ -16,7 +16,9 @@ from fedboost.methods.method import Method, Needs, Request, Solution
 from fedboost.protocol import DomainFigures, MixtureQuery, Total
 from fedboost.site.view import Site
 
-FLOORED = LogLoss(1e-6)  # ε inside the logarithm: a draw can give an example probability 0
+# ε inside the logarithm, since a draw can give an example probability 0. It is a share of the
+# example's best drawn score, or it would swamp small densities.
+FLOOR = 1e-6
 
 
 class DrawnGradient(MixtureQuery):
@@ -26,8 +28,10 @@ class DrawnGradient(MixtureQuery):
 
     def answer(self, site: Site) -> DomainFigures:
         examples, scores = site.scored()
+        examples, scores = examples.linear(scores)
         if examples.loss is LOG_LOSS:
-            examples = replace(examples, loss=FLOORED)
+            best = scores.max(axis=0)
+            examples = replace(examples, loss=LogLoss(FLOOR * np.where(best > TINY, best, 1)))
         return DomainFigures.summed(*gradient(examples, scores, self.weights), examples)
 
 

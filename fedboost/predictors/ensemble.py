@@ -21,7 +21,7 @@ from fedboost.data.text import MOST_ORDER, vocabulary_of, words
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
 from fedboost.predictors.model_file import find_model, read_model, write_model
-from fedboost.predictors.outputs import column_places, outputs
+from fedboost.predictors.outputs import column_places, outputs, with_term
 from fedboost.predictors.pool import Pool, blaming
 
 
@@ -123,10 +123,11 @@ class Ensemble(BaseEstimator):  # type: ignore[misc]
 
     def mixed(self, inputs: Inputs) -> Floats:
         """For the package's own use: the mixture's outputs on rows that fit the schema."""
-        mixed: Any = 0.0
+        mixed = None
         for (name, packed), weight in zip(self.pool.items(), self.weights, strict=True):
             with blaming(name):
-                mixed += weight * outputs(packed.model, packed.header.features, inputs)
+                values = outputs(packed.model, packed.header.features, inputs)
+            mixed = with_term(mixed, weight, values, self.schema)
         return np.asarray(mixed)
 
 
@@ -152,7 +153,7 @@ class EnsembleDensity(DensityMixin, Ensemble):  # type: ignore[misc]
     def score_samples(self, X: Any) -> Floats:
         """The logarithm of each symbol's probability, or of each row's density."""
         if self.schema.columns:
-            return np.log(self.mixed(self._table(X)) + TINY)
+            return self.mixed(self._table(X))
         symbols = symbol_names(np.asarray(X, object).ravel())
         return np.log(self.mixed(Inputs(self.schema, symbols)) + TINY)
 

@@ -25,6 +25,7 @@ _PUNCTUATION = re.compile(r"[^\w+]")  # what skl2onnx turns into underscores
 def outputs(model: Any, features: Features | None, inputs: Inputs) -> Floats:
     """Floored probabilities of shape (rows, labels), clipped predictions, or likelihoods.
 
+    Those are logarithms if the schema is `in_logarithms`.
     `features` are the columns that the model takes as numbers; None if it takes them as they are.
     """
     schema = inputs.schema
@@ -38,6 +39,19 @@ def outputs(model: Any, features: Features | None, inputs: Inputs) -> Floats:
         return likelihoods(model, inputs.X, vocabulary_of(schema.vocabulary))
     X = raw_features(model, inputs) if features is None else inputs.encoded(features)
     return _OUTPUTS[schema.task](model, X, schema)
+
+
+def in_logarithms(schema: Schema) -> bool:
+    """A density over features is often beyond the range of a float."""
+    return schema.task == "density" and bool(schema.columns)
+
+
+def with_term(mixed: Any, weight: float, values: Floats, schema: Schema) -> Floats:
+    """A mixture's outputs so far, which are None at first, with one more predictor's."""
+    if not in_logarithms(schema):
+        return weight * values if mixed is None else np.asarray(mixed + weight * values)
+    term = np.log(weight) + values
+    return np.asarray(term if mixed is None else np.logaddexp(mixed, term))
 
 
 def observed(values: Floats, y: NDArray[Any] | None) -> Floats:
@@ -116,7 +130,7 @@ def _predictions(model: Any, X: Any, schema: Schema) -> Floats:
 
 
 def _densities(model: Any, X: Any, schema: Schema) -> Floats:
-    return _one_a_row(np.exp(model.score_samples(X)), X)
+    return _one_a_row(model.score_samples(X), X)
 
 
 _OUTPUTS = {"classification": _probabilities, "regression": _predictions, "density": _densities}

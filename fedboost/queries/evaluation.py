@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedboost.core.arrays import Floats
+from fedboost.core.losses import finite
 from fedboost.core.pruning import losses_by_count
 from fedboost.protocol import DomainFigures, MixtureQuery, Query, encode, framed_size
 from fedboost.refusals import Reason, Refusal
@@ -22,6 +23,7 @@ class Survey(MixtureQuery):
 
     def answer(self, site: Site) -> DomainFigures:
         examples, scores = site.scored()
+        scores = finite(scores) if examples.in_logarithms else scores
         pruned = losses_by_count(examples, scores, self.weights)
         values = np.vstack([[examples.losses(row) for row in scores], pruned])
         return DomainFigures.summed(values.T, pruned[-1], examples)
@@ -39,7 +41,7 @@ class Measure(MixtureQuery):
 
     def answer(self, site: Site) -> DomainFigures:
         examples, scores = site.scored()
-        values = examples.losses(self.weights.reshape(self.mixtures, -1) @ scores)
+        values = examples.losses(examples.mixed(self.weights.reshape(self.mixtures, -1), scores))
         return DomainFigures.summed(values.T, values[-1], examples)
 
 

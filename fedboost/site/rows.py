@@ -15,7 +15,7 @@ from fedboost.data.inputs import Batch, conform, label_places
 from fedboost.data.persons import with_persons
 from fedboost.errors import FedBoostError
 from fedboost.plan import Plan
-from fedboost.predictors.outputs import score
+from fedboost.predictors.outputs import in_logarithms, score
 from fedboost.predictors.packed import Origin
 from fedboost.refusals import Reason, Refusal
 from fedboost.site.private_rows import PrivateRows
@@ -93,7 +93,8 @@ class SiteRows:
         symbols = (
             np.unique(batch.inputs.X, return_inverse=True)[1] if self.plan.divergence else None
         )
-        return Examples.of(self.plan.objective, batch.counts, domains, batch.y, symbols)
+        loss, logarithms = self.plan.objective, in_logarithms(self.plan.data)
+        return Examples.of(loss, batch.counts, domains, batch.y, symbols, logarithms)
 
     @cached_property
     def recipes(self) -> "dict[str, Recipe]":

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedboost.core.arrays import Floats
+from fedboost.core.losses import finite
 from fedboost.core.personal import ROUNDING, gain, one_row
 from fedboost.core.pruning import heaviest
 from fedboost.data.inputs import Batch
@@ -15,7 +16,7 @@ from fedboost.data.schema import LABEL_FLOOR
 from fedboost.errors import FedBoostError
 from fedboost.log import log
 from fedboost.predictors.ensemble import Ensemble, mixture
-from fedboost.predictors.outputs import observed, outputs, pieces
+from fedboost.predictors.outputs import observed, outputs, pieces, with_term
 from fedboost.predictors.pool import Pool
 from fedboost.site import insight
 from fedboost.site.home import home_of
@@ -60,14 +61,15 @@ def _report(site: Site, weights: Floats, kept: int, best: int, shuffles: int) ->
     table, scores = np.array(list(mixtures.values())), np.empty((len(mixtures), len(test)))
     answers = np.zeros(scores.shape)  # the likeliest label's place, or the prediction
     for rows in pieces(test.inputs):
-        y, mixed = None if test.y is None else test.y[rows], [0.0] * len(table)
+        y = None if test.y is None else test.y[rows]
+        mixed: list[Floats | None] = [None] * len(table)
         for at, (weights, packed) in enumerate(zip(table.T, predictors, strict=True)):
             if at < shared:
                 values = site.test_outputs(packed, rows)
             else:
                 values = outputs(packed.model, packed.header.features, test.inputs.take(rows))
             for place in np.flatnonzero(weights).tolist():
-                mixed[place] += weights[place] * values
+                mixed[place] = with_term(mixed[place], weights[place], values, own.plan.data)
         for place, values in enumerate(map(np.asarray, mixed)):
             scores[place, rows] = observed(values, y)
             answers[place, rows] = values.argmax(axis=1) if values.ndim == 2 else values
@@ -80,7 +82,8 @@ def _report(site: Site, weights: Floats, kept: int, best: int, shuffles: int) ->
     targets, labels = examples.targets, len(own.plan.data.labels)
     if examples.in_units:  # or mixtures that are all exact would differ by rounding
         scores = np.where(np.isclose(scores, targets, ROUNDING, 0), targets, scores)
-    losses = dict(zip(names, examples.loss.value(scores, targets), strict=True))
+    scores = finite(scores) if examples.in_logarithms else scores
+    losses = dict(zip(names, examples.pointwise(scores), strict=True))
     tallies = {}
     for name, found, given in zip(names, scores, answers, strict=True):
         ranks = _ranks(found, test) if labels == 2 else None

@@ -42,7 +42,10 @@ class Site(ABC):
 
     @abstractmethod
     def scored(self) -> tuple[Examples, Floats]:
-        """The rows that weigh the pool, and the predictors' scores on them: the paper's H."""
+        """The rows that weigh the pool, and the predictors' scores on them: the paper's H.
+
+        They may be logarithms: see `Examples`.
+        """
 
     @abstractmethod
     def test_outputs(self, packed: Packed, rows: Ints) -> Floats:

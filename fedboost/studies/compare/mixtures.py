@@ -92,12 +92,12 @@ def expectation_maximisation(split: Split) -> Attempt:
 
 def central(split: Split) -> Attempt:
     found = optimum(split.fitting, CENTRAL_TOLERANCE)
-    mark = split.mark(found.weights @ split.test.scores, None, None)
+    mark = split.mark(split.mixed(found.weights), None, None)
     return Attempt([mark], objective=found.loss, weights=found.weights)
 
 
 def _mark(split: Split, weights: Floats, rounds: int, sent: int) -> Mark:
-    return split.mark(weights @ split.test.scores, rounds, split.setup_bytes + int(sent))
+    return split.mark(split.mixed(weights), rounds, split.setup_bytes + int(sent))
 
 
 def _uniform(split: Split) -> Floats:
@@ -112,8 +112,11 @@ def _makers(split: Split) -> Any:
 
 def _refitted(split: Split, priors: list[Floats]) -> Floats:
     """Test scores when each site refits the weights on its own rows, from its prior."""
-    tests = by_site(split.test.scores, [site.test for site in split.sites])
+    tests = by_site(split.test_scores, [site.test for site in split.sites])
     parts = zip(split.sites, split.site_scores, priors, tests, strict=True)
     return np.concatenate(
-        [refit(site.examples, scores, prior) @ test for site, scores, prior, test in parts]
+        [
+            split.examples.mixed(refit(site.examples, scores, prior), test)
+            for site, scores, prior, test in parts
+        ]
     )

@@ -11,10 +11,10 @@ from flwr.app import ArrayRecord
 
 from fedboost.config import Experiment
 from fedboost.core.arrays import Floats
-from fedboost.core.losses import SQUARED_LOSS
+from fedboost.core.losses import SQUARED_LOSS, finite
 from fedboost.data.inputs import Batch
 from fedboost.errors import FedBoostError
-from fedboost.predictors.outputs import score
+from fedboost.predictors.outputs import in_logarithms, score
 from fedboost.predictors.pool import blaming
 from fedboost.server.preparation import strategy_for
 from fedboost.sims.simulation import simulated_clients
@@ -58,6 +58,8 @@ class Split:
     ----------
     fitting, test : Pooled
         The pool's scores on the rows that weigh it and on the test rows, site after site.
+    test_scores : array of shape (predictors, test examples)
+        As a site holds them, so perhaps as logarithms.
     """
 
     def __init__(self, experiment: Experiment, chosen: dict[str, Any]) -> None:
@@ -79,7 +81,9 @@ class Split:
         for name, packed in self.pool.items():
             with blaming(name):
                 scores.append(score(packed.model, packed.header.features, rows.inputs, rows.y))
-        self.test = self.pooled(np.array(scores), rows)
+        self.test_scores = np.array(scores)
+        self.test = self.pooled(self.test_scores, rows)
+        self.examples = self.sites[0].examples_of(rows, by_domain=False)  # all the test rows
 
     def weighing(self, **changes: Any) -> Weighing:
         """A strategy that has been set up, and has run no round."""
@@ -89,9 +93,15 @@ class Split:
 
     def mark(self, test_scores: Floats, rounds: int | None, sent: int | None) -> Mark:
         """Judge a model by its score for each test example."""
-        losses = self.test.pointwise(test_scores)[0]
+        losses = (
+            -test_scores if self.examples.in_logarithms else self.test.pointwise(test_scores)[0]
+        )
         mean = np.average(losses, weights=self.test.counts)
         return Mark(rounds, sent, float(mean), float(self.test.means(losses).max()))
+
+    def mixed(self, weights: Floats) -> Floats:
+        """A mixture's score for each test example."""
+        return self.examples.mixed(weights, self.test_scores)
 
     def tuned(
         self,
@@ -117,5 +127,8 @@ class Split:
         return tried(*self._chosen[name])
 
     def pooled(self, scores: Floats, rows: Batch) -> Pooled:
+        """Logarithms become each example's densities over its best, which shifts every loss."""
+        if in_logarithms(self.plan.data):
+            scores = np.exp(finite(scores) - finite(scores).max(axis=0))
         targets = rows.y if TASKS[self.plan.data.task].loss is SQUARED_LOSS else None
         return Pooled(scores, rows.counts, rows.domains, targets)

@@ -30,7 +30,7 @@ def _axis(name: str) -> Callable[[Command], Command]:
 @_axis("budget")
 @_axis("seed")
 @click.option(
-    "--vary", multiple=True, metavar="KEY=LIST", help="Any other setting, as in cache=0,50."
+    "--vary", multiple=True, metavar="KEY=LIST", help="Any other setting, as in cache=0,all."
 )
 @click.option("--out", type=PATH, default="sweep", help="Folder. Default: sweep.")
 @click.option("--overwrite", is_flag=True, help="Discard the folder's runs, and start again.")
@@ -50,7 +50,7 @@ def sweep(experiment: Path | None, out: Path, overwrite: bool, **values: Any) ->
     for typed in values.pop("vary"):
         key, sign, listed = typed.partition("=")
         if not (sign and all(tried := [value.strip() for value in listed.split(",")])):
-            raise FedBoostError(f"--vary takes KEY=LIST, as in cache=0,50, not {typed!r}")
+            raise FedBoostError(f"--vary takes KEY=LIST, as in cache=0,all, not {typed!r}")
         axes.setdefault(key.strip().lstrip("-").replace("_", "-"), []).extend(tried)
     grid = Sweep.of(experiment, given(values), axes, out)
     with progress_bar() as bar:

@@ -8,6 +8,7 @@ from fedboost.cli.reproduce import reproduce
 from fedboost.errors import FedBoostError
 from fedboost.studies.reproduce.lemmas import blahut_arimoto
 from fedboost.studies.reproduce.programme import ExperimentFile, plans_for
+from fedboost.studies.reproduce.theorems import power_of_sampling
 
 SMALL_POWER_LAW = {"symbols": 60, "clients": 5, "budgets": [4, 12], "rounds": 80, "seeds": 1}
 SMALL_POWER_LAW |= {"step_size": 0.01, "l1": 0}
@@ -75,6 +76,12 @@ def test_the_theorems_bounds_hold_and_have_their_shape(tmp_path):
     for _, bounds in unsampled.groupby("theorem")["bound"]:
         assert bounds.iloc[0] == pytest.approx(2 * bounds.iloc[1])
     assert [claim.held for claim in findings.claims[::2]] == [True, True]
+
+
+def test_a_power_is_fitted_to_what_sampling_adds_and_only_where_it_adds_something():
+    fit = power_of_sampling([2, 4, 8, 64], np.array([1 / 4, 1 / 16, 1 / 64, 1e-9]), 32)
+    assert fit == ("-2.00", "what sampling adds, C ≤ 8")
+    assert power_of_sampling([2, 4], np.array([0.1, 0]), 32)[0] == "none"
 
 
 @pytest.mark.parametrize(("rounds", "held"), [(400, True), (3, False)])

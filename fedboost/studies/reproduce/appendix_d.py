@@ -19,7 +19,7 @@ from fedboost.studies.reproduce.densities import Densities, divergence
 from fedboost.studies.reproduce.findings import Claim, Findings
 
 UNIFORM, WEIGHTED = "uniform sampling", "weighted sampling with ℓ1"
-ADAPTIVE, UNSAMPLED = "method adaptive", "no sampling"
+ADAPTIVE, UNSAMPLED = "method adaptive", "method paper, no sampling"
 _FIGURES = {UNIFORM: "uniform", WEIGHTED: "weighted", ADAPTIVE: "adaptive"}
 
 
@@ -57,13 +57,14 @@ def appendix_d(design: AppendixD) -> Findings:
     ]
     caption = (
         f"Excess loss after {design.rounds:,} rounds. Uniform weights have "
-        f"{number(table[table['round'] == 0]['excess_loss'].mean())}, and no sampling ends at "
-        f"{number(means[UNSAMPLED, design.symbols])}."
+        f"{number(table[table['round'] == 0]['excess_loss'].mean())}, and method paper with "
+        f"no sampling ends at {number(means[UNSAMPLED, design.symbols])}."
     )
     method = (
         "The pool is a point mass on each symbol, so the best weights are the symbols' pooled "
         "frequencies. Excess loss is the log loss of the averaged weights above theirs, measured "
-        "outside the protocol. Bands are the range over seeds."
+        "outside the protocol. Both samplings are method paper's, and no client keeps anything. "
+        "Bands are the range over seeds."
     )
     plots = [_figure(table, name, budgets) for name in _FIGURES]
     results = Table(("C", *_FIGURES), rows, caption)

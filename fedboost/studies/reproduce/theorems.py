@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic import Field, PositiveInt
 
 from fedboost.config import Settings
+from fedboost.core.arrays import Floats
 from fedboost.core.sampling import generator
 from fedboost.errors import listing
 from fedboost.report.console import Table
@@ -49,8 +50,8 @@ def theorems(design: Theorems) -> Findings:
     trials = [_Trial(theorem, problem, design) for theorem in THEOREMS]
     parts = [part for trial in trials for part in (trial.by_rounds(), trial.by_budget())]
     table = pd.concat([part.measurements for part in parts]).astype({"budget": "Int64"})
-    rows = [(part.plot.title, part.shape, f"{part.slope:.2f}") for part in parts]
-    results = Table(("", "bound's power", "fitted power"), rows)
+    rows = [(part.plot.title, part.shape, part.power, part.fitted_to) for part in parts]
+    results = Table(("", "bound's power", "fitted power", "fitted to"), rows, prose=True)
     claims, plots = [part.claim for part in parts], [part.plot for part in parts]
     return Findings("Theorems 2 and 3: convergence", _METHOD, claims, table, plots, results)
 
@@ -61,7 +62,21 @@ class _Bound:
     measurements: pd.DataFrame
     plot: Lines
     shape: str
-    slope: float
+    power: str
+    fitted_to: str
+
+
+def power_of_sampling(budgets: list[int], added: Floats, predictors: int) -> tuple[str, str]:
+    """The power of C that fits what sampling adds, and in words what it was fitted to.
+
+    A budget that holds the pool adds next to nothing, which no power fits.
+    """
+    pairs = zip(budgets, added.tolist(), strict=True)
+    adding = {budget: more for budget, more in pairs if budget < predictors and more > 0}
+    if len(adding) < 2:
+        return "none", "too few budgets"
+    power = slope(list(adding), list(adding.values()))
+    return f"{power:.2f}", f"what sampling adds, C ≤ {max(adding)}"
 
 
 class _Trial:
@@ -101,9 +116,8 @@ class _Trial:
             Curve("bound, ∝ 1/√T", horizons, bounds, style="dashed"),
         ]
         table = self._table(rounds=horizons, budget=None, seed=0, excess_loss=excess, bound=bounds)
-        return _Bound(
-            claim, table, self._plot("rounds", "T", curves), "-0.5", slope(horizons, excess)
-        )
+        plot, power = self._plot("rounds", "T", curves), f"{slope(horizons, excess):.2f}"
+        return _Bound(claim, table, plot, "-0.5", power, "the excess loss")
 
     def by_budget(self) -> _Bound:
         design = self._design
@@ -136,9 +150,8 @@ class _Trial:
             self._table(rounds=design.rounds, budget=budgets, seed=seed, excess_loss=run)
             for seed, run in enumerate(runs)
         )
-        return _Bound(
-            claim, table, self._plot("budget", "C", curves), "-1", slope(budgets, excess.tolist())
-        )
+        fit = power_of_sampling(budgets, excess - floor, design.predictors)
+        return _Bound(claim, table, self._plot("budget", "C", curves), "-1", *fit)
 
     def _bound(self, rounds: int) -> float:
         return float(sum(G * np.sqrt(2 * B / rounds) for B, G in self._players.values()))

@@ -24,7 +24,8 @@ from fedboost.protocol import DomainFigures, MixtureQuery
 from fedboost.site.view import Site
 
 STEP = 0.3
-HASTE, HASTE_MEMORY = 3.0, 0.98  # on a table most weights must first fall far, so steps start long
+# Steps start longer, since weights must first move far. A density's, which all matter, overshoot.
+HASTE, HASTE_OF_DENSITIES, HASTE_MEMORY = 3.0, 1.0, 0.98
 FRESH_ROUNDS = 10  # if replies stand for longer, steps shrink, or α would overshoot before it hears
 MEMORY = 0.95  # of the squared directions, so that steps stay long as the replies come to agree
 DOMAIN_STEP, DOMAIN_MEMORY = 0.2, 0.98
@@ -98,7 +99,7 @@ class Cached(Sampled[CachedState]):
         cells, ledger = len(self._census.sizes), None
         if self.has_ledger:
             ledger = Tangents.blank(cells, self.problem.domains, len(weights))
-        haste = HASTE if self.problem.supervised and self.problem.cap is None and ledger else 0.0
+        haste = HASTE if self.problem.supervised else HASTE_OF_DENSITIES
         return CachedState(**vars(self.beginning(weights)), ledger=ledger, haste=haste)
 
     def ask(self, state: CachedState, round_number: int) -> Request:

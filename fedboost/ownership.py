@@ -41,7 +41,8 @@ _SIGNATURES = {
     "theorems.csv": rb"theorem,",
     "lemmas.csv": rb"lemma,method,symbol,probability",
     PREDICTIONS: (
-        rb"([^\n]*,)?(prediction(,\"?probability_[^\n]*)?|log_likelihood|perplexity,next_words)\r?\n"
+        rb"([^\n]*,)?(prediction(,\"?probability_[^\n]*)?|log_likelihood"
+        rb"|perplexity,next_words(,unknown_share)?)\r?\n"
     ),
     JOINT_MODEL: rb"fedboost joint model ",
     EXPORT: rb"\x08.\x12\x08fedboost",  # the producer's name, after the version of ONNX

@@ -53,6 +53,7 @@ class Score(BaseModel):
     auc_within_sites: float | None = None  # of pairs of rows from one site
     rmse: float | None = None
     perplexity: float | None = None
+    unknown_share: float | None = None  # of the words: those that all count as one unknown word
     predictor: str | None = None  # the name of `best_single`
     persons: int | None = None  # or groups, among the rows, if some rows stay together
     margin: float | None = None  # of `site_rate`: half the 95% interval on the gain over it

@@ -167,8 +167,8 @@ def _language(model: LanguageModel, lines: list[str]) -> pd.DataFrame:
     totals, counts = model.score_lines(lines)
     perplexities = np.exp(-totals / np.where(counts > 0, counts, np.nan))
     if counts.any():
-        click.echo(f"Perplexity: {np.exp(-totals.sum() / counts.sum()):.1f}", err=True)
+        whole, unknown = np.exp(-totals.sum() / counts.sum()), model.unknown_share(lines)
+        click.echo(f"Perplexity: {whole:.1f}, with {unknown:.1%} of the words unknown", err=True)
     following = (" ".join(word for word, _ in model.next_words(line, 3)) for line in lines)
-    return pd.DataFrame(
-        {"words": counts, "perplexity": perplexities, "next_words": map(as_cell, following)}
-    )
+    table = {"words": counts, "perplexity": perplexities, "next_words": map(as_cell, following)}
+    return pd.DataFrame(table | {"unknown_share": [model.unknown_share([line]) for line in lines]})

@@ -46,6 +46,10 @@ class Vocabulary:
         windows = flat[ends[:, None] + np.arange(1 - MOST_ORDER, 1)]
         return windows, np.repeat(np.arange(len(lengths)), lengths)
 
+    def is_unknown(self, windows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Whether each window's own word is outside the vocabulary."""
+        return np.asarray(windows[:, -1] == self.unknown)
+
     def pack(self, windows: NDArray[np.int64]) -> NDArray[np.int64]:
         """One number for each row of words, in the same order as the rows would sort."""
         return np.asarray(windows @ (self.start + 1) ** np.arange(windows.shape[1])[::-1])

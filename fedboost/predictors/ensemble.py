@@ -165,11 +165,20 @@ class LanguageModel(Ensemble):
     """All words outside the vocabulary count as one unknown word."""
 
     def perplexity(self, text: str | Sequence[str]) -> float:
-        """The perplexity of a text, or of a sequence of lines."""
+        """The perplexity of a text, or of a sequence of lines. Read it beside `unknown_share`."""
         totals, counts = self.score_lines(text.splitlines() if isinstance(text, str) else text)
         if not counts.any():
             raise FedBoostError("the text has no words")
         return float(np.exp(-totals.sum() / counts.sum()))
+
+    def unknown_share(self, text: str | Sequence[str]) -> float:
+        """The share of the words that are outside the vocabulary, or NaN if there are none.
+
+        The one unknown word is easy to predict, so a large share makes a perplexity look good.
+        """
+        vocabulary = vocabulary_of(self.schema.vocabulary)
+        windows, _ = vocabulary.windows(text.splitlines() if isinstance(text, str) else text)
+        return float(vocabulary.is_unknown(windows).mean()) if len(windows) else np.nan
 
     def score_lines(self, lines: Sequence[str]) -> tuple[Floats, NDArray[np.int64]]:
         """Each line's log-probability, and its number of words."""

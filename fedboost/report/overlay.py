@@ -30,7 +30,7 @@ Groups = dict[str, list[StoredRun]]
 
 _NAMED_BY_VALUE = ("strategy", "method")
 _UNTELLING = ("seed", "engine", "workers", "ray-address", "store-memory")
-_SHOWN = ("loss", "worst_domain_loss", "accuracy", "perplexity")
+_SHOWN = ("loss", "worst_domain_loss", "accuracy", "perplexity", "unknown_share")
 _SPLIT = ("data", "loader", "test", "target", "text", "client", "test-fraction")
 
 

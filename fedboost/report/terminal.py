@@ -30,6 +30,7 @@ METRICS = {
     "auc_within_sites": "within sites",
     "rmse": "RMSE",
     "perplexity": "perplexity",
+    "unknown_share": "unknown share",
 }
 
 
@@ -144,5 +145,7 @@ def scores(summary: Summary, labels: Mapping[str, str] = MIXTURES) -> list[Table
     )
     if persons := summary.test["ensemble"].persons:
         caption += f", from {persons:,} persons or groups"
+    if unknown := summary.test["ensemble"].unknown_share:
+        caption += f"; the {unknown:.1%} outside the vocabulary all count as one word"
     caption += f", by the {summary.loss}" if summary.loss else ""
     return [Table(["", *(METRICS[key] for key in shown)], rows, caption)]

@@ -35,6 +35,7 @@ class TestReport(Record):
     rows: int | None = None  # if the sizes add up weights
     persons: int | None = None  # or groups, if some rows stay together
     rate_margin: float = 0.0  # of error on the summed gain over the site's own rate
+    unknown: float | None = None  # text: how many of the words are outside the vocabulary
     spread: list[float] = []  # sums that `site.insight` describes
     shuffled: list[float] = []  # by column: how much the summed loss rises when it is shuffled
 
@@ -53,6 +54,7 @@ class TestReport(Record):
         numbers = [*self.sizes, *(self.personal or {}).values()]
         sound = len(self.sizes) == domains and min(self.sizes, default=1) > 0 <= min([0, *numbers])
         numbers += [*self.spread, *self.shuffled, self.rate_margin]
+        sound &= 0 <= (self.unknown or 0) <= rows
         for tally in self.tallies.values():
             numbers += [*tally.losses, *(tally.within or ())]
             sound &= len(tally.losses) == domains and 0 <= (tally.correct or 0) <= rows

@@ -13,6 +13,7 @@ from fedboost.core.pruning import heaviest
 from fedboost.data.inputs import Batch
 from fedboost.data.new_rows import as_read_at_site
 from fedboost.data.schema import LABEL_FLOOR
+from fedboost.data.text import vocabulary_of
 from fedboost.errors import FedBoostError
 from fedboost.log import log
 from fedboost.predictors.ensemble import Ensemble, mixture
@@ -107,6 +108,9 @@ def _report(site: Site, weights: Floats, kept: int, best: int, shuffles: int) ->
         sums["spread"] = insight.spread(test, answers[0]).tolist()
         if shuffles > 0:
             sums["shuffled"] = _shuffled(site, mixtures["ensemble"], losses["ensemble"], shuffles)
+    if own.plan.data.task == "text":
+        unknown = vocabulary_of(own.plan.data.vocabulary).is_unknown(test.inputs.X)
+        sums["unknown"] = float(test.counts @ unknown)
     sizes = examples.sizes.tolist()
     return TestReport(
         domains=test.domain_names,

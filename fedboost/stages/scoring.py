@@ -49,6 +49,8 @@ def score_of(reports: Mapping[str, TestReport], name: str, plan: Plan) -> Score:
         score.auc_within_sites = ahead / weight if weight else None
     if (metric := TASKS[plan.data.task].metric) and not plan.loss:
         setattr(score, metric[0], metric[1](loss))
+    if plan.data.task == "text":
+        score.unknown_share = sum(each.unknown or 0 for each in tested) / float(sizes.sum())
     return score
 
 

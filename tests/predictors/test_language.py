@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from fedboost import Categorical, FedBoost, load, simulate
 from fedboost.data.text import Vocabulary, words
 from fedboost.predictors.ngram import NGram
+from fedboost.report.terminal import print_summary
+from fedboost.summary import read_summary
 
 lines = st.lists(st.lists(st.sampled_from("abcdef"), min_size=1).map(" ".join), min_size=1)
 
@@ -66,3 +68,13 @@ def test_next_word_prediction_from_contributed_models(method, tmp_path):
     perplexity = model.perplexity([verses["cats"][0], verses["dogs"][0]])
     assert perplexity == pytest.approx(scores["ensemble"]["perplexity"])
     assert perplexity < scores["uniform"]["perplexity"]
+
+
+def test_the_share_of_unknown_words_stands_beside_a_perplexity(tmp_path, capsys):
+    known, strange = ["the cat sat on the mat"] * 30, ["the gnu sat", "a yak"]  # 3 of 5 are new
+    run = simulate(FedBoost(), {"a": (known, None)}, 2, test={"a": (strange, None)}, out=tmp_path)
+    assert {score["unknown_share"] for score in run.summary["test"].values()} == {0.6}
+    assert run.ensemble.unknown_share("\n".join(strange)) == 0.6
+    print_summary(read_summary(tmp_path), tmp_path)
+    assert "60.0%" in capsys.readouterr().out
+    assert "60.0%" in (tmp_path / "report.html").read_text()

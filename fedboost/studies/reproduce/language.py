@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from rich.filesize import decimal
 
 from fedboost.config import Settings
+from fedboost.data.text import vocabulary_of
 from fedboost.report.console import Table
 from fedboost.report.numbers import counted, number
 from fedboost.report.plots import Curve, Lines
@@ -50,7 +51,12 @@ def language(design: Language, source: dict[str, Any]) -> Findings:
         {"method": name, "round": at.rounds, "bytes": at.bytes, "test_loss": at.test_loss}
         for name, attempt in attempts.items()
         for at in attempt.marks
-    ).assign(perplexity=lambda marks: np.exp(marks["test_loss"]))
+    )
+    words = split.test_rows
+    outside = vocabulary_of(split.plan.data.vocabulary).is_unknown(words.inputs.X)
+    unknown = float(np.average(outside, weights=words.counts))
+    table = table.assign(perplexity=np.exp(table["test_loss"]), unknown_share=unknown)
+    caveat = f"{unknown:.1%} of the test words are outside the vocabulary, and count as one word"
     runs = {str(name): run for name, run in table.groupby("method", sort=False)}
     ends = {name: run["perplexity"].iloc[-1] for name, run in runs.items()}
     start = table["perplexity"].iloc[0]
@@ -58,7 +64,7 @@ def language(design: Language, source: dict[str, Any]) -> Findings:
         Claim(
             f"on text, {WEIGHTED} ends below {rival}",
             bool(ends[WEIGHTED] < level),
-            f"Test perplexity is {number(ends[WEIGHTED])} against {number(level)}",
+            f"Test perplexity is {number(ends[WEIGHTED])} against {number(level)}; {caveat}",
         )
         for rival, level in ((UNIFORM, ends[UNIFORM]), ("uniform weights", start))
     ]
@@ -72,7 +78,7 @@ def language(design: Language, source: dict[str, Any]) -> Findings:
         "the paper's. Perplexity is on held-out lines, measured outside the protocol."
     )
     plots = [_figure(runs, against, start) for against in ("round", "bytes")]
-    results = Table(("", "perplexity", "bytes", "step size"), rows)
+    results = Table(("", "perplexity", "bytes", "step size"), rows, f"{caveat}.")
     return Findings("Language modelling", method, claims, table, plots, results)
 
 

@@ -153,6 +153,9 @@ class Reading(Settings):
     map: Annotated[Names, AfterValidator(_respellings)] = setting(
         (), "Read one value as another: OLD=NEW, or COLUMN:OLD=NEW."
     )
+    stray_as_missing: bool = setting(
+        False, "Read as missing each cell that is no number or date, where its column holds those."
+    )
     _expected: dict[str, Notation] = PrivateAttr({})
 
     def expecting(self, notations: Mapping[str, Notation]) -> Self:
@@ -341,6 +344,9 @@ class Experiment(Simulating, Running, Learning, Data):
         "fedboost", "Best on average (fedboost) or for the worst-served domain (aflboost)."
     )
     pool: Paths = setting((), "A fitted model's file, a folder of them, or a saved pool.")
+    pool_labels: Names = setting(
+        (), "What a model's numbered labels stand for, in order: A,B,C, or MODEL=A,B,C for one."
+    )
     models: str | None = setting(None, "module:function that chooses what clients fit.")
     plugin: Names = setting((), "Module to import first, which registers your own classes.")
     start_from: Path | None = setting(None, "Earlier run whose pool and weights to start from.")

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from fedboost.data.tables.frames import flat
 from fedboost.errors import FedBoostError, listing
 from fedboost.runs.result import Run
 from fedboost.server.experiment import resolve
@@ -79,7 +80,7 @@ def _as_files(keys: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], list[st
     with tempfile.TemporaryDirectory() as folder:
         try:
             for key in frames:
-                table, flags[key] = _flat(key, flags[key]), Path(folder, f"{key}.parquet")
+                table, flags[key] = flat(flags[key], key), Path(folder, f"{key}.parquet")
                 table.to_parquet(flags[key], index=False)
             yield flags, frames
         except FedBoostError as error:
@@ -87,16 +88,3 @@ def _as_files(keys: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], list[st
             for key in frames:
                 message = message.replace(str(flags[key]), f"the DataFrame `{key}`")
             raise FedBoostError(message) from None
-
-
-def _flat(key: str, frame: pd.DataFrame) -> pd.DataFrame:
-    """A named index becomes columns, and a column of mixed or unusual objects becomes text."""
-    named = [name for name in frame.index.names if name is not None and name not in frame]
-    frame = (frame.reset_index(named) if named else frame).rename(columns=str)
-    if frame.columns.nlevels > 1 or frame.columns.has_duplicates:
-        raise FedBoostError(f"each column of the DataFrame `{key}` needs one name of its own")
-    changed = {}
-    for name, column in frame.items():
-        values = column.astype(object).infer_objects() if column.dtype.kind == "O" else column
-        changed[name] = values.map(str, na_action="ignore") if values.dtype == object else values
-    return pd.DataFrame(changed)

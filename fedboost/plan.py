@@ -76,6 +76,7 @@ class Setup(Record):
     members: dict[str, Member]  # every client, or a sample of a large population
     remarks: list[str]
     warnings: tuple[str, ...] = ()  # those of the remarks that say what will hurt
+    guessed: tuple[str, ...] = ()  # the predictors whose numbered labels were matched by a guess
     by_person: bool = False  # False: it began before a person's rows were kept together
     together: Member | None = None  # of a secure run: all that is known, of all sites as one
     weighted: bool = False  # whether rows have weights, which the members' sizes then add up

@@ -52,7 +52,7 @@ def adapt_file(
     seed = next(together(header).seed for header in headers if header.joint)
     reading = {key: value for key, value in flags.items() if key in Reading.model_fields}
     settings = {"target": schema.target, "task": schema.task, "seed": seed} | flags
-    settings |= reading_for(schema, file, reading).model_dump()
+    settings |= reading_for(schema, file, reading).model_dump(exclude={"categorical"})
     if not (columns := checked(Columns, settings)).target:
         raise FedBoostError("the model does not name its target; give the column as --target")
     notations = {column_key(each.name): each.notation for each in schema.columns}
@@ -64,7 +64,7 @@ def adapt_file(
     out.parent.mkdir(parents=True, exist_ok=True)
     own.save(out)
     inputs = conform(ClientRows.training(client), schema).inputs
-    unknown = inputs.unknown_categories(each for each in schema.columns if each.known)
+    unknown = model.unknown_categories(inputs)
     verdict = _verdict(site_result(NAME, report), TASKS[schema.task].loss.title)
     show(
         [

@@ -12,10 +12,12 @@ from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import conform
 from fedboost.data.new_rows import reading_for
 from fedboost.data.sources import open_site
+from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
 from fedboost.export.sample import Sample, read_sample
 from fedboost.files import write_atomically
 from fedboost.ownership import EXPORT, refuse_foreign
+from fedboost.predictors.categories import hashed_categories, rough
 from fedboost.predictors.ensemble import Ensemble, mixture
 from fedboost.predictors.onnx_model import need_onnx
 from fedboost.predictors.outputs import observed
@@ -63,7 +65,8 @@ def export_model(
             *_unspelled(sample, like),
             f"Wrote {out}: {counted(len(model.pool) - len(export.left_out), 'predictor')}, "
             f"{len(export.content) / 1e6:.2f} MB. On {counted(len(sample.inputs), 'row')} of "
-            f"{like.name} it differs from {product} by at most {export.difference:.1g}.",
+            f"{like.name} and {export.made_up:,} made-up ones it differs from {product} by at "
+            f"most {export.difference:.1g}.",
             *_interface(sample),
         ]
     )
@@ -88,10 +91,12 @@ def _interface(sample: Sample) -> Iterator[str]:
 
 
 def _unspelled(sample: Sample, like: Path) -> Iterator[str]:
+    hashed = hashed_categories(sample.model.pool, sample.schema)
     for field in sample.fields:
-        if field.is_category and (lacking := set(field.column.known) - set(field.categories)):
+        known = hashed[column_key(field.column.name)]
+        if lacking := known - set(rough(field.spellings.values())):
             yield (
-                f"Warning: {like.name} lacks {len(lacking)} of the {len(field.column.known)} "
+                f"Warning: {like.name} lacks {len(lacking)} of the {len(known)} "
                 f"categories that the model knows in {field.column.name!r}. The export takes "
                 "those for new ones; give a file that has them all."
             )

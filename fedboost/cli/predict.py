@@ -16,7 +16,7 @@ from fedboost.config import Reading
 from fedboost.data.disagreement import beside_training
 from fedboost.data.habits import column_habits
 from fedboost.data.inputs import label_places
-from fedboost.data.new_rows import read_features, read_new_cells, reading_for
+from fedboost.data.new_rows import read_new_cells, reading_for
 from fedboost.data.rows import PLAIN_TEXT
 from fedboost.data.schema import Schema
 from fedboost.data.tables import read_lines
@@ -103,7 +103,7 @@ def score_file(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UnknownCategoryWarning)
         if schema.columns:
-            frame = read_features(schema, cells, settings, set(required))
+            frame = model.read(cells, settings)
             habits = column_habits(frame if schema.named else frame.to_numpy())
             disagreements = beside_training(schema, habits, f"in {file.name}")
             table = _score_rows(model, frame, rule)

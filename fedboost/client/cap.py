@@ -44,7 +44,7 @@ def check_terms(
     # A model of the server's own could mix the rows, or fail on one of them.
     digests = query.pool if isinstance(query, Consent) else []
     if query.needs == "pool":
-        digests = [each.digest for each in site.predictors() if not _is_joint(each, plan)]
+        digests = [each.model_digest for each in site.predictors() if not _is_joint(each, plan)]
     if not (policy.simulated or set(digests) <= set(policy.pool)):
         raise Refusal(Reason.POOL)
 

@@ -37,7 +37,7 @@ from fedboost.queries.census import (
     Outline,
     ShowCard,
 )
-from fedboost.queries.evaluation import FetchHomeModels, Measure, ScoreTestRows, Survey
+from fedboost.queries.evaluation import Confusion, FetchHomeModels, Measure, ScoreTestRows, Survey
 from fedboost.queries.joint import FitJointly
 from fedboost.queries.secret import CountTestRows, ShowVerdict, SumSteps, SumTestRows, TuneAtHome
 from fedboost.queries.setup import Contribute, Deliver, Describe, Holds, Name, Piece
@@ -54,7 +54,7 @@ GuardOf = Callable[[], "Guard | None"]  # of the site that is being asked
 # Every query that a client answers, beside that of each method.
 QUERIES: list[type[Query[Any]]] = [
     *(Name, Describe, Holds, Contribute, Deliver, Piece, FitJointly, JudgeHeld, JudgeKept),
-    *(Survey, ScoreTestRows, Measure, FetchHomeModels),
+    *(Confusion, Survey, ScoreTestRows, Measure, FetchHomeModels),
     *(ShowCard, Consent, Outline, CountColumns, CountHolders, CountTargets),
     *(CountDomains, CountNames, CountRows, CountHabits, Compare),
     *(SumSteps, SumGradients, SumTestRows, CountTestRows, TuneAtHome, ShowVerdict),

@@ -56,7 +56,9 @@ def policy_of(config: NodeConfig) -> Policy:
         columns=None if config.loader else features_of(config),
         cap=cap,
         declared=read_declared(config.schema) if config.schema else None,
-        pool={packed.digest for path in config.allow_pool for packed in Pool.load(path).packed},
+        pool={
+            packed.model_digest for path in config.allow_pool for packed in Pool.load(path).packed
+        },
     )
 
 

@@ -72,6 +72,9 @@ def agree(
         counts.update(description.counts)
     facts: dict[str, Any] = {"named": first.named}
     facts["columns"] = _columns(described, set(map(column_key, pool_text)), totals)
+    if all(description.sparse for description in described):  # then none need have every index
+        facts["sparse"] = True
+        facts["columns"].sort(key=lambda column: (len(column.name), column.name))
     if task == "classification":
         facts["labels"] = _labels(described, pool_labels)
     elif task == "regression":

@@ -140,7 +140,9 @@ class Declared(Declaration):
             facts: dict[str, Any] = {"known": sorted(map(category_hash, map(key, each.categories)))}
             if each.categories:
                 facts["notation"] = "verbatim" if key is code_key else "text"
-            columns.append(Column(name=name, kind=each.kind, gaps=each.gaps, **facts))
+            columns.append(
+                Column(name=name, kind=each.kind, gaps=each.gaps, range=each.range, **facts)
+            )
         low, high = self.target.range or (0.0, 0.0)
         return Schema(
             task="regression" if self.target.range else "classification",
@@ -150,6 +152,14 @@ class Declared(Declaration):
             low=low,
             high=high,
         )
+
+    def with_ranges(self, schema: Schema) -> Schema:
+        """For the schema of a plan, which leaves them out."""
+        columns = tuple(
+            each.model_copy(update={"range": self.columns[each.name].range})
+            for each in schema.columns
+        )
+        return schema.model_copy(update={"columns": columns})
 
     def restricted(self, client: ClientData) -> ClientData:
         train, test = map(self.restrict, (ClientRows.training(client), ClientRows.test(client)))

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 
 from fedboost.config import Notation, TaskName
 from fedboost.data.client_data import ClientData
@@ -110,7 +111,8 @@ def describe(
         facts = {"form": "unlabelled"} if part.y is None else _target_facts(part.y, task)
         if discreet and facts.get("range"):
             facts["range"] = rounded_outwards(*facts["range"])
-        facts |= {"named": has_names(part.X), "sparse": Provenance.of(part.X).sparse}
+        is_sparse = Provenance.of(part.X).sparse or issparse(client.X)
+        facts |= {"named": has_names(part.X), "sparse": is_sparse}
         facts["columns"] = _summaries(client.name, part, None if discreet else test)
         if test:
             apart = part.persons is not None and test.persons is not None

@@ -4,16 +4,30 @@ import os
 import re
 import unicodedata
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
+
+import numpy as np
 
 from fedboost.config import Columns
 from fedboost.data.client_data import ClientData, LazyClients
 from fedboost.data.populations import identified, one_client
-from fedboost.data.rows import PLAIN_TEXT, Rows, join_names, read_rows, stack, wants_text
+from fedboost.data.rows import (
+    PLAIN_TEXT,
+    Rows,
+    join_names,
+    read_rows,
+    stack,
+    wants_text,
+    without_idle_maps,
+)
+from fedboost.data.tables.faults import Faults
 from fedboost.data.tables.formats import READERS, REFUSED, NoRowsError
 from fedboost.data.tables.unpack import opening, suffix_of
+from fedboost.data.values import row_hashes
 from fedboost.errors import FedBoostError, listing
 
 # Hidden files, Office's lock files, what Spark, macOS and Windows leave, and documentation.
@@ -74,7 +88,10 @@ def client_files(folder: Path, settings: Columns) -> tuple[list[tuple[str, str]]
         found = f"; it holds {listing(sorted(others))}" if others else ""
         raise FedBoostError(f"{folder}: no data files in this folder{found}")
     notes = [f"Not read, as they are not data files: {listing(sorted(others))}."] if others else []
-    return [(_stem(name), name) for name in files], notes
+    kept = _without_copies(folder, files, settings)
+    if copies := sorted({*files} - {*kept}):
+        notes.append(f"Not read, as they are copies in another format: {listing(copies)}.")
+    return [(_stem(name), name) for name in kept], notes
 
 
 def partition_keys(folder: Path) -> list[str]:
@@ -94,18 +111,34 @@ def read_files(
     folder: Path, settings: Columns, client: Sequence[str] | None, constants: Mapping[str, str]
 ) -> tuple[Rows, list[str]]:
     """All the files of a folder and of its `column=value` subfolders, as one table."""
-    parts, notes = [], []
+    parts, notes, faults = [], [], Faults()
     for path in _files(folder, settings):
         given = {**constants, **_constants(path.parent.relative_to(folder))}
-        try:
+        with faults.noting(), suppress(NoRowsError):  # Spark writes parts with no rows
             rows, remarks = read_rows(path, settings, client, given)
-        except NoRowsError:  # Spark writes such parts
-            continue
-        parts.append(rows)
-        notes += remarks
+            parts.append(rows)
+            notes += remarks
+    faults.raise_any()
     if not parts:
         raise FedBoostError(f"{folder}: no rows of data in this folder")
-    return stack(parts), notes
+    return stack(parts), without_idle_maps(notes, settings, len(parts))
+
+
+def _without_copies(folder: Path, files: Sequence[str], settings: Columns) -> list[str]:
+    """Of files that differ only in their format, one; unless their rows differ, or may."""
+    by_stem = defaultdict(list)
+    for file in sorted(files):
+        by_stem[_stem(file)].append(file)
+    kept = []
+    for alike in by_stem.values():
+        readable = [file for file in alike if suffix_of(Path(file)) not in REFUSED] or alike
+        if readable[1:] and not wants_text(settings):
+            tables = (read_rows(folder / file, settings)[0] for file in readable)
+            with suppress(FedBoostError):
+                if len({np.sort(row_hashes(each.X, each.y)).tobytes() for each in tables}) == 1:
+                    readable = readable[:1]
+        kept += readable
+    return kept
 
 
 def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
@@ -121,8 +154,11 @@ def _is_data(entry: os.DirEntry[str], settings: Columns) -> bool:
 
 
 def _files(folder: Path, settings: Columns) -> Iterator[Path]:
-    for entry in sorted(_entries(folder), key=lambda entry: entry.name):
-        if _is_data(entry, settings):
+    entries = sorted(_entries(folder), key=lambda entry: entry.name)
+    files = [entry.name for entry in entries if _is_data(entry, settings)]
+    kept = set(_without_copies(folder, files, settings))
+    for entry in entries:
+        if entry.name in kept:
             yield Path(entry.path)
         elif "=" in entry.name and entry.is_dir():
             yield from _files(Path(entry.path), settings)

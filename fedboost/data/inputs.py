@@ -1,6 +1,6 @@
 """Rows brought into line with a schema, ready for predictors to score."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -26,7 +26,7 @@ from fedboost.data.values import (
     twin_codes,
     value_key,
 )
-from fedboost.errors import FedBoostError, listing
+from fedboost.errors import FedBoostError
 
 Features = tuple[tuple[str, Kind], ...]
 
@@ -72,21 +72,6 @@ class Inputs:
         place = self._place(name)
         return self.X.iloc[:, place] if isinstance(self.X, pd.DataFrame) else self.X[:, place]
 
-    def unknown_categories(self, columns: Iterable[Column]) -> Iterator[str]:
-        """A sentence on each of these columns that holds categories which no client listed."""
-        for column in columns:
-            values = pd.Series(self.column(column.name))
-            unknown = values[~np.isin(_hashes(values, column), [*column.known, -1])]
-            if len(unknown):
-                examples = listing((repr(str(each)[:40]) for each in unknown.unique()), 3)
-                rare = f" In training, {column.unlisted:.1%} held one too rare to be listed."
-                yield (
-                    f"Column {column.name!r}: {len(unknown) / len(values):.1%} of the rows "
-                    f"({len(unknown):,} of {len(values):,}) hold a category that the model "
-                    f"{'does not know' if column.unlisted else 'never saw'}: {examples}."
-                    f"{rare if column.unlisted else ''}"
-                )
-
     def encoded(self, features: Features) -> Floats:
         """The features as numbers: dates in days, and categories hashed so sites need not agree."""
         if features not in self._encoded:
@@ -100,7 +85,7 @@ class Inputs:
                 name, kind = features[place]
                 if kind == "category":
                     column = self.schema.columns[sources[place]]
-                    table[:, place] = _hashes(self.column(name), column)
+                    table[:, place] = category_hashes(self.column(name), column)
                 else:
                     table[:, place] = _as_numbers(name, kind, self.column(name))
             table[np.isinf(table)] = np.nan
@@ -215,7 +200,7 @@ def _folded(inputs: Inputs, identities: Ints, part: ClientRows) -> Batch:
     return Batch(inputs.take(firsts), None, counts, domains[firsts], (*names.tolist(),), None, held)
 
 
-def _hashes(values: Any, column: Column) -> Floats:
+def category_hashes(values: Any, column: Column) -> Floats:
     """Each category's hash, and -1 for a missing one."""
     key = code_key if column.notation == "verbatim" else value_key
     return by_distinct(lambda value: category_hash(key(value)), values, -1, float)

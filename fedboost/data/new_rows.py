@@ -1,6 +1,6 @@
-"""Reading a file of new rows as a model's training rows were read."""
+"""Reading new rows as a model's training rows were read."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,11 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from fedboost.config import Reading, checked
+from fedboost.config import Columns, Reading, checked
+from fedboost.data.declared import DeclaredColumn
 from fedboost.data.provenance import Provenance
-from fedboost.data.schema import Schema
+from fedboost.data.rows import matches_nothing
+from fedboost.data.schema import Column, Schema
 from fedboost.data.tables.cells import Cells, ReadRequest
 from fedboost.data.tables.columns import ColumnReader
+from fedboost.data.tables.faults import Faults
 from fedboost.data.tables.formats import read_cells
 from fedboost.data.tables.unpack import read_bytes
 from fedboost.data.target import possible_columns
@@ -22,14 +25,17 @@ from fedboost.errors import FedBoostError, listing
 _LAYOUT = ("separator", "sheet", "header_row")
 
 
-def reading_for(schema: Schema, path: Path, flags: Mapping[str, Any]) -> Reading:
-    """The model's settings for this file. Flags win over them, and add to its `map`."""
-    trained = schema.reading or Reading()
-    kept = {"missing": trained.missing if schema.missing is None else schema.missing}
-    settings: dict[str, Any] = kept | {"header": trained.header or "header_row" in flags}
-    if not any(column.notation for column in schema.columns):
-        settings |= {"decimal": trained.decimal, "dates": trained.dates}
-    if trained.encoding and not _is_unicode(read_bytes(path)):
+def reading_for(schema: Schema, path: Path | None, flags: Mapping[str, Any]) -> Reading:
+    """The model's settings for this file, or for a DataFrame. Flags win, and add to its `map`."""
+    trained, kept = schema.reading or Reading(), {"categorical", "stray_as_missing"}
+    kept |= {"missing"} if schema.reading else set()
+    if not any(column.notation for column in schema.columns) or path is None:
+        kept |= {"decimal", "dates"}
+    settings = trained.model_dump(include=kept)
+    settings["header"] = trained.header or "header_row" in flags or path is None
+    if schema.missing is not None:
+        settings["missing"] = schema.missing
+    if path and trained.encoding and not _is_unicode(read_bytes(path)):
         settings["encoding"] = trained.encoding
     return checked(Reading, settings | dict(flags) | {"map": trained.map + flags.get("map", ())})
 
@@ -49,9 +55,16 @@ def read_new_cells(schema: Schema, path: Path, reading: Reading, names: Collecti
 
 
 def read_features(
-    schema: Schema, cells: Cells, reading: Reading, required: Collection[str]
+    schema: Schema,
+    cells: Cells,
+    reading: Reading,
+    required: Collection[str],
+    is_known: Callable[[str, str], bool] = lambda column, text: False,
 ) -> pd.DataFrame:
-    """The `required` columns, under the schema's names."""
+    """The `required` columns, under the schema's names.
+
+    These are the steps from cells to a model's inputs, for a file, a DataFrame and an export alike.
+    """
     cells = _by_place(schema, cells, reading)
     needed = [each for each in schema.columns if each.name in required or not schema.named]
     if lacking := [each.name for each in needed if not cells.match(each.name)]:
@@ -59,17 +72,30 @@ def read_features(
             f"{cells.path} lacks these columns: {listing(lacking)}. {cells.contents()}"
         )
     trained = {column_key(each.name): each.notation for each in needed if each.notation}
-    reader = ColumnReader(cells, reading, trained)
-    columns = {}
+    reader, columns, faults = ColumnReader(cells, reading, trained, is_known), {}, Faults()
+    for entry in reader.unmatched:
+        if entry not in (schema.reading or Reading()).map:
+            cells.note(matches_nothing(entry))
     for column in needed:
-        name = cells.match(column.name) or column.name
-        values = reader.read(name, column.kind if column.notation or schema.named else None)
-        if column.kind == "category" and column.notation in (None, "by value") and schema.named:
-            values = respelled(values)
-        elif name in cells.ticks and column.notation is None:
-            values = (values * cells.ticks[name]).round()  # such a model learned the file's units
-        columns[column.name] = values
-    return pd.DataFrame(columns, index=pd.RangeIndex(len(cells.lines)))
+        with faults.noting():
+            columns[column.name] = _read_column(reader, column, schema.named)
+    faults.raise_any()
+    frame = pd.DataFrame(columns, index=pd.RangeIndex(len(cells.lines)))
+    frame.attrs["fedboost"] = Provenance(settings=Columns(**reading.part(Reading)))
+    return frame
+
+
+def _read_column(reader: ColumnReader, column: Column, named: bool) -> Any:
+    cells = reader.cells
+    name = cells.match(column.name) or column.name
+    values = reader.read(name, column.kind if column.notation or named else None)
+    if column.kind == "category" and column.notation in (None, "by value") and named:
+        return respelled(values)
+    if column.range:
+        return DeclaredColumn(kind=column.kind, range=column.range).within(values, reader.reading)
+    if name in cells.ticks and column.notation is None:
+        return (values * cells.ticks[name]).round()  # such a model learned the file's units
+    return values
 
 
 def as_read_at_site(schema: Schema, X: Any) -> Schema:

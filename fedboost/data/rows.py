@@ -18,10 +18,11 @@ from fedboost.data.provenance import Provenance
 from fedboost.data.tables import read_lines
 from fedboost.data.tables.cells import LEFT_OUT, ReadRequest
 from fedboost.data.tables.columns import ColumnReader
+from fedboost.data.tables.faults import Faults
 from fedboost.data.tables.fixed import read_fixed
 from fedboost.data.tables.formats import read_cells
 from fedboost.data.tables.unpack import suffix_of
-from fedboost.data.target import possible_columns, read_target
+from fedboost.data.target import possible_columns, read_target, target_parts
 from fedboost.data.values import as_category, column_key, person_hashes, respelled
 from fedboost.errors import FedBoostError
 
@@ -70,6 +71,19 @@ def is_prose(path: Path, settings: Columns) -> bool:
 
 def lacks(column: str, flag: str) -> str:
     return f"no column {column!r} for {flag}"
+
+
+def matches_nothing(entry: str) -> str:
+    return f"--map {entry!r} matches no cell"
+
+
+def without_idle_maps(notes: Sequence[str], settings: Columns, files: int) -> list[str]:
+    """A map may be meant for one file among several, so it is named only if it serves none."""
+    kept = list(notes)
+    for idle in map(matches_nothing, settings.map):
+        others = [note for note in kept if idle not in note]
+        kept = [*others, *[f"In all the files, {idle}."] * (len(kept) - len(others) == files)]
+    return kept
 
 
 def join_names(parts: Sequence[str]) -> str:
@@ -121,6 +135,8 @@ def read_rows(
         if not cells.match(name)
     )
     reader = ColumnReader(cells, settings)
+    for entry in reader.unmatched:
+        cells.note(matches_nothing(entry))
     for flag, names in (("--drop", settings.drop), ("--categorical", settings.categorical)):
         for name in names:
             if cells.match(name):
@@ -136,7 +152,8 @@ def read_rows(
         cells.note(f"read as one client, though it names several; --client {owners[0]} parts them")
     if cells.match(_REDCAP_COLUMN):
         cells.note(_REDCAP)
-    weight = cells.find(settings.weight, "--weight") if settings.weight else None
+    weight = cells.match(cells.implied.get("--weight", ""))
+    weight = cells.find(settings.weight, "--weight") if settings.weight else weight
     person = cells.find(settings.person, "--person") if settings.person else None
     dropped = sorted({*filter(None, map(cells.match, settings.drop))} - {*owners})
     if settings.schema:  # what it does not declare is dropped too
@@ -234,17 +251,26 @@ def _inputs(
         raise FedBoostError(
             f"{cells.path}: name what to predict with --target or --text. {cells.contents()}"
         )
-    name, y, present = None, None, np.ones(len(cells.lines), bool)
+    y: Any = None
+    name, present = None, np.ones(len(cells.lines), bool)
+    faults = Faults()
     if target is not None:
-        name, y, present = read_target(reader, target, settings.task)
+        name = target_parts(cells, target)[0]
+        with faults.noting():
+            _, y, present = read_target(reader, target, settings.task)
         if name in owners:
             raise FedBoostError(f"column {name!r} cannot be both --target and --client")
         if name == cells.match(settings.person or ""):
             raise FedBoostError(f"column {name!r} cannot be both --target and --person")
         if settings.task == "density":
+            faults.raise_any()
             return None, y.astype(str).astype(object) if y.dtype == bool else y, present
     features = [column for column in cells.columns if column != name and column not in aside]
-    columns = {column: reader.read_typed(column) for column in features}
+    columns = {}
+    for column in features:
+        with faults.noting():
+            columns[column] = reader.read_typed(column)
+    faults.raise_any()
     origin = Provenance((), reader.notations, frozenset(reader.digits), cells.sparse, settings)
     return feature_frame(columns, len(present), origin), y, present
 

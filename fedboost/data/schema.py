@@ -38,6 +38,7 @@ class Column(Record):
     notation: Notation | None = None  # None: it was not recorded, so each file must show it
     known: tuple[int, ...] = ()  # hashes of the categories that some client has often
     unlisted: float = 0.0  # the share of training rows that hold some other category
+    range: tuple[float, float] | None = None  # that a schema file declares, and values are cut to
 
 
 class Habit(Record):
@@ -71,6 +72,7 @@ class Schema(Record):
     task: TaskName
     columns: tuple[Column, ...] = ()
     named: bool = False  # whether columns match by name or by position
+    sparse: bool = False  # whether the rows left their zeros out, as LIBSVM's do
     labels: tuple[Label, ...] = ()  # classification
     event: Literal[0, 1] = (
         1  # two labels: the place of the one that curves and thresholds are about
@@ -95,7 +97,7 @@ class Schema(Record):
         """Leave out what no client needs, as every message would carry it."""
         columns = tuple(
             each.model_copy(
-                update={"known": (), "unlisted": 0.0}
+                update={"known": (), "unlisted": 0.0, "range": None}
                 | ({} if each.notation == "verbatim" else {"notation": None})
             )
             for each in self.columns
@@ -106,8 +108,11 @@ class Schema(Record):
     def read_with(self, settings: Mapping[str, Any]) -> "Schema":
         """Add what an experiment's keys say of its files, so that new rows are read alike."""
         keys = {name.replace("_", "-") for name in Reading.model_fields} & settings.keys()
-        reading = Reading(**{key: settings[key] for key in keys}) if keys else None
-        origin = {"target": settings.get("target") or settings.get("text"), "reading": reading}
+        reading = Reading(**{key: settings[key] for key in keys})
+        origin = {
+            "target": settings.get("target") or settings.get("text"),
+            "reading": reading if keys and not settings.get("loader") else None,
+        }
         return self.model_copy(update=origin)
 
     def across_sites(self) -> "Schema":

@@ -18,9 +18,18 @@ from fedboost.data.partition import partition
 from fedboost.data.populations import TableClients, TestedClients, identified, one_client
 from fedboost.data.provenance import Provenance
 from fedboost.data.remarks import copied
-from fedboost.data.rows import Rows, is_private, lacks, read_rows, wants_text
+from fedboost.data.rows import (
+    Rows,
+    is_private,
+    lacks,
+    matches_nothing,
+    read_rows,
+    wants_text,
+    without_idle_maps,
+)
 from fedboost.data.tables.cells import LEFT_OUT, ReadRequest
 from fedboost.data.tables.distinct import MOST_COMPARED, remark_on_lookalikes
+from fedboost.data.tables.faults import Faults
 from fedboost.data.tables.formats import read_cells
 from fedboost.data.tables.unpack import opening
 from fedboost.data.values import column_key
@@ -79,7 +88,9 @@ def open_clients(settings: Data, text: Iterable[str] = ()) -> OpenedClients:
             f"--test: {settings.test} has no client of {settings.data}; lay it out as --data is"
         )
     clients = TestedClients(train.clients, test.clients)
-    notes = [*train.notes, *test.notes, *_spellings([*train.tables, *test.tables])]
+    idle = [*map(matches_nothing, settings.map)]
+    of_test = [note for note in test.notes if not any(each in note for each in idle)]
+    notes = [*train.notes, *of_test, *_spellings([*train.tables, *test.tables])]
     if train.tables and test.tables and isinstance(test.tables[0].X, pd.DataFrame):
         notes += _copies(train.clients, clients)
     return OpenedClients(clients, tuple(dict.fromkeys(notes)))
@@ -161,9 +172,13 @@ def _open(path: Path, settings: Data) -> OpenedClients:
         return OpenedClients(lazy, (*notes, _ON_DEMAND))
 
     files, clients = folders.FolderClients(path, entries, settings), {}
+    faults = Faults()
     for name in files:
-        clients[name], remarks = files.open(name)
-        notes += remarks
+        with faults.noting():
+            clients[name], remarks = files.open(name)
+            notes += remarks
+    faults.raise_any()
+    notes = without_idle_maps(notes, settings, len(files))
     for flag, columns in (("--drop", settings.drop), ("--categorical", settings.categorical)):
         for problem in (lacks(column, flag) for column in columns):
             if sum(problem in note for note in notes) == len(files):

@@ -1,18 +1,22 @@
 """Exporting a mixture, with each predictor and then the whole checked against the product."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fedboost.core.arrays import TINY, Floats
+from fedboost.data.inputs import Inputs
 from fedboost.errors import FedBoostError, gist
+from fedboost.export.graph import Graph
 from fedboost.export.mixture import mixed
 from fedboost.export.of_arrays import of_joint, of_plain
 from fedboost.export.of_boosters import of_booster
 from fedboost.export.of_onnx import of_onnx, of_scikit
+from fedboost.export.probes import Answer, Probe, general_probes, jump_probes, split_probes, stacked
 from fedboost.export.sample import Sample
 from fedboost.export.summand import Summand
 from fedboost.predictors.ensemble import Ensemble
@@ -31,33 +35,113 @@ class Export:
     content: bytes  # empty if no predictor can be exported
     left_out: dict[str, str]  # predictors, with the reasons
     difference: float = 0.0  # the largest, from the product without those
+    made_up: int = 0  # rows that it was checked on, beside those of the file
 
 
 def exported(model: Ensemble, sample: Sample) -> Export:
-    summands, weights, left_out = [], [], {}
-    expected: Any = 0.0
+    general = general_probes(sample)
+    trial = _Trial(sample, general, sample.read(stacked(general)))
+    summands, answers, weights, left_out = [], [], [], {}
     for (name, packed), weight in zip(model.pool.items(), model.weights, strict=True):
+        answer = partial(outputs, packed.model, packed.header.features)
         with blaming(name):
-            own = outputs(packed.model, packed.header.features, sample.inputs)
+            answer(sample.inputs)
         try:
-            summands.append(_verified(packed, sample, own))
+            summands.append(_verified(packed, trial, answer))
         except FedBoostError as error:
             left_out[name] = str(error)
         else:
+            answers.append(answer)
             weights.append(weight)
-            expected += weight * own
     if not summands:
         return Export(b"", left_out)
-    total = sum(weights) if left_out else 1.0
-    content, difference = _tried(summands, np.array(weights) / total, sample, expected / total)
-    return Export(content, left_out, difference)
+    shares = np.array(weights) / (sum(weights) if left_out else 1.0)
+
+    def together(inputs: Inputs) -> Floats:
+        return np.asarray(
+            sum(share * each(inputs) for share, each in zip(shares, answers, strict=True))
+        )
+
+    return replace(trial.of(summands, shares, together), left_out=left_out)
 
 
-def _verified(packed: Packed, sample: Sample, expected: Floats) -> Summand:
-    problem = "it is a class of your own, which only Python can run"
-    for way in _ways(packed, sample):
+@dataclass(frozen=True)
+class _Trial:
+    """Runs a graph beside the product, on the file's rows and on made-up ones."""
+
+    sample: Sample
+    general: list[Probe]
+    inputs: Inputs  # of those, read once
+
+    def of(
+        self,
+        summands: Sequence[Summand],
+        weights: Floats,
+        answer: Answer,
+        more: Sequence[Probe] = (),
+    ) -> Export:
+        content, graph = mixed(summands, weights, self.sample)
+        session, schema = session_of(content), self.sample.schema
+        worst, count = 0.0, 0
+        batches = [(self.general, self.inputs)]
+        if own := [*more, *split_probes(self.sample, graph.limits, graph.codes)]:
+            batches.append((own, self.sample.read(stacked(own))))
+        for probe, expected in (pair for batch in batches for pair in _answered(*batch, answer)):
+            errors = np.abs(_run(session, graph, probe) - expected)
+            if not schema.labels:
+                errors /= np.maximum(
+                    np.abs(expected), NEAR_ZERO * (schema.high - schema.low) + TINY
+                )
+            if not (error := float(errors.max())) <= TOLERANCE:
+                raise FedBoostError(
+                    f"in ONNX its answers differ by up to {error:.2g}, on {probe.what}"
+                )
+            worst, count = max(worst, error), count + len(probe)
+        return Export(content, {}, worst, count - len(self.sample.inputs))
+
+
+def _answered(
+    probes: list[Probe], inputs: Inputs, answer: Answer
+) -> Iterator[tuple[Probe, Floats]]:
+    """Each probe with the product's answers, but for those that the product refuses."""
+    places = np.split(np.arange(len(inputs)), np.cumsum([len(probe) for probe in probes])[:-1])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # a model's own, about the odd rows
         try:
-            _tried([summand := way()], np.ones(1), sample, expected)
+            whole = answer(inputs)
+        except Exception:
+            found = [_or_none(answer, inputs.take(rows)) for rows in places]
+        else:
+            found = [whole[rows] for rows in places]
+    yield from (
+        (probe, each) for probe, each in zip(probes, found, strict=True) if each is not None
+    )
+
+
+def _or_none(answer: Answer, inputs: Inputs) -> Floats | None:
+    try:
+        return answer(inputs)
+    except Exception:  # each library refuses a gap or a new category in a way of its own
+        return None
+
+
+def _run(session: Any, graph: Graph, probe: Probe) -> Floats:
+    columns = {graph.input_of(f): probe.rows[f.column.name][:, None] for f in graph.sample.fields}
+    found = [
+        session.run(None, {name: rows[at : at + _ROWS_AT_ONCE] for name, rows in columns.items()})
+        for at in range(0, len(probe), _ROWS_AT_ONCE)
+    ]
+    return np.concatenate([each[-1] for each in found])
+
+
+def _verified(packed: Packed, trial: _Trial, answer: Answer) -> Summand:
+    problem = "it is a class of your own, which only Python can run"
+    is_opaque = packed.header.format in ("onnx", "skops")
+    with warnings.catch_warnings(action="ignore"):
+        jumps = jump_probes(trial.sample, answer) if is_opaque else []
+    for way in _ways(packed, trial.sample):
+        try:
+            trial.of([summand := way()], np.ones(1), answer, jumps)
             return summand
         except FedBoostError as error:
             problem = str(error)
@@ -79,26 +163,10 @@ def _ways(packed: Packed, sample: Sample) -> Iterator[Callable[[], Summand]]:
     if header.format == "joint":
         yield partial(of_joint, model.model, fields, classes)
     elif header.format == "plain":
-        yield partial(of_plain, model.model, fields, len(sample.fields), classes)
+        yield partial(of_plain, model.model, fields, classes)
     elif header.format == "booster":
         yield partial(of_booster, model, sample, fields)
     elif header.format == "onnx":
         yield partial(of_onnx, model, sample, fields)
     elif header.format == "skops":
         yield from of_scikit(model, sample, fields, prepared=header.features is not None)
-
-
-def _tried(
-    summands: Sequence[Summand], weights: Floats, sample: Sample, expected: Floats
-) -> tuple[bytes, float]:
-    content, names = mixed(summands, weights, sample)
-    session, schema, found = session_of(content), sample.schema, []
-    for start in range(0, len(expected), _ROWS_AT_ONCE):
-        rows = (field.written[start : start + _ROWS_AT_ONCE, None] for field in sample.fields)
-        found.append(session.run(None, dict(zip(names, rows, strict=True)))[-1])
-    errors = np.abs(np.concatenate(found) - expected)
-    if not schema.labels:
-        errors /= np.maximum(np.abs(expected), NEAR_ZERO * (schema.high - schema.low) + TINY)
-    if not (worst := float(errors.max())) <= TOLERANCE:
-        raise FedBoostError(f"in ONNX its answers differ by up to {worst:.2g}")
-    return content, worst

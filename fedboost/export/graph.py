@@ -1,6 +1,8 @@
 """An ONNX graph in the making, which starts with one table of all the columns as numbers."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,8 @@ class Graph:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.told_apart: set[float] = {MISSING}  # hashes: no other category's name is written
+        self.limits: dict[int, list[float]] = defaultdict(list)  # by field: where its trees split,
+        self.codes: dict[int, list[float]] = defaultdict(list)  # or which codes they tell apart
 
     def name(self) -> str:
         self.count += 1
@@ -78,11 +82,7 @@ class Graph:
         parts, hashes = [], []
         if places:
             numbers = self.add("Concat", *(self.input_of(fields[at]) for at in places), axis=1)
-            absent = self.add("IsInf", numbers)
-            for mark in self.sample.missing_numbers:
-                marks = [mark if fields[at].column.kind == "number" else np.nan for at in places]
-                absent = self.add("Or", absent, self.add("Equal", numbers, marks))
-            parts.append(self.add("Where", absent, np.nan, numbers))
+            parts.append(self._as_read(numbers, [fields[at] for at in places]))
         for at, field in enumerate(fields):
             if field.is_category:
                 table = {
@@ -95,6 +95,19 @@ class Graph:
         self.add(
             "Gather", self.add("Concat", *parts, axis=1), np.argsort(places), axis=1, out=TABLE
         )
+
+    def _as_read(self, numbers: str, fields: list[Field]) -> str:
+        """With each field's replacements, and within any range that a schema declared."""
+        read = self.add("Where", self.add("IsInf", numbers), np.nan, numbers)
+        lows, highs = np.array([each.column.range or (-np.inf, np.inf) for each in fields]).T
+        if np.isfinite(lows).any():
+            read = self.add("Where", self.add("Less", read, lows), lows, read)
+            read = self.add("Where", self.add("Greater", read, highs), highs, read)
+        replacements = (each.replaced.items() for each in fields)
+        for pairs in zip_longest(*replacements, fillvalue=(np.nan, np.nan)):
+            olds, news = np.array(pairs).T
+            read = self.add("Where", self.add("Equal", numbers, olds), news, read)
+        return read
 
     def _constant(self, values: Any) -> str:
         self.constants.append(numpy_helper.from_array(np.asarray(values), name := self.name()))

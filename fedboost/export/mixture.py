@@ -19,8 +19,8 @@ from fedboost.predictors.outputs import class_places
 _NEVER = -1e30  # the log-odds of a label that a summand does not know
 
 
-def mixed(summands: Sequence[Summand], weights: Floats, sample: Sample) -> tuple[bytes, list[str]]:
-    """The file, and the names of its inputs."""
+def mixed(summands: Sequence[Summand], weights: Floats, sample: Sample) -> tuple[bytes, Graph]:
+    """The file, and the graph that it was made from."""
     graph, schema = Graph(sample), sample.schema
     starts = np.cumsum([0, *(len(summand.base) for summand in summands)])
     sums, metadata = _sums(graph, summands, starts), {"privacy": schema.privacy or ""}
@@ -31,18 +31,20 @@ def mixed(summands: Sequence[Summand], weights: Floats, sample: Sample) -> tuple
         logarithms = np.array([summand.link == "logarithm" for summand in summands])
         if logarithms.any():
             sums = graph.add("Where", logarithms, graph.add("Exp", sums), sums)
+        if any(log_odds := [summand.link == "log odds" for summand in summands]):
+            odds_against = graph.add("Exp", graph.add("Neg", sums))
+            chances = graph.add("Div", 1.0, graph.add("Add", odds_against, 1.0))
+            sums = graph.add("Where", np.array(log_odds), chances, sums)
         clipped = graph.add("Clip", sums, float(schema.low), float(schema.high))
         graph.add("MatMul", clipped, weights, out="prediction")
         outputs = [helper.make_tensor_value_info("prediction", TensorProto.DOUBLE, ["rows"])]
     model = graph.model(outputs, {key: value for key, value in metadata.items() if value})
-    return model.SerializeToString(), [graph.input_of(field) for field in sample.fields]
+    return model.SerializeToString(), graph
 
 
 def _sums(graph: Graph, summands: Sequence[Summand], starts: Any) -> str:
-    slopes, forests, parts = np.zeros((len(graph.sample.fields), starts[-1])), [], []
+    forests, parts = [], []
     for summand, start in zip(summands, starts[:-1].tolist(), strict=True):
-        own = slice(start, start + len(summand.base))
-        slopes[:, own] = 0 if summand.slopes is None else summand.slopes * summand.scale
         for forest in summand.forests:
             forests.append((replace(forest, values=forest.values * summand.scale), start))
         if summand.computed:
@@ -50,8 +52,9 @@ def _sums(graph: Graph, summands: Sequence[Summand], starts: Any) -> str:
             parts.append(graph.add("MatMul", summand.computed(graph), placing))
     if any(len(forest.roots) for forest, _ in forests):
         parts.append(add_trees(graph, forests, int(starts[-1])))
-    if slopes.any() or not parts:
-        parts.append(graph.add("MatMul", graph.filled(TABLE), slopes))
+    if not parts:  # constants alone must still give a row for each row
+        nothing = np.zeros((len(graph.sample.fields), starts[-1]))
+        parts.append(graph.add("MatMul", graph.filled(TABLE), nothing))
     return graph.add("Sum", *parts, np.concatenate([summand.base for summand in summands]))
 
 

@@ -80,36 +80,18 @@ def _of_folds(trees: Trees, terms: Sequence[Term], folds: int) -> Branches:
     )
 
 
-def of_plain(model: PlainModel, fields: Sequence[int], width: int, classes: Any) -> Summand:
+def of_plain(model: PlainModel, fields: Sequence[int], classes: Any) -> Summand:
     summand = Summand(model.base, "log odds" if model.log_odds else "direct", classes)
     if (preparation := model.preparation) is None:
         return summand
-    terms = prepared_terms(preparation, fields)
     if model.forest is not None:
+        terms = prepared_terms(preparation, fields)
         return replace(summand, forests=[_of_forest(model.forest, terms)])
-    assert model.slopes is not None
-    # Numbers go along straight lines. What is left of each term has two values, as a split has.
-    count, slopes = len(preparation.numbers), np.zeros((width, len(model.base)))
-    lines = model.slopes[:count] / preparation.scales[:count, None]
-    slopes[np.array(fields)[preparation.numbers]] = lines
-    usual = np.array([term.of(np.zeros(1))[0] for term in terms])
-    rare = np.append(np.full(len(preparation.means), np.nan), preparation.categories)
-    jumps = np.array([term.of(rare[[at]])[0] for at, term in enumerate(terms)]) - usual
-    terms[:count] = [Term(term.field, np.isnan) for term in terms[:count]]
-    limits = np.append(np.zeros(count), usual[count:])
-    roots = np.arange(len(terms))
-    values = np.zeros((3, *model.slopes.shape))
-    values[2] = jumps[:, None] * model.slopes
-    steps = Branches(
-        terms,
-        roots,
-        0 * roots,
-        np.append(roots, np.full(2 * len(roots), -1)),
-        roots[:, None] + [len(roots), 2 * len(roots)],
-        np.vstack(list(values)),
-        lambda nodes, seen: seen > limits[nodes],
-    )
-    return replace(summand, base=model.base + usual @ model.slopes, forests=[steps], slopes=slopes)
+
+    def linear(graph: Graph) -> str:
+        return graph.add("MatMul", prepared_table(preparation, fields, graph), model.slopes)
+
+    return replace(summand, computed=linear)
 
 
 def prepared_terms(preparation: Preparation, fields: Sequence[int]) -> list[Term]:
@@ -118,7 +100,7 @@ def prepared_terms(preparation: Preparation, fields: Sequence[int]) -> list[Term
 
 
 def prepared_table(preparation: Preparation, fields: Sequence[int], graph: Graph) -> str:
-    """The same terms as nodes, for a model that is more than trees and lines."""
+    """The same terms as nodes, for a model that is more than trees."""
     places, parts = np.array(fields), []
     if len(preparation.numbers):
         scaled = [graph.filled(graph.columns(places[preparation.numbers]), preparation.fills)]

@@ -19,6 +19,7 @@ from fedboost.export.trees import Branches, Term
 from fedboost.predictors.boosters.booster import Booster
 from fedboost.predictors.boosters.of_catboost import written
 
+_LOGISTIC = re.compile(r"(binary|reg):logistic|binary sigmoid:.*|cross_entropy")
 _LOGARITHMIC = re.compile("poisson|gamma|tweedie")
 
 
@@ -99,7 +100,7 @@ def _router(splits: dict[int, _Fork], count: int, precision: Any) -> Callable[[I
 
 
 def _link(model: Any) -> Link:
-    if model.outcomes:
+    if model.outcomes or _LOGISTIC.fullmatch(getattr(model, "objective", "")):
         return "log odds"
     logarithmic = getattr(model, "exponential", None) or _LOGARITHMIC.search(
         getattr(model, "objective", "")

@@ -1,6 +1,5 @@
 """A user's ONNX file, or a scikit-learn model that skl2onnx can turn into one, set into a graph."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,9 +13,10 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 
 from fedboost.errors import FedBoostError
-from fedboost.export.graph import ML, OPSET, Graph
+from fedboost.export.converting import converted
+from fedboost.export.graph import OPSET, Graph
 from fedboost.export.of_arrays import prepared_table
-from fedboost.export.sample import MISSING, OTHER, Field, Sample
+from fedboost.export.sample import OTHER, Field, Sample
 from fedboost.export.summand import Summand
 from fedboost.predictors.onnx_model import OnnxModel
 from fedboost.predictors.outputs import raw_features
@@ -42,7 +42,6 @@ def of_scikit(
 def _converted(
     model: Any, sample: Sample, fields: Sequence[int], prepared: bool, precision: str
 ) -> Summand:
-    from skl2onnx import convert_sklearn
     from skl2onnx.common import data_types
 
     numbers, feed = getattr(data_types, f"{precision}TensorType"), partial(_columns, fields)
@@ -63,11 +62,8 @@ def _converted(
     classes = getattr(model, "classes_", None)
     if classes is not None and not hasattr(model, "predict_proba"):
         raise FedBoostError("it gives no probabilities")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        parsed = convert_sklearn(model, initial_types=types, target_opset={"": OPSET, ML: 3})
     width = 1 if classes is None else len(classes)
-    return _summand(OnnxModel(parsed.SerializeToString()), feed, classes, width)
+    return _summand(OnnxModel(converted(model, types)), feed, classes, width)
 
 
 def _summand(model: OnnxModel, feed: _Feed, classes: Any, width: int) -> Summand:
@@ -97,13 +93,7 @@ def _text(graph: Graph, field: Field) -> str:
     """As the product would read it: a missing value is empty, and `--map` has been applied."""
     if not field.is_category:
         raise FedBoostError(f"it takes the numbers of {field.column.name!r} as text")
-    read = {code: str(value) for code, value in field.categories.items()} | {MISSING: ""}
-    written = {*field.written, *field.markers}
-    changed = {
-        text: read[code]
-        for text, code in field.spellings.items()
-        if text in written and read[code] != text
-    }
+    changed = {text: value for text, value in field.read_as.items() if value != text}
     places = graph.looked_up(field, {text: at for at, text in enumerate(changed)})
     same = graph.add("Equal", places, OTHER)
     new = graph.add(

@@ -19,6 +19,5 @@ class Summand:
     link: Link = "direct"
     classes: Any = None  # None: all the data's labels, in their order
     forests: Sequence[Branches] = ()
-    slopes: Floats | None = None  # (fields, sums), on numbers with 0 for a missing one
     computed: Callable[[Graph], str] | None = None  # adds nodes of its own, of shape (rows, sums)
     scale: float = 1.0  # of all that is added to the base

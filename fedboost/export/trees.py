@@ -115,9 +115,12 @@ def _tests(graph: Graph, forest: Branches) -> dict[int, _Test]:
             gaps = forest.goes_right(splits, term.of(np.array([np.nan])))
             if codes is None:
                 limits = _greatest_left(forest, splits, term).tolist()
+                graph.limits[term.field] += limits
                 for node, limit, gap in zip(listed, limits, gaps, strict=True):
                     tests[node] = _Test(term.field, "BRANCH_LEQ", [limit], not gap, 0)
                 continue
+            if not field.is_category:
+                graph.codes[term.field] += codes.tolist()
             seen, places = np.unique(term.of(np.append(codes, OTHER)), return_inverse=True)
             sides = forest.goes_right(splits[:, None], seen[None])
         for node, side, gap in zip(listed, sides, gaps, strict=True):

@@ -12,14 +12,20 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, DensityMixin, RegressorMixin
 from sklearn.utils import check_array
 
+from fedboost.config import Reading
 from fedboost.core.arrays import TINY, Floats
 from fedboost.data.client_rows import as_table
 from fedboost.data.describe import has_names, symbol_names
-from fedboost.data.inputs import Inputs, arrange
+from fedboost.data.inputs import Inputs, arrange, category_hashes
+from fedboost.data.new_rows import read_features, reading_for
+from fedboost.data.provenance import Provenance
 from fedboost.data.schema import Schema
+from fedboost.data.tables.cells import Cells
+from fedboost.data.tables.frames import frame_cells
 from fedboost.data.text import MOST_ORDER, vocabulary_of, words
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
+from fedboost.predictors.categories import known_categories, rough, unknown_categories
 from fedboost.predictors.model_file import find_model, read_model, write_model
 from fedboost.predictors.outputs import column_places, outputs, with_term
 from fedboost.predictors.pool import Pool, blaming
@@ -100,13 +106,30 @@ class Ensemble(BaseEstimator):  # type: ignore[misc]
                 read.update(column_key(feature) for feature, _ in packed.header.features)
         return [name for name in names if column_key(name) in read]
 
+    def read(self, cells: Cells, reading: Reading) -> pd.DataFrame:
+        """For the package's own use: the columns that it needs, read as the training rows were."""
+        known = known_categories(self.pool, self.schema)
+        columns = {column_key(column.name): column for column in self.schema.columns}
+
+        def is_known(name: str, text: str) -> bool:
+            hashes = category_hashes(np.array([text], object), columns[column_key(name)])
+            return rough(hashes)[0] in known.get(column_key(name), ())
+
+        return read_features(self.schema, cells, reading, set(self.required_columns), is_known)
+
+    def unknown_categories(self, inputs: Inputs) -> list[str]:
+        """For the package's own use: a sentence on each column with categories that it lacks."""
+        used = set(map(column_key, self.required_columns))
+        known = known_categories(self.pool, self.schema)
+        return [*unknown_categories(inputs, {key: known[key] for key in known.keys() & used})]
+
     def _table(self, X: Any) -> Inputs:
         if not isinstance(X, pd.DataFrame):
             if np.ndim(X) == 1 and self.n_features_in_ != 1:
                 check_array(X)  # for scikit-learn's own advice on reshaping
             X = as_table(X)
         if self.schema.named and has_names(X):
-            held = set(map(column_key, X.columns))
+            held = set(map(column_key, [*X.columns, *filter(None, X.index.names)]))
             if lacking := [name for name in self.required_columns if column_key(name) not in held]:
                 raise FedBoostError(f"X lacks these columns: {listing(lacking)}")
         elif X.shape[1] != self.n_features_in_:
@@ -114,12 +137,24 @@ class Ensemble(BaseEstimator):  # type: ignore[misc]
                 f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input"
             )
-        inputs = Inputs(self.schema, arrange(X, self.schema))
-        if listed := [column for column in self.schema.columns if column.known]:
-            used = set(self.required_columns)
-            for sentence in inputs.unknown_categories(each for each in listed if each.name in used):
+        inputs = Inputs(self.schema, arrange(self._as_in_training(X), self.schema))
+        if any(column.kind == "category" for column in self.schema.columns):
+            for sentence in self.unknown_categories(inputs):
                 warnings.warn(sentence, UnknownCategoryWarning, stacklevel=3)
         return inputs
+
+    def _as_in_training(self, X: Any) -> Any:
+        """Rows that were read from a file or by `fedboost.run` went through steps of their own."""
+        if not (self.schema.named and self.schema.reading) or Provenance.of(X).settings:
+            is_indexed = has_names(X) and any(n not in (None, *X.columns) for n in X.index.names)
+            return X.reset_index() if is_indexed else X
+        if not has_names(X):
+            X = pd.DataFrame(X).set_axis(list(self.feature_names_in_), axis=1)
+        wanted = set(map(column_key, self.required_columns))
+        X = X.loc[:, [column_key(name) in wanted for name in X.columns]]
+        if not wanted:
+            return X
+        return self.read(frame_cells(X, "X"), reading_for(self.schema, None, {}))
 
     def mixed(self, inputs: Inputs) -> Floats:
         """For the package's own use: the mixture's outputs on rows that fit the schema."""

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from itertools import cycle, pairwise
 from pathlib import Path
@@ -40,7 +40,7 @@ class OnnxModel:
         self.parsed = parsed = need_onnx().load_model_from_string(content)
         if _external(parsed):  # the runtime would open whatever file it names
             raise FedBoostError("its weights are in another file")
-        self._session = session_of(content)
+        self._session, self._is_named = session_of(content), False
         self.inputs = self._session.get_inputs()
         if unusable := {each.type for each in self.inputs} - set(_TYPES):
             raise FedBoostError(f"it takes {unusable.pop()}, which a table cannot give")
@@ -54,6 +54,11 @@ class OnnxModel:
             self.feature_names_in_ = json.loads(metadata["features"])
         elif shapes[1:] or (shapes[0] and all(isinstance(length, int) for length in shapes[0])):
             self.n_features_in_ = sum(self.widths)
+        self.open_ended = [
+            each.name
+            for each, shape in zip(self.inputs, shapes, strict=True)
+            if self.inputs[1:] and not all(isinstance(length, int) for length in shape)
+        ]
         text = np.repeat([each.type == "tensor(string)" for each in self.inputs], self.widths)
         names = getattr(self, "feature_names_in_", [self.inputs[0].name])
         self.text_columns = [name for name, kept in zip(names, cycle(text)) if kept]
@@ -85,6 +90,25 @@ class OnnxModel:
         self._chances: list[str] = self.lenient._chances if strict else self._find_chances()
         self._sure = not self._chances and bool(self._labels and self._label)
         self.gives_logits = not (self._chances or self._label or self._labels)
+
+    @property
+    def keeps_numbers(self) -> bool:
+        """Whether it lists its labels, as numbers."""
+        return bool(self._labels)
+
+    @property
+    def outcomes(self) -> int:
+        """How many labels it would score, or 0 if the file does not show that."""
+        used = [
+            each for each in self._session.get_outputs() if each.name in self.outputs_used(True)
+        ]
+        widths = [(each.shape[1:] or [1])[-1] for each in used]
+        is_fixed = all(isinstance(width, int) for width in widths)
+        return len(self._labels) or (max(sum(widths), 2) if is_fixed else 0)
+
+    def name_labels(self, labels: Sequence[Any]) -> None:
+        self.classes_ = self.lenient.classes_ = list(labels)
+        self.is_classifier = self._is_named = self.lenient._is_named = True
 
     def outputs_used(self, classifying: bool) -> list[str]:
         return (self._chances if classifying else []) or self._scores[-1:]
@@ -173,7 +197,7 @@ class OnnxModel:
     def _table(self, output: Any) -> Any:
         if not isinstance(output, list):
             return output
-        own = self.classes_ or ()
+        own = () if self._is_named else self.classes_ or ()
         labels = own if set(own) == set(output[0]) else self._labels or sorted(output[0])
         return np.array([[row[label] for label in labels] for row in output])  # a dictionary a row
 

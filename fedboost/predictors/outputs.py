@@ -19,6 +19,8 @@ from fedboost.predictors.next_words import likelihoods
 from fedboost.predictors.ngram import NGram
 
 MOST_OUTPUTS = 2**20  # at a time, so that memory does not grow with rows × labels
+NAME_THEM = "name them in their order with --pool-labels, or with labels= to a Pool"
+_INDEXED = re.compile(r"x\d+")
 _PUNCTUATION = re.compile(r"[^\w+]")  # what skl2onnx turns into underscores
 
 
@@ -38,6 +40,8 @@ def outputs(model: Any, features: Features | None, inputs: Inputs) -> Floats:
     if schema.task == "text":
         return likelihoods(model, inputs.X, vocabulary_of(schema.vocabulary))
     X = raw_features(model, inputs) if features is None else inputs.encoded(features)
+    if schema.sparse and features is None and getattr(model, "takes_absent_as_missing", False):
+        X = pd.DataFrame(X).replace(0, np.nan)
     return _OUTPUTS[schema.task](model, X, schema)
 
 
@@ -92,6 +96,20 @@ def column_places(names: Iterable[str], schema: Schema) -> list[int]:
     return places
 
 
+def sparse_places(model: Any, schema: Schema) -> Ints | None:
+    """Where LIBSVM's columns go in a model without names, if it has more than the clients use.
+
+    Its width shows whether it counts them from 0 or from 1.
+    """
+    width, names = getattr(model, "n_features_in_", 0), [each.name for each in schema.columns]
+    if not (schema.sparse and width > len(names) and all(map(_INDEXED.fullmatch, names))):
+        return None
+    indices = np.array([int(name[1:]) for name in names])
+    if indices.min() == 0 or width == indices.max() + 1:
+        return indices if width > indices.max() else None
+    return indices - 1 if width == indices.max() else None
+
+
 def raw_features(model: Any, inputs: Inputs) -> Any:
     """The columns that a model was fitted on: by name if it knows names, else by position."""
     X, names = inputs.X, getattr(model, "feature_names_in_", None)
@@ -101,6 +119,10 @@ def raw_features(model: Any, inputs: Inputs) -> Any:
         if list(X.columns) == list(names):
             return X
         return X.iloc[:, column_places(names, inputs.schema)].set_axis(list(names), axis=1)
+    if (indices := sparse_places(model, inputs.schema)) is not None:
+        table = np.zeros((len(X), model.n_features_in_))
+        table[:, indices] = X
+        return table
     X = np.asarray(X)
     takes_lines = X.shape[1] == 1 and X.dtype.kind in "OU" and not hasattr(model, "n_features_in_")
     return X[:, 0] if takes_lines else X
@@ -146,11 +168,14 @@ def class_places(classes: Any, width: int, schema: Schema) -> NDArray[np.int64]:
     """Where each of a model's columns of probabilities goes among the schema's labels."""
     if classes is None and width == len(schema.labels):
         return np.arange(width)
+    advice = f"; {NAME_THEM}" if classes is None else ""
     classes = np.arange(width) if classes is None else classes
     places = label_places(classes, schema.labels)
     if len(places) != width or (places < 0).any():
         own = listing(value_key(label) for label in classes)
-        raise FedBoostError(f"its labels ({own}) are not the data's ({listing(schema.labels)})")
+        raise FedBoostError(
+            f"its labels ({own}) are not the data's ({listing(schema.labels)}){advice}"
+        )
     return places
 
 

@@ -12,6 +12,7 @@ from fedboost.predictors.custom import PREDICTOR_CLASSES, unregistered
 from fedboost.predictors.versions import mismatches, versions_for
 
 Format = Literal["skops", "onnx", "categorical", "ngram", "joint", "plain", "booster", "custom"]
+NUMBERING = "onnx", "booster"  # the formats whose models may only number their labels
 
 
 class Origin(Record):
@@ -42,7 +43,7 @@ class Header(Record):
     features: tuple[tuple[str, Kind], ...] | None = None  # it takes these columns, as numbers
     origin: Origin | None = None
     joint: Together | None = None
-    labels: tuple[Label, ...] = ()  # plain: those that it was fitted on
+    labels: tuple[Label, ...] = ()  # that it was fitted on, if its own format does not name them
 
     def fitted_at(self) -> set[str]:
         """The sites on whose rows it is known to have been fitted."""
@@ -75,6 +76,13 @@ class Packed:
     def digest(self) -> bytes:
         return hashlib.sha256(self.payload).digest()
 
+    @property
+    def model_digest(self) -> bytes:
+        """The same, but for any labels that a user has named for it."""
+        if not (self.header.labels and self.header.format in NUMBERING):
+            return self.digest
+        return Packed.of(self.header.model_copy(update={"labels": ()}), self.body).digest
+
     @cached_property
     def key(self) -> int:
         return int.from_bytes(self.digest[:8])
@@ -91,7 +99,10 @@ class Packed:
     def model(self) -> Any:
         changed = f"; it {mismatch}" if (mismatch := mismatches(self.saved_with)) else ""
         try:
-            return _read(self.header, self.body)
+            model = _read(self.header, self.body)
+            if self.header.labels and self.header.format in NUMBERING:
+                model.name_labels(self.header.labels)
+            return model
         except FedBoostError as error:
             raise FedBoostError(f"{error}{changed}") from error
         except Exception as error:  # each library fails on damaged bytes in ways of its own

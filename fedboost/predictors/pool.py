@@ -1,12 +1,13 @@
 """The pool: named predictors, in a fixed order."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from fedboost.data.describe import plain_label
 from fedboost.errors import FedBoostError, PredictorError, listing
 from fedboost.garbage import rare_collections
 from fedboost.predictors.boosters import from_fitted, is_booster
@@ -14,10 +15,12 @@ from fedboost.predictors.boosters.booster import Booster
 from fedboost.predictors.categorical import Categorical
 from fedboost.predictors.custom import TRUSTED_NAMES, Predictor, full_name, register
 from fedboost.predictors.ngram import NGram
-from fedboost.predictors.packed import Header, Packed
+from fedboost.predictors.packed import NUMBERING, Header, Packed
 from fedboost.predictors.parts import parts
 from fedboost.predictors.plain import PlainRegressor
 from fedboost.predictors.pool_folder import read_folder, write_folder
+
+Labels = Sequence[Any] | Mapping[str, Sequence[Any]]
 
 
 class Pool:
@@ -29,9 +32,14 @@ class Pool:
         Fitted models of scikit-learn, XGBoost, LightGBM or CatBoost, `Categorical` distributions,
         or objects that follow `Predictor`. A dict's keys are their names; in a list they are named
         by class and place.
+    labels : list or dict, optional
+        What the labels 0, 1, 2... stand for, in the ONNX files and boosters that only number them.
+        A dict gives a list for each model, by name.
     """
 
-    def __init__(self, models: "Mapping[Any, Any] | Iterable[Any] | Pool" = ()) -> None:
+    def __init__(
+        self, models: "Mapping[Any, Any] | Iterable[Any] | Pool" = (), labels: Labels = ()
+    ) -> None:
         if isinstance(models, Pool):
             named = list(models.items())
         elif isinstance(models, Mapping):
@@ -43,6 +51,8 @@ class Pool:
         self.names: tuple[str, ...] = _unique(name for name, _ in named)
         with rare_collections():  # the first model may import skops, and with it all scikit-learn
             self.packed: tuple[Packed, ...] = tuple(_packed(name, model) for name, model in named)
+        if len(labels):
+            self.packed = _with_labels(dict(self.items()), labels)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -67,9 +77,9 @@ class Pool:
         write_folder(Path(folder), dict(self.items()))
 
     @classmethod
-    def load(cls, folder: str | PathLike[str]) -> "Pool":
+    def load(cls, folder: str | PathLike[str], labels: Labels = ()) -> "Pool":
         """Read a saved pool, a folder of model files, or one such file."""
-        return cls(read_folder(Path(folder)))
+        return cls(read_folder(Path(folder)), labels)
 
 
 @contextmanager
@@ -81,6 +91,30 @@ def blaming(name: str) -> Iterator[None]:
         raise PredictorError(f"predictor {name!r}: {error}") from error
     except Exception as error:
         raise PredictorError(f"predictor {name!r}: {type(error).__name__}: {error}") from error
+
+
+def only_numbers_labels(packed: Packed) -> bool:
+    return packed.header.format in NUMBERING and packed.model.classes_ is None
+
+
+def _with_labels(models: Mapping[str, Packed], labels: Labels) -> tuple[Packed, ...]:
+    if not isinstance(labels, Mapping):
+        labels = {name: labels for name, packed in models.items() if only_numbers_labels(packed)}
+        if not labels:
+            raise FedBoostError("labels are named for the pool, but no model only numbers its own")
+    if strangers := labels.keys() - models.keys():
+        raise FedBoostError(f"labels are named for {listing(strangers)}, which the pool lacks")
+    named = dict(models)
+    for name, given in labels.items():
+        packed, own = models[name], tuple(map(plain_label, given))
+        with blaming(name):
+            if packed.header.format not in NUMBERING:
+                raise FedBoostError("it has labels of its own, which cannot be renamed")
+            if len(set(own)) != len(own) or len(own) != (packed.model.outcomes or max(len(own), 2)):
+                count = packed.model.outcomes or "two or more"
+                raise FedBoostError(f"it needs {count} different labels, not {listing(own)}")
+        named[name] = Packed.of(packed.header.model_copy(update={"labels": own}), packed.body)
+    return tuple(named.values())
 
 
 def _packed(name: str, model: Any) -> Packed:

@@ -1,7 +1,7 @@
 """Finding out, before round 1, what a pool is for and whether it fits the data."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -13,16 +13,16 @@ from fedboost.data.describe import plain_label
 from fedboost.data.inputs import Inputs
 from fedboost.data.schema import Column, Label, Schema
 from fedboost.data.text import MOST_ORDER
-from fedboost.data.values import value_key
+from fedboost.data.values import column_key, value_key
 from fedboost.errors import FedBoostError, listing
 from fedboost.predictors.boosters.booster import Booster
 from fedboost.predictors.categorical import Categorical
 from fedboost.predictors.next_words import is_language_model
 from fedboost.predictors.ngram import NGram
-from fedboost.predictors.outputs import column_places, outputs
+from fedboost.predictors.outputs import NAME_THEM, column_places, outputs, sparse_places
 from fedboost.predictors.packed import Packed
 from fedboost.predictors.parts import Owners, library_of, parts
-from fedboost.predictors.pool import Pool, blaming
+from fedboost.predictors.pool import Pool, blaming, only_numbers_labels
 from fedboost.predictors.pool_folder import check_library
 
 
@@ -47,7 +47,7 @@ def pool_labels(pool: Pool, known: tuple[Label, ...]) -> tuple[list[Label], list
     for name, packed in pool.items():
         if isinstance(model := packed.model, Categorical):
             labels += list(model.probabilities)
-        elif (classes := _classes(model, keys)) is not None:
+        elif (classes := _classes(packed, keys)) is not None:
             extra = [plain_label(label) for label in classes if value_key(label) not in keys]
             two_sided = set(known) == {False, True} and isinstance(known[0], bool)
             if len(extra) == len(classes) or (extra and two_sided):
@@ -62,12 +62,38 @@ def pool_labels(pool: Pool, known: tuple[Label, ...]) -> tuple[list[Label], list
     return list(dict.fromkeys(labels)), [remark] if knowing else []
 
 
-def _classes(model: Any, known: set[str]) -> Any:
-    """A booster that only numbers its labels means those numbers, if the data has no others."""
-    if isinstance(model, Booster) and model.classes_ is None and model.outcomes:
-        numbers = range(model.outcomes)
+def guessed_labels(pool: Pool, known: tuple[Label, ...]) -> tuple[list[str], list[str]]:
+    """The models whose numbered labels are not plainly the `known` ones, and remarks on them."""
+    names = defaultdict(list)
+    numbered = list(map(value_key, known)) == list(map(str, range(len(known))))
+    for name, packed in pool.items() if known else ():
+        if not only_numbers_labels(packed):
+            continue
+        model = packed.model
+        width = model.outcomes or (2 if isinstance(model, Booster) else len(known))
+        if numbered and width >= len(known):
+            continue
+        if width < len(known) and not (numbered and model.keeps_numbers):
+            raise FedBoostError(
+                f"predictor {name!r}: it has {width} labels, which it only numbers, and the data "
+                f"has {len(known)} ({listing(known)}); {NAME_THEM}"
+            )
+        meant = known if width == len(known) else range(width)
+        names[listing(f"{at} = {label}" for at, label in enumerate(meant))].append(name)
+    remarks = [
+        f"A model only numbers its labels, so they are taken in sorted order: {order}. If that is "
+        f"wrong, {NAME_THEM}. This concerns {listing(each)}."
+        for order, each in names.items()
+    ]
+    return [name for each in names.values() for name in each], remarks
+
+
+def _classes(packed: Packed, known: set[str]) -> Any:
+    """A model that only numbers its labels means those numbers, if the data has no others."""
+    if only_numbers_labels(packed):
+        numbers = range(packed.model.outcomes)
         return numbers if len(known) < len(numbers) and known <= set(map(str, numbers)) else None
-    return getattr(model, "classes_", None)
+    return getattr(packed.model, "classes_", None)
 
 
 def text_columns(pool: Pool) -> set[str]:
@@ -160,7 +186,7 @@ def _task(packed: Packed) -> TaskName | None:
     if packed.header.format == "onnx":
         return "classification" if model.is_classifier else None
     if isinstance(model, Booster):
-        return "classification" if model.outcomes else "regression"
+        return None if model.either else "classification" if model.outcomes else "regression"
     if hasattr(model, "classes_"):
         return "classification"
     if hasattr(model, "score_samples"):
@@ -172,13 +198,25 @@ def _task(packed: Packed) -> TaskName | None:
 
 def _columns_taken(model: Any, schema: Schema) -> list[Column]:
     names, width = getattr(model, "feature_names_in_", None), len(schema.columns)
+    if (sequences := getattr(model, "open_ended", ())) and not _has_each(names or (), schema):
+        raise FedBoostError(
+            f"its inputs {listing(sequences)} have no fixed length, so nothing shows which columns "
+            "each takes; export it with a fixed length"
+        )
     if names is not None and schema.named:
         return [schema.columns[place] for place in column_places(names, schema)]
     takes = getattr(model, "n_features_in_", width if names is None else len(names))
-    if takes != width:
+    if takes != width and sparse_places(model, schema) is None:
         columns = listing(column.name for column in schema.columns)
         raise FedBoostError(f"it takes {takes} features, but the data has {width}: {columns}")
     return list(schema.columns)
+
+
+def _has_each(names: Sequence[str], schema: Schema) -> bool:
+    """Whether the data has one column for each of a model's inputs."""
+    if not schema.named:
+        return len(names) == len(schema.columns)
+    return bool(names) and {*map(column_key, names)} <= {column_key(c.name) for c in schema.columns}
 
 
 def _try_out(packed: Packed, schema: Schema) -> Iterator[str]:
@@ -204,13 +242,10 @@ def _try_out(packed: Packed, schema: Schema) -> Iterator[str]:
         model = model.lenient
     elif is_booster:
         yield from model.remarks([column.name for column in columns], gaps)
+        if schema.sparse and model.takes_absent_as_missing:
+            yield "XGBoost is given what sparse rows leave out as missing, as it reads them itself"
     elif any(column.kind != "number" for column in columns):
         return  # the server knows no category to try
-
-    numbered = list(map(value_key, schema.labels)) == list(map(str, range(len(schema.labels))))
-    if is_booster and model.classes_ is None and not numbered:
-        order = listing(f"{at} = {label}" for at, label in enumerate(schema.labels))
-        yield f"A model only numbers its labels, so they are taken in sorted order: {order}"
 
     def score(row: list[float]) -> None:
         table = pd.DataFrame([row], columns=[column.name for column in schema.columns])

@@ -7,10 +7,13 @@ import numpy as np
 from fedboost.core.arrays import Floats
 from fedboost.core.losses import finite
 from fedboost.core.pruning import losses_by_count
+from fedboost.predictors.outputs import outputs, pieces
 from fedboost.protocol import DomainFigures, MixtureQuery, Query, encode, framed_size
 from fedboost.refusals import Reason, Refusal
 from fedboost.site.tallies import TestReport
 from fedboost.site.view import Site
+
+MOST_CONFUSED = 200  # labels
 
 
 class Survey(MixtureQuery):
@@ -43,6 +46,30 @@ class Measure(MixtureQuery):
         examples, scores = site.scored()
         values = examples.losses(examples.mixed(self.weights.reshape(self.mixtures, -1), scores))
         return DomainFigures.summed(values.T, values[-1], examples)
+
+
+@dataclass
+class Confusion(MixtureQuery):
+    """The rows of each label, by the label that the heaviest predictor finds likeliest."""
+
+    kind, needs = "evaluate.fedboost_confusion", "pool"
+    labels: int
+
+    def width(self) -> int:
+        return self.labels**2
+
+    def answer(self, site: Site) -> DomainFigures:
+        rows, packed = site.rows(), site.predictors()[int(self.weights.argmax())]
+        batch, count = rows.weighing, len(rows.plan.data.labels)
+        if count != self.labels or count > MOST_CONFUSED:
+            raise Refusal(Reason.QUESTION, "it is about other labels than the plan's")
+        sizes, y = rows.examples_of(batch, rows.plan.by_domain).sizes, np.asarray(batch.y)
+        table = np.zeros((len(sizes), count, count))
+        for part in pieces(batch.inputs):
+            given = outputs(packed.model, packed.header.features, batch.inputs.take(part))
+            domains = batch.domains[part] * rows.plan.by_domain
+            np.add.at(table, (domains, given.argmax(axis=1), y[part]), y[part] >= 0)
+        return DomainFigures(table.ravel(), np.zeros(len(sizes)), sizes)
 
 
 @dataclass

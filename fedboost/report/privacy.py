@@ -108,6 +108,8 @@ def what_leaves(disclosure: Disclosure) -> list[str]:
             "Every label that it has, however rare, with the rows of each if it has two; or the "
             "rough range of a numeric target.",
         ]
+    if disclosure.form == "table":
+        told.append("For a given model that only numbers its labels, its rows by label and answer.")
     if disclosure.domains:
         told.append("The name of each of its domains, however rare, with its rows and losses.")
     if disclosure.joint:
@@ -132,6 +134,7 @@ def _exact(privacy: Privacy, joint: bool) -> Statement:
     totals = [
         "counts of rows, of each column's values and of the test rows' persons",
         "the rows of each label, if there are two",
+        "for a given model that only numbers its labels, the rows by label and by its answer",
         "a fingerprint of all the rows together",
         "how many sites have each column, label or domain",
         f"how many write a column in each way, by {_HABITS}",

@@ -30,7 +30,9 @@ def resolve(file: Path | None, flags: dict[str, Any]) -> Experiment:
             replaced.append("secure")
         if values.get("secure"):
             replaced += ["contributors", "cache"]
-        values = {k: v for k, v in inherited.items() if k not in ("pool", *replaced)} | values
+        values = {
+            k: v for k, v in inherited.items() if k not in ("pool", "pool-labels", *replaced)
+        } | values
     experiment = checked(Experiment, values)
     if not experiment.plugin:  # which may add a method
         method_for(experiment)

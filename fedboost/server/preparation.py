@@ -1,5 +1,9 @@
 """From an experiment's settings to a strategy and the options of its run."""
 
+import csv
+import re
+from collections.abc import Sequence
+
 from fedboost.config import Experiment, Learning, Running
 from fedboost.plugins import import_named
 from fedboost.predictors.pool import Pool
@@ -8,17 +12,31 @@ from fedboost.server.run import RunOptions
 from fedboost.stages.agreement import CONTRIBUTORS
 from fedboost.strategies.boost import AFLBoost, FedBoost
 
+_WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
+
 
 def strategy_for(experiment: Experiment) -> FedBoost:
     for plugin in experiment.plugin:
         import_named(plugin)
-    pool = sum(map(Pool.load, experiment.pool), Pool())
+    pool = _labelled(sum(map(Pool.load, experiment.pool), Pool()), experiment.pool_labels)
     settings = experiment.part(Learning)
     at_home = experiment.secure or (experiment.joint and experiment.strategy != "aflboost")
     if experiment.models and experiment.contributors is None and not at_home:
         settings["contributors"] = CONTRIBUTORS
     kind = AFLBoost if experiment.strategy == "aflboost" else FedBoost
     return kind(pool or None, **settings)
+
+
+def _labelled(pool: Pool, entries: Sequence[str]) -> Pool:
+    """An entry for one model wins over one for all."""
+    by_model: dict[str | None, list[str | int]] = {}
+    for entry in entries:
+        name, _, rest = entry.partition("=")
+        own, listed = (name, rest) if name in pool.names else (None, entry)
+        texts = next(csv.reader([listed], skipinitialspace=True), [])
+        by_model[own] = [int(text) if _WHOLE.fullmatch(text) else text for text in texts]
+    pool = Pool(pool, {name: labels for name, labels in by_model.items() if name})
+    return Pool(pool, by_model.get(None, ()))
 
 
 def options_for(

@@ -10,6 +10,7 @@ from fedboost.core.arrays import Floats
 from fedboost.core.losses import finite
 from fedboost.core.personal import ROUNDING, gain, one_row
 from fedboost.core.pruning import heaviest
+from fedboost.data.declared import declared_in
 from fedboost.data.inputs import Batch
 from fedboost.data.new_rows import as_read_at_site
 from fedboost.data.schema import LABEL_FLOOR
@@ -157,7 +158,10 @@ def own_ensemble(site: Site, shared: Floats, names: Sequence[str] = ()) -> Ensem
     home, pool, rows = home_of(site, shared), site.predictors(), site.rows()
     named = [*(names or range(len(pool))), *(f"own/{name}" for name in home.models)]
     whole = Pool(dict(zip(named, home.whole(pool), strict=True)))
-    schema = as_read_at_site(rows.plan.data, rows.training.X)  # and no claim: it saw the rows
+    agreed = rows.plan.data
+    if rows.plan.declared:
+        agreed = declared_in(rows.plan.declared).with_ranges(agreed)
+    schema = as_read_at_site(agreed, rows.training.X)  # and no claim: it saw the rows
     return mixture(whole, home.personal, schema.model_copy(update={"privacy": None}))
 
 

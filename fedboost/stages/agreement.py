@@ -19,7 +19,7 @@ from fedboost.methods import method_named
 from fedboost.plan import Member, Plan, Setup, digest, ticket
 from fedboost.predictors.categorical import Categorical
 from fedboost.predictors.pool import Pool
-from fedboost.predictors.vetting import pool_labels, pool_task, text_columns, vet
+from fedboost.predictors.vetting import guessed_labels, pool_labels, pool_task, text_columns, vet
 from fedboost.stages.balancing import balanced
 from fedboost.stages.inheritance import Earlier, inherit
 from fedboost.stages.joining import refuse_joint, refuse_namesakes
@@ -72,6 +72,7 @@ def agree_on_plan(
     if settings.joint and most and "joint" in roster.names:
         raise FedBoostError("a client named 'joint' would take the joint models' names; rename it")
     listed = schema.labels or schema.symbol_count  # if not, vetting names a predictor with labels
+    guessed, guesses = guessed_labels(pool, schema.labels)
     labels, unseen = pool_labels(pool, schema.labels) if listed else ([], [])
     if labels and not settings.schema:
         schema = agree(described, schema.task, settings.vocabulary, labels, text)
@@ -79,7 +80,7 @@ def agree_on_plan(
     used, fits = schema.across_sites() if settings.joint else schema, settings.joint or most > 0
     warnings = [*hazards(schema, described)]
     notes += [*remarked, *column_remarks(used, described, fits, bool(len(given)))]
-    notes += [*person_remarks(described), *warnings, *unseen]
+    notes += [*person_remarks(described), *warnings, *unseen, *guesses]
     if (settings.point_masses or settings.divergence) and not schema.symbol_count:
         raise FedBoostError("point-masses and divergence are for a density over symbols")
     if settings.point_masses:
@@ -115,6 +116,7 @@ def agree_on_plan(
         members=members,
         remarks=notes,
         warnings=tuple(warnings),
+        guessed=tuple(guessed),
         by_person=True,
         weighted=any(each.weighted for each in described),
     )

@@ -34,14 +34,19 @@ def pool_digest(pool: Pool) -> str:
 
 
 def _as_first_packed(given: Pool, folder: RunFolder) -> Pool:
-    """A run of format 1 holds a fitted XGBoost or LightGBM object as a skops file."""
+    """A stored run may hold a booster as a skops file, or with other notes on the same file."""
     models = dict(given.items())
     if not any(packed.header.format == "booster" for packed in given.packed):
         return given
     for name, saved in read_saved(folder.path / POOL).items():
-        is_booster = name in models and models[name].header.format == "booster"
-        if is_booster and saved.header.format == "skops" and pack(saved.model) == models[name]:
-            models[name] = saved
+        if name not in models or models[name].header.format != "booster":
+            continue
+        if saved.header.format == "skops":
+            is_same = pack(saved.model) == models[name]
+        else:
+            own = models[name]
+            is_same = saved.header == own.header and saved.model.content == own.model.content
+        models[name] = saved if is_same else models[name]
     return Pool(models)
 
 

@@ -15,13 +15,13 @@ from fedboost.data.describe import MOST_LABELS, ColumnSummary, Description
 from fedboost.data.event import with_event
 from fedboost.data.habits import guessed_target
 from fedboost.data.remarks import column_remarks
-from fedboost.data.schema import LONE, Schema
+from fedboost.data.schema import LONE, Label, Schema
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
 from fedboost.federation.secure import SecureFederation
 from fedboost.plan import ALL_SITES, UNTOLD, Member, Plan, Setup, Terms
 from fedboost.predictors.pool import Pool
-from fedboost.predictors.vetting import pool_labels, vet
+from fedboost.predictors.vetting import guessed_labels, pool_labels, vet
 from fedboost.privacy import names
 from fedboost.privacy.noise import allowance
 from fedboost.queries import census
@@ -78,14 +78,16 @@ def agree_in_secret(
     federation.agree_on_keys(sites)
     if settings.schema:
         schema, notes = declared_schema(settings.schema, task, given), list[str]()
+        held = schema.labels
         if settings.joint and not settings.epsilon:
             schema, notes = _without_lone_declared(federation, schema, settings.schema)
     else:
-        schema, notes = _from_sums(federation, task, given, settings.joint)
+        schema, held, notes = _from_sums(federation, task, given, settings.joint)
     if settings.joint:
         refuse_joint(schema, len(sites))
         refuse_namesakes(given)
-    notes += vet(given, schema)
+    guessed, guesses = guessed_labels(given, held)
+    notes += guesses + vet(given, schema)
     declared = read_declared(settings.schema).text() if settings.schema else None
     warnings = list[str]()
     if settings.epsilon:
@@ -126,6 +128,7 @@ def agree_in_secret(
         members=dict.fromkeys(sites, UNTOLD),
         remarks=notes + warnings,
         warnings=tuple(warnings),
+        guessed=tuple(guessed),
         by_person=True,
         together=together,
         weighted=weighted,
@@ -149,7 +152,7 @@ def _together(federation: SecureFederation, plan: Plan, given: Pool) -> tuple[Me
     """All sites as one, and whether any has weights."""
     federation.adopt(plan)
     if plan.terms:  # nothing is known of the rows, not even their number
-        federation.everyone("set-up", census.Consent([each.digest for each in given.packed]))
+        federation.everyone("set-up", census.Consent([each.model_digest for each in given.packed]))
         return UNTOLD.model_copy(update={"sizes": {ALL_SITES: 1}}), False
     digest, test_rows, *sizes = federation.sum("set-up", census.CountRows()).sums[0].tolist()
     if not sum(sizes):
@@ -162,8 +165,11 @@ def _together(federation: SecureFederation, plan: Plan, given: Pool) -> tuple[Me
 
 def _from_sums(
     federation: SecureFederation, task: TaskName | None, given: Pool, joint: bool
-) -> tuple[Schema, list[str]]:
-    """Each site is given a description that holds only its columns, and what all have together."""
+) -> tuple[Schema, tuple[Label, ...], list[str]]:
+    """The schema, the labels that the sites hold, and remarks.
+
+    Each site is given a description that holds only its columns, and what all have together.
+    """
     unknown: dict[str, Any] = {"digest": "", "rows": 1, "test_rows": 0, "fitting_rows": 0}
     unknown |= {"sizes": {}, "fitting_sizes": {}}
     described = []
@@ -189,10 +195,12 @@ def _from_sums(
     text = given_text([given])
     totals = rows, dict.fromkeys(lone, nothing) | dict(zip(keys, counts, strict=True))
     schema = agree(described, task, pool_text=text, totals=totals)
+    own_labels = schema.labels
     labels, notes = pool_labels(given, schema.labels) if schema.labels else ([], [])
     schema = agree(described, schema.task, pool_labels=labels, pool_text=text, totals=totals)
     schema = _set_aside(schema, lone)
-    return schema, column_remarks(schema.across_sites(), described, joint, bool(len(given))) + notes
+    remarks = column_remarks(schema.across_sites(), described, joint, bool(len(given)))
+    return schema, own_labels, remarks + notes
 
 
 def _without_lone_declared(

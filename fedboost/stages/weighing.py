@@ -18,6 +18,7 @@ from fedboost.methods.choice import RULES, rule_for
 from fedboost.methods.method import Solution
 from fedboost.protocol import FIELD_NAMES, FRAMING, FRAMING_A_PREDICTOR, squeezed
 from fedboost.stages.inheritance import Earlier
+from fedboost.stages.label_order import refuse_contradicted_labels
 from fedboost.stages.state import RunState
 from fedboost.tasks import TASKS
 
@@ -58,6 +59,8 @@ class Weighing:
             federation.attendance.present[left] = federation.attendance.awaited[left] = False
             if not settings.secure:  # there nobody leaves, and a sum that was cut short is no use
                 run.keep("attendance", federation.attendance)
+        if setup.guessed and not run.history:
+            refuse_contradicted_labels(federation, run)
         self.problem = self._formulate(names)
         if self._kind is Adaptive:
             self._choose_rule(names)

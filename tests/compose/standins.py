@@ -67,7 +67,7 @@ def _bootstrap(archive, packages):
 
 def _gather_wheels(archive, wanted):
     wheels = archive.parent / "wheels"
-    download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", wheels]
+    download = [sys.executable, "-m", "pip", "wheel", "--quiet", "--wheel-dir", wheels]
     subprocess.run([*download, "hatchling"], check=True)
     subprocess.run([*download, "--no-deps", *wanted], check=True)
     with tarfile.open(archive, "a") as tar:

@@ -3,9 +3,7 @@
 import datetime
 import json
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fedboost.config import RESPELLING, Reading
+from fedboost.config import Reading
+from fedboost.data.tables.faults import CellError
 from fedboost.data.tables.header import all_words
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
@@ -51,7 +50,7 @@ class Cells:
     columns: dict[str, pa.Array] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)  # each once, in order
     origin: str = ""  # which part of the file was read, for messages
-    implied: dict[str, str] = field(default_factory=dict)  # the format's own target and client
+    implied: dict[str, str] = field(default_factory=dict)  # the format's own columns for roles
     repeated: dict[str, int] = field(default_factory=dict)  # how many columns share a name
     header_line: int = 0  # of a delimited file or a sheet
     separator: str = ""
@@ -118,40 +117,15 @@ class Cells:
             return f"{names}, but {self.unit} {self.header_line} looks like data. {NO_HEADER}"
         return names
 
-    def apply_map(self, entries: Sequence[str]) -> None:
-        """Replace whole cells, each at most once. An entry for one column wins over one for all."""
-        scopes: dict[str | None, dict[str, str]] = defaultdict(dict)
-        for entry in filter(None, map(RESPELLING.fullmatch, entries)):
-            prefix, colon, rest = entry[1].partition(":")
-            name = self.match(prefix) if colon else None
-            for form in ("NFC", "NFD"):
-                old = unicodedata.normalize(form, entry[1] if name is None else rest)
-                new = entry[2].strip()
-                scopes[name] |= dict.fromkeys([old.strip()] if new else _as_gap(old.strip()), new)
-        for name, column in self.columns.items():
-            if spellings := scopes[None] | scopes[name]:
-                text = column.cast(pa.large_string()).fill_null("")
-                places = pc.index_in(pc.utf8_trim_whitespace(text), pa.array(spellings, text.type))
-                if places.null_count < len(places):
-                    respelled = pa.array(spellings.values(), text.type).take(places)
-                    self.columns[name] = pc.coalesce(respelled, text)
-
     def note(self, sentence: str) -> None:
         self.notes[f"{self.path.name}: {sentence}."] = None
 
-    def fault(self, row: int, column: str, problem: str) -> FedBoostError:
+    def fault(self, row: int, column: str, problem: str, stray: bool = False) -> CellError:
         place = f"{self.unit} {self.lines[row]}, column {column!r}"
         filled = sum(cells[row].as_py() not in ("", None) for cells in self.columns.values())
         title = self.header_line and filled == 1 and len(self.columns) > 2
-        return FedBoostError(f"{self.path}, {place}: {problem}{f'. {STACKED}' if title else ''}")
-
-
-def _as_gap(old: str) -> list[str]:
-    """The spellings of a value that is mapped to nothing: `999` is also `999.0` and `999,00`."""
-    if not (number := re.fullmatch(r"(-?\d+)(?:\.(\d+))?", old)):
-        return [old]
-    decimals = ((number[2] or "") + "0" * zeros for zeros in range(7))
-    return [old, *(number[1] + mark + each for each in decimals for mark in ".," if each)]
+        hint = f". {STACKED}" if title else ""
+        return CellError([f"{self.path}, {place}: {problem}{hint}"], stray)
 
 
 def spell(value: object) -> str:

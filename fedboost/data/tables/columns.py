@@ -1,9 +1,9 @@
 """Giving each column its kind: numbers, dates, categories or text."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from fedboost.data.tables import dates
 from fedboost.data.tables.cells import Cells
 from fedboost.data.tables.distinct import MOST_COMPARED, DistinctTexts, remark_on_lookalikes
 from fedboost.data.tables.numbers import LARGEST_EXACT, decimal_mark, readings
+from fedboost.data.tables.respelling import apply_map, other_spellings
 from fedboost.data.values import TRUTH, column_key, respelled, twin_codes, value_key
 
 _MOST_CODES = 20  # text with more different fractions than this is numbers that were saved as text
@@ -33,14 +34,19 @@ class ColumnReader:
     """Reads the columns of one table, and keeps the notation that each showed.
 
     `trained` are a model's notations, by `column_key`. A cell of such a column is read by them.
-    The other rows can then only cause a refusal.
+    The other rows can then only cause a refusal. `is_known` says whether that model knows a
+    category of a column.
     """
 
     def __init__(
-        self, cells: Cells, reading: Reading, trained: Mapping[str, Notation] | None = None
+        self,
+        cells: Cells,
+        reading: Reading,
+        trained: Mapping[str, Notation] | None = None,
+        is_known: Callable[[str, str], bool] = lambda column, text: False,
     ) -> None:
-        cells.apply_map(reading.map)
-        self.cells = cells
+        self.unmatched = apply_map(cells, reading)  # entries of `map` that changed no cell
+        self.cells, self._is_known = cells, is_known
         self.reading = reading
         self.digits: set[str] = set()
         self._shown: dict[str, Notation | None] = {}  # None: numbers with no mark in them
@@ -48,6 +54,8 @@ class ColumnReader:
         self._marks: dict[str, str | None] = {}
         markers = [marker.strip() for marker in reading.missing]
         self._markers = {"", *markers, *map(str.lower, markers), *map(str.upper, markers)}
+        for marker in filter(dates.looks_like_date, markers):
+            self._markers.update(other_spellings(marker, reading))
         self._marker_numbers = [number for text in markers for number in readings(text).values()]
         self._categorical = {column_key(name) for name in reading.categorical}
         textual = (key for key, notation in reading.expected.items() if notation in TEXTUAL)
@@ -75,7 +83,11 @@ class ColumnReader:
             if kind is None and not self._trained:
                 self._note_merged_codes(name)
             return self._without_markers(numbers)
-        column = replace(DistinctTexts.of(self.cells, name, self._markers), lenient=lenient)
+        markers = self._markers
+        if kind == "category" and "missing" not in self.reading.model_fields_set:
+            # A model that was fitted in Python may know `NA` as a category.
+            markers = {each for each in markers if not (each and self._is_known(name, each))}
+        column = replace(DistinctTexts.of(self.cells, name, markers), lenient=lenient)
         if kind == "category":
             return self._categories(column)
         if kind != "date" and (numbers := self._numbers(column, kind == "number")) is not None:
@@ -117,7 +129,7 @@ class ColumnReader:
         return pd.Series(values).map(str, na_action="ignore").astype("str").array
 
     def note_lookalikes(self, name: str, texts: Collection[str]) -> None:
-        if remark := remark_on_lookalikes(name, texts):
+        if remark := remark_on_lookalikes(name, texts, partial(self._is_known, name)):
             self.cells.note(remark)
 
     def holds_truths(self, name: str) -> bool:
@@ -213,8 +225,10 @@ class ColumnReader:
             return None
         if not required and any(map(_too_long, texts)) and "." not in "".join(texts):
             return None
+        if not fits.all() and self.reading.stray_as_missing:
+            return self._numbers(column.keeping(fits), required=True)
         if not fits.all():
-            raise column.misfit(int(fits.argmin()), "a number", required)
+            raise column.misfit(fits, "a number", required)
 
         shown = {mark for options in found if len(options) == 1 for mark in options}
         own_mark = shown.pop() if len(shown) == 1 else None
@@ -257,9 +271,11 @@ class ColumnReader:
         fits = ~np.isnat(moments)
         if not required and not column.mostly(fits) and not self.reading.dates:
             return None
+        if not fits.all() and self.reading.stray_as_missing:
+            return self._dates(column.keeping(fits), required=True)
         if not fits.all():
             what = f"a {order} date (see --dates)" if order else "a date (see --dates)"
-            raise column.misfit(int(fits.argmin()), what, required)
+            raise column.misfit(fits, what, required)
         each_alone = trained in ("plain", "mixed") and not self.reading.dates
         for place, text in enumerate(texts if order is None or each_alone else []):
             if dates.depends_on_order(text) and not (order and order == dates.order_of([text])):

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedboost.data.tables.cells import UNSAVED, Cells
+from fedboost.data.tables.faults import CellError
 from fedboost.data.values import lookalikes
-from fedboost.errors import FedBoostError
+from fedboost.errors import listing
 
 _PADDING = " \t\r\n\0\xa0\u2009\u202f\u3000\u200b\ufeff"
 MOST_COMPARED = 1_000  # among more values than this, some look alike by chance
+MOST_STRAYS = 20  # that an error lists of one column
 _BOUND = re.compile(r"(?:[<>]=?|[≤≥]) ?(-?[\d.,]+)|([\d.,]+) ?\+")
 
 
@@ -64,21 +67,39 @@ class DistinctTexts:
         few_words = (~fits).sum() <= 2 and fits.sum() > 20
         return bool(fitting >= 9 * stray or one_slip or few_words)
 
-    def misfit(self, place: int, what: str, required: bool) -> FedBoostError:
-        advice = "Correct it, --map it, or list it in --missing with the other missing values"
-        if bound := _BOUND.fullmatch(text := self.texts[place]):
-            entry = f"{self.name}:{text}={bound[1] or bound[2]}"
-            advice = f"It is a bound; to keep its rows, give it a number, as in --map {entry!r}"
-        if self.codes[0] == place:
+    def keeping(self, fits: NDArray[np.bool_]) -> "DistinctTexts":
+        """With the texts that do not fit as missing values, which is noted."""
+        rows = np.isin(self.codes, np.flatnonzero(~fits))
+        examples = listing((repr(text[:40]) for text in compress(self.texts, ~fits)), 3)
+        self.cells.note(f"column {self.name!r}: {rows.sum():,} stray cells are missing: {examples}")
+        places = np.append(np.where(fits, np.cumsum(fits) - 1, -1), -1)
+        return replace(self, texts=[*compress(self.texts, fits)], codes=places[self.codes])
+
+    def misfit(self, fits: NDArray[np.bool_], what: str, required: bool) -> CellError:
+        """An error that lists the texts that do not fit."""
+        first, *others = strays = np.flatnonzero(~fits).tolist()
+        problem = f"is not {what}{'' if required else ', unlike most of its column'}"
+        if others:
+            located = [*map(self._located, others[:MOST_STRAYS]), *others[MOST_STRAYS:]]
+            problem += f"; nor are {listing(located, MOST_STRAYS)}"
+        advice = "Correct it, or --map it"
+        bounds = filter(None, (_BOUND.fullmatch(self.texts[at]) for at in strays[:MOST_STRAYS]))
+        if entries := [f"{self.name}:{each[0]}={each[1] or each[2]}" for each in bounds]:
+            maps = " ".join(f"--map {entry!r}" for entry in entries)
+            advice = f"To keep the rows of a bound, give it a number, as in {maps}"
+        if self.codes[0] == first:
             advice += f". If this {self.cells.unit} holds units, remove it"
         if not required:
-            what += ", unlike most of its column"
             advice += f". If the column holds categories, use --categorical {self.name!r}"
-        return self.fault(place, f"is not {what}. {advice}")
+        return self.fault(first, f"{problem}. {advice}", stray=True)
 
-    def fault(self, place: int, problem: str) -> FedBoostError:
+    def fault(self, place: int, problem: str, stray: bool = False) -> CellError:
         row = int(np.argmax(self.codes == place))
-        return self.cells.fault(row, self.name, f"{self.texts[place][:60]!r} {problem}")
+        return self.cells.fault(row, self.name, f"{self.texts[place][:60]!r} {problem}", stray)
+
+    def _located(self, place: int) -> str:
+        line = self.cells.lines[np.argmax(self.codes == place)]
+        return f"{self.texts[place][:40]!r} ({self.cells.unit} {line})"
 
 
 def _clean(text: str) -> str:
@@ -86,13 +107,17 @@ def _clean(text: str) -> str:
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n"))
 
 
-def remark_on_lookalikes(name: str, texts: Collection[str]) -> str | None:
+def remark_on_lookalikes(
+    name: str, texts: Collection[str], is_known: Callable[[str], bool] = bool
+) -> str | None:
+    """The advice leads to a spelling that `is_known`, as to a model."""
     groups = lookalikes(texts) if len(texts) <= MOST_COMPARED else []
     if not groups:
         return None
-    first, second = (text[:40] for text in groups[0][:2])
+    first, second = (text for text in sorted(groups[0], key=is_known, reverse=True)[:2])
     more = f", and {len(groups) - 1:,} more like these" if groups[1:] else ""
     return (
-        f"column {name!r} holds both {first!r} and {second!r}{more}, which count as different; "
+        f"column {name!r} holds both {first[:40]!r} and {second[:40]!r}{more}, which count as "
+        "different; "
         f"--map {f'{name}:{second}={first}'!r} joins them"
     )

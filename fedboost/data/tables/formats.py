@@ -5,29 +5,28 @@ import pyarrow as pa
 from fedboost.data.tables.arrays import read_npz, read_parquet
 from fedboost.data.tables.cells import Cells, ReadRequest
 from fedboost.data.tables.delimited import read_delimited
-from fedboost.data.tables.other_formats import read_arff, read_libsvm, read_sas, read_stata
+from fedboost.data.tables.other_formats import STATISTICAL, read_arff, read_libsvm, read_statistical
 from fedboost.data.tables.records import read_records
 from fedboost.data.tables.unpack import suffix_of
-from fedboost.data.tables.workbook import read_workbook
+from fedboost.data.tables.workbook import read_other_workbook, read_workbook
 from fedboost.errors import FedBoostError
 
 READERS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data"], read_delimited),
     **dict.fromkeys([".xlsx", ".xlsm"], read_workbook),
+    **dict.fromkeys([".xls", ".xlsb", ".ods"], read_other_workbook),
     **dict.fromkeys([".parquet", ".pq"], read_parquet),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], read_records),
     ".npz": read_npz,
     ".arff": read_arff,
     **dict.fromkeys([".libsvm", ".svm", ".svmlight"], read_libsvm),
-    ".dta": read_stata,
-    **dict.fromkeys([".sas7bdat", ".xpt"], read_sas),
+    **dict.fromkeys(STATISTICAL, read_statistical),
 }
 REFUSED = {
-    **dict.fromkeys([".xls", ".xlsb", ".ods", ".numbers"], "save it as .xlsx or .csv"),
+    ".numbers": "save it as .xlsx or .csv",
     **dict.fromkeys([".zip", ".tar", ".tgz", ".7z", ".bz2", ".xz", ".zst"], "unpack it first"),
     **dict.fromkeys([".pkl", ".pickle", ".joblib"], "a pickle can run code; save it as Parquet"),
     **dict.fromkeys([".feather", ".arrow", ".h5"], "save it as Parquet or CSV"),
-    **dict.fromkeys([".sav", ".zsav", ".por"], "in SPSS, save it as Stata, Excel or CSV"),
     **dict.fromkeys([".rds", ".rdata", ".rda"], "in R, save it with write.csv"),
     ".npy": "save it with numpy.savez(path, X=X, y=y)",
 }

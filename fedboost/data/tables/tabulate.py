@@ -20,6 +20,7 @@ Row = tuple[int, list[str]]  # its number in the file, and its cells
 _ROWS_SEARCHED = 100
 _CELLS_A_BATCH = 100_000
 _BY_PLACE = re.compile(r"x\d+")
+_FRACTION = re.compile(r"\s*-?\d*[.,]\d+\s*")
 _TOTAL = re.compile(r"((grand )?totals?|totale?|totaal|sum|summe|suma|gesamt):?", re.IGNORECASE)
 
 
@@ -35,6 +36,9 @@ def tabulate(request: ReadRequest, rows: Iterable[Row], unit: str) -> Cells:
                 blanks.append(row)
 
     above, (header_line, header), body = _split(request, filled(), unit)
+    body = chain(ahead := list(islice(body, _ROWS_SEARCHED)), body)
+    if has_row_names := unit == "line" and _start_with_row_names(ahead, len(header)):
+        body = ((line, row[1:]) for line, row in body)
     names = [name.strip() for name in header]
     while not names[-1]:
         names.pop()
@@ -60,6 +64,8 @@ def tabulate(request: ReadRequest, rows: Iterable[Row], unit: str) -> Cells:
     cells = Cells(path, np.array(lines, np.int64), unit, header_line=header_line)
     if above:
         cells.note(f"the column names are on {unit} {header_line}; what is above is not read")
+    if has_row_names:
+        cells.note(f"{LEFT_OUT} each row's first cell, a name such as R's write.table gives it")
     if echoes:
         cells.note(f"{LEFT_OUT} {len(echoes):,} repeats of the header, from {unit} {echoes[0]}")
         cells.note("if they part the tables of different sites, add a column for --client")
@@ -79,6 +85,14 @@ def tabulate(request: ReadRequest, rows: Iterable[Row], unit: str) -> Cells:
     if places := [line for line, row in blanks if line > header_line and counts(line, row)]:
         _add_empty_rows(cells, places)
     return cells
+
+
+def _start_with_row_names(rows: list[Row], width: int) -> bool:
+    """Whether each has one cell more than the header, and the first ones all differ."""
+    firsts = {row[0] for _, row in rows}
+    are_names = len(firsts) == len(rows) > 1 and not any(map(_FRACTION.fullmatch, firsts))
+    are_longer = all(len(row) == width + 1 and row[-1].strip() for _, row in rows)
+    return width > 1 and are_longer and are_names
 
 
 def _add_empty_rows(cells: Cells, lines: list[int]) -> None:
@@ -126,8 +140,6 @@ def _ragged(path: Path, unit: str, line: int, count: int, header_line: int, widt
     hint = "--header-row" if unit == "row" else "its quotes, --separator and --header-row"
     if count == 1 < width:
         hint += f". {STACKED}"
-    elif count == width + 1 and line == header_line + 1:
-        hint += ". If R's write.table wrote it, give that row.names = FALSE"
     first = f"the header on {unit} {header_line}" if header_line else f"the first {unit}"
     return (
         f"{path}, {unit} {line}: too {'many' if count > width else 'few'} cells, {count} where "

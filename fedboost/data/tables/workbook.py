@@ -1,15 +1,16 @@
-"""Excel workbooks."""
+"""Workbooks of Excel and of OpenDocument."""
 
+import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from fedboost.data.tables.cells import UNSAVED, Cells, ReadRequest, spell
 from fedboost.data.tables.tabulate import Row, tabulate
-from fedboost.data.tables.unpack import check_shape, opening, read_archive
+from fedboost.data.tables.unpack import check_shape, opening, read_archive, read_bytes, suffix_of
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError, listing
 
@@ -20,32 +21,61 @@ _UNSAVED = re.compile(
 
 
 def read_workbook(request: ReadRequest) -> Cells:
-    path, reading = request.path, request.reading
     import openpyxl  # slow to import, and most runs never need it
 
-    with opening(path, "an Excel workbook"), warnings.catch_warnings():
+    with opening(path := request.path, "an Excel workbook"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions, which are not read
         book = openpyxl.load_workbook(read_archive(path), read_only=True, data_only=True)
         with closing(book):
-            sheet = _choose(path, book.worksheets, reading.sheet)
-            others = [repr(other.title) for other in book.worksheets if other is not sheet]
-            choice = f"; --sheet picks another: {listing(others)}" if others else ""
-            try:
-                cells = tabulate(request, _rows(path, sheet), "row")
-            except FedBoostError as error:
-                raise FedBoostError(f"{error} (sheet {sheet.title!r}{choice})") from None
-    cells.note(f"read sheet {sheet.title!r}{choice}")
-    cells.origin = f" on sheet {sheet.title!r}{choice}"
+            sheets = {sheet.title: sheet.sheet_state == "visible" for sheet in book.worksheets}
+            return _read_sheet(request, sheets, lambda title: _rows(path, book[title]))
+
+
+def read_other_workbook(request: ReadRequest) -> Cells:
+    """Excel's older and binary formats, and OpenDocument's."""
+    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    def rows(title: str) -> Iterator[Row]:
+        sheet = book.get_sheet_by_name(title)
+        check_shape(path, sheet.total_height, sheet.total_width)
+        for number, values in enumerate(sheet.to_python(skip_empty_area=False), 1):
+            yield number, [*map(spell, values)]
+
+    with opening(path := request.path, "a workbook"):
+        is_zipped = suffix_of(path) != ".xls"
+        content = read_archive(path) if is_zipped else io.BytesIO(read_bytes(path))
+        book = CalamineWorkbook.from_filelike(content)
+        sheets = {
+            sheet.name: sheet.visible == SheetVisibleEnum.Visible
+            for sheet in book.sheets_metadata
+            if sheet.typ == SheetTypeEnum.WorkSheet
+        }
+        return _read_sheet(request, sheets, rows)
+
+
+def _read_sheet(
+    request: ReadRequest, sheets: dict[str, bool], rows: Callable[[str], Iterator[Row]]
+) -> Cells:
+    """`sheets` says of each title whether its sheet is visible."""
+    title = _choose(request.path, sheets, request.reading.sheet)
+    others = [repr(other) for other in sheets if other != title]
+    choice = f"; --sheet picks another: {listing(others)}" if others else ""
+    try:
+        cells = tabulate(request, rows(title), "row")
+    except FedBoostError as error:
+        raise FedBoostError(f"{error} (sheet {title!r}{choice})") from None
+    cells.note(f"read sheet {title!r}{choice}")
+    cells.origin = f" on sheet {title!r}{choice}"
     return cells
 
 
-def _choose(path: Path, sheets: list[Any], name: str | None) -> Any:
+def _choose(path: Path, sheets: dict[str, bool], name: str | None) -> str:
     if name is None:
-        return next((sheet for sheet in sheets if sheet.sheet_state == "visible"), sheets[0])
-    matches = [sheet for sheet in sheets if sheet.title == name]
-    matches += [sheet for sheet in sheets if column_key(sheet.title) == column_key(name)]
+        return next(filter(sheets.get, sheets), next(iter(sheets)))
+    matches = [title for title in sheets if title == name]
+    matches += [title for title in sheets if column_key(title) == column_key(name)]
     if not matches:
-        titles = listing((repr(sheet.title) for sheet in sheets), 30)
+        titles = listing(map(repr, sheets), 30)
         raise FedBoostError(f"{path}: no sheet {name!r} for --sheet. Its sheets are {titles}")
     return matches[0]
 

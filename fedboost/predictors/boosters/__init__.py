@@ -42,7 +42,10 @@ def library_that_saved(start: bytes) -> str | None:
 
 def from_file(content: bytes, library: str) -> Booster:
     try:
-        return LIBRARIES[library](content, Notes(format=FORMAT, library=library))
+        model = LIBRARIES[library](content, Notes(format=FORMAT, library=library))
+        if implied := model.as_saved():
+            return LIBRARIES[library](content, model.notes.model_copy(update=implied))
+        return model
     except FedBoostError:
         raise
     except Exception as error:  # each library fails on damaged bytes in ways of its own

@@ -27,6 +27,8 @@ class Notes(Record):
     library: str
     labels: tuple[Label, ...] | None = None
     classifies: bool = False
+    regresses: bool = False
+    all_rounds: bool = False  # whether it goes on past its best round
     missing: float | None = None  # a number that stands for a missing one
 
 
@@ -34,6 +36,8 @@ class Booster(ABC):
     """`classes_` is None if its library only numbers the labels, of which there are `outcomes`."""
 
     begins: ClassVar[bytes]  # a pattern for the start of its library's files
+    keeps_numbers: ClassVar[bool] = True  # whether labels 0 and 2 would stay 0 and 2 in its file
+    takes_absent_as_missing: ClassVar[bool] = False  # of sparse rows; otherwise it is 0
 
     def __init__(
         self, content: bytes, notes: Notes, preparation: Preparation | None = None
@@ -47,6 +51,7 @@ class Booster(ABC):
         self.content, self.notes, self.preparation = content, notes, preparation
         self.classes_ = notes.labels
         self.outcomes = 0  # for regression
+        self.either = False  # whether its numbers may be a second label's chance, or predictions
         self.categories: dict[int, list[Any]] = {}  # by column, in the order of their codes
         self.open()
 
@@ -55,6 +60,10 @@ class Booster(ABC):
     def saved(model: Any) -> tuple[bytes, dict[str, Any]]:
         """A fitted object as its library's file, and fields of its `Notes`."""
 
+    def as_saved(self) -> dict[str, Any]:
+        """The fields of its `Notes` that a user's file implies."""
+        return {}
+
     @abstractmethod
     def open(self) -> None:
         """Load `content`, and call `takes`."""
@@ -62,6 +71,9 @@ class Booster(ABC):
     @abstractmethod
     def answers(self, table: pd.DataFrame) -> Any:
         """Predictions or probabilities, in the library's own shape."""
+
+    def name_labels(self, labels: Sequence[Label]) -> None:
+        self.classes_, self.outcomes, self.either = tuple(labels), self.outcomes or 2, False
 
     def takes(self, names: Sequence[str], stand_in: str) -> None:
         """The library names nameless columns by putting their place in `stand_in`."""

@@ -138,7 +138,10 @@ def _labels(described: Sequence[Description], pool_labels: Iterable[Label]) -> l
 
 
 def _clipping_range(described: Sequence[Description]) -> tuple[float, float]:
-    """The targets' range, widened by its span on each side. One wild regressor ruins any method."""
+    """The targets' range, widened by its span on each side. One wild regressor ruins any method.
+
+    It is not widened past zero: counts, prices and durations are never negative.
+    """
     ends: list[float] = []
     for description in described:
         if description.range is None:
@@ -146,8 +149,9 @@ def _clipping_range(described: Sequence[Description]) -> tuple[float, float]:
                 f"regression needs numbers, but client {description.name!r} has text as its target"
             )
         ends += description.range
-    span = max(ends) - min(ends)
-    return min(ends) - span, max(ends) + span
+    least, greatest = min(ends), max(ends)
+    low, high = least - (greatest - least), greatest + (greatest - least)
+    return max(low, 0.0) if least >= 0 else low, min(high, 0.0) if greatest <= 0 else high
 
 
 def by_column(described: Sequence[Description]) -> dict[str, list[ColumnSummary]]:

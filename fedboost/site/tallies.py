@@ -10,7 +10,7 @@ from fedboost.data.schema import Record, Schema
 from fedboost.tasks import TASKS
 
 AUC_BINS, AUC_REACH = 1024, 8  # of the log-odds, which the floor keeps within that
-PREDICTION_BINS = 384  # over the clipping range, a third of which the targets fill
+PREDICTION_BINS = 384  # over the clipping range, of which the targets fill a third or more
 SITE_RATE = "site_rate"  # a baseline among the mixtures: each site's own label shares, or mean
 MOST_COLUMNS = 300  # with more, none is shuffled
 

@@ -227,6 +227,7 @@ def _range(federation: SecureFederation) -> tuple[float, float]:
     held = np.flatnonzero(federation.sum("set-up", census.CountTargets()).sums[0])
     firsts = held.astype(np.uint64) << np.uint64(52)
     ends = np.concatenate([firsts, firsts + np.uint64(2**52 - 1)]).view(float)
+    ends[np.abs(ends) < np.finfo(float).tiny] = 0  # zero's octave must not count as positive
     return float(ends.min()), float(ends.max())
 
 

@@ -21,7 +21,7 @@ from benchmarks.joint import settings_of
 from benchmarks.speed.measure import print_header, print_row
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import Batch, conform
-from fedboost.joint import Fitting, Participant, records, survey
+from fedboost.joint import Fitting, Participant, records, spans
 from fedboost.joint.limits import FEWEST_ROWS
 from fedboost.joint.questions import MARK, Question
 from fedboost.predictors.joint_pool import folded
@@ -60,14 +60,12 @@ def counted_ranges(seen):
         if (asked := records.from_bytes(Question, question, MARK).survey) is None:
             return
         counts = np.split(total[asked.totals :], np.cumsum(asked.pieces)[:-1])
-        spans, bits = asked.spans, asked.spans.bits - asked.halvings
+        whole, bits = asked.spans, asked.spans.bits - asked.halvings
         for at, pieces in enumerate(counts):
             filled = np.flatnonzero(pieces).astype(np.uint64)
             own = np.full(len(filled), at)
-            found = survey.Spans(
-                spans.column[own], spans.low[own] + (filled << bits[at]), bits[own]
-            )
-            yield from zip(found.column, *survey.bounds(found), strict=True)
+            found = spans.Spans(whole.column[own], whole.low[own] + (filled << bits[at]), bits[own])
+            yield from zip(found.column, *spans.bounds(found), strict=True)
 
 
 def rare_values(seen, rows):

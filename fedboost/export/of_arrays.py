@@ -1,14 +1,16 @@
 """Joint models and default models, which are plain arrays already."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from fedboost.core.arrays import Floats, Ints
-from fedboost.export.graph import Graph
+from fedboost.export.graph import ML, TABLE, Graph
+from fedboost.export.sample import MISSING
 from fedboost.export.summand import Summand
 from fedboost.export.trees import Branches, Term
 from fedboost.joint.additive import as_trees
@@ -29,11 +31,11 @@ def of_joint(model: Model, fields: Sequence[int], classes: Any) -> Summand:
         forests.append(_of_folds(model.trees, terms, FOLDS))
     if model.weights is not None:
         weights = model.weights.mean(axis=0, dtype=float)
-        base, by_column = base + weights[0], np.split(weights, bins.term_starts[:-1])[1:]
+        base, by_column = base + weights[0], np.split(weights, bins.term_starts)[1:-1]
         if tables := list(map(_by_cell, alone, by_column)):
             forests.append(_of_folds(as_trees(tables), terms, 1))
-        if not bins.categorical.all():
-            computed = partial(_straight, bins, weights, np.array(fields))
+        if bins.surplus or not bins.categorical.all():
+            computed = partial(_beyond_cells, bins, weights, np.array(fields))
     summand = Summand(base, "log odds", classes, forests, computed=computed)
     if target.labels:
         return summand
@@ -56,6 +58,30 @@ def _by_cell(one: Bins, weights: Floats) -> Floats:
     cells = np.arange(one.filled[0] + 1, dtype=np.uint8)
     terms = one.terms(np.tile(one.centres, (len(cells), 1)), cells[None])
     return np.asarray(terms[:, 1:] @ weights / TERM_UNIT)
+
+
+def _beyond_cells(bins: Bins, weights: Floats, fields: Ints, graph: Graph) -> str:
+    """What a linear model adds that does not follow from the cells."""
+    parts = [] if bins.categorical.all() else [_straight(bins, weights, fields, graph)]
+    if surplus := bins.surplus:
+        own = weights[bins.term_starts[-1] :]
+        for column in np.unique(surplus.columns):
+            parts.append(_looked_up(partial(surplus.places, column), own, fields[column], graph))
+    return graph.add("Sum", *parts)
+
+
+def _looked_up(
+    place_of: Callable[[Floats], Ints], weights: Floats, field: int, graph: Graph
+) -> str:
+    """The row of `weights` at each category's place, or zeros where that is -1."""
+    hashes = np.array(sorted({MISSING, *graph.sample.fields[field].categories}))
+    places = place_of(hashes.astype(float))
+    listed = (places >= 0) | (hashes == MISSING)  # ONNX refuses an empty list
+    graph.told_apart.update(hashes[listed].tolist())
+    table: Any = {"keys_int64s": hashes[listed].tolist(), "values_int64s": places[listed].tolist()}
+    given = graph.add("Cast", graph.add("Gather", TABLE, field, axis=1), to=TensorProto.INT64)
+    found = graph.add("LabelEncoder", given, domain=ML, default_int64=-1, **table)
+    return graph.add("Gather", np.pad(weights, ((0, 1), (0, 0))), found)
 
 
 def _straight(bins: Bins, weights: Floats, fields: Ints, graph: Graph) -> str:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 
 from fedboost.core.arrays import Flags, Floats, Ints
-from fedboost.joint.limits import MOST_COLUMNS
+from fedboost.joint.limits import MOST_COLUMNS, MOST_WEIGHTS
 from fedboost.joint.records import Octets, require, within
 
 CELLS = 256  # cell 0 is for missing values, and for categories that are rare or new
@@ -18,6 +18,34 @@ TERM_BOUND = 5  # in standard deviations
 
 
 @dataclass(frozen=True)
+class Surplus:
+    """Categories that their column has no cell for. Each is a linear term, after all others."""
+
+    columns: Ints  # (categories,), ascending
+    keys: Floats  # (categories,), ascending within a column
+
+    def check(self, categorical: Flags) -> None:
+        require(self.columns.shape == self.keys.shape == (len(self.keys),), "its categories")
+        require(0 < len(self.keys) <= MOST_WEIGHTS, "its categories")
+        require(within(self.columns, 0, len(categorical)), "its categories")
+        require(categorical[self.columns].all() and within(self.keys, 0, 2**32), "its categories")
+        require((np.diff(self.columns * 2**32 + self.keys) > 0).all(), "the order of its bins")
+
+    def places(self, column: int, values: Floats) -> Ints:
+        """Each value's place among all these categories, or -1."""
+        first, last = np.searchsorted(self.columns, [column, column + 1])
+        places, known = _looked_up(self.keys[first:last], values)
+        return np.where(known, first + places, -1)
+
+    def terms(self, X: Floats) -> csr_array:
+        places = np.column_stack([self.places(at, X[:, at]) for at in np.unique(self.columns)])
+        held = places >= 0
+        starts = np.append(0, np.cumsum(held.sum(axis=1)))
+        entries = np.full(starts[-1], TERM_UNIT), places[held], starts
+        return csr_array(entries, shape=(len(X), len(self.keys)))
+
+
+@dataclass(frozen=True)
 class Bins:
     categorical: Flags  # (columns,)
     sizes: Ints  # (columns,): how many keys each has
@@ -25,6 +53,7 @@ class Bins:
     centres: Floats  # (columns,)
     spreads: Floats  # (columns,)
     gaps: Flags  # (columns,): whether enough numbers are missing to give that a term
+    surplus: Surplus | None = None
 
     def __len__(self) -> int:
         return len(self.categorical)
@@ -42,13 +71,13 @@ class Bins:
 
     @cached_property
     def term_starts(self) -> Ints:
-        """Where each column's terms begin, and lastly their number. Term 0 is the intercept."""
+        """Where each column's terms begin, and lastly the surplus. Term 0 is the intercept."""
         counts = np.where(self.categorical, self.sizes + 1, self._entries.sum(axis=1))
         return np.cumsum(np.append(1, counts))
 
     @property
     def term_count(self) -> int:
-        return int(self.term_starts[-1])
+        return int(self.term_starts[-1]) + (len(self.surplus.keys) if self.surplus else 0)
 
     def check(self) -> None:
         each = (self.categorical, self.sizes, self.centres, self.spreads, self.gaps)
@@ -61,6 +90,8 @@ class Bins:
         same_column = np.diff(np.repeat(np.arange(len(self)), self.sizes)) == 0
         require(ascending[same_column].all(), "the order of its bins")
         require((self.spreads > 0).all() and not (self.gaps & self.categorical).any(), "its terms")
+        if self.surplus:
+            self.surplus.check(self.categorical)
 
     def cells(self, X: Floats) -> Octets:
         """Each value's cell, shape (columns, rows)."""
@@ -68,13 +99,16 @@ class Bins:
         for column, keys in enumerate(np.split(self.keys, np.cumsum(self.sizes))[:-1]):
             values = X[:, column]
             if self.categorical[column]:
-                values = np.floor(values / 2**HASH_SLACK)
-                places = np.searchsorted(keys, values)
-                known = np.append(keys, np.nan)[places] == values
+                places, known = _looked_up(keys, values)
             else:
                 places, known = np.searchsorted(keys, values), np.isfinite(values)
             cells[column] = (places + 1) * known
         return cells
+
+    def knows(self, column: int, hashes: Floats) -> Flags:
+        """Whether each of these categories has a cell or a term of its own."""
+        known = _looked_up(np.split(self.keys, np.cumsum(self.sizes))[column], hashes)[1]
+        return known | (self.surplus.places(column, hashes) >= 0) if self.surplus else known
 
     def terms(self, X: Floats, cells: Octets) -> csr_array:
         """The linear model's inputs as integers, shape (rows, terms): their sums are exact."""
@@ -91,4 +125,12 @@ class Bins:
         places = np.insert(places[:, self._entries], 0, 0, axis=1)
         starts = np.arange(len(X) + 1) * places.shape[1]
         entries = steps.astype(np.int64).ravel(), places.ravel(), starts
-        return csr_array(entries, shape=(len(X), self.term_count))
+        terms = csr_array(entries, shape=(len(X), int(self.term_starts[-1])))
+        return hstack([terms, self.surplus.terms(X)], "csr") if self.surplus else terms
+
+
+def _looked_up(keys: Floats, hashes: Floats) -> tuple[Ints, Flags]:
+    """Where each category is among the keys, and whether it is there."""
+    values = np.floor(hashes / 2**HASH_SLACK)
+    places = np.searchsorted(keys, values)
+    return places, np.append(keys, np.nan)[places] == values

@@ -18,11 +18,14 @@ from fedboost.joint.linear import Descent
 from fedboost.joint.losses import Target, base_margin
 from fedboost.joint.model import Model
 from fedboost.joint.questions import MARK, Design, Question
+from fedboost.joint.search import Search
 from fedboost.joint.survey import TARGET_STEPS, WEIGHT_STEPS, Counting, Pass
+from fedboost.joint.sweep import ColumnSweep, columns_within
 
-VERSION = 1
+VERSION = 2  # the first has no sweeps and no surplus, and carries on without them
 FRAME = 1_500  # bytes of a question that are not its arrays, at most
 LINEAR_STEPS = 100
+FINISHED_VIEWS = 2  # with more views' worth of columns, a linear model is fitted on the trees
 
 
 @dataclass
@@ -41,6 +44,8 @@ class Fitting:
     rounds: int = 0
     version: int = VERSION
     unit: float | None = None  # the mean of the rows' weights, if they have any
+    search: Search | None = None  # None if there are not two columns to choose between
+    finish: Descent | None = None  # a linear model on top of the finished trees
 
     @classmethod
     def start(
@@ -63,24 +68,24 @@ class Fitting:
 
     @property
     def finished(self) -> bool:
-        return self.survey is None and not self._learning
+        return self.survey is None and self._active_trees is None and self._active_linear is None
 
     @property
     def reply_length(self) -> int:
         """How many 64-bit integers answer the present question."""
         if self.survey is not None:
             return self._pass(self.survey)[1].reply_length
-        return sum(part.reply_length for part in self._learning)
+        return sum(part.reply_length for part in (self._active_trees, self._active_linear) if part)
 
     def question(self) -> bytes:
         """This round's question, for a site that answered the last one. It fits the limit."""
         if self.survey is not None:
             return records.to_bytes(Question(survey=self._pass(self.survey)[1]), MARK)
         question = self._whole_question()
-        is_first = self.descent is not None and self.descent.steps_left == LINEAR_STEPS
+        is_first = (linear := self._active_linear) and linear.steps_left == LINEAR_STEPS
         if is_first and len(whole := records.to_bytes(question, MARK)) <= self._room:
             return whole
-        log = question.log[-1:] if question.log is not None and question.rounding else None
+        log = question.log[-1:] if question.log is not None and self._active_trees else None
         return records.to_bytes(replace(question, setup=None, log=log), MARK)
 
     def catch_up(self) -> bytes:
@@ -94,13 +99,14 @@ class Fitting:
         if self.survey is not None:
             self._take_counts(self.survey, reply)
         elif self.setup is not None:
-            if self.growth is not None and not self.growth.done:
-                sums, reply = np.split(reply, [self.growth.reply_length])
-                self.growth.update(sums, self.setup.bins, self.setup.target)
-                if not self.growth.done:
-                    self.checksum = zlib.crc32(self.growth.log[-1].tobytes(), self.checksum)
-            if self.descent is not None and not self.descent.done:
-                self.descent.update(reply, self.setup.target)
+            trees, linear = self._active_trees, self._active_linear
+            if trees is not None:
+                sums, reply = np.split(reply, [trees.reply_length])
+                self._grow(sums, self.setup)
+            if linear is not None:
+                linear.update(reply, self.setup.target)
+            if self.finished and self.finish is None and _outgrows_trees(self.setup):
+                self._begin_finish(self.setup)
         self.rounds += 1
 
     def result(self) -> dict[str, Model]:
@@ -109,8 +115,9 @@ class Fitting:
             raise FedBoostError("the joint models are not fitted yet")
         blank = Model(self.setup.target, self.setup.bins)
         trees = self.growth.trees(blank.bins) if self.growth else None
+        finish = self.finish.best if self.finish and self.finish.best.any() else None
         return {
-            "trees": replace(blank, trees=trees),
+            "trees": replace(blank, trees=trees, weights=finish),
             "linear": replace(blank, weights=self.descent.best),
         }
 
@@ -126,26 +133,59 @@ class Fitting:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Fitting":
-        records.require(arrays.get("version") == VERSION, "it is from another version of fedboost")
-        return records.from_arrays(cls, {name: np.array(arrays[name]) for name in arrays})
+        is_known = arrays.get("version") in (1, VERSION)
+        records.require(is_known, "it is from another version of fedboost")
+        fitting = records.from_arrays(cls, {name: np.array(arrays[name]) for name in arrays})
+        return replace(fitting, version=VERSION)
 
     @property
     def _room(self) -> float:
         return self.limit - self.overhead
 
     @property
-    def _learning(self) -> list[Growth | Descent]:
-        return [part for part in (self.growth, self.descent) if part and not part.done]
+    def _active_trees(self) -> Growth | ColumnSweep | None:
+        """What the first part of this round's reply is for."""
+        if self.growth is None:
+            return None
+        sweep = self.search.sweep(self.growth) if self.search else None
+        return sweep or (None if self.growth.done else self.growth)
+
+    @property
+    def _active_linear(self) -> Descent | None:
+        """What the rest is for."""
+        linear = self.finish or self.descent
+        return None if linear is None or linear.done else linear
 
     def _whole_question(self) -> Question:
-        growth, descent = self.growth, self.descent
+        trees, linear = self._active_trees, self._active_linear
         return Question(
             setup=self.setup,
-            log=growth.log if growth else None,
+            log=self.growth.log if self.growth and not self.finish else None,
             checksum=self.checksum,
-            rounding=growth.rounding if growth and not growth.done else None,
-            weights=descent.weights if descent and not descent.done else None,
+            rounding=trees.rounding if isinstance(trees, Growth) else None,
+            sweep=trees if isinstance(trees, ColumnSweep) else None,
+            weights=linear.weights if linear else None,
         )
+
+    def _grow(self, sums: Ints, setup: Design) -> None:
+        growth, search = self.growth, self.search
+        assert growth is not None
+        if search and search.sweep(growth):
+            search.update(sums, growth)
+            return
+        growth.update(sums, setup.bins, setup.target)
+        if not growth.done:
+            self.checksum = zlib.crc32(growth.log[-1].tobytes(), self.checksum)
+        if search:
+            search.watch(growth)
+
+    def _begin_finish(self, setup: Design) -> None:
+        """Start a linear model of what the trees have left. It is kept only if it adds to them."""
+        assert self.growth is not None and self.descent is not None
+        self.setup = replace(setup, trees=self.growth.trees(setup.bins))
+        self.checksum = self.setup.checksum
+        self.finish = _descent(setup.target, setup.bins, self.descent.means)
+        self.finish.best_loss = float(self.growth.losses.min()) * setup.target.rows
 
     def _pass(self, survey: Counting) -> tuple[Flags, Pass]:
         due = survey.due((self._room - FRAME) / 8 - self.labels * (1 + (self.unit is not None)))
@@ -165,21 +205,29 @@ class Fitting:
             centre, spread = asked.scale.tolist()
             mean = centre + spread * (int(sums[0]) / TARGET_STEPS / rows)
             target = Target(0, rows, np.zeros(1), mean, spread)
-            self._begin(target, *survey.bins(len(survey.categorical) - 1, rows))
+            self._begin(target, survey)
             return
         survey.absorb(due, counts)
         if self.labels and not survey.halvings.any():
             sizes = sums / WEIGHT_STEPS if len(sums) else label_counts
             target = Target(self.labels, rows, base_margin(sizes))
-            self._begin(target, *survey.bins(len(survey.categorical), rows))
+            self._begin(target, survey)
 
-    def _begin(self, target: Target, bins: Bins, shares: Floats) -> None:
-        """Start both models. `shares` are the means of the linear terms that are flags."""
+    def _columns(self, target: Target, survey: Counting) -> tuple[Bins, Floats]:
+        """The bins, and the means of the linear terms that are flags."""
+        bins, shares = survey.bins(len(survey.categorical) - (not target.labels), target.rows)
         weights = bins.term_count * target.outputs
         limits.refuse_beyond(weights, limits.MOST_WEIGHTS, "linear weights (terms × labels)")
-        variances = np.where(shares > 0, shares * (1 - shares), 1)
-        penalty = max(64.0, 2.0 * len(bins))  # the first and highest
-        descent = Descent.starting(shares, variances, target.outputs, penalty, LINEAR_STEPS)
+        # Under a budget, surplus categories leave half of a reply to the trees.
+        most = min(limits.MOST_WEIGHTS, self._room / 2 / (8 * limits.FOLDS))
+        spare = min(most - weights, limits.MOST_SURPLUS)
+        surplus, counts = survey.surplus(int(spare / target.outputs))
+        return replace(bins, surplus=surplus), np.append(shares, counts / target.rows)
+
+    def _begin(self, target: Target, survey: Counting) -> None:
+        """Start both models."""
+        bins, shares = self._columns(target, survey)
+        descent = _descent(target, bins, shares)
         for layout in settings.smaller_layouts(settings.layout_for(target, bins)):
             need = self.overhead + FRAME + 8 * descent.reply_length + settings.message_bytes(layout)
             if need <= self.limit:
@@ -195,6 +243,20 @@ class Fitting:
         if len(bins):
             self.growth = Growth.starting(self.seed, layout, settings.pace_for(target), bins)
             self.checksum = zlib.crc32(self.growth.log.tobytes(), self.checksum)
+            part = columns_within((self._room - FRAME) / 8 - descent.reply_length)
+            if len(bins) > 1 and part > 0:
+                self.search = Search.starting(self.growth, len(bins), part)
+
+
+def _outgrows_trees(setup: Design) -> bool:
+    """Whether the table has more small effects than trees can add up, and a linear model can."""
+    return bool(setup.bins.surplus) or len(setup.bins) > FINISHED_VIEWS * setup.layout.viewed
+
+
+def _descent(target: Target, bins: Bins, shares: Floats) -> Descent:
+    variances = np.where(shares > 0, shares * (1 - shares), 1)
+    penalty = max(64.0, 2.0 * len(bins))  # the first and highest
+    return Descent.starting(shares, variances, target.outputs, penalty, LINEAR_STEPS)
 
 
 def _too_tight(limit: int, need: str) -> FedBoostError:

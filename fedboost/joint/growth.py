@@ -15,7 +15,7 @@ from fedboost.joint.losses import Target
 from fedboost.joint.model import Trees
 from fedboost.joint.records import Octets
 from fedboost.joint.splits import best_splits
-from fedboost.joint.views import draw_views
+from fedboost.joint.views import Leads, draw_views
 
 MOST_STEP = 2.0  # of a classifier's margin, by one tree
 LEAST_GAIN = 5e-4  # a fall in the held-out loss by less than this share of it counts as nothing
@@ -45,6 +45,8 @@ class Growth:
     merit: Floats  # (folds, columns, cells): see `draw_views`
     losses: Floats  # the mean held-out loss in each round
     done: bool = False
+    leads: Leads | None = None
+    revived_at: int | None = None  # the number of losses at the last stall that they outlived
 
     @classmethod
     def starting(cls, seed: int, layout: Layout, pace: Pace, bins: Bins) -> "Growth":
@@ -86,10 +88,19 @@ class Growth:
         self._split(sums, _typical(target) * curvature_unit, slope_unit, bins, following)
         self._publish(following, bins)
 
+    @property
+    def has_room(self) -> bool:
+        """For enough more trees to tell whether they gain."""
+        return len(self.losses) + self.pace.patience < self.pace.most_trees
+
+    def revive(self) -> None:
+        """Carry on after a stall. The round that showed it is asked again."""
+        self.done, self.losses, self.revived_at = False, self.losses[:-1], len(self.losses)
+
     def _is_spent(self) -> bool:
         losses, pace = self.losses[self.layout.depth :], self.pace  # with 0, 1, 2... trees
         patience = max(pace.patience, len(losses) // 10)
-        if len(losses) <= patience:
+        if len(losses) - (self.revived_at or 0) <= pace.patience:
             return False
         earlier, lately = losses[:-patience].min(), losses[-patience:].min()
         stalled = earlier - lately <= max(LEAST_GAIN * earlier, pace.negligible * losses[0])
@@ -147,7 +158,9 @@ class Growth:
 
     def _publish(self, news: News, bins: Bins) -> None:
         rng = generator(self.seed, "views", len(self.log))
-        news["columns"], kept = draw_views(self.layout, bins, self.merit, self.pace.unevenness, rng)
+        news["columns"], kept = draw_views(
+            self.layout, bins, self.merit, self.leads, self.pace.unevenness, rng
+        )
         news["kept"] = np.packbits(kept, axis=-1)
         self.log = np.vstack([self.log, np.frombuffer(news.tobytes(), np.uint8)])
 

@@ -78,13 +78,13 @@ class Block:
         layout: Layout,
         counts: Floats | None = None,
     ) -> "Block":
-        """`start` holds the margins before any tree, shape (rows, outputs)."""
+        """`start` holds the margins before any tree, shape (rows, outputs) or one for each fold."""
         tickets = np.zeros(len(folds), np.uint64)
         for values in (*cells, *truths.view(np.uint64).T, folds.astype(np.uint64)):
             tickets = _scrambled(tickets + values)
         leaves = np.zeros((layout.depth, FOLDS, len(folds)), np.uint8)
         codes = np.zeros((*leaves.shape, layout.viewed), np.uint8)
-        margins = np.tile(start, (FOLDS, 1, 1))
+        margins = np.broadcast_to(start, (FOLDS, *truths.shape)).copy()
         return cls(
             cells.copy(), truths, folds, tickets, margins, codes, leaves, leaves[0].copy(), counts
         )
@@ -99,7 +99,7 @@ class Block:
 
     def follow(self, layout: Layout, before: Round, news: News, codes: Octets) -> None:
         """Add the finished trees, apply the splits, and start trees with these `codes_of_cells`."""
-        self.margins += news["values"].reshape(-1, layout.outputs).take(self._ends(layout), axis=0)
+        self.margins += news["values"].reshape(-1, layout.outputs).take(self.ends(layout), axis=0)
 
         (at, slots), self._open = self._in_open_leaves(before), None
         seen = at * layout.viewed
@@ -117,7 +117,7 @@ class Block:
         self.codes[place] = codes.take(self.cells[news["columns"]] + starts).transpose(0, 2, 1)
 
     def sums(self, layout: Layout, target: Target, now: Round, rounding: Rounding) -> list[Ints]:
-        """These rows' part of the reply, in the three pieces that `Layout.reply_length` lists."""
+        """These rows' part of the three pieces that `Layout.reply_length` lists, but for counts."""
         expected = target.expected(self.margins)
         held_out = expected[self.folds, np.arange(len(self.folds))]
         loss = target.counted_losses(held_out, self.truths, self.counts).sum(keepdims=True)
@@ -136,8 +136,8 @@ class Block:
             return np.asarray(paired(high.astype(np.int64), low.astype(np.int64)) * training)
 
         words = counted(slopes, curvatures)
-        by_leaf = np.concatenate([words, training], axis=-1).reshape(-1, layout.outputs + 1)
-        leaves = _scatter(self._ends(layout).ravel(), 1, by_leaf, FOLDS * layout.leaves)
+        by_leaf = words.reshape(-1, layout.outputs)
+        leaves = _scatter(self.ends(layout).ravel(), 1, by_leaf, FOLDS * layout.leaves)
         if layout.outputs > 1:
             mixed = (slopes * rounding.signs[:, None]).sum(axis=-1, keepdims=True)
             words = counted(mixed, curvatures.sum(axis=-1, keepdims=True))
@@ -146,9 +146,9 @@ class Block:
         places = now.starts.take(slots).repeat(layout.viewed)
         places += self.codes.reshape(-1, layout.viewed).take(at, axis=0).ravel()
         words = np.tile(words.ravel(), layout.depth).take(at)
-        return [loss, leaves.ravel(), _scatter(places, layout.viewed, words, now.size)]
+        return [loss, leaves, _scatter(places, layout.viewed, words, now.size)]
 
-    def _ends(self, layout: Layout) -> Ints:
+    def ends(self, layout: Layout) -> Ints:
         """Each row's leaf in the finishing trees, numbered through all five."""
         return np.asarray(self.finishing + _FOLDS * layout.leaves)
 

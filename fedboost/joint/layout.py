@@ -68,8 +68,9 @@ class Layout:
         return log.view(self.news)[:, 0]
 
     def reply_length(self, opened: int) -> int:
-        """The held-out loss; the finishing trees' leaves, each with a word an output and a count;
-        and the open leaves' histograms, with a word a code. A word holds a slope and a curvature.
+        """The held-out loss; the finishing trees' leaves, each with a word an output and a count
+        of persons; and the open leaves' histograms, with a word a code. A word holds a slope and a
+        curvature.
         """
         return 1 + FOLDS * self.leaves * (self.outputs + 1) + opened * self.codes
 

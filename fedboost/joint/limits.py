@@ -3,7 +3,7 @@
 from fedboost.errors import FedBoostError
 
 FOLDS = 5
-FEWEST_ROWS = 5  # no category and no leaf's value stands for fewer rows than this
+FEWEST_ROWS = 5  # no category and no leaf's value stands for fewer persons than this
 
 # A site keeps a margin for each row, label and fold, and each leaf's value has a number a label.
 MOST_LABELS = 100
@@ -11,6 +11,9 @@ MOST_LABELS = 100
 MOST_COLUMNS = 2_000
 # A linear model's terms times its outputs: each costs a site 40 bytes a round, the server 1 kB.
 MOST_WEIGHTS = 200_000
+# Of one column, the survey follows this many categories. Those past a column's cells are linear
+# terms, and all columns' together get this many weights.
+MOST_CATEGORIES, MOST_SURPLUS = 10_000, 50_000
 # A histogram's sums have 32 bits. With this many rows in all, each row is left 15 steps either way.
 MOST_ROWS = 2**26
 # Every client answers every round with about 300 kB, however few its rows: 300 MB a round in all.

@@ -14,7 +14,8 @@ from fedboost.joint.limits import FOLDS, MOST_DEPTH
 from fedboost.joint.losses import Target
 from fedboost.joint.records import Octets, Places, Singles, require, within
 
-MARK = b"fedboost joint model 1\n"
+FIRST_MARK = b"fedboost joint model 1\n"
+MARK = b"fedboost joint model 2\n"  # its bins have surplus categories
 _ROWS_AT_ONCE = 2**12
 _AT_ONCE = 2**15  # pairs of a row and a tree: few enough to stay in the processor's cache
 
@@ -129,11 +130,11 @@ class Model:
         return Model(self.target, self.bins, trees, weights)
 
     def to_bytes(self) -> bytes:
-        return records.to_bytes(self, MARK)
+        return records.to_bytes(self, MARK if self.bins.surplus else FIRST_MARK)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Model":
-        model = records.from_bytes(cls, data, MARK)
+        model = records.from_bytes(cls, data, MARK if data.startswith(MARK) else FIRST_MARK)
         model.target.check()
         model.bins.check()
         if model.trees is not None:

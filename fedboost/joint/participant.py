@@ -21,6 +21,7 @@ from fedboost.joint.limits import FOLDS, MOST_DEPTH, MOST_LABELS, MOST_TREES
 from fedboost.joint.model import check_weights
 from fedboost.joint.questions import MARK, Design, Question
 from fedboost.joint.records import Octets, Singles, require, within
+from fedboost.joint.sweep import ColumnSweep
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Follower:
 
     rows: FoldedRows
     setup: Design
-    start: Floats  # (rows, outputs): the margins that the models add to
+    start: Floats  # (rows, outputs), or that for each fold: the margins that the models add to
     checksum: int  # of the setup and the news so far
     latest: Octets  # (1, bytes): the last news
     trail: Octets  # a hash of the same, which unlike the checksum nobody can forge
@@ -95,7 +96,7 @@ class Follower:
 
     @cached_property
     def _parts(self) -> list[Ints]:
-        return np.array_split(np.arange(len(self.start)), len(self.start) // BLOCK_ROWS + 1)
+        return np.array_split(np.arange(len(self.rows.y)), len(self.rows.y) // BLOCK_ROWS + 1)
 
     @cached_property
     def terms(self) -> list[csr_array]:
@@ -110,7 +111,7 @@ class Follower:
                 self._cells[:, at],
                 self.truths[at],
                 folds[at],
-                self.start[at],
+                self.start[..., at, :],
                 layout,
                 self._counts(at),
             )
@@ -134,13 +135,38 @@ class Follower:
 
     def tree_sums(self, rounding: Rounding) -> Ints:
         asked = self.setup.layout, self.setup.target, self._round, rounding
-        return reduce(iadd, (np.concatenate(block.sums(*asked)) for block in self.blocks))
+        loss, leaves, histograms = totals = self.blocks[0].sums(*asked)
+        for block in self.blocks[1:]:
+            for total, part in zip(totals, block.sums(*asked), strict=True):
+                total += part
+        by_leaf = np.column_stack([leaves, self._persons_in_leaves()])
+        return np.concatenate([loss, by_leaf.ravel(), histograms])
+
+    def _persons_in_leaves(self) -> Ints:
+        """How many persons each finishing tree trains on in each leaf, shape (folds * leaves,)."""
+        size = FOLDS * self.setup.layout.leaves
+        ends = np.hstack([block.ends(self.setup.layout) for block in self.blocks])
+        training = self.rows.folds != np.arange(FOLDS)[:, None]
+        if self.rows.persons is None:
+            return np.bincount(ends[training], minlength=size)
+        meetings = np.sort((self.rows.persons * size + ends)[training])
+        return np.bincount(meetings[np.diff(meetings, prepend=-1) != 0] % size, minlength=size)
+
+    def sweep_sums(self, sweep: ColumnSweep) -> Ints:
+        persons = self.rows.y if self.rows.persons is None else np.unique(self.rows.persons)
+        return sweep.answer(self.blocks, self.setup.bins, self.setup.target, len(persons))
 
     def linear_sums(self, weights: Singles) -> Ints:
         folds, target = self.rows.folds, self.setup.target
         each = (
             linear.sums(
-                terms, self.start[at], self.truths[at], folds[at], target, weights, self._counts(at)
+                terms,
+                self.start[..., at, :],
+                self.truths[at],
+                folds[at],
+                target,
+                weights,
+                self._counts(at),
             )
             for terms, at in zip(self.terms, self._parts, strict=True)
         )
@@ -172,10 +198,16 @@ class Participant:
             require(follower.rounds, "it lacks news")
             question.rounding.check(setup.layout)
             parts.append(follower.tree_sums(question.rounding))
+        if question.sweep is not None:
+            question.sweep.check(setup.bins)
+            question.sweep.rounding.check(setup.layout)
+            parts.append(follower.sweep_sums(question.sweep))
         if question.weights is not None:
             check_weights(question.weights, setup.bins, setup.target)
             parts.append(follower.linear_sums(question.weights))
-        wanted = Question(rounding=question.rounding, weights=question.weights)
+        wanted = Question(
+            rounding=question.rounding, sweep=question.sweep, weights=question.weights
+        )
         self.asked = _hashed(wanted, follower.trail.tobytes()).tobytes()
         return np.concatenate(parts)
 
@@ -203,6 +235,10 @@ class Participant:
         require(np.array_equal(setup.bins.categorical, self.rows.categorical), "its columns")
         self.rows.check_labels(setup.target.labels)
         start = np.tile(setup.target.base, (len(self.rows.y), 1))
+        if (trees := setup.trees) is not None:
+            trees.check(len(setup.bins), setup.target.outputs)
+            cells = setup.bins.cells(self.rows.X)
+            start = start + np.array([trees.margins(cells, fold) for fold in range(FOLDS)])
         return Follower.starting(self.rows, setup, start)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:

@@ -7,10 +7,12 @@ from fedboost.joint.bins import Bins
 from fedboost.joint.histograms import Rounding
 from fedboost.joint.layout import Layout
 from fedboost.joint.losses import Target
+from fedboost.joint.model import Trees
 from fedboost.joint.records import Octets, Singles, to_arrays
 from fedboost.joint.survey import Pass
+from fedboost.joint.sweep import ColumnSweep
 
-MARK = b"fbj1"
+MARK = b"fbj2"
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Design:
     bins: Bins
     layout: Layout
     unit: float | None = None  # the mean of the rows' weights, if they have any
+    trees: Trees | None = None  # finished ones, whose margins a linear model is to add to
 
     @property
     def checksum(self) -> int:
@@ -29,11 +32,12 @@ class Design:
 
 @dataclass(frozen=True)
 class Question:
-    """Either a pass of the survey, or a round of the trees, the linear model or both."""
+    """Either a pass of the survey, or a round of the trees or a sweep, the linear model or both."""
 
     survey: Pass | None = None
     setup: Design | None = None  # with it, the question needs nothing that a site remembers
     log: Octets | None = None  # (rounds, bytes): the latest news, or with `setup` all of it
     checksum: int = 0  # of the setup and all news, these included
     rounding: Rounding | None = None  # given if the trees' sums are wanted
+    sweep: ColumnSweep | None = None  # in their place
     weights: Singles | None = None  # given if the linear model's are

@@ -13,13 +13,15 @@ from fedboost.joint.losses import Target
 
 WIDTH = 8
 LEAST_CODES = 32
+LEAST_VIEWED = 4  # a tree can combine only the columns that it sees
 
 
 def layout_for(target: Target, bins: Bins) -> Layout:
     """More rows bear deeper trees and finer views. Regression gets deeper and coarser ones."""
     deepest, finest = (7, 12) if target.labels else (9, 8)
     depth = np.clip(round(np.log2(target.rows * np.sqrt(target.outputs) / 80)), 2, deepest)
-    viewed = int(np.clip(round(0.7 * len(bins)), 1, MOST_VIEWED))
+    viewed = int(np.clip(round(0.7 * len(bins)), LEAST_VIEWED, MOST_VIEWED))
+    viewed = min(viewed, max(len(bins), 1))
     codes = max(LEAST_CODES, round(viewed * np.clip(np.sqrt(target.rows) / 8, 3, finest)))
     enough = max(3, (np.sort(bins.filled)[-viewed:] + 1).sum())
     return Layout(int(depth), WIDTH, viewed, int(min(codes, enough)), target.outputs)

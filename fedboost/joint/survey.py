@@ -11,43 +11,26 @@ pieces that each expect several persons, and no more finely than the bins need.
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedboost.core.arrays import Flags, Floats, Ints
-from fedboost.joint.bins import CELLS, HASH_SLACK, TERM_BOUND, Bins
+from fedboost.joint.bins import CELLS, HASH_SLACK, TERM_BOUND, Bins, Surplus
 from fedboost.joint.layout import paired, unpaired
-from fedboost.joint.limits import FEWEST_ROWS
+from fedboost.joint.limits import FEWEST_ROWS, MOST_CATEGORIES
 from fedboost.joint.losses import Target
-from fedboost.joint.records import Octets, Places, require, within
-
-Keys = NDArray[np.uint64]
+from fedboost.joint.records import Octets, require, within
+from fedboost.joint.spans import FRACTION_BITS, LEAST, Spans, bounds, keys_of, smoothed
 
 PIECE_BITS = 10  # the first pass divides a column into 2¹⁰ pieces
 NUMBER_BITS = 4  # a later one divides a span of numbers into at most 2⁴
-CATEGORY_PIECES = 2048  # and a column of categories into at most this many
+CATEGORY_PIECES = 2048  # and a column of categories into this many, or else each span in four
+SPARE_PIECES = 4 * MOST_CATEGORIES  # that a pass may have beyond so many a column
 KNOWN = 32 + HASH_SLACK  # a category's hash is the top half of its key
 # A piece of a span of numbers expects this many persons or more. Where that would leave too few
 # bins it may expect fewer, but never fewer than `FEWEST_ROWS`.
 PERSONS_A_BIN, FEWEST_BINS = 20, 16
-AROUND, OUTLYING = 0.1, 0.02  # shares of the rows: on each side of a span, and at each end
-_FRACTION_BITS = 52
-BROAD = _FRACTION_BITS - 2  # the bits of a span that is a quarter of the way between powers of two
+BROAD = FRACTION_BITS - 2  # the bits of a span that is a quarter of the way between powers of two
 WEIGHT_STEPS = 2**16  # in a row of mean weight
 TARGET_STEPS = 2**28  # in a target's spread
-_LEAST = float(np.finfo(float).tiny)
-_SIGN = np.uint64(1 << 63)
-
-
-@dataclass(frozen=True)
-class Spans:
-    """Disjoint ranges of keys, in order of column and then of key."""
-
-    column: Places
-    low: Keys
-    bits: Octets  # each holds 2**bits keys
-
-    def take(self, which: Ints | Flags) -> "Spans":
-        return Spans(self.column[which], self.low[which], self.bits[which])
 
 
 @dataclass(frozen=True)
@@ -83,7 +66,7 @@ class Pass:
         require(shapes == {(len(spans.low),)} and within(spans.column, 0, columns), "its spans")
         require(within(self.halvings, 1, PIECE_BITS + 1) and within(spans.bits, 1, 65), "pieces")
         require((self.halvings <= spans.bits).all(), "its pieces")
-        require(self.pieces.sum() <= columns * CATEGORY_PIECES, "its pieces")
+        require(self.pieces.sum() <= columns * CATEGORY_PIECES + SPARE_PIECES, "its pieces")
         if self.scale is not None:
             require(self.scale.shape == (2,) and not self.labels, "its target's scale")
             _scaled(*self.scale).check()
@@ -104,7 +87,7 @@ class Pass:
             is_target = column == len(categorical)
             values, is_category = (y, False) if is_target else (X[:, column], categorical[column])
             present = (values >= 0) & (values < 2**32) if is_category else np.isfinite(values)
-            keys = _keys(values[present], is_category)
+            keys = keys_of(values[present], is_category)
             span = mine[np.searchsorted(self.spans.low[mine], keys, side="right") - 1]
             piece = (keys - self.spans.low[span]) >> shifts[span]  # a key below all wraps around
             inside = piece >> self.halvings[span] == 0
@@ -143,10 +126,13 @@ class Counting:
         return cls(categorical, whole, unknown, halvings)
 
     def due(self, room: float) -> Flags:
-        """The spans of as many columns as a reply of `room` numbers can cover."""
+        """The spans that a reply of `room` numbers can cover. A column of numbers goes whole."""
+        room = min(room, len(self.categorical) * CATEGORY_PIECES + SPARE_PIECES)
+        column = self.spans.column
         pieces = (1 << self.halvings.astype(np.int64)) * (self.halvings > 0)
-        fits = np.cumsum(np.bincount(self.spans.column, pieces)) <= room
-        return np.asarray(fits[self.spans.column] & (self.halvings > 0))
+        whole = np.cumsum(np.bincount(column, pieces))[column]
+        needs = np.where(self.categorical[column], np.cumsum(pieces), whole)
+        return np.asarray((needs <= room) & (self.halvings > 0))
 
     def absorb(self, due: Flags, words: Ints) -> None:
         """Replace the spans that were asked about by those of their pieces that hold rows."""
@@ -175,9 +161,9 @@ class Counting:
         self.halvings, self.repeats = self.halvings[followed], self.repeats[followed]
 
     def _category_halvings(self, mine: Ints) -> Ints:
-        """Follow only the fullest spans, with some to spare: one may hold several categories."""
-        fullest = np.argsort(-self.counts[mine], kind="stable")[: 2 * CELLS]
-        most = min(7, int(np.log2(CATEGORY_PIECES / len(fullest))))
+        """Follow only the fullest spans."""
+        fullest = np.argsort(-self.counts[mine], kind="stable")[:MOST_CATEGORIES]
+        most = int(np.clip(np.log2(CATEGORY_PIECES / len(fullest)), 2, 7))
         halvings = np.zeros(len(mine), np.int64)
         halvings[fullest] = np.minimum(most, self.spans.bits[mine[fullest]] - KNOWN)
         return halvings
@@ -188,13 +174,13 @@ class Counting:
         total = persons.sum()
         a_bin = np.clip(total / FEWEST_BINS, FEWEST_ROWS, PERSONS_A_BIN)
         a_bin = max(a_bin, (total - persons.max()) / (2 * CELLS))  # a common value takes one bin
-        pieces = _smoothed(spans, persons / total) * total / a_bin
+        pieces = smoothed(spans, persons / total) * total / a_bin
         halvings = np.log2(np.maximum(pieces, 1)).astype(np.int64)
         # A broad piece shows little of a value, so it need expect only the least count.
         broadly = np.log2(np.maximum(persons / FEWEST_ROWS, 1)).astype(np.int64)
         halvings = np.maximum(halvings, np.minimum(broadly, spans.bits.astype(int) - BROAD))
         # Keys are evenly spaced only between two powers of two, so those are parted first.
-        most = np.where(spans.bits > _FRACTION_BITS, spans.bits - _FRACTION_BITS, NUMBER_BITS)
+        most = np.where(spans.bits > FRACTION_BITS, spans.bits - FRACTION_BITS, NUMBER_BITS)
         return np.asarray(np.minimum(halvings, np.minimum(most, spans.bits)))
 
     def scale(self, column: int, bound: float = np.inf) -> tuple[float, float]:
@@ -206,7 +192,7 @@ class Counting:
         halves = Spans(spans.column, spans.low, np.maximum(spans.bits, 1) - np.uint8(1))
         values = bounds(halves)[1]
         if len(values) < 2:
-            return float(values.sum()), max(float((highs - lows).sum()), _LEAST)
+            return float(values.sum()), max(float((highs - lows).sum()), LEAST)
         for _ in range(20):  # an outlier loses its hold by a factor each time
             size = np.abs(values).max()  # squares must neither overflow nor vanish
             mean = np.average(values / size, weights=counts)
@@ -214,7 +200,7 @@ class Counting:
             if np.abs(values / size - mean).max() <= bound * spread or len(set(values)) < 10:
                 break
             values = (values / size).clip(mean - bound * spread, mean + bound * spread) * size
-        return float(mean * size), max(float(spread * size), _LEAST)
+        return float(mean * size), max(float(spread * size), LEAST)
 
     def bins(self, columns: int, rows: int) -> tuple[Bins, Floats]:
         """The bins of the first `columns`, and the share of rows in each term that is a flag."""
@@ -242,26 +228,21 @@ class Counting:
             shares[start : start + len(counts)] = counts / rows
         return bins, shares
 
+    def surplus(self, most: int) -> tuple[Surplus | None, Ints]:
+        """The `most` commonest of the categories that `bins` has no cell for, and their rows."""
+        left = np.zeros(len(self.counts), bool)
+        for column in np.flatnonzero(self.categorical):
+            mine = np.flatnonzero(self.spans.column == column)
+            left[mine[np.argsort(-self.counts[mine], kind="stable")[CELLS - 1 :]]] = True
+        chosen = np.flatnonzero(left)
+        chosen = np.sort(chosen[np.argsort(-self.counts[chosen], kind="stable")[: max(most, 0)]])
+        keys = (self.spans.low[chosen] >> np.uint64(KNOWN)).astype(float)
+        found = Surplus(self.spans.column[chosen].astype(np.int64), keys)
+        return found if len(chosen) else None, self.counts[chosen]
+
 
 def _scaled(centre: float, spread: float) -> Target:
     return Target(0, 1, np.zeros(1), centre, spread)
-
-
-def _smoothed(spans: Spans, shares: Floats) -> Floats:
-    """Each span's share of the rows, were the rows around it spread evenly.
-
-    People round, so a round value may hold many rows and its neighbours few. To go on dividing its
-    span would part no common values, and would show those neighbours.
-    """
-    lows, highs = bounds(spans)
-    ends = np.cumsum(shares)
-    first = np.searchsorted(ends, np.maximum(ends - shares - AROUND, OUTLYING))
-    last = np.searchsorted(ends, np.minimum(ends + AROUND, 1 - OUTLYING))
-    own = np.arange(len(shares))
-    first, last = np.minimum(first, own), np.maximum(last, own)
-    around = np.maximum(highs[last] / 2 - lows[first] / 2, _LEAST)
-    share_around = ends[last] - ends[first] + shares[first]
-    return np.asarray(np.minimum(share_around * ((highs / 2 - lows / 2) / around), shares))
 
 
 def _edges(spans: Spans, counts: Ints) -> Floats:
@@ -277,13 +258,6 @@ def _edges(spans: Spans, counts: Ints) -> Floats:
     return np.asarray(highs[lasts] / 2 + lows[lasts + 1] / 2)
 
 
-def _keys(values: Floats, categorical: bool) -> Keys:
-    if categorical:
-        return values.astype(np.uint64) << np.uint64(32)
-    bits = (values + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0
-    return np.where(bits & _SIGN, ~bits, bits | _SIGN)
-
-
 def _repeats(places: Ints, persons: Ints | None) -> Ints:
     """1 for each row whose person has an earlier row in the same place."""
     repeats = np.zeros(len(places), np.int64)
@@ -291,12 +265,3 @@ def _repeats(places: Ints, persons: Ints | None) -> Ints:
         order = np.lexsort((places, persons))
         repeats[order[1:]] = (np.diff(persons[order]) == 0) & (np.diff(places[order]) == 0)
     return repeats
-
-
-def bounds(spans: Spans) -> tuple[Floats, Floats]:
-    """The least and the greatest number in each span."""
-    keys = np.array([spans.low, spans.low + ((np.uint64(1) << spans.bits) - np.uint64(1))])
-    most = np.finfo(float).max
-    keys = keys.clip(*_keys(np.array([-most, most]), False))
-    lows, highs = np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float64)
-    return lows, highs

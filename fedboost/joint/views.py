@@ -1,5 +1,7 @@
 """Drawing what a new tree may see. Columns and edges that have gained before are drawn more."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.random import Generator
 
@@ -12,8 +14,21 @@ CELL_TRUST = 0.4
 _LEVELS = np.geomspace(0.9, 64 * CELLS, 128)
 
 
+@dataclass(frozen=True)
+class Leads:
+    """What the last sweep found."""
+
+    strengths: Floats  # (columns,): above 0 for those that still explain something
+    shown: Flags  # (columns,): those that new trees may split on
+
+
 def draw_views(
-    layout: Layout, bins: Bins, merit: Floats, unevenness: float, rng: Generator
+    layout: Layout,
+    bins: Bins,
+    merit: Floats,
+    leads: Leads | None,
+    unevenness: float,
+    rng: Generator,
 ) -> tuple[Ints, Flags]:
     """For each fold, some columns and the cells of each that are kept apart.
 
@@ -21,15 +36,18 @@ def draw_views(
     With `unevenness`, a few columns of each view get most of its codes, by chance.
     """
     usable = bins.filled + bins.gaps + bins.categorical > 1
-    odds = _blend(merit.sum(axis=-1), usable, COLUMN_TRUST)
+    shown, standing = np.ones(len(bins), bool), merit.sum(axis=-1)
+    if leads is not None:  # they count for as much as all past gains
+        shown, standing = leads.shown, _shares(standing) + _shares(np.sqrt(leads.strengths))
+    odds = _blend(standing, usable & shown, COLUMN_TRUST)
     waits = rng.exponential(size=odds.shape) / (odds + 1e-12)
     columns = np.argsort(waits, axis=1, kind="stable")[:, : layout.viewed]
 
-    filled, cell = bins.filled[columns], np.arange(CELLS)
+    filled, cell = (bins.filled * shown)[columns], np.arange(CELLS)
     luck = rng.exponential(size=columns.shape) ** unevenness
     claims = np.sqrt(np.take_along_axis(odds, columns, axis=1)) * luck
     shares = _share_out(filled, claims, layout.codes - layout.viewed)
-    lowest = ~bins.categorical[columns][..., None] & (cell == 1)  # it parts numbers from gaps
+    lowest = (shown & ~bins.categorical)[columns, None] & (cell == 1)  # it parts numbers from gaps
     free = (cell > 0) & (cell <= filled[..., None]) & ~lowest
     odds = _blend(merit[np.arange(len(merit))[:, None], columns], free, CELL_TRUST)
     return columns, lowest | _systematic(odds, shares - lowest.any(axis=-1), rng)
@@ -39,6 +57,10 @@ def _blend(merit: Floats, allowed: Flags, trust: float) -> Floats:
     merit = merit * allowed
     even = allowed / (allowed.sum(axis=-1, keepdims=True) + TINY)
     return np.asarray(trust * merit / (merit.sum(-1, keepdims=True) + TINY) + (1 - trust) * even)
+
+
+def _shares(amounts: Floats) -> Floats:
+    return np.asarray(amounts / (amounts.sum(axis=-1, keepdims=True) + TINY))
 
 
 def _share_out(wants: Ints, claims: Floats, room: int) -> Ints:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fedboost import FedBoost, Pool, simulate
+from fedboost.joint import settings
 from tests.predictors import boosted
 from tests.predictors.test_boosters import TORCH
 from tests.support import table
@@ -84,6 +86,20 @@ def test_shared_and_own_models_take_raw_columns(fedboost, flags):
     )
     assert "Warning" not in assert_alike(fedboost)
     assert_alike(fedboost, flags="--client bern")
+
+
+def test_categories_past_a_columns_cells_under_masks(fedboost, monkeypatch):
+    pace_for = settings.pace_for
+    monkeypatch.setattr(settings, "pace_for", lambda each: replace(pace_for(each), most_trees=10))
+    rng = np.random.default_rng(0)
+    codes, effects = rng.permutation(3000) % 300, rng.normal(size=300)
+    frame = pd.DataFrame({"postcode": [f"P{code}" for code in codes], "site": codes % 3})
+    frame.assign(y=effects[codes] + rng.normal(0, 0.5, 3000)).to_csv("table.csv", index=False)
+    pd.DataFrame({"postcode": [f"P{code}" for code in range(301)]}).to_csv("new.csv", index=False)
+    fedboost("run --data table.csv --client site --target y --joint --secure --test-fraction 0")
+    assert_alike(fedboost)
+    found = answers("model.onnx", "new.csv")["prediction"]
+    assert np.mean((found[:300] - effects) ** 2) < 0.06  # a mean of ten rows has 0.025
 
 
 @pytest.mark.parametrize("target", boosted.TARGETS)

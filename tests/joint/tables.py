@@ -57,3 +57,15 @@ def fit(rows, labels, **options):
 
 def surveyed(rows, labels):
     return next(fitting for fitting, _ in rounds(rows, labels) if fitting.setup)
+
+
+def is_sweeping(fitting):
+    return len(fitting.search.pending) > 0
+
+
+def postcodes(count, seed=0):
+    """600 categories, each with an effect of its own, and a number. The noise has variance 0.01."""
+    rng, effects = np.random.default_rng(seed), np.random.default_rng(600).normal(size=600)
+    codes, number = rng.integers(600, size=count), rng.normal(size=count)
+    y = effects[codes] + number + rng.normal(0, 0.1, count)
+    return FoldedRows.of(np.c_[number, hashed(codes)], y, np.arange(count) % 5, [False, True])

@@ -11,7 +11,7 @@ from fedboost.joint import FoldedRows, linear
 from fedboost.joint.bins import TERM_UNIT
 from fedboost.joint.layout import codes_of_cells, steps, unpaired
 from fedboost.joint.splits import best_splits
-from tests.joint.tables import fit, hashed, plain, rounds, surveyed, table
+from tests.joint.tables import fit, hashed, is_sweeping, plain, rounds, surveyed, table
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-200, 0), (1e300, 0), (1, 1.7e9)])
@@ -77,7 +77,9 @@ def test_a_category_needs_five_rows_among_all_sites():
 
 def test_histograms_are_sums_of_slopes_and_curvatures():
     rows = table(2)
-    fitting, total = next(pair for pair in rounds(rows, 2) if pair[0].setup)
+    fitting, total = next(
+        pair for pair in rounds(rows, 2) if pair[0].setup and not is_sweeping(pair[0])
+    )
     bins, layout, news = fitting.setup.bins, fitting.setup.layout, fitting.growth.news[0]
     found = unpaired(total[layout.reply_length(0) : layout.reply_length(5)].reshape(5, -1))
     chance = (rows.y.sum() + 0.5) / (len(rows.y) + 1)

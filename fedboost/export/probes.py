@@ -119,9 +119,8 @@ def _unusual(field: Field) -> Iterator[tuple[str, Any]]:
 
 def _range(field: Field) -> tuple[float, float]:
     """Somewhat wider than that of the file, which may have few rows."""
-    present = np.append(
-        field.written[~np.isnan(field.written)], [0.0] * np.isnan(field.written).all()
-    )
+    present = field.written[~np.isnan(field.written)]
+    present = present if len(present) else np.zeros(1)
     reach = np.ptp(present) / 2 or max(abs(present[0]), 1)
     return present.min() - reach, present.max() + reach
 

@@ -132,7 +132,7 @@ def test_names_stay_text(fedboost):
         ("run --data table.csv --target result", "'result'"),
         (f"{RUN} --client town", "'town'"),
         (f"{RUN} --budget 0", "budget: 0 is not"),
-        (f"{RUN} --budget 1", "budget: one predictor a round"),
+        (f"{RUN} --budget 1 --cache 0", "budget: one predictor a round"),
         (f"{RUN} --budget plenty", "budget: 'plenty' is not a size"),
         (f"{RUN} --budget 100B", "the budget of 100 bytes is too small"),
         (f"{RUN} --budget 3kB", "predictor 'basel/linear' takes"),

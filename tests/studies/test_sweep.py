@@ -82,7 +82,7 @@ def test_runs_on_other_rows_are_not_mixed_in(experiment, swept):
 
 def test_a_failed_run_is_a_row_and_stops_no_other(experiment, tmp_path):
     with pytest.raises(FedBoostError, match="1 of 2 runs failed"):
-        invoke(experiment, "--budget", "1,4", "--out", tmp_path)
+        invoke(experiment, "--budget", "1,4", "--cache", "0", "--out", tmp_path)
     failed, good = table_in(tmp_path).to_dict("records")
     assert "carries no information" in failed["error"]
     assert good["rounds"] == 12

@@ -105,10 +105,10 @@ class Bins:
             cells[column] = (places + 1) * known
         return cells
 
-    def knows(self, column: int, hashes: Floats) -> Flags:
-        """Whether each of these categories has a cell or a term of its own."""
-        known = _looked_up(np.split(self.keys, np.cumsum(self.sizes))[column], hashes)[1]
-        return known | (self.surplus.places(column, hashes) >= 0) if self.surplus else known
+    def categories(self, column: int) -> Floats:
+        """The keys of those that have a cell or a term of their own."""
+        keys, surplus = np.split(self.keys, np.cumsum(self.sizes))[column], self.surplus
+        return np.append(keys, surplus.keys[surplus.columns == column]) if surplus else keys
 
     def terms(self, X: Floats, cells: Octets) -> csr_array:
         """The linear model's inputs as integers, shape (rows, terms): their sums are exact."""

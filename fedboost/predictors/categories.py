@@ -80,8 +80,7 @@ def unknown_categories(inputs: Inputs, known: dict[str, set[int]]) -> Iterator[s
 def _hashed(packed: Packed, place: int, listed: Iterable[int]) -> Iterable[int]:
     model = packed.model
     if packed.header.format == "joint":
-        bins = model.model.bins
-        return map(int, np.split(bins.keys, np.cumsum(bins.sizes))[place])
+        return map(int, model.model.bins.categories(place))
     if packed.header.format not in ("plain", "booster"):
         return rough(listed)
     preparation = (model.model if packed.header.format == "plain" else model).preparation

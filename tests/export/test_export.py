@@ -15,7 +15,7 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from fedboost import FedBoost, Pool, simulate
+from fedboost import FedBoost, Pool, load, simulate
 from fedboost.joint import settings
 from tests.predictors import boosted
 from tests.predictors.test_boosters import TORCH
@@ -98,6 +98,8 @@ def test_categories_past_a_columns_cells_under_masks(fedboost, monkeypatch):
     pd.DataFrame({"postcode": [f"P{code}" for code in range(301)]}).to_csv("new.csv", index=False)
     fedboost("run --data table.csv --client site --target y --joint --secure --test-fraction 0")
     assert_alike(fedboost)
+    with pytest.warns(UserWarning, match=r"\(1 of 301\).*'P300'"):
+        load("run").predict(pd.read_csv("new.csv"))
     found = answers("model.onnx", "new.csv")["prediction"]
     assert np.mean((found[:300] - effects) ** 2) < 0.06  # a mean of ten rows has 0.025
 

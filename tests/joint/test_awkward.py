@@ -9,6 +9,7 @@ import pytest
 
 from fedboost.errors import FedBoostError
 from fedboost.joint import Fitting, Model, Participant, limits, records
+from fedboost.joint.bins import HASH_SLACK
 from fedboost.joint.questions import MARK, Question
 from fedboost.joint.sweep import GROUPS, SLOPE_STEPS, TOTALS
 from tests.joint.tables import fit, is_sweeping, plain, postcodes, reply, rounds, surveyed, table
@@ -101,7 +102,7 @@ def test_a_budget_keeps_the_commonest_categories_that_fit():
         if fitting.setup and not is_sweeping(fitting):
             break
     surplus, counts = fitting.setup.bins.surplus, np.unique_counts(postcodes(9000).X[:, 1])
-    kept = fitting.setup.bins.knows(1, counts.values)
+    kept = np.isin(counts.values // 2**HASH_SLACK, fitting.setup.bins.categories(1))
     assert len(surplus.keys) > 50 and counts.counts[kept].min() >= counts.counts[~kept].max()
 
 

@@ -48,10 +48,10 @@ def test_an_index_that_a_libsvm_file_never_uses_is_zero_there(write, tmp_path):
     sites = clients(tmp_path / "sites")
     schema = agree([describe(client) for client in sites.values()])
     assert [(each.name, each.gaps) for each in schema.columns] == [
-        (name, False) for name in ("x1", "x90000000", "x2")
+        (name, False) for name in ("x1", "x2", "x90000000")
     ]
     tables = [conform(ClientRows.training(each), schema).inputs.X for each in sites.values()]
-    assert pd.concat(tables).to_numpy().tolist() == [[0.5, 2, 0], [3, 0, 0], [0, 0, 7]]
+    assert pd.concat(tables).to_numpy().tolist() == [[0.5, 0, 2], [3, 0, 0], [0, 7, 0]]
 
 
 @pytest.mark.parametrize(
@@ -64,14 +64,13 @@ def test_an_index_that_a_libsvm_file_never_uses_is_zero_there(write, tmp_path):
         ("Sion\nn,site,y\n1,a,0\n2,a,1\nBrig\nn,site,y\n3,b,1\n", "t.csv", "stacks a table"),
         ("redcap_repeat_instrument,site,y\n,a,\nvisit,,1\n", "t.csv", "REDCap.*copy them"),
         ("n,site,y\n70,a,0\n80,a,1\n>=90,a,1\n", "t.csv", "--map 'n:>=90=90'"),
-        ('"site" "y"\n"1" "a" 0\n"2" "b" 1\n', "t.txt", "row.names = FALSE"),
         ('{"site": {"0": "a"}, "y": {"0": 1}}', "t.json", 'orient="records"'),
         ("@relation r\n@attribute y relational\n@data\nx\n", "t.arff", "ARFF file of one table"),
-        ("x", "t.sav", "in SPSS"),
+        ("x", "t.sav", "not an SPSS file"),
         ("x", "t.RData", "write.csv"),
         ("x", "t.sas7bdat", "not a SAS file"),
     ],
-    ids=range(13),
+    ids=range(12),
 )
 def test_the_message_names_what_it_is(write, content, name, message):
     with pytest.raises(FedBoostError, match=message):

@@ -47,6 +47,7 @@ SETTINGS = {
     "header-row": st.integers(1, 9),
     "sheet": st.just("x"),
     "missing": st.just(["ill"]),
+    "stray-as-missing": st.just(True),
     "categorical": st.lists(column, max_size=2),
     "map": st.just(["ill=well"]),
     "target": column | st.sampled_from([f"patient_id>{NUMBER}", f"name={WORD}1", "outcome=ill"]),

@@ -102,7 +102,6 @@ class Trial:
         budget = f"{max(32 * np.mean(self.task.pool.sizes), 2.5 * max(self.task.pool.sizes)):.0f}B"
         if not self.worst and self.task.clients["000"][0] is not None:
             yield "adaptive, bytes of 32 mean predictors", self.replay(budget=budget)[0]
-            yield "adaptive, bytes, no ledger", self.replay(budget=budget, ledger=False)[0]
             yield "cache 0, bytes", self.replay(budget=budget, cache=0)[0]
 
     def dropout(self):

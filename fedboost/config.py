@@ -377,7 +377,8 @@ def first_change(before: Mapping[str, Any], now: Mapping[str, Any], free: Set[st
     But before there was a `cache`, clients kept nothing.
     """
     defaults = Experiment().model_dump(mode="json", by_alias=True)
-    before, now = defaults | {"cache": 0} | dict(before), defaults | as_begun(before, now)
+    defaults["cache"] = 0
+    before, now = defaults | dict(before), defaults | as_begun(before, now)
     if before["secure"] or before["joint"]:  # earlier releases took a cohort, and asked all
         free = free | {"clients-per-round"}
     for key in sorted({*before, *now} - free):

@@ -9,7 +9,7 @@ OFFLINE := FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 \
 	FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1 RAY_USAGE_STATS_ENABLED=0 \
 	RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:0/ RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_ADDRESS=local
 
-.PHONY: install demo flower-demo test test-long test-slow test-compose benchmark lint
+.PHONY: install demo flower-demo test test-long test-lowest test-slow test-compose benchmark lint
 
 install: $(READY)
 
@@ -34,6 +34,12 @@ flower-demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow and not long'
+
+# The tests again, on the lowest version of each dependency that pyproject.toml allows.
+test-lowest: $(READY)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/lowest
+	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct --editable '.[dev]'
+	$(VENV)/lowest/bin/pytest -q -n 2 --dist worksteal -m 'not slow and not long'
 
 # Whole commands that take a quarter of a minute or more each. CI runs them.
 test-long: $(READY)

@@ -225,7 +225,7 @@ class Summary(BaseModel):
     sites: list[SiteResult]
     faults: list[Fault]
     notes: list[str]
-    warnings: list[str] = []  # those of the notes that say what will hurt
+    warnings: list[str] | None = None  # those of the notes that say what will hurt
     outcome: str | None = None  # what is predicted, in words
     privacy: Privacy | None = None
     disclosure: Disclosure | None = None

@@ -9,14 +9,15 @@ from fedboost.client.config import NodeConfig
 from fedboost.client.permissions import features_of, permit_for
 from fedboost.config import Columns
 from fedboost.data.client_data import ClientData, as_client
+from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import has_names
 from fedboost.data.holdout import hold_out, hold_out_units
 from fedboost.data.identifiers import identifiers_of
-from fedboost.data.persons import with_persons
+from fedboost.data.persons import pseudonyms, with_persons
 from fedboost.data.populations import identified, one_client
 from fedboost.data.rows import Rows, read_rows
 from fedboost.data.sources import check_columns
-from fedboost.data.values import column_key
+from fedboost.data.values import column_key, row_hashes
 from fedboost.errors import FedBoostError, listing
 from fedboost.log import log
 from fedboost.plugins import import_named
@@ -32,10 +33,12 @@ def site_rows(config: NodeConfig, asked: Columns) -> ClientData:
         raise Refusal(Reason.PERSON, f"it was asked for {asked.person!r}, not {config.person!r}")
     if config.data is None:
         client = _without_identifiers(as_client(name, _loaded(config)), config)
-        return hold_out(client, asked.test_fraction, asked.seed)
+        return hold_out(_with_pseudonyms(client), asked.test_fraction, asked.seed)
     rows, settings, notes = read_own_file(config, asked)
     for note in notes:
         log.info("%s", note)
+    if rows.person is not None:
+        rows = replace(rows, person=pseudonyms(rows.person, row_hashes(rows.X, rows.y)))
     return one_client(name, rows, settings)
 
 
@@ -94,6 +97,15 @@ def _loaded(config: NodeConfig) -> object:
         return import_named(str(config.loader))()
     except Exception as error:
         raise Refusal(Reason.UNREADABLE, f"{config.loader} raised {error!r}") from None
+
+
+def _with_pseudonyms(client: ClientData) -> ClientData:
+    """Test rows that the loader gave are in no split or fold, so theirs need none."""
+    if client.person is None:
+        return client
+    given = ClientRows.training(replace(client, weight=None))
+    assert given.persons is not None
+    return replace(client, person=pseudonyms(given.persons, given.hashes))
 
 
 def _undeclared(X: pd.DataFrame, config: NodeConfig) -> list[str]:

@@ -46,7 +46,7 @@ def person_columns(X: Any, y: Any = None, sites: Any = None) -> tuple[str, ...]:
     """
     if not isinstance(X, pd.DataFrame) or len(X) < 2 * FEWEST_A_SITE:
         return ()
-    table = _Table(X, y, np.zeros(len(X), np.int64) if sites is None else sites)
+    table = _Evidence(X, y, np.zeros(len(X), np.int64) if sites is None else sites)
     if naming := [name for name in table.names if table.names_persons(name)]:
         return (max(naming, key=table.standing),)
     return table.shared_columns() if y is not None and len(X) >= 2 * MANY else ()
@@ -56,6 +56,15 @@ def persons_of(X: pd.DataFrame, y: Any, names: tuple[str, ...]) -> NDArray[np.ui
     if len(names) == 1:
         return person_hashes(X[names[0]], X, y)
     return row_hashes(X[list(names)], None, np.arange(len(X)))
+
+
+def pseudonyms(persons: NDArray[np.uint64], rows: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """For each row, the least of its person's `rows`, which are their hashes.
+
+    A server chooses the seed of a split. If a person's side followed from their number, it could
+    find out which numbers a site has.
+    """
+    return pd.Series(rows).groupby(persons).transform("min").to_numpy(np.uint64)
 
 
 def marked(X: Any, names: tuple[str, ...]) -> Any:
@@ -108,7 +117,7 @@ def _found(X: Any, y: Any) -> tuple[str, ...]:
     return person_columns(X, np.ravel(y) if y is not None and np.size(y) == len(X) else None)
 
 
-class _Table:
+class _Evidence:
     """Each column as a number for each of its values, and how rows agree within groups."""
 
     def __init__(self, X: pd.DataFrame, y: Any, sites: Ints) -> None:

@@ -26,7 +26,7 @@ def write_report(folder: Path, summary: Summary) -> None:
 
 def glance(summary: Summary) -> str:
     """A few lines and a small table, for a notebook."""
-    sentences = subtitle(summary), *summary.warnings, *decision(summary)
+    sentences = subtitle(summary), *(summary.warnings or ()), *decision(summary)
     lines = [f"<p>{escape(line)}</p>" for line in sentences]
     for table in scores(summary):
         frame = pd.DataFrame(table.rows, columns=list(table.head))

@@ -48,7 +48,7 @@ _TONES = {"gains": "good", "loses": "bad"}
 def sections(run: StoredRun) -> list[Section | None]:
     summary = run.summary
     workings = [*against_other_mixtures(summary), *findings(summary)]
-    notes = [note for note in summary.notes if note not in summary.warnings]
+    notes = [note for note in summary.notes if note not in (summary.warnings or ())]
     return [
         Section("Warnings", summary.warnings, is_warning=True) if summary.warnings else None,
         Section("Decision", verdict(summary), _gains(summary)),

@@ -30,7 +30,7 @@ from fedboost.stages.resuming import Resumption, RowsChanged, pool_digest
 from fedboost.stages.secret_agreement import agree_again
 from fedboost.stages.secret_evaluation import evaluate_in_secret
 from fedboost.stages.state import JOINT, WEIGHING, Progress, RunState
-from fedboost.stages.weighing import Weighing
+from fedboost.stages.weighing import Weighing, check_cap
 from fedboost.strategies.boost import FedBoost, given_pool, hand_over
 
 
@@ -103,6 +103,7 @@ def run_on_grid(
 
         # Fit the joint models.
         if is_due(settings, run):
+            check_cap(settings.domain_cap, len(run.setup.domains))
             joining = joining_for(federation, run, settings)
             if former:
                 log.info("Resuming after joint round %d.", run.joint_rounds)

@@ -172,11 +172,15 @@ class Weighing:
         )
 
 
-def _cap(cap: float, domains: int) -> float:
-    if cap * domains < 1 - 1e-9:
+def check_cap(cap: float, domains: int) -> None:
+    if domains and cap * domains < 1 - 1e-9:
         raise FedBoostError(
             f"domain-cap: {domains} domains' weights cannot sum to 1 if each is at most {cap:g}"
         )
+
+
+def _cap(cap: float, domains: int) -> float:
+    check_cap(cap, domains)
     if domains > MOST_DOMAINS_ADVISED:
         log.warning("%d domains are too many to weigh well; group them with --domain.", domains)
     return cap

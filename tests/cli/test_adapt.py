@@ -51,8 +51,8 @@ def test_a_site_that_took_no_part_tunes_the_joint_model(fedboost):
 
 
 def test_a_run_without_joint_models_says_so_and_can_be_the_start_of_one(fedboost, caplog):
-    fedboost(f"{RUN} --rounds 2")
-    assert caplog.text.count("With --joint") == 1
+    fedboost(f"{RUN} --no-joint --rounds 2")
+    assert caplog.text.count("with no joint models") == 1
     assert "holds no joint model" in fedboost("adapt run table.csv", fails=True)
     assert "2 predictors" in fedboost("run --start-from run --joint --out next")
-    assert caplog.text.count("With --joint") == 1
+    assert caplog.text.count("with no joint models") == 1

@@ -6,7 +6,7 @@ from scipy.stats import ttest_rel
 from fedboost.core.losses import LOG_LOSS, SQUARED_LOSS, Examples
 from fedboost.core.personal import gain, personal_prior, refit
 from fedboost.core.pruning import count_to_keep, heaviest, losses_by_count
-from fedboost.site.verdict import _gain
+from fedboost.summary import SiteGain
 
 
 def test_with_point_masses_the_prior_is_five_more_rows():
@@ -42,14 +42,17 @@ def test_the_interval_is_a_paired_t_interval(shift, verdict):
     rng = np.random.default_rng(1)
     losses, counts = rng.normal(size=30), rng.integers(1, 3, 30)
     baseline = losses + shift + rng.normal(size=30)
-    found = _gain(*gain(baseline, losses, counts.astype(float)))
+    found = SiteGain.between(*gain(baseline, losses, counts.astype(float)))
     expected = ttest_rel(baseline.repeat(counts), losses.repeat(counts)).confidence_interval()
     assert (found.low, found.high) == pytest.approx(tuple(expected))
     assert found.verdict == verdict
 
 
 def test_a_handful_of_rows_gives_no_verdict():
-    assert _gain(*gain(np.full(4, 9.0), np.zeros(4), np.ones(4))).verdict == "too few rows to tell"
+    assert (
+        SiteGain.between(*gain(np.full(4, 9.0), np.zeros(4), np.ones(4))).verdict
+        == "too few rows to tell"
+    )
 
 
 def test_losses_by_count_are_those_of_the_heaviest():

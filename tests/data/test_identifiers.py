@@ -9,6 +9,7 @@ import pytest
 from fedboost import ClientData, FedBoost, simulate
 from fedboost.data.describe import describe
 from fedboost.data.identifiers import identifiers_of
+from fedboost.data.persons import with_persons
 from tests.support import linear_only
 
 RNG, ROWS = np.random.default_rng(0), 240
@@ -76,5 +77,5 @@ def test_no_identifier_is_learned_from_or_kept(settings):
 def test_a_category_is_listed_only_if_five_persons_hold_it():
     patients = np.arange(ROWS) % 12
     table = pd.DataFrame({"patient_id": patients, "disease": np.where(patients < 4, "rare", "flu")})
-    disease = describe(ClientData("a", table, patients % 2)).columns[1]
+    disease = describe(with_persons(ClientData("a", table, patients % 2))).columns[1]
     assert [hashes[0] for hashes in disease.categories] == [zlib.crc32(b"flu")]

@@ -19,7 +19,7 @@ from fedboost.data.client_data import TEST_SET
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import describe
 from fedboost.data.inputs import conform
-from fedboost.data.remarks import remarks
+from fedboost.data.remarks import hazards
 from fedboost.data.sources import open_clients
 from fedboost.data.values import category_hash
 
@@ -150,7 +150,7 @@ def test_test_rows_are_compared_with_training_rows():
         train = frame(town=["Sion"])
         client = ClientData("a", train[["n", "town"]], train.y, test=(test[["n", "town"]], test.y))
         described = [describe(client)]
-        return " ".join(remarks(agree(described), described))
+        return " ".join(hazards(agree(described), described))
 
     assert "6 of 24 test rows: 'maybe'" in about(frame(town=["x"], y=["no"] * 3 + ["maybe"]))
     assert "copy a training row: 4 of 24" in about(frame(start=20, town=["Sion"]))

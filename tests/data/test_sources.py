@@ -50,7 +50,7 @@ def test_order_and_spelling_of_columns_change_nothing(table, write):
     "split", [{}, {"test_latest": "when"}, {"test_group": "age"}, {"domain": "colour"}]
 )
 def test_one_file_a_folder_a_data_set_and_a_site_agree(table, write, tmp_path, split):
-    twins = pd.concat([table, table[:40].assign(site="7"), table[:20]])
+    twins = pd.concat([table, table[:40].assign(site="7"), table[:6]])
     for name, rows in twins.groupby("site"):
         write(rows, f"folder/{name}.csv")
     twins.to_parquet(tmp_path / "set", partition_cols=["site"])

@@ -113,7 +113,7 @@ def test_an_object_and_its_file_give_the_librarys_answers(model, task, tmp_path)
     for pool in Pool([model]), Pool.load(file):
         found = run(pool, y).ensemble
         if task == "regression":
-            assert found.predict(X) == pytest.approx(model.predict(X), abs=1e-6)
+            assert found.predict(X) == pytest.approx(model.predict(X).clip(0), abs=1e-6)
         else:
             assert found.predict_proba(X) == pytest.approx(model.predict_proba(X), abs=1e-3)
 

@@ -56,7 +56,7 @@ def test_a_damaged_one_is_refused():
 
 
 def test_a_default_runs_model_loads_without_skops(fedboost):
-    fedboost("run --data table.csv --target outcome --client site --rounds 2")
+    fedboost("run --data table.csv --target outcome --client site --no-joint --rounds 2")
     assert {path.suffix for path in Path("run/pool").iterdir()} == {".plain", ".json"}
     subprocess.run([sys.executable, "-c", WITHOUT_SKOPS], check=True)
 

@@ -36,7 +36,7 @@ def test_one_rows_placeholder_in_the_target_stays_in_the_sites_log(tmp_path, cap
 
 def test_a_site_without_a_cap_refuses_to_protect_persons(tmp_path):
     grid = Consortium(tmp_path, private(tmp_path, person="patient"))
-    grid.configure("bern", **{"max-epsilon": None, "delta": None, "colluding": None})
+    grid.configure("bern", **dict.fromkeys(["max-epsilon", "delta", "colluding", "test-fraction"]))
     with pytest.raises(FedBoostError, match=Reason.UNCAPPED):
         grid.serve()
     assert not [e for e in grid.log if e.message.metadata.message_type == SumSteps.kind]

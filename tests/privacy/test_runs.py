@@ -203,12 +203,12 @@ def test_an_interrupted_simulation_spends_its_budget_once(schema, tmp_path, monk
 @pytest.mark.parametrize(
     ("flags", "refusal"),
     [
-        ("--secure", "needs --joint or a pool"),
+        ("--secure --no-joint", "needs --joint or a pool"),
         ("--secure --joint --contributors 2", "no contributors"),
         ("--secure --pool pool --method adaptive", "samples them"),
         ("--secure --joint --engine flower", "engine flower has no secure runs"),
         ("--joint --epsilon 1", "--write-schema"),
-        ("--joint --person patient", "nothing without epsilon"),
+        ("--joint --colluding 2", "nothing without epsilon"),
         ("--joint --epsilon 0 --schema schema.toml", "epsilon"),
         ("--joint --epsilon 1 --schema schema.toml --no-secure", "needs secure sums"),
         ("--joint --epsilon 1 --schema schema.toml --delta 0.5", "delta"),

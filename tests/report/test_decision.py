@@ -5,14 +5,13 @@ import pytest
 from fedboost.report.decision import decision, site_verdict
 from fedboost.report.page import page_of
 from fedboost.report.record import StoredRun
-from fedboost.site.verdict import _gain
-from fedboost.summary import SiteResult
+from fedboost.summary import SiteGain, SiteResult
 
 
 def site(name, shared, margin, rows=50):
     """Alone its loss is 1, and with its own model 0.8."""
     gains = {
-        f"{key}_gain": _gain(1 - loss, 1 - loss - margin, 1 - loss + margin)
+        f"{key}_gain": SiteGain.between(1 - loss, 1 - loss - margin, 1 - loss + margin)
         for key, loss in {"shared": shared, "personal": 0.8}.items()
     }
     verdict = gains["personal_gain"].verdict

@@ -44,7 +44,10 @@ def test_a_weight_of_two_is_a_repeated_row(kind, task, settings):
     )
     assert weighted.weights == pytest.approx(repeated.weights, abs=1e-6)
     for name, score in repeated.summary["test"].items():
-        assert weighted.summary["test"][name] == pytest.approx(score | {"rows": 80}, abs=1e-6)
+        found = weighted.summary["test"][name]
+        if name == "site_rate":  # a weight adds no evidence, as a repeated row seems to
+            assert found.pop("margin") > score.pop("margin")
+        assert found == pytest.approx(score | {"rows": 80}, abs=1e-6)
 
 
 def two_kinds(seed):

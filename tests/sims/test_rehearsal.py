@@ -7,6 +7,7 @@ import pytest
 
 from fedboost import ClientData, FedBoost, FedBoostError, simulate
 from fedboost.client.record import SiteRecord
+from fedboost.server.choice import chosen
 from fedboost.server.experiment import resolve
 from fedboost.sims.rehearsal import rehearsed, rehearsed_strategy
 from tests.support import pool, sites
@@ -29,8 +30,9 @@ TEXTS = {name: ClientData(name, ["some words"]) for name in TABLES}
     ],
 )
 def test_a_rehearsal_is_secure_wherever_it_can_be(settings, clients, secure, joint):
-    chosen = rehearsed(resolve(None, settings), clients)
-    assert (chosen.secure, chosen.joint) == (secure, joint)
+    task = {"task": "text"} if clients is TEXTS else {}
+    found = chosen(rehearsed(resolve(None, settings | task), clients))
+    assert (found.secure, found.joint) == (secure, joint)
 
 
 @pytest.mark.parametrize(

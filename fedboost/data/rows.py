@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from fedboost.data.provenance import Provenance
 from fedboost.data.tables import read_lines
 from fedboost.data.tables.cells import LEFT_OUT, ReadRequest
 from fedboost.data.tables.columns import ColumnReader
-from fedboost.data.tables.faults import Faults
+from fedboost.data.tables.faults import CellError, Faults
 from fedboost.data.tables.fixed import read_fixed
 from fedboost.data.tables.formats import read_cells
 from fedboost.data.tables.unpack import suffix_of
@@ -175,9 +176,7 @@ def read_rows(
         else labels(settings.test_group, "--test-group"),
         _weights(reader, weight, present) if weight else None,
         person_hashes(_texts(reader, person), X, y) if person and not fixed else None,
-        feature_frame({name: _texts(reader, name) for name in dropped}, len(present))
-        if dropped and not private
-        else None,
+        _dropped(reader, dropped) if dropped and not private else None,
     )
     if absent := int((~present).sum()):
         count = f"{absent:,} {'row' if absent == 1 else 'rows'}"
@@ -226,6 +225,14 @@ def _texts(reader: ColumnReader, name: str) -> NDArray[np.object_]:
     """A column as it is written, with nothing in the place of a missing value."""
     texts = pd.Series(reader.read(name, "text"), dtype=object)
     return texts.mask(texts.isin(reader.reading.missing), "").to_numpy(object)
+
+
+def _dropped(reader: ColumnReader, names: Sequence[str]) -> pd.DataFrame:
+    columns = {}
+    for name in names:
+        with suppress(CellError):  # that may be why it is dropped
+            columns[name] = _texts(reader, name)
+    return feature_frame(columns, len(reader.cells.lines))
 
 
 def _inputs(

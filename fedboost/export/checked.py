@@ -40,14 +40,14 @@ class Export:
 
 def exported(model: Ensemble, sample: Sample) -> Export:
     general = general_probes(sample)
-    trial = _Trial(sample, general, sample.read(stacked(general)))
+    proof = _Proof(sample, general, sample.read(stacked(general)))
     summands, answers, weights, left_out = [], [], [], {}
     for (name, packed), weight in zip(model.pool.items(), model.weights, strict=True):
         answer = partial(outputs, packed.model, packed.header.features)
         with blaming(name):
             answer(sample.inputs)
         try:
-            summands.append(_verified(packed, trial, answer))
+            summands.append(_verified(packed, proof, answer))
         except FedBoostError as error:
             left_out[name] = str(error)
         else:
@@ -62,11 +62,11 @@ def exported(model: Ensemble, sample: Sample) -> Export:
             sum(share * each(inputs) for share, each in zip(shares, answers, strict=True))
         )
 
-    return replace(trial.of(summands, shares, together), left_out=left_out)
+    return replace(proof.of(summands, shares, together), left_out=left_out)
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Proof:
     """Runs a graph beside the product, on the file's rows and on made-up ones."""
 
     sample: Sample
@@ -134,14 +134,14 @@ def _run(session: Any, graph: Graph, probe: Probe) -> Floats:
     return np.concatenate([each[-1] for each in found])
 
 
-def _verified(packed: Packed, trial: _Trial, answer: Answer) -> Summand:
+def _verified(packed: Packed, proof: _Proof, answer: Answer) -> Summand:
     problem = "it is a class of your own, which only Python can run"
     is_opaque = packed.header.format in ("onnx", "skops")
     with warnings.catch_warnings(action="ignore"):
-        jumps = jump_probes(trial.sample, answer) if is_opaque else []
-    for way in _ways(packed, trial.sample):
+        jumps = jump_probes(proof.sample, answer) if is_opaque else []
+    for way in _ways(packed, proof.sample):
         try:
-            trial.of([summand := way()], np.ones(1), answer, jumps)
+            proof.of([summand := way()], np.ones(1), answer, jumps)
             return summand
         except FedBoostError as error:
             problem = str(error)

@@ -7,7 +7,6 @@ import numpy as np
 from fedboost.core.arrays import Floats
 from fedboost.core.losses import finite
 from fedboost.core.pruning import losses_by_count
-from fedboost.predictors.outputs import outputs, pieces
 from fedboost.protocol import DomainFigures, MixtureQuery, Query, encode, framed_size
 from fedboost.refusals import Reason, Refusal
 from fedboost.site.tallies import TestReport
@@ -59,6 +58,8 @@ class Confusion(MixtureQuery):
         return self.labels**2
 
     def answer(self, site: Site) -> DomainFigures:
+        from fedboost.predictors.outputs import outputs, pieces
+
         rows, packed = site.rows(), site.predictors()[int(self.weights.argmax())]
         batch, count = rows.weighing, len(rows.plan.data.labels)
         if count != self.labels or count > MOST_CONFUSED:

@@ -51,7 +51,7 @@ def refusal(path, kinds=None, **reading):
         ("a,b\n1,2\n", "t.xlsx", "not an Excel workbook"),
         ("a,b\n1,2\n", "t.parquet", "not a Parquet file"),
         ("a,b\n1,2\n", "t.npz", "not an NPZ file"),
-        ("a,b\n1,2\n", "t.xls", "save it as .xlsx"),
+        ("a,b\n1,2\n", "t.xls", "if it is text, name it .csv"),
         ("a,b\n1,2\n", "t.pkl", "a pickle can run code"),
         ("a," * 20_000 + "a\n", "t.csv", "the limit is 20,000"),
     ],

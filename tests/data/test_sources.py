@@ -219,6 +219,6 @@ def test_folders_that_do_not_fit(write, tmp_path):
     write("a,y\n1,0\n", "bern.csv")
     with pytest.raises(FedBoostError, match="no column 'typo' for --drop in any file"):
         clients_of(tmp_path, target="y", drop="typo")
-    write("a,y\n1,0\n", "bern.tsv")
+    write("a,y\n2,0\n", "bern.tsv")
     with pytest.raises(FedBoostError, match=r"bern\.csv and bern\.tsv would both be client 'bern'"):
         clients_of(tmp_path, target="y")

@@ -89,7 +89,7 @@ def test_what_is_wrong_with_a_network_is_said_before_round_1(tmp_path):
     assert "is taken to give logits" in str(logits.summary["notes"])
     chances = simulate(FedBoost(network(tmp_path / "a.onnx")), sites(), 1).ensemble.predict_proba(X)
     assert logits.ensemble.predict_proba(X) == pytest.approx(chances, abs=1e-6)
-    with pytest.raises(FedBoostError, match=r"'a': its labels \(0, 1\) are not the data's"):
+    with pytest.raises(FedBoostError, match=r"'a': it has 2 labels.* the data has 3"):
         simulate(FedBoost(network(tmp_path / "a.onnx")), {"s": (X[:3], ["x", "y", "z"])}, 1)
     (tmp_path / "a.onnx").write_bytes((tmp_path / "a.onnx").read_bytes()[:40])
     with pytest.raises(FedBoostError, match=r"a\.onnx is damaged, or is not a model file"):

@@ -179,7 +179,7 @@ def test_a_wild_regressor_is_clipped_in_serving_too():
     wild = linear_model.Ridge().fit(X, 1e9 * X[:, 0])
     y = np.linspace(0, 1, 80)
     predictions = simulate(FedBoost([wild]), {"a": (X, y)}, 1).ensemble.predict(X)
-    assert (predictions.min(), predictions.max()) == (-1, 2)
+    assert (predictions.min(), predictions.max()) == (0, 2)  # no target is below zero
 
 
 def test_models_that_do_not_fit_are_named_before_round_1():

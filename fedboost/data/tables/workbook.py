@@ -41,7 +41,7 @@ def read_other_workbook(request: ReadRequest) -> Cells:
         for number, values in enumerate(sheet.to_python(skip_empty_area=False), 1):
             yield number, [*map(spell, values)]
 
-    with opening(path := request.path, "a workbook"):
+    with opening(path := request.path, "a workbook; if it is text, name it .csv"):
         is_zipped = suffix_of(path) != ".xls"
         content = read_archive(path) if is_zipped else io.BytesIO(read_bytes(path))
         book = CalamineWorkbook.from_filelike(content)

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
-from scipy.special import stdtrit
+from scipy.special import expit, stdtrit
 
 from fedboost.core.arrays import TINY, Flags, Floats
 from fedboost.core.losses import Examples
 from fedboost.core.simplex import softmax
 
 PRIOR_ROWS = 5
+OPTIMISM = 2.0  # nats by which weights and corrections may fit their own rows better by chance
 ROUNDING = 1e-12  # numbers that differ by a smaller share are equal
 FEWEST_ROWS = 10  # below this, losses are too skewed for a t interval to mean anything
 
@@ -56,6 +57,22 @@ def refit(examples: Examples, scores: Floats, prior: Floats, unit: float = 1.0) 
     weights = np.zeros(len(prior))
     weights[support] = softmax(found.x / scale)
     return weights
+
+
+def hedged(
+    examples: Examples, scores: Floats, own: Floats, shared: Floats, observations: float
+) -> Floats:
+    """The average of a site's own weights and the shared ones, by their Akaike weights.
+
+    The odds on its own are the likelihood ratio of so many independent `observations`, less the
+    optimism. So a site that is like the others keeps nearly the shared model.
+    """
+    mixed = examples.mixed(np.array([shared, own]), scores)
+    misfits = examples.pointwise(mixed) @ examples.counts / examples.counts.sum()
+    if examples.in_units:  # as noise of unknown size, as in `refit`
+        misfits = np.log(misfits + TINY) / 2
+    trust = expit(observations * (misfits[0] - misfits[1]) - OPTIMISM)
+    return np.asarray(trust * own + (1 - trust) * shared)
 
 
 def gain(

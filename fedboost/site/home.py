@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fedboost.core.arrays import Floats
-from fedboost.core.personal import one_row, personal_prior, refit
+from fedboost.core.personal import hedged, one_row, personal_prior, refit
 from fedboost.errors import gist
 from fedboost.joint import candidates, prior
 from fedboost.log import log
@@ -63,10 +63,15 @@ def _settle(site: Site, rows: SiteRows, shared: Floats) -> Home:
         chances = (1 - OWN_SHARE) * np.pad(chances, (0, len(fitted)))
         chances += OWN_SHARE * own / max(own.sum(), 1)
         personal = refit(examples, scores, chances / chances.sum(), unit)
-        personal[len(pool) :] *= personal[len(pool) :] >= NEGLIGIBLE
-        personal /= personal.sum()
     else:
         personal = refit(examples, scores, personal_prior(shared, own), unit)
+    if rows.plan.joint and not rows.plan.terms and len(rows.weighing):
+        groups = rows.weighing.groups
+        observations = examples.counts.sum() / unit if groups is None else len(np.unique(groups))
+        personal = hedged(examples, scores, personal, np.pad(shared, (0, len(made))), observations)
+    if made:
+        personal[len(pool) :] *= personal[len(pool) :] >= NEGLIGIBLE
+        personal /= personal.sum()
     at_hand, alone = own | given, None
     if at_hand.any() and len(rows.test):
         alone = refit(examples, scores, at_hand / at_hand.sum(), unit)

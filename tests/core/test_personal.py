@@ -4,7 +4,7 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import ttest_rel
 
 from fedboost.core.losses import LOG_LOSS, SQUARED_LOSS, Examples
-from fedboost.core.personal import gain, personal_prior, refit
+from fedboost.core.personal import gain, hedged, personal_prior, refit
 from fedboost.core.pruning import count_to_keep, heaviest, losses_by_count
 from fedboost.summary import SiteGain
 
@@ -28,6 +28,23 @@ def test_squared_loss_maximises_the_gaussian_posterior_in_any_unit(unit):
     examples = Examples.of(SQUARED_LOSS, np.ones(20), targets=targets * unit)
     weights = refit(examples, scores * unit, np.array([0.3, 0.7]))
     assert weights[0] == pytest.approx(minimize_scalar(objective, bounds=(0, 1)).x, abs=1e-4)
+
+
+@pytest.mark.parametrize("heads", [5, 8, 10])
+def test_own_weights_are_trusted_by_their_likelihood_ratio_less_the_optimism(heads):
+    examples = Examples.of(LOG_LOSS, np.array([heads, 10.0 - heads]))
+    weights = hedged(examples, np.eye(2), np.array([0.8, 0.2]), np.array([0.5, 0.5]), 10)
+    odds = 0.8**heads * 0.2 ** (10 - heads) / 0.5**10 / np.e**2
+    assert weights[0] == pytest.approx(0.5 + 0.3 * odds / (1 + odds))
+
+
+@pytest.mark.parametrize("unit", [1, 1e6])
+def test_for_squared_loss_that_ratio_is_gaussian_in_any_unit(unit):
+    examples = Examples.of(SQUARED_LOSS, np.ones(6), targets=np.zeros(6))
+    scores = unit * np.array([[1.0] * 6, [2.0] * 6])
+    weights = hedged(examples, scores, np.array([1.0, 0]), np.array([0, 1.0]), 3)
+    odds = 2**3 / np.e**2  # three observations, each twice as likely with half the deviation
+    assert weights[0] == pytest.approx(odds / (1 + odds))
 
 
 def test_the_prior_is_half_shared_and_half_the_sites_own():

@@ -89,7 +89,7 @@ def main():
     )
     parser.add_argument("--data", type=Path, help="holds the files of docs/data-sources.md")
     parser.add_argument("--tables", nargs="+", help="only those with one of these in their name")
-    parser.add_argument("--seeds", type=int, default=2, help="for each generated table")
+    parser.add_argument("--seeds", type=int, default=1, help="for each generated table")
     arguments = parser.parse_args()
     if arguments.data:
         alike(arguments.data.absolute())

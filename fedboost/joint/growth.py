@@ -46,7 +46,7 @@ class Growth:
     losses: Floats  # the mean held-out loss in each round
     done: bool = False
     leads: Leads | None = None
-    revived_at: int | None = None  # the number of losses at the last stall that they outlived
+    revived_at: int | None = None  # the number of losses when they were last given a fresh chance
 
     @classmethod
     def starting(cls, seed: int, layout: Layout, pace: Pace, bins: Bins) -> "Growth":
@@ -94,17 +94,20 @@ class Growth:
         return len(self.losses) + self.pace.patience < self.pace.most_trees
 
     def revive(self) -> None:
-        """Carry on after a stall. The round that showed it is asked again."""
-        self.done, self.losses, self.revived_at = False, self.losses[:-1], len(self.losses)
+        """Let new trees show what they can. A round that showed a stall is asked again."""
+        self.revived_at = len(self.losses)
+        if self.done:
+            self.done, self.losses = False, self.losses[:-1]
 
     def _is_spent(self) -> bool:
         losses, pace = self.losses[self.layout.depth :], self.pace  # with 0, 1, 2... trees
         patience = max(pace.patience, len(losses) // 10)
+        if len(losses) > pace.most_trees:
+            return True
         if len(losses) - (self.revived_at or 0) <= pace.patience:
             return False
         earlier, lately = losses[:-patience].min(), losses[-patience:].min()
-        stalled = earlier - lately <= max(LEAST_GAIN * earlier, pace.negligible * losses[0])
-        return bool(stalled) or len(losses) > pace.most_trees
+        return bool(earlier - lately <= max(LEAST_GAIN * earlier, pace.negligible * losses[0]))
 
     def _values(self, slopes: Floats, curvatures: Floats, target: Target) -> Floats:
         """A shortened Newton step in each leaf."""

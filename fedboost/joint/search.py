@@ -42,9 +42,8 @@ class Search:
 
     def sweep(self, growth: Growth) -> ColumnSweep | None:
         """What to ask next. The trees wait meanwhile."""
-        return (
-            ColumnSweep(self.pending[: self.part], growth.rounding) if len(self.pending) else None
-        )
+        columns = self.pending[: self.part]
+        return ColumnSweep(columns, growth.rounding) if len(columns) else None
 
     def watch(self, growth: Growth) -> None:
         """Begin a sweep if one is due, after a round of the trees."""
@@ -75,20 +74,17 @@ class Search:
     def _conclude(self, growth: Growth) -> None:
         if self.pair_strength <= self.strengths.max():  # those come first, and may explain it
             self.pair = self.pair[:0]
-        strengths, was_sparse = self.strengths * self._is_wide(growth), self._is_sparse
+        strengths = self.strengths * self._is_wide(growth)
         self.proven |= (strengths > 0) | growth.done | (2 * self.swept_at > growth.pace.most_trees)
         # Where few columns are known to matter, trees would mostly fit the others' noise.
-        shown = self.proven | (not self._is_sparse)
+        shown = self.proven | (not 0 < self.proven.mean() < SPARSE)
         if len(self.pair):  # its first split gains nothing, so no other column may compete for it
             self.proven[self.pair] |= self._is_wide(growth)
             shown = np.isin(np.arange(len(shown)), self.pair)
+        is_widened = growth.leads is not None and (shown & ~growth.leads.shown).any()
         growth.leads = Leads(strengths, shown)
-        if growth.done and (strengths.any() or len(self.pair) or was_sparse):
+        if is_widened or (growth.done and (strengths.any() or len(self.pair))):
             growth.revive()
-
-    @property
-    def _is_sparse(self) -> bool:
-        return bool(0 < self.proven.mean() < SPARSE)
 
     def _is_wide(self, growth: Growth) -> bool:
         return len(self.strengths) > WIDE * growth.layout.viewed
@@ -113,7 +109,5 @@ class Search:
         if chi_squares.max(initial=0) > max(chdtri(1, FALSE_LEADS / tested), self.pair_strength):
             best = chi_squares.argmax()
             places = np.array(np.triu_indices(len(columns), 1))[:, best]
-            self.pair, self.pair_strength = (
-                columns[places].astype(np.int64),
-                float(chi_squares[best]),
-            )
+            self.pair = columns[places].astype(np.int64)
+            self.pair_strength = float(chi_squares[best])

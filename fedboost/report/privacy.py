@@ -114,8 +114,9 @@ def what_leaves(disclosure: Disclosure) -> list[str]:
         told.append("The name of each of its domains, however rare, with its rows and losses.")
     if disclosure.joint:
         told.append(
-            "Its counts and sums by ranges of each column. At one site a range often holds one "
-            "row, and a leaf of a tree with one row shows that row's label and ranges."
+            "Its counts and sums by ranges of each column, and of several at once. At one site a "
+            "range often holds one row, and a leaf of a tree with one row shows that row's label "
+            "and ranges."
         )
     if disclosure.models:
         told.append("Models fitted on its rows, which can give some of their values away.")
@@ -144,7 +145,7 @@ def _exact(privacy: Privacy, joint: bool) -> Statement:
     if privacy.domains:
         totals.append("the names of the domains, with their rows and losses")
     if joint:
-        totals.append("counts and sums by ranges of each column")
+        totals.append("counts and sums by ranges of each column, and of several at once")
     trusted = "At least two sites, to keep their keys and their numbers from the server."
     if len(privacy.sites) == 2:
         trusted = (

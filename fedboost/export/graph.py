@@ -54,7 +54,7 @@ class Graph:
         return f"{name}_" if name in ("label", "probabilities", "prediction") else name
 
     def looked_up(self, field: Field, table: Mapping[str, int]) -> str:
-        keys, values = list(table), list(table.values())
+        keys, values = sorted(table), [table[key] for key in sorted(table)]
         entries: Any = {"keys_strings": keys, "values_int64s": values, "default_int64": OTHER}
         return self.add("LabelEncoder", self.input_of(field), domain=ML, **entries)
 

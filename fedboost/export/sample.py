@@ -1,5 +1,6 @@
 """The columns of an export, as a file of rows spells them and as the product reads them."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -147,7 +148,9 @@ def _of_categories(sample: Sample, column: Column, written: Any, special: list[s
 
 def _usual_spellings(text: str) -> list[str]:
     key = value_key(text)
-    return [text.strip(), f" {text.strip()}", key, *[f"{key}.0"] * key.lstrip("-").isdigit()]
+    forms = [unicodedata.normalize(form, text.strip()) for form in ("NFC", "NFD")]
+    ways = [*forms, *(f" {each}" for each in forms), key]
+    return [*ways, f"{key}.0"] if key.lstrip("-").isdigit() else ways
 
 
 def _typed(column: Column, values: Any) -> Any:

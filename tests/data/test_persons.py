@@ -1,5 +1,7 @@
 """A person's rows are found, and stay together."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -143,3 +145,21 @@ def test_copying_each_test_row_changes_no_interval(secure):
     assert often["test"]["site_rate"]["margin"] == pytest.approx(margin)
     if secure:
         assert often["privacy"]["margins"] == pytest.approx(once["privacy"]["margins"])
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_an_unfinished_run_that_was_split_by_rows_begins_again(tmp_path, monkeypatch, secure):
+    monkeypatch.setattr("fedboost.report.page.write_report", lambda *_: None)  # which is slow
+    keys = {"target": "ill", "client": "site", "models": "tests.support:linear_only"}
+    keys |= {"out": (out := tmp_path / "run"), "secure": secure, "importance": 0}
+    with monkeypatch.context() as earlier:
+        earlier.setattr("fedboost.data.populations.person_columns", lambda *_: ())
+        fedboost.run(visits(60), **keys)
+    stored = json.loads((out / "setup.json").read_text())
+    del stored["setup"]["by_person"]
+    (out / "setup.json").write_text(json.dumps(stored))
+    with pytest.raises(FedBoostError, match="cannot resume"):
+        fedboost.run(visits(60), **keys, resume=True)
+    (out / "summary.json").unlink()
+    score = fedboost.run(visits(60), **keys, resume=True).summary["test"]["ensemble"]
+    assert score["rows"] == 4 * score["persons"]

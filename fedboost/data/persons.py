@@ -159,17 +159,19 @@ class _Evidence:
     def shared_columns(self) -> tuple[str, ...]:
         """Rows that agree in their target and in most columns, far more often than by chance."""
         varied = sorted(self._chances, key=self._chances.__getitem__)[:MOST_PAIRED]
+        repeats = {}  # by each set of columns that could serve
         for pair in combinations(varied, 2):
             if not self._has_one_target(groups := self._grouped(pair), STEADY):
                 continue
             agreements = self._agreements(groups)
             names = tuple(name for name, share in agreements.items() if share >= STEADY)
-            if 2 * len(names) <= len(agreements) or len(names) < 2:
+            if names in repeats or 2 * len(names) <= len(agreements) or len(names) < 2:
                 continue
             groups = self._grouped(names)
             if self._has_one_target(groups, CONSTANT) and self._is_beyond_chance(groups, names):
-                return names
-        return ()
+                repeats[names] = _pairs(groups)
+        # A column that changes between visits is sometimes the same too, but joins fewer rows.
+        return max(repeats, key=repeats.__getitem__, default=())
 
     @cached_property
     def _chances(self) -> dict[str, float]:

@@ -47,6 +47,9 @@ def test_a_column_of_any_name_is_found_by_what_stays_constant_within_it():
 
 def test_without_that_column_the_rows_that_agree_are_found():
     assert found_in(visits().drop(columns="code")) == ("height", "sex", "weight_kg")
+    near = visits(400, 6).drop(columns=["code", "year"])
+    near["pulse"] = (near["pulse"] / 3 + 2 * near["height"]).round()  # often the same at two visits
+    assert found_in(near) == ("height", "sex", "weight_kg")
 
 
 @pytest.mark.parametrize("name", ["postcode", "sector"])
@@ -157,7 +160,7 @@ def test_an_unfinished_run_that_was_split_by_rows_begins_again(tmp_path, monkeyp
         fedboost.run(visits(60), **keys)
     stored = json.loads((out / "setup.json").read_text())
     del stored["setup"]["by_person"]
-    (out / "setup.json").write_text(json.dumps(stored))
+    (out / "setup.json").write_text(json.dumps(stored, separators=(",", ":")))
     with pytest.raises(FedBoostError, match="cannot resume"):
         fedboost.run(visits(60), **keys, resume=True)
     (out / "summary.json").unlink()

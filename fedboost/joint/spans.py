@@ -54,7 +54,7 @@ def smoothed(spans: Spans, shares: Floats) -> Floats:
 
     People round, so a round value may hold many rows and its neighbours few. To go on dividing its
     span would part no common values, and would show those neighbours. But rows across a chasm,
-    such as placeholders, say nothing of how a span's own rows lie.
+    such as placeholders, must not thin out a span's share.
     """
     lows, highs = bounds(spans)
     widths, gaps = highs / 2 - lows / 2, lows[1:] / 2 - highs[:-1] / 2
@@ -70,11 +70,13 @@ def smoothed(spans: Spans, shares: Floats) -> Floats:
         last, np.where(chasms & ~below, own[:-1], own[-1]).min(1, initial=own[-1])
     )
     is_point = (near_first == near_last) & _look_like_points(spans, shares, widths, gaps)
-    first, last = np.where(is_point, first, near_first), np.where(is_point, last, near_last)
 
-    around = np.maximum(highs[last] / 2 - lows[first] / 2, LEAST)
-    share_around = ends[last] - ends[first] + shares[first]
-    return np.asarray(np.minimum(share_around * (widths / around), shares))
+    def spread_over(first: Ints, last: Ints) -> Floats:
+        around = np.maximum(highs[last] / 2 - lows[first] / 2, LEAST)
+        return np.asarray((ends[last] - ends[first] + shares[first]) * (widths / around))
+
+    near = np.where(is_point, 0, spread_over(near_first, near_last))
+    return np.asarray(np.minimum(np.maximum(spread_over(first, last), near), shares))
 
 
 def _look_like_points(spans: Spans, shares: Floats, widths: Floats, gaps: Floats) -> Flags:

@@ -52,6 +52,8 @@ def test_secure_sums_give_the_same_joint_models(target):
     ]
     for mixture, score in plain.summary["test"].items():
         del score["worst_domain_loss"]
+        if mixture == "site_rate":  # its sums would show each site's rate
+            score.pop("auc", None)
         assert score == pytest.approx({key: secure.summary["test"][mixture][key] for key in score})
     assert "Secure sums" in secure.ensemble.privacy
     assert plain.ensemble.privacy is secure.ensemble_for("bern").privacy is None

@@ -25,6 +25,7 @@ def summary(folder="run"):
     return json.loads(Path(folder, "summary.json").read_text())
 
 
+@pytest.mark.long
 def test_the_demo_beats_uniform_weights(fedboost):
     shown = fedboost("demo --out run")
     test = summary()["test"]

@@ -201,7 +201,7 @@ def test_a_split_that_the_export_gets_wrong_is_refused(gappy, tmp_path, monkeypa
 
 
 def test_an_extreme_that_the_export_gets_wrong_is_refused(gappy, tmp_path, monkeypatch):
-    steps = SimpleImputer(), FunctionTransformer(np.clip, kw_args={"min": -50, "max": 50})
+    steps = SimpleImputer(), FunctionTransformer(np.clip, kw_args={"a_min": -50, "a_max": 50})
     model = make_pipeline(*steps, Ridge()).fit(gappy[0].to_numpy(), gappy[1] / 1e3)
     plain, convert = make_pipeline(model[0], model[2]), of_onnx.converted
     monkeypatch.setattr(of_onnx, "converted", lambda _, types: convert(plain, types))

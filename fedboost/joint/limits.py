@@ -21,7 +21,7 @@ MOST_CLIENTS = 1_000
 # A reply must hold one pass over one column's values.
 LEAST_BYTES = 20_000
 
-MOST_TREES = 400  # in each fold's forest
+MOST_TREES = 500  # in each fold's forest
 MOST_DEPTH = 16
 
 

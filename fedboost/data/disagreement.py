@@ -65,11 +65,13 @@ def pooled(sites: Iterable[Mapping[str, Habit]]) -> dict[str, Usage]:
     return {key: usage_from(totals[key]) for key in sorted(totals) if totals[key].any()}
 
 
-def finding(own: Habit, usage: Usage) -> Finding | None:
+def finding(key: str, own: Habit, usage: Usage) -> Finding | None:
     """How a site differs, if it does. The `usage` counts the site too."""
     if own.placeholder:
         return own.placeholder
-    if own.size in usage.sizes and (unit := _other_unit(own.size, own.spread, usage)):
+    if own.size in usage.sizes and (
+        unit := _other_unit(own.size, own.spread, usage, key == TARGET)
+    ):
         return unit
     if own.zeros == "apart" and usage.without_zeros:
         are_alike = max(usage.sizes, default=0) - min(usage.sizes, default=0) < LEAST_GAP
@@ -78,7 +80,7 @@ def finding(own: Habit, usage: Usage) -> Finding | None:
     return OTHER_CODES if _has_other_codes(own, usage) else None
 
 
-def _other_unit(size: int, spread: int, usage: Usage) -> str | None:
+def _other_unit(size: int, spread: int, usage: Usage, is_target: bool) -> str | None:
     """Sites differ in earnest too. A unit shows as a wide gap to many sites that are alike."""
     sizes = np.repeat(*np.array(sorted(usage.sizes.items())).T)
     groups = np.split(sizes, np.flatnonzero(np.diff(sizes) >= LEAST_GAP) + 1)
@@ -88,8 +90,11 @@ def _other_unit(size: int, spread: int, usage: Usage) -> str | None:
         return None
     distance, width = abs(size - main.mean()), max(np.ptp(main), np.ptp(own))
     usual = (usage.spread - spread) / (len(sizes) - 1)
-    same_shape = len(main) > 1 and max(spread, usual) <= 1.5 * min(spread, usual) + 1
-    if distance < max(STEPS, 3 * width, max(spread, usual) * (1 if same_shape else 2)):
+    same_shape = max(spread, usual) <= 1.5 * min(spread, usual) + 1
+    if is_target and not (same_shape and distance >= 2 * STEPS):
+        return None  # a site's own effect on the outcome is what a study looks for
+    spreads = 1 if same_shape and len(main) > 1 else 2
+    if distance < max(STEPS, 3 * width, spreads * max(spread, usual)):
         return None
     return SMALLER if size < main[0] else LARGER
 
@@ -108,7 +113,7 @@ def _has_other_codes(own: Habit, usage: Usage) -> bool:
 
 
 def findings(habits: Mapping[str, Habit], usage: Mapping[str, Usage]) -> dict[str, Finding]:
-    found = {key: finding(habit, usage[key]) for key, habit in habits.items() if key in usage}
+    found = {key: finding(key, habit, usage[key]) for key, habit in habits.items() if key in usage}
     return {key: each for key, each in found.items() if each}
 
 
@@ -127,7 +132,7 @@ def beside_training(schema: Schema, habits: Mapping[str, Habit], where: str) -> 
     found = {}
     for key, habit in habits.items():
         usage = schema.usage.get(key, Usage())
-        differs = finding(habit, _with(usage, habit))
+        differs = finding(key, habit, _with(usage, habit))
         is_learned = habit.placeholder and usage.placeholders and key != TARGET
         if differs and not is_learned and key not in listed:  # unknown categories are named anyway
             found[key, differs] = where

@@ -106,7 +106,7 @@ def _of_measure(numbers: Floats, persons: Hashes | None) -> Habit:
     lower, middle, upper = np.percentile(np.abs(numbers[sized]), [25, 50, 75])
     size = round(STEPS * np.log2(middle)) - SMALLEST
     has_zeros = _holders(zeros, persons) >= FEWEST_HOLDERS and zeros.mean() >= LEAST_ZEROS
-    apart = numbers[sized].min() > upper - lower and len(pd.unique(numbers)) > FEWEST_VALUES
+    apart = numbers[sized].min() > (upper - lower) / 4 and len(pd.unique(numbers)) > FEWEST_VALUES
     return Habit(
         size=size if 0 <= size < SIZES else None,
         spread=min(round(STEPS * (np.log2(upper) - np.log2(lower))), SIZES),

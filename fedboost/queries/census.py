@@ -237,8 +237,8 @@ class Compare(Query[Compared]):
         from fedboost.data.disagreement import FINDINGS, finding
 
         usages = map(Usage.model_validate_json, self.usage)
-        pairs = zip(_habits(site, self.columns, self.declared), usages, strict=True)
-        return Compared(bytes(FINDINGS.index(finding(*pair)) for pair in pairs))
+        asked = zip(self.columns, _habits(site, self.columns, self.declared), usages, strict=True)
+        return Compared(bytes(FINDINGS.index(finding(*each)) for each in asked))
 
     def check(self, reply: Compared, client: str, sizes: Floats | None) -> None:
         from fedboost.data.disagreement import FINDINGS

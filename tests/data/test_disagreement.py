@@ -41,6 +41,7 @@ FAULTS = {
     "'urea' holds 999": gaps("urea", 999),
     "'mass' holds -1": gaps("mass", -1),
     "'mass' holds 0": gaps("mass", 0),
+    "'urea' holds 0": gaps("urea", 0),
     "'sex' holds 99": gaps("sex", 99),
     "'balance' holds -9999": gaps("balance", -9999),
 }
@@ -89,6 +90,10 @@ def test_sites_that_differ_in_earnest_get_no_remark(write, seed):
             gains=np.where(rng.random(100) < 0.7, 0, rng.lognormal(9, 1.5, 100).clip(0, 99999)),
         )
     assert warnings_on(write, tables) == ()
+
+
+def test_a_sites_effect_on_the_target_is_no_other_unit(write):
+    assert warnings_on(write, sites(lambda t: t.assign(score=t["score"] + 120))) == ()
 
 
 def test_the_advice_mends_it(write):

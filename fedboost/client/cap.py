@@ -9,11 +9,12 @@ import numpy as np
 
 from fedboost.client.policy import Policy
 from fedboost.data.declared import declared_in
+from fedboost.data.inputs import label_places
 from fedboost.data.values import column_key
 from fedboost.errors import FedBoostError
 from fedboost.log import log
 from fedboost.plan import Plan, Terms
-from fedboost.predictors.packed import Packed
+from fedboost.predictors.packed import NUMBERING, Packed
 from fedboost.privacy import noise
 from fedboost.privacy.ledger import SiteLedger
 from fedboost.privacy.numbers import Coded, Figures
@@ -47,6 +48,19 @@ def check_terms(
         digests = [each.model_digest for each in site.predictors() if not _is_joint(each, plan)]
     if not (policy.simulated or set(digests) <= set(policy.pool)):
         raise Refusal(Reason.POOL)
+    if query.needs == "pool" and not all(_has_fit_labels(each, plan) for each in site.predictors()):
+        raise Refusal(Reason.POOL, "the labels that are named for a model do not fit it")
+
+
+def _has_fit_labels(packed: Packed, plan: Plan) -> bool:
+    """With others it would fail on every row, and take a time that shows how many there are."""
+    named, labels = packed.header.labels, plan.data.labels
+    if not (named and packed.header.format in NUMBERING):
+        return True
+    if len(named) > len(labels) or len(named) != (packed.model.outcomes or len(labels)):
+        return False
+    places = label_places(np.array(named, object), labels)
+    return bool(places.min() >= 0 and len(set(places)) == len(named))
 
 
 def charged_part(

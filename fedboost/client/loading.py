@@ -8,7 +8,7 @@ import pandas as pd
 from fedboost.client.config import NodeConfig
 from fedboost.client.permissions import features_of, permit_for
 from fedboost.config import Columns
-from fedboost.data.client_data import ClientData, as_client
+from fedboost.data.client_data import ClientData, as_client, as_test
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import has_names
 from fedboost.data.holdout import hold_out, hold_out_units
@@ -100,12 +100,20 @@ def _loaded(config: NodeConfig) -> object:
 
 
 def _with_pseudonyms(client: ClientData) -> ClientData:
-    """Test rows that the loader gave are in no split or fold, so theirs need none."""
-    if client.person is None:
+    if client.person is None and client.group is None:
         return client
     given = ClientRows.training(replace(client, weight=None))
-    assert given.persons is not None
-    return replace(client, person=pseudonyms(given.persons, given.hashes))
+    groups = None if given.groups is None else pseudonyms(given.groups, given.hashes)
+    if given.persons is None:
+        return replace(client, group=groups)
+    persons = pseudonyms(given.persons, given.hashes)
+    if client.test is not None:  # a person among the test rows too must still be the same one
+        test, known = ClientRows.test(client), dict(zip(given.persons, persons, strict=True))
+        if test.persons is not None:
+            tested = np.array([known.get(each, each) for each in test.persons], np.uint64)
+            beside = test.weights, tested, test.groups
+            client = replace(client, test=as_test(test.X, test.y, test.domains, *beside))
+    return replace(client, person=persons, group=groups)
 
 
 def _undeclared(X: pd.DataFrame, config: NodeConfig) -> list[str]:

@@ -40,6 +40,8 @@ def permit_for(config: NodeConfig, asked: Columns) -> Permit:
     person = [config.person] if config.person else []
     no_features = [name for name in beside if not _is_among(name, features)]
     own |= {"drop": (*asked.drop, *no_features), "person": config.person}
+    if _is_among(asked.test_group or "", person):  # they stay together, but not by their numbers
+        own["test_group"] = None
     beside += person
 
     if wants_text(asked) and config.allow_text is True:

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from fedboost.config import Columns
+from fedboost.config import Columns, Reading
 from fedboost.data.declared import Declared, DeclaredColumn, moments, numbers, read_declared
 from fedboost.data.provenance import Provenance
 from fedboost.data.tables.columns import ColumnReader
@@ -47,7 +48,7 @@ def declared_inputs(
             cells.note(f"no column {each!r}, which the schema declares")
             continue
         texts = reader.read(cells.find(each, "--schema"), "category")
-        columns[each] = column.within(texts, settings)
+        columns[each] = column.within(texts, _as_written(reader, own))
         _note_misfits(reader, each, column, texts, columns[each])
     if settings.person and private:
         columns[settings.person] = reader.read(cells.find(settings.person, "--person"), "text")
@@ -57,20 +58,27 @@ def declared_inputs(
     return columns, origin, y, ~pd.isna(y)
 
 
+def _as_written(reader: ColumnReader, name: str) -> Reading:
+    """A column that its format stores as numbers has a decimal point, whatever the text has."""
+    if pa.types.is_floating(reader.cells.columns[reader.cells.match(name) or name].type):
+        return reader.reading.model_copy(update={"decimal": "."})
+    return reader.reading
+
+
 def _target(reader: ColumnReader, declared: Declared, settings: Columns) -> tuple[str, Any]:
     name, sign, operand = target_parts(reader.cells, declared.target.name or str(settings.target))
     values = texts = reader.read(name, "category")
     if sign:
         wanted: Any
         if not np.isnan(wanted := numbers([operand], settings.decimal)[0]):
-            values = numbers(texts, settings.decimal)
+            values = numbers(texts, _as_written(reader, name).decimal)
         elif not np.isnat(wanted := moments([operand], settings.dates)[0]):
             values = moments(texts, settings.dates)
         else:
             values, wanted = by_distinct(value_key, texts, "", object), value_key(operand)
         unknown = pd.isna(texts) | pd.isna(values)
         values = np.where(unknown, None, OPERATORS[sign](values, wanted))
-    y = declared.target.within(values, settings)
+    y = declared.target.within(values, _as_written(reader, name))
     if strays := int((pd.isna(y) & ~pd.isna(texts)).sum()):
         example = np.asarray(texts)[pd.isna(y) & ~pd.isna(texts)][0]
         reader.cells.note(f"{strays:,} targets lie outside the schema, such as {example!r}")
@@ -80,7 +88,11 @@ def _target(reader: ColumnReader, declared: Declared, settings: Columns) -> tupl
 def _note_misfits(
     reader: ColumnReader, name: str, column: DeclaredColumn, texts: Any, values: Any
 ) -> None:
-    note, how, distinct = reader.cells.note, reader.reading, texts.dropna().unique().tolist()
+    note, how, distinct = (
+        reader.cells.note,
+        _as_written(reader, name),
+        texts.dropna().unique().tolist(),
+    )
     if (lost := pd.isna(values) & ~pd.isna(texts)).any():
         example = texts[lost][0][:40]
         note(f"column {name!r}: {lost.sum():,} cells, such as {example!r}, count as missing")

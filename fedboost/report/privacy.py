@@ -109,14 +109,17 @@ def what_leaves(disclosure: Disclosure) -> list[str]:
             "rough range of a numeric target.",
         ]
     if disclosure.form == "table":
-        told.append("For a given model that only numbers its labels, its rows by label and answer.")
+        told.append(
+            "For a given model that only numbers its labels, its rows by label, answer and domain."
+        )
     if disclosure.domains:
         told.append("The name of each of its domains, however rare, with its rows and losses.")
     if disclosure.joint:
         told.append(
-            "Its counts and sums by ranges of each column, and of several at once. At one site a "
-            "range often holds one row, and a leaf of a tree with one row shows that row's label "
-            "and ranges."
+            "Its counts and sums by label, by category, and by ranges of each column and of "
+            "several at once. At one site a range often holds one row, and a leaf of a tree with "
+            "one row shows that row's label and ranges. A rare category shows to whoever can "
+            "guess its name."
         )
     if disclosure.models:
         told.append("Models fitted on its rows, which can give some of their values away.")
@@ -135,7 +138,7 @@ def _exact(privacy: Privacy, joint: bool) -> Statement:
     totals = [
         "counts of rows, of each column's values and of the test rows' persons",
         "the rows of each label, if there are two",
-        "for a given model that only numbers its labels, the rows by label and by its answer",
+        "for a given model that only numbers its labels, the rows by label, answer and any domain",
         "a fingerprint of all the rows together",
         "how many sites have each column, label or domain",
         f"how many write a column in each way, by {_HABITS}",
@@ -145,7 +148,9 @@ def _exact(privacy: Privacy, joint: bool) -> Statement:
     if privacy.domains:
         totals.append("the names of the domains, with their rows and losses")
     if joint:
-        totals.append("counts and sums by ranges of each column, and of several at once")
+        totals.append(
+            "counts and sums by label, by category, and by ranges of one column or several"
+        )
     trusted = "At least two sites, to keep their keys and their numbers from the server."
     if len(privacy.sites) == 2:
         trusted = (

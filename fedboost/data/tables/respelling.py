@@ -72,19 +72,20 @@ def other_spellings(text: str, reading: Reading, codes_too: bool = False) -> lis
 def _mapped(
     column: pa.Array, spellings: Mapping[str, tuple[str, str]], reading: Reading
 ) -> tuple[pa.Array, set[str]]:
+    """The map alone decides the result's type. Under ε no cell may bear on how another is read."""
+    if is_double := pa.types.is_floating(column.type):
+        spellings = {old: new for old, new in spellings.items() if not old or readings(old)}
+    if not spellings:
+        return column, set()
     text = column.cast(pa.large_string()).fill_null("")
     places = pc.index_in(pc.utf8_trim_whitespace(text), pa.array(spellings, text.type))
     news, entries = zip(*spellings.values(), strict=True)
-    met = pc.unique(places).drop_null().to_pylist()
-    if not met:
-        return column, set()
     numbers = [_number(new, reading) for new in news]
-    if column.type == text.type or any(numbers[place] is None for place in met):
+    if is_double and None not in numbers:  # so that no decimal mark is asked of them
+        changed = pc.coalesce(pa.array(numbers, column.type).take(places), column)
+    else:
         changed = pc.coalesce(pa.array(news, text.type).take(places), text)
-    else:  # numbers stay numbers, so that no decimal mark is asked of them
-        own = column.cast(pa.float64(), safe=False)
-        changed = pc.coalesce(pa.array(numbers, own.type).take(places), own)
-    return changed, {entries[place] for place in met}
+    return changed, {entries[place] for place in pc.unique(places).drop_null().to_pylist()}
 
 
 def _number(text: str, reading: Reading) -> float | None:

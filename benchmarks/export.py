@@ -60,7 +60,7 @@ def measure(name, data, joint, folder, python):
         *product, "predict", "model.fedboost", "rows.csv", "--out", "expected.csv", "--overwrite"
     )
     sizes = run.summary["pool_bytes"], (folder / "model.onnx").stat().st_size
-    cells = [name, "`--joint`" if joint else "default", len(run.ensemble.pool)]
+    cells = [name, "default" if joint else "`--no-joint`", len(run.ensemble.pool)]
     cells += [
         *(f"{size / 1e6:.2f} MB" for size in sizes),
         command(python, "-c", PRODUCTION).strip(),
@@ -80,7 +80,7 @@ def main():
         print("| Table | Run | Predictors | Whole pool | Export | Largest difference | One row |")
         print("| --- | --- | --- | --- | --- | --- | --- |")
         for name in options.tables:
-            for joint in False, True:
+            for joint in True, False:
                 measure(name, options.data.absolute(), joint, Path(scratch), bare / "bin/python")
 
 

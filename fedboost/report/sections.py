@@ -125,7 +125,7 @@ def _gains(summary: Summary) -> list[Plot]:
     if not any(estimates.values()):
         return []
     cut = f", at the {MOST_SITES_DRAWN} largest sites" * (len(sites) > MOST_SITES_DRAWN)
-    axis = f"fall in {loss_name(summary)}, with its 95% interval"
+    axis = f"fall in {loss_name(summary)} (95% interval)"
     return [Intervals("gains", f"Gain over staying alone{cut}", axis, estimates)]
 
 

@@ -1,1 +1,1 @@
-fedboost/deploy/image/Dockerfile
+fedboost/server/deploy/image/Dockerfile

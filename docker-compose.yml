@@ -20,9 +20,9 @@ x-container: &container
 
 x-server: &server
   <<: *container
-  entrypoint: [as-owner, experiment.toml, python, -m, fedboost.deploy]
+  entrypoint: [as-owner, experiment.toml, python, -m, fedboost.server.deploy]
   volumes:
-    - ./fedboost/deploy/demo/experiment.toml:/work/experiment.toml:ro,z
+    - ./fedboost/server/deploy/demo/experiment.toml:/work/experiment.toml:ro,z
     - ./runs:/work/runs:z
 
 x-site: &site
@@ -63,7 +63,7 @@ services:
     pull_policy: build
     build:
       context: .
-      dockerfile: fedboost/deploy/image/Dockerfile  # ./Dockerfile links to it
+      dockerfile: fedboost/server/deploy/image/Dockerfile  # ./Dockerfile links to it
       args: [PYTHON_IMAGE]
     command: [serve, --insecure]
     restart: unless-stopped
@@ -82,21 +82,21 @@ services:
     <<: *site
     command: [--name=north]
     volumes:
-      - ./fedboost/deploy/demo/north.csv:/work/data.csv:ro,z
+      - ./fedboost/server/deploy/demo/north.csv:/work/data.csv:ro,z
       - north:/work/store
 
   south:
     <<: *site
     command: [--name=south]
     volumes:
-      - ./fedboost/deploy/demo/south.csv:/work/data.csv:ro,z
+      - ./fedboost/server/deploy/demo/south.csv:/work/data.csv:ro,z
       - south:/work/store
 
   west:
     <<: *site
     command: [--name=west]
     volumes:
-      - ./fedboost/deploy/demo/west.csv:/work/data.csv:ro,z
+      - ./fedboost/server/deploy/demo/west.csv:/work/data.csv:ro,z
       - west:/work/store
 
 networks:

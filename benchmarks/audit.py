@@ -19,11 +19,11 @@ from scipy.stats import binom
 
 from benchmarks.speed.measure import print_header, print_row
 from fedboost import ClientData, FedBoost, simulate
-from fedboost.config import DELTA
+from fedboost.base.config import DELTA
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import conform
-from fedboost.joint.additive import Additive
-from fedboost.privacy import noise
+from fedboost.models.joint.additive import Additive
+from fedboost.protocol.privacy import noise
 from fedboost.studies.output import quiet_log
 
 WARDS, LABELS, SITES = 100, 20, 3

@@ -18,8 +18,8 @@ from benchmarks.speed.measure import print_header, print_row
 from fedboost import ClientData, FedBoost, simulate
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import conform
-from fedboost.predictors.outputs import observed
-from fedboost.report.numbers import number
+from fedboost.models.outputs import observed
+from fedboost.runs.report.numbers import number
 from fedboost.server.experiment import resolve
 from fedboost.sims.simulation import run_experiment
 from fedboost.studies.compare.boosters import CodedRows

@@ -21,10 +21,10 @@ from benchmarks.joint import settings_of
 from benchmarks.speed.measure import print_header, print_row
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import Batch, conform
-from fedboost.joint import Fitting, Participant, records, spans
-from fedboost.joint.limits import FEWEST_ROWS
-from fedboost.joint.questions import MARK, Question
-from fedboost.predictors.joint_pool import folded
+from fedboost.models.joint import Fitting, Participant, records, spans
+from fedboost.models.joint.limits import FEWEST_ROWS
+from fedboost.models.joint.questions import MARK, Question
+from fedboost.models.joint_pool import folded
 from fedboost.server.experiment import resolve
 from fedboost.sims.simulation import run_experiment, simulated_clients
 from fedboost.studies.output import quiet_log

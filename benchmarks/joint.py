@@ -21,7 +21,7 @@ from benchmarks.speed.measure import measured, print_header, print_machine, prin
 from fedboost import Run
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import Batch, conform
-from fedboost.report.numbers import number
+from fedboost.runs.report.numbers import number
 from fedboost.server.experiment import resolve
 from fedboost.sims import demo
 from fedboost.sims.simulation import run_experiment, simulated_clients

@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from fedboost.offline import stay_offline
+from fedboost.base.offline import stay_offline
 from fedboost.server.experiment import resolve
 from fedboost.sims import sites_engine
 from fedboost.sims.simulation import run_experiment

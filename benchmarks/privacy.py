@@ -25,7 +25,7 @@ from benchmarks.speed.measure import measured, print_header, print_machine, prin
 from benchmarks.tasks import TASKS
 from fedboost import FedBoost, Run, simulate
 from fedboost.data.client_rows import ClientRows
-from fedboost.report.numbers import number
+from fedboost.runs.report.numbers import number
 from fedboost.server.experiment import resolve
 from fedboost.sims.simulation import run_experiment, simulated_clients
 from fedboost.studies.central import optimum

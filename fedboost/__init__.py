@@ -7,18 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fedboost.base.errors import FedBoostError as FedBoostError
+    from fedboost.cli.notebook import compare as compare
+    from fedboost.cli.notebook import run as run
     from fedboost.client.handlers import client_app as client_app
     from fedboost.core.losses import Loss as Loss
     from fedboost.data.client_data import ClientData as ClientData
     from fedboost.data.flower_datasets import from_partitioner as from_partitioner
-    from fedboost.errors import FedBoostError as FedBoostError
-    from fedboost.notebook import compare as compare
-    from fedboost.notebook import run as run
-    from fedboost.predictors.categorical import Categorical as Categorical
-    from fedboost.predictors.custom import Predictor as Predictor
-    from fedboost.predictors.custom import register as register
-    from fedboost.predictors.ensemble import load as load
-    from fedboost.predictors.pool import Pool as Pool
+    from fedboost.models.categorical import Categorical as Categorical
+    from fedboost.models.custom import Predictor as Predictor
+    from fedboost.models.custom import register as register
+    from fedboost.models.ensemble import load as load
+    from fedboost.models.pool import Pool as Pool
     from fedboost.runs.result import Run as Run
     from fedboost.sims.simulation import simulate as simulate
     from fedboost.strategies.boost import AFLBoost as AFLBoost
@@ -26,20 +26,20 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "AFLBoost": "strategies.boost",
-    "Categorical": "predictors.categorical",
+    "Categorical": "models.categorical",
     "ClientData": "data.client_data",
     "FedBoost": "strategies.boost",
-    "FedBoostError": "errors",
+    "FedBoostError": "base.errors",
     "Loss": "core.losses",
-    "Pool": "predictors.pool",
-    "Predictor": "predictors.custom",
+    "Pool": "models.pool",
+    "Predictor": "models.custom",
     "Run": "runs.result",
     "client_app": "client.handlers",
-    "compare": "notebook",
+    "compare": "cli.notebook",
     "from_partitioner": "data.flower_datasets",
-    "load": "predictors.ensemble",
-    "register": "predictors.custom",
-    "run": "notebook",
+    "load": "models.ensemble",
+    "register": "models.custom",
+    "run": "cli.notebook",
     "simulate": "sims.simulation",
 }
 __all__ = list(_HOMES)
@@ -50,7 +50,7 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version("fedboost")
     if name not in _HOMES:
         raise AttributeError(f"module 'fedboost' has no attribute {name!r}")
-    with import_module("fedboost.garbage").rare_collections():
+    with import_module("fedboost.base.garbage").rare_collections():
         return getattr(import_module(f"fedboost.{_HOMES[name]}"), name)
 
 

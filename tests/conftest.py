@@ -4,7 +4,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-from fedboost.offline import stay_offline
+from fedboost.base.offline import stay_offline
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 stay_offline()

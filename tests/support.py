@@ -14,9 +14,12 @@ from flwr.serverapp import Grid
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from fedboost import ClientData, Pool, client_app
+from fedboost.protocol.queries import all_queries
 from fedboost.studies.central import Pooled
 
 SITES = ("basel", "bern", "chur", "zug")
+
+QUERIES = [query for query in all_queries() if query.__module__.startswith("fedboost.")]
 
 
 def rows(seed, count, task="classification", shift=0.0):

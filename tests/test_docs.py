@@ -12,9 +12,9 @@ import pytest
 from flwr.app import Context, RecordDict
 
 import fedboost
+from fedboost.base.config import Experiment
 from fedboost.cli.main import cli
-from fedboost.config import Experiment
-from fedboost.summary import Summary
+from fedboost.runs.summary import Summary
 from tests.support import Wire
 
 ROOT = Path(__file__).parents[1]

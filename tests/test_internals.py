@@ -11,9 +11,9 @@ from flwr.app import ConfigRecord, Error, Message, Metadata, RecordDict
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.superlink.grid import HttpGrid, InMemoryGrid
 
-from fedboost import flower_internals
-from fedboost.flower_internals import RECORD, DirectMessages, Messages, abilities_of, wire
-from fedboost.protocol import size_of
+from fedboost.protocol import flower_internals
+from fedboost.protocol.flower_internals import RECORD, DirectMessages, Messages, abilities_of, wire
+from fedboost.protocol.messages import size_of
 from fedboost.sims import ray_session
 from tests.support import Wire
 

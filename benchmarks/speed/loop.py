@@ -5,11 +5,11 @@ from collections import defaultdict
 import numpy as np
 
 from benchmarks.speed.work import Clients
-from fedboost.config import Learning
+from fedboost.base.config import Learning
 from fedboost.core.losses import SQUARED_LOSS, Examples, judge
 from fedboost.core.problem import Census, Problem
-from fedboost.methods.adaptive import DEPTH
-from fedboost.methods.steady import Steady
+from fedboost.strategies.methods.adaptive import DEPTH
+from fedboost.strategies.methods.steady import Steady
 
 MOST_ASKED = 10_000  # as in the product: beyond this the server knows no sizes
 MOST_KEPT = 2_000  # and beyond this a client seldom returns, so no scores are kept

@@ -1,1 +1,1 @@
-"""The fedboost command."""
+"""The `fedboost` command, and its Python twins `run` and `compare`."""

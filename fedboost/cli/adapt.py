@@ -4,7 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fedboost.config import Columns, Reading, checked
+from fedboost.base.config import Columns, Reading, checked
+from fedboost.base.errors import FedBoostError
+from fedboost.base.ownership import refuse_foreign
+from fedboost.base.plugins import import_named
+from fedboost.base.run_files import MODEL
+from fedboost.core.tasks import TASKS
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import has_names
@@ -15,20 +20,15 @@ from fedboost.data.new_rows import reading_for
 from fedboost.data.schema import Schema
 from fedboost.data.sources import open_site
 from fedboost.data.values import column_key
-from fedboost.errors import FedBoostError
-from fedboost.ownership import refuse_foreign
-from fedboost.plugins import import_named
-from fedboost.predictors.ensemble import load
-from fedboost.predictors.joint_pool import together
-from fedboost.predictors.model_file import find_model
-from fedboost.report.console import Table, show
-from fedboost.report.decision import site_verdict
-from fedboost.report.numbers import counted, number
-from fedboost.run_files import MODEL
-from fedboost.site.adaptation import NAME, adapt, shared_part
-from fedboost.site.verdict import site_result
-from fedboost.summary import SiteResult
-from fedboost.tasks import TASKS
+from fedboost.models.ensemble import load
+from fedboost.models.joint_pool import together
+from fedboost.models.model_file import find_model
+from fedboost.protocol.site.adaptation import NAME, adapt, shared_part
+from fedboost.protocol.site.verdict import site_result
+from fedboost.runs.report.console import Table, show
+from fedboost.runs.report.decision import site_verdict
+from fedboost.runs.report.numbers import counted, number
+from fedboost.runs.summary import SiteResult
 
 _OF_CATEGORIES = ("text", "by value", "verbatim")  # a site writes numbers and dates its own way
 

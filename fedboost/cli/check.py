@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from fedboost.config import Data
+from fedboost.base.config import Data
+from fedboost.base.errors import FedBoostError, listing
+from fedboost.base.files import write_atomically
 from fedboost.data.check import CheckedClient, CheckedData, examine
 from fedboost.data.client_data import TEST_SET
 from fedboost.data.drafting import CAUTION, draft
 from fedboost.data.schema import Column, Label, Schema
-from fedboost.errors import FedBoostError, listing
-from fedboost.files import write_atomically
-from fedboost.report.console import Table, show
+from fedboost.runs.report.console import Table, show
 
 _MOST_CLIENTS_SHOWN = 200
 _MOST_LABELS_SHOWN = 6

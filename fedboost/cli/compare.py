@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from fedboost.base.config import Experiment
 from fedboost.cli.options import PATH, flags, given
-from fedboost.config import Experiment
 from fedboost.studies.compare.settings import FIXED, comparable
 
 
@@ -21,7 +21,7 @@ from fedboost.studies.compare.settings import FIXED, comparable
 def compare(experiment: Path | None, seeds: int, out: Path, overwrite: bool, **values: Any) -> None:
     """Set the methods against baselines, on one split and with one count of bytes."""
     from fedboost.cli.progress import progress_bar
-    from fedboost.report.console import show
+    from fedboost.runs.report.console import show
     from fedboost.studies.compare import write_up
     from fedboost.studies.compare.contenders import hold
     from fedboost.studies.output import quiet_log, refuse_if_taken

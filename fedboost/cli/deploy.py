@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fedboost.base.config import Experiment, Simulating
+from fedboost.base.errors import listing, printable
 from fedboost.cli.options import PATH, flags, given
-from fedboost.config import Experiment, Simulating
-from fedboost.errors import listing, printable
 
 if TYPE_CHECKING:
-    from fedboost.address import Address
-    from fedboost.deploy.folders import Written
-    from fedboost.deploy.upkeep import Deployment
+    from fedboost.base.address import Address
+    from fedboost.server.deploy.folders import Written
+    from fedboost.server.deploy.upkeep import Deployment
 
 _SIMULATED = {"loader", "test", "client", "partition", "clients", "concentration"}
 _OWN = {"data", "out", "overwrite", "resume"}
@@ -60,8 +60,8 @@ def deploy(
     Name the sites with --sites, or with the files of --data. The other flags, and the keys of an
     EXPERIMENT file, are those of `fedboost run`.
     """
-    from fedboost.address import Address
-    from fedboost.deploy.folders import write_deployment
+    from fedboost.base.address import Address
+    from fedboost.server.deploy.folders import write_deployment
     from fedboost.server.experiment import resolve
 
     settings, address = resolve(experiment, given(values)), Address.parse(server or "localhost")
@@ -78,7 +78,7 @@ def deploy(
 
 
 def _what_was_chosen(written: "Written", out: Path) -> Iterator[str]:
-    from fedboost.run_files import STATEMENT
+    from fedboost.base.run_files import STATEMENT
 
     settings = written.experiment
     way = "Joint models" if settings.joint else f"Method {settings.method}"
@@ -111,8 +111,8 @@ def _folders(written: "Written", out: Path) -> Iterator[str]:
 def _next_steps(
     written: "Written", address: "Address", out: Path, own_keys: bool, stock_nodes: bool
 ) -> Iterator[str]:
-    from fedboost.deploy.blueprint import plain_commands
-    from fedboost.methods import method_named
+    from fedboost.server.deploy.blueprint import plain_commands
+    from fedboost.strategies.methods import method_named
 
     settings = written.experiment
     if own_keys:
@@ -154,7 +154,7 @@ def admit(files: tuple[Path, ...], deployment: Path | None) -> None:
 
 
 def _say_what_is_next(opened: "Deployment") -> None:
-    from fedboost import keys
+    from fedboost.protocol import keys
 
     if awaited := opened.keyless():
         click.echo(printable(f"Still awaited: the keys of {listing(awaited, 200)}."))
@@ -215,7 +215,7 @@ def renew(new_authority: bool, deployment: Path | None) -> None:
 
 
 def _open(folder: Path | None) -> "Deployment":
-    from fedboost.deploy.upkeep import Deployment
+    from fedboost.server.deploy.upkeep import Deployment
 
     here = Path("sites.toml").exists() or Path("server/sites.toml").exists()
     return Deployment(folder.expanduser() if folder else Path("." if here else "deployment"))

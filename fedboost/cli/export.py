@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from fedboost.base.config import Columns, Reading
+from fedboost.base.errors import FedBoostError, listing
+from fedboost.base.files import write_atomically
+from fedboost.base.ownership import EXPORT, refuse_foreign
 from fedboost.cli.predict import open_model
-from fedboost.config import Columns, Reading
+from fedboost.core.tasks import TASKS
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import conform
 from fedboost.data.new_rows import reading_for
 from fedboost.data.sources import open_site
 from fedboost.data.values import column_key
-from fedboost.errors import FedBoostError, listing
-from fedboost.export.sample import Sample, read_sample
-from fedboost.files import write_atomically
-from fedboost.ownership import EXPORT, refuse_foreign
-from fedboost.predictors.categories import hashed_categories, rough
-from fedboost.predictors.ensemble import Ensemble, mixture
-from fedboost.predictors.onnx_model import need_onnx
-from fedboost.predictors.outputs import observed
-from fedboost.report.console import show
-from fedboost.report.numbers import counted, number
-from fedboost.tasks import TASKS
+from fedboost.models.categories import hashed_categories, rough
+from fedboost.models.ensemble import Ensemble, mixture
+from fedboost.models.export.sample import Sample, read_sample
+from fedboost.models.onnx_model import need_onnx
+from fedboost.models.outputs import observed
+from fedboost.runs.report.console import show
+from fedboost.runs.report.numbers import counted, number
 
 
 def export_model(
@@ -37,7 +37,7 @@ def export_model(
     flags: dict[str, Any],
 ) -> None:
     need_onnx()
-    from fedboost.export.checked import exported
+    from fedboost.models.export.checked import exported
 
     refuse_foreign([out], EXPORT)
     if out.exists() and not overwrite:

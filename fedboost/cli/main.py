@@ -8,6 +8,10 @@ from typing import Any
 
 import click
 
+from fedboost.base.config import Columns, Data, Experiment, Reading, checked
+from fedboost.base.errors import FedBoostError
+from fedboost.base.offline import stay_offline
+from fedboost.base.run_files import MODEL
 from fedboost.cli.compare import compare
 from fedboost.cli.deploy import add_site, admit, deploy, remove_site, renew
 from fedboost.cli.options import PATH, flags, given
@@ -15,10 +19,6 @@ from fedboost.cli.report import report
 from fedboost.cli.reproduce import reproduce
 from fedboost.cli.site import site
 from fedboost.cli.sweep import sweep
-from fedboost.config import Columns, Data, Experiment, Reading, checked
-from fedboost.errors import FedBoostError
-from fedboost.offline import stay_offline
-from fedboost.run_files import MODEL
 
 INTERRUPTED = 130
 

@@ -12,7 +12,12 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import get_tags
 
-from fedboost.config import Reading
+from fedboost.base.config import Reading
+from fedboost.base.errors import FedBoostError, listing
+from fedboost.base.files import as_cell, read_toml, reading, write_atomically
+from fedboost.base.ownership import PREDICTIONS, refuse_foreign
+from fedboost.base.plugins import import_named
+from fedboost.base.run_files import EXPERIMENT, FORMAT
 from fedboost.data.disagreement import beside_training
 from fedboost.data.habits import column_habits
 from fedboost.data.inputs import label_places
@@ -24,11 +29,7 @@ from fedboost.data.tables.cells import Cells
 from fedboost.data.tables.columns import ColumnReader
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.values import one_spelling
-from fedboost.errors import FedBoostError, listing
-from fedboost.files import as_cell, read_toml, reading, write_atomically
-from fedboost.ownership import PREDICTIONS, refuse_foreign
-from fedboost.plugins import import_named
-from fedboost.predictors.ensemble import (
+from fedboost.models.ensemble import (
     Ensemble,
     EnsembleClassifier,
     EnsembleDensity,
@@ -36,7 +37,6 @@ from fedboost.predictors.ensemble import (
     UnknownCategoryWarning,
     load,
 )
-from fedboost.run_files import EXPERIMENT, FORMAT
 
 Rule = tuple[int, float]  # a label's place, and the probability from which it is predicted
 

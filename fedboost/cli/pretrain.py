@@ -6,14 +6,14 @@ from pathlib import Path
 import click
 from rich.filesize import decimal
 
-from fedboost.config import Reading
+from fedboost.base.config import Reading
+from fedboost.base.errors import FedBoostError
 from fedboost.data.rows import PLAIN_TEXT
 from fedboost.data.tables import read_lines
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.text import words
-from fedboost.errors import FedBoostError
-from fedboost.predictors.ngram import NGram
-from fedboost.predictors.pool import Pool
+from fedboost.models.ngram import NGram
+from fedboost.models.pool import Pool
 
 
 def pretrain_pool(

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
+from fedboost.base.errors import FedBoostError
 from fedboost.cli.options import PATH
-from fedboost.errors import FedBoostError
 
 
 @click.command()
@@ -19,12 +19,12 @@ from fedboost.errors import FedBoostError
 @click.option("--overwrite", is_flag=True, help="Replace those files, if fedboost wrote them.")
 def report(runs: tuple[Path, ...], out: Path | None, figures: Path | None, overwrite: bool) -> None:
     """Make the page of a run, or overlay several RUNS, with bands over seeds."""
-    from fedboost.files import write_atomically
-    from fedboost.ownership import refuse_foreign
-    from fedboost.report import plots
-    from fedboost.report.page import page_of
-    from fedboost.report.record import StoredRun
-    from fedboost.run_files import REPORT
+    from fedboost.base.files import write_atomically
+    from fedboost.base.ownership import refuse_foreign
+    from fedboost.base.run_files import REPORT
+    from fedboost.runs.report import plots
+    from fedboost.runs.report.page import page_of
+    from fedboost.runs.report.record import StoredRun
 
     records = [StoredRun.load(folder) for folder in {run.resolve(): run for run in runs}.values()]
     page, drawings = page_of(records)

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from fedboost.base.config import Experiment, Reading
 from fedboost.cli.options import PATH, flags, given
-from fedboost.config import Experiment, Reading
 
 _NAMES_THE_TEXT = {"data", "text", "client", "pool", *Reading.model_fields}
 _NAMES_THE_TEXT -= {"decimal", "dates", "categorical", "map"}
@@ -24,7 +24,7 @@ def reproduce(experiments: tuple[str, ...], out: Path, overwrite: bool, **values
     files. The default is all; language runs only if --data and --text name a text table.
     """
     from fedboost.cli.progress import progress_bar
-    from fedboost.report.console import show
+    from fedboost.runs.report.console import show
     from fedboost.studies.output import quiet_log, refuse_if_taken
     from fedboost.studies.reproduce import programme
 

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from fedboost.cli.progress import progress_bar
-from fedboost.report.terminal import print_summary
+from fedboost.runs.report.terminal import print_summary
 from fedboost.runs.result import records_of
 from fedboost.server.experiment import resolve
 from fedboost.sims.simulation import run_experiment
-from fedboost.stages.state import JOINT
+from fedboost.strategies.stages.state import JOINT
 
 
 def run_and_show(file: Path | None, flags: dict[str, Any]) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
+from fedboost.base.errors import FedBoostError, printable
+from fedboost.base.log import log
 from fedboost.cli.options import PATH, flags, given
 from fedboost.client.config import NODE, NodeConfig, read_node
-from fedboost.errors import FedBoostError, printable
-from fedboost.log import log
 
 _FLAGS = {"name", "data", "store", "record", "server", "keys", "insecure", "secure"}
 _FLAGS |= {"allow_columns", "allow_targets", "allow_models"}
@@ -54,8 +54,8 @@ def site(config: Path | None, check: bool, make_key: bool, new_ledger: bool, **v
 
 
 def _make_key(folder: Path, name: str | None) -> None:
-    from fedboost import keys
-    from fedboost.files import write_atomically
+    from fedboost.base.files import write_atomically
+    from fedboost.protocol import keys
 
     private, public = folder / keys.SITE_KEY, folder / f"{keys.SITE_KEY}.pub"
     if private.exists():
@@ -70,7 +70,7 @@ def _make_key(folder: Path, name: str | None) -> None:
 
 
 def _new_ledger(folder: Path) -> None:
-    from fedboost.privacy.ledger import LEDGER, SiteLedger, has_ledger
+    from fedboost.protocol.privacy.ledger import LEDGER, SiteLedger, has_ledger
 
     if has_ledger(folder):
         raise FedBoostError(f"{folder / LEDGER} exists, and holds what the site has spent")

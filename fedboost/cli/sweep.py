@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+from fedboost.base.config import Experiment
+from fedboost.base.errors import FedBoostError
 from fedboost.cli.options import PATH, Command, flags, given
-from fedboost.config import Experiment
-from fedboost.errors import FedBoostError
 
 _AXES = {
     "strategy": "fedboost,aflboost",
@@ -38,9 +38,9 @@ def _axis(name: str) -> Callable[[Command], Command]:
 def sweep(experiment: Path | None, out: Path, overwrite: bool, **values: Any) -> None:
     """Run every combination, in parallel on Ray. The same command carries on where it stopped."""
     from fedboost.cli.progress import progress_bar
-    from fedboost.report.console import show
-    from fedboost.report.overlay import results
-    from fedboost.report.record import StoredRun
+    from fedboost.runs.report.console import show
+    from fedboost.runs.report.overlay import results
+    from fedboost.runs.report.record import StoredRun
     from fedboost.studies.sweep import TABLE, Sweep
 
     axes = {

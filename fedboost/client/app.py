@@ -10,15 +10,15 @@ from typing import Any
 
 from flwr.app import Context
 
+from fedboost.base.config import Columns, Settings, checked
+from fedboost.base.files import check_number, reading
+from fedboost.base.refusals import Reason, Refusal
 from fedboost.client.config import FORMAT, NodeConfig
 from fedboost.client.disk import DiskStore
 from fedboost.client.handlers import serving
-from fedboost.config import Columns, Settings, checked
 from fedboost.data.client_data import ClientData
-from fedboost.files import check_number, reading
-from fedboost.protocol import Parcel
-from fedboost.refusals import Reason, Refusal
-from fedboost.site.view import Site
+from fedboost.protocol.messages import Parcel
+from fedboost.protocol.site.view import Site
 
 
 def load_site(context: Context) -> ClientData:

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from fedboost.base.errors import FedBoostError
+from fedboost.base.log import log
+from fedboost.base.refusals import Reason, Refusal
 from fedboost.client.policy import Policy
 from fedboost.data.declared import declared_in
 from fedboost.data.inputs import label_places
 from fedboost.data.values import column_key
-from fedboost.errors import FedBoostError
-from fedboost.log import log
-from fedboost.plan import Plan, Terms
-from fedboost.predictors.packed import NUMBERING, Packed
-from fedboost.privacy import noise
-from fedboost.privacy.ledger import SiteLedger
-from fedboost.privacy.numbers import Coded, Figures
-from fedboost.protocol import NoisyQuery, Query
-from fedboost.queries.census import Consent
-from fedboost.refusals import Reason, Refusal
-from fedboost.site.view import Site
+from fedboost.models.packed import NUMBERING, Packed
+from fedboost.protocol.privacy import noise
+from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.numbers import Coded, Figures
+from fedboost.protocol.queries.census import Consent
+from fedboost.protocol.query import NoisyQuery, Query
+from fedboost.protocol.site.view import Site
+from fedboost.runs.plan import Plan, Terms
 
 
 def check_terms(

@@ -12,7 +12,10 @@ from typing import Any
 import httpx
 import tomli_w
 
-from fedboost import keys
+from fedboost.base.config import Columns, Reading
+from fedboost.base.errors import FedBoostError, listing
+from fedboost.base.plugins import import_named
+from fedboost.base.refusals import Refusal
 from fedboost.client.config import NodeConfig
 from fedboost.client.connection import clock_fault, explain, fleet_for
 from fedboost.client.drafting import Draft, drafts
@@ -20,19 +23,16 @@ from fedboost.client.loading import read_own_file
 from fedboost.client.permissions import targets_of
 from fedboost.client.policy import policy_of, refuse_without_peers
 from fedboost.client.record import SiteRecord
-from fedboost.config import Columns, Reading
 from fedboost.data.client_data import as_client
 from fedboost.data.tables.cells import ReadRequest
 from fedboost.data.tables.delimited import separator_named
 from fedboost.data.tables.fixed import MISFITS
 from fedboost.data.tables.formats import read_cells
-from fedboost.errors import FedBoostError, listing
-from fedboost.flower_internals.wire import HEARTBEAT_SECONDS, Fleet
-from fedboost.plugins import import_named
-from fedboost.privacy.ledger import SiteLedger
-from fedboost.privacy.masks import check_roster
-from fedboost.privacy.noise import allowance, epsilon_of
-from fedboost.refusals import Refusal
+from fedboost.protocol import keys
+from fedboost.protocol.flower_internals.wire import HEARTBEAT_SECONDS, Fleet
+from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.masks import check_roster
+from fedboost.protocol.privacy.noise import allowance, epsilon_of
 
 NOTICE = timedelta(days=30)
 

@@ -4,12 +4,12 @@ import ssl
 
 import httpx
 
-from fedboost import keys
-from fedboost.address import Address
+from fedboost.base.address import Address
+from fedboost.base.errors import FedBoostError, gist
+from fedboost.base.files import reading
 from fedboost.client.config import NodeConfig
-from fedboost.errors import FedBoostError, gist
-from fedboost.files import reading
-from fedboost.flower_internals.wire import (
+from fedboost.protocol import keys
+from fedboost.protocol.flower_internals.wire import (
     CLOCK_AHEAD,
     CLOCK_BEHIND,
     HEARTBEAT_SECONDS,

@@ -30,25 +30,25 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from flwr.app import ConfigRecord, Context
 
+from fedboost.base.errors import FedBoostError
+from fedboost.base.files import write_atomically
+from fedboost.base.ownership import refuse_foreign
+from fedboost.base.plugins import import_named
+from fedboost.base.run_files import FORMAT, MODEL, VERDICT
 from fedboost.core.arrays import Floats, Ints
 from fedboost.core.losses import Examples
 from fedboost.data.client_data import ClientData
-from fedboost.errors import FedBoostError
-from fedboost.files import write_atomically
-from fedboost.ownership import refuse_foreign
-from fedboost.plan import Plan, digest
-from fedboost.plugins import import_named
-from fedboost.predictors.packed import Packed
-from fedboost.protocol import Lacking, Parcel, Receipt, chosen, read_keys, read_plan
-from fedboost.run_files import FORMAT, MODEL, VERDICT
-from fedboost.site.view import Site, key_name
+from fedboost.models.packed import Packed
+from fedboost.protocol.messages import Lacking, Parcel, Receipt, chosen, read_keys, read_plan
+from fedboost.protocol.site.view import Site, key_name
+from fedboost.runs.plan import Plan, digest
 
 if TYPE_CHECKING:
-    from fedboost.joint import Participant
-    from fedboost.site.recipes import Chooser
-    from fedboost.site.rows import SiteRows
-    from fedboost.site.scores import GroupScores, ScoreCache
-    from fedboost.summary import SiteResult
+    from fedboost.models.joint import Participant
+    from fedboost.protocol.site.recipes import Chooser
+    from fedboost.protocol.site.rows import SiteRows
+    from fedboost.protocol.site.scores import GroupScores, ScoreCache
+    from fedboost.runs.summary import SiteResult
 
 MEMORY = 250e6  # for processes that outlive a message, as Flower's simulation workers do
 _HEX = "[0-9a-f]"
@@ -70,7 +70,7 @@ class DiskStore:
 
     @cached_property
     def cache(self) -> "ScoreCache":
-        from fedboost.site.scores import ScoreCache
+        from fedboost.protocol.site.scores import ScoreCache
 
         return ScoreCache(MEMORY)
 
@@ -153,7 +153,7 @@ class DiskSite(Site):
         return self._scores().test_outputs(0, packed, rows)
 
     def keep_own(self, shared: Floats) -> None:
-        from fedboost.site.testing import own_ensemble
+        from fedboost.protocol.site.testing import own_ensemble
 
         (self._folder / self._joint).unlink(missing_ok=True)
         if "store" in self._config:
@@ -167,7 +167,7 @@ class DiskSite(Site):
             self._write(VERDICT, json.dumps(found, indent=1, ensure_ascii=False).encode())
 
     def participant(self) -> "Participant | None":
-        from fedboost.joint import Participant
+        from fedboost.models.joint import Participant
 
         try:
             sealed = (self._folder / self._joint).read_bytes()
@@ -236,7 +236,7 @@ class DiskSite(Site):
         return AESGCM(key)
 
     def _load_rows(self) -> "SiteRows":
-        from fedboost.site.rows import SiteRows
+        from fedboost.protocol.site.rows import SiteRows
 
         if "plugin" in self._config:
             import_named(str(self._config["plugin"]))

@@ -8,7 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from fedboost.config import Columns, Experiment, Learning, Reading
+from fedboost.base.config import Columns, Experiment, Learning, Reading
+from fedboost.base.errors import FedBoostError
 from fedboost.data.agree import unfit_columns
 from fedboost.data.client_data import ClientData
 from fedboost.data.describe import describe
@@ -21,7 +22,6 @@ from fedboost.data.tables.formats import read_cells
 from fedboost.data.tables.unpack import best_decoding, read_bytes
 from fedboost.data.target import possible_columns
 from fedboost.data.values import column_key
-from fedboost.errors import FedBoostError
 
 
 @dataclass(frozen=True)

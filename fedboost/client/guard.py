@@ -12,20 +12,21 @@ from typing import Any
 import numpy as np
 from flwr.app import Context
 
+from fedboost.base.config import Columns
+from fedboost.base.refusals import Reason, Refusal
 from fedboost.client.cap import charged_part, check_terms
 from fedboost.client.policy import Policy
-from fedboost.config import Columns
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.values import column_key, row_hashes
-from fedboost.plan import Plan, versions
-from fedboost.privacy.ledger import SiteLedger
-from fedboost.privacy.masks import Masks, card, joined_digest
-from fedboost.privacy.numbers import Coded
-from fedboost.protocol import Masked, NoisyQuery, Parcel, Query, Receipt, SumQuery, encode
-from fedboost.queries.census import Card, Compare, Done, Headed, Outline, ShowCard
-from fedboost.queries.setup import Greeting, Name
-from fedboost.refusals import Reason, Refusal
-from fedboost.site.view import Site
+from fedboost.protocol.messages import Parcel, Receipt, encode
+from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.masks import Masks, card, joined_digest
+from fedboost.protocol.privacy.numbers import Coded
+from fedboost.protocol.queries.census import Card, Compare, Done, Headed, Outline, ShowCard
+from fedboost.protocol.queries.setup import Greeting, Name
+from fedboost.protocol.query import Masked, NoisyQuery, Query, SumQuery
+from fedboost.protocol.site.view import Site
+from fedboost.runs.plan import Plan, versions
 
 _ACKNOWLEDGEMENTS = Done(), Receipt(kept=1)
 

@@ -9,56 +9,36 @@ from typing import TYPE_CHECKING, Any
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
+from fedboost.base.errors import FedBoostError, PredictorError
+from fedboost.base.log import log
+from fedboost.base.refusals import Reason, Refusal
 from fedboost.client.disk import DiskStore
 from fedboost.data.client_data import ClientData
-from fedboost.errors import FedBoostError, PredictorError
-from fedboost.flower_internals import (
+from fedboost.protocol.flower_internals import (
     CLIENT_FAILED,
     Messages,
     keep_flower_offline,
     refuse_privacy_tools,
 )
-from fedboost.log import log
-from fedboost.methods import METHODS
-from fedboost.methods.adaptive import JudgeKept
-from fedboost.methods.cached import JudgeHeld
-from fedboost.methods.private import SumGradients
-from fedboost.protocol import Fields, Lacking, Malformed, Parcel, Query, decode, encode, framed_size
-from fedboost.queries.census import (
-    Compare,
-    Consent,
-    CountColumns,
-    CountDomains,
-    CountHabits,
-    CountHolders,
-    CountNames,
-    CountRows,
-    CountTargets,
-    Outline,
-    ShowCard,
+from fedboost.protocol.messages import (
+    Fields,
+    Lacking,
+    Malformed,
+    Parcel,
+    decode,
+    encode,
+    framed_size,
 )
-from fedboost.queries.evaluation import Confusion, FetchHomeModels, Measure, ScoreTestRows, Survey
-from fedboost.queries.joint import FitJointly
-from fedboost.queries.secret import CountTestRows, ShowVerdict, SumSteps, SumTestRows, TuneAtHome
-from fedboost.queries.setup import Contribute, Deliver, Describe, Holds, Name, Piece
-from fedboost.refusals import Reason, Refusal
-from fedboost.site.view import Site
+from fedboost.protocol.queries import all_queries
+from fedboost.protocol.query import Query
+from fedboost.protocol.site.view import Site
 
 if TYPE_CHECKING:
     from fedboost.client.guard import Guard
-    from fedboost.site.recipes import Chooser
+    from fedboost.protocol.site.recipes import Chooser
 
 OpenSite = Callable[[Context, Parcel], Site]
 GuardOf = Callable[[], "Guard | None"]  # of the site that is being asked
-
-# Every query that a client answers, beside that of each method.
-QUERIES: list[type[Query[Any]]] = [
-    *(Name, Describe, Holds, Contribute, Deliver, Piece, FitJointly, JudgeHeld, JudgeKept),
-    *(Confusion, Survey, ScoreTestRows, Measure, FetchHomeModels),
-    *(ShowCard, Consent, Outline, CountColumns, CountHolders, CountTargets),
-    *(CountDomains, CountNames, CountRows, CountHabits, Compare),
-    *(SumSteps, SumGradients, SumTestRows, CountTestRows, TuneAtHome, ShowVerdict),
-]
 
 
 def client_app(
@@ -97,7 +77,7 @@ def serving(
     discreet |= guard_of is not None
     handler = _Handler(open_site, guard_of, messages or Messages(), app is not None, discreet)
     app = app or ClientApp()
-    for query in {*QUERIES, *(method.query for method in METHODS.values())}:
+    for query in all_queries():
         category, action = query.kind.split(".")
         getattr(app, category)(action)(partial(handler.answer, query))
     return app

@@ -5,9 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from fedboost.base.config import Columns
+from fedboost.base.errors import FedBoostError, listing
+from fedboost.base.log import log
+from fedboost.base.plugins import import_named
+from fedboost.base.refusals import Reason, Refusal
 from fedboost.client.config import NodeConfig
 from fedboost.client.permissions import features_of, permit_for
-from fedboost.config import Columns
 from fedboost.data.client_data import ClientData, as_client, as_test
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import has_names
@@ -18,11 +22,7 @@ from fedboost.data.populations import identified, one_client
 from fedboost.data.rows import Rows, read_rows
 from fedboost.data.sources import check_columns
 from fedboost.data.values import column_key, row_hashes
-from fedboost.errors import FedBoostError, listing
-from fedboost.log import log
-from fedboost.plugins import import_named
-from fedboost.privacy.ledger import SiteLedger
-from fedboost.refusals import Reason, Refusal
+from fedboost.protocol.privacy.ledger import SiteLedger
 
 
 def site_rows(config: NodeConfig, asked: Columns) -> ClientData:

@@ -13,6 +13,11 @@ from typing import NoReturn
 import httpx
 from flwr.app import Context, Error, Message, RecordDict
 
+from fedboost.base.log import log
+from fedboost.base.plugins import import_named
+from fedboost.base.polling import Polling
+from fedboost.base.refusals import Reason
+from fedboost.base.run_files import TUNING
 from fedboost.client.app import load_site
 from fedboost.client.config import NodeConfig
 from fedboost.client.connection import explain, fleet_for
@@ -21,14 +26,9 @@ from fedboost.client.handlers import serving
 from fedboost.client.policy import policy_of, refuse_unready
 from fedboost.client.record import SiteRecord
 from fedboost.client.resident import RUNS, ResidentStore
-from fedboost.flower_internals import CLIENT_FAILED
-from fedboost.flower_internals.wire import HEARTBEAT_SECONDS, Announced, is_passing
-from fedboost.log import log
-from fedboost.plugins import import_named
-from fedboost.polling import Polling
-from fedboost.privacy.ledger import SiteLedger
-from fedboost.refusals import Reason
-from fedboost.run_files import TUNING
+from fedboost.protocol.flower_internals import CLIENT_FAILED
+from fedboost.protocol.flower_internals.wire import HEARTBEAT_SECONDS, Announced, is_passing
+from fedboost.protocol.privacy.ledger import SiteLedger
 
 IDLE_POLL_SECONDS = 2.0
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.25, 4.0

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from fedboost.base.config import Columns, Reading, checked
+from fedboost.base.refusals import Reason, Refusal
 from fedboost.client.config import NodeConfig
-from fedboost.config import Columns, Reading, checked
 from fedboost.data.declared import read_declared
 from fedboost.data.rows import wants_text
 from fedboost.data.target import admits
 from fedboost.data.values import column_key
-from fedboost.refusals import Reason, Refusal
 
 
 @dataclass(frozen=True)

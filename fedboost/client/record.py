@@ -16,11 +16,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from flwr.app import Message
 
-from fedboost.errors import FedBoostError, printable
-from fedboost.files import as_cell
-from fedboost.flower_internals import Messages
-from fedboost.ownership import SENT, is_ours
-from fedboost.protocol import size_of
+from fedboost.base.errors import FedBoostError, printable
+from fedboost.base.files import as_cell
+from fedboost.base.ownership import SENT, is_ours
+from fedboost.protocol.flower_internals import Messages
+from fedboost.protocol.messages import size_of
 
 FORMAT = 1
 COLUMNS = ("time", "run", "stage", "kind", "bytes", "holds", "error", "format")

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING, Any
 
 from flwr.app import Context
 
+from fedboost.base.log import log
+from fedboost.base.run_files import FORMAT, TUNING
 from fedboost.client.disk import MEMORY, DiskSite, DiskStore
 from fedboost.core.arrays import Floats
 from fedboost.core.losses import Examples
 from fedboost.data.client_data import ClientData
-from fedboost.log import log
-from fedboost.predictors.packed import Packed
-from fedboost.protocol import Parcel
-from fedboost.run_files import FORMAT, TUNING
-from fedboost.site.scores import GroupScores
-from fedboost.site.view import Site
+from fedboost.models.packed import Packed
+from fedboost.protocol.messages import Parcel
+from fedboost.protocol.site.scores import GroupScores
+from fedboost.protocol.site.view import Site
 
 if TYPE_CHECKING:
-    from fedboost.joint import Participant
-    from fedboost.site.rows import SiteRows
-    from fedboost.summary import SiteResult
+    from fedboost.models.joint import Participant
+    from fedboost.protocol.site.rows import SiteRows
+    from fedboost.runs.summary import SiteResult
 
 RUNS = 2  # kept at once, since the server may have a second run under way
 

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 from flwr.app import Context, RecordDict
 
+from fedboost.base.files import check_format, reading
+from fedboost.base.log import log
+from fedboost.base.run_files import FORMAT, TUNING
 from fedboost.client.app import load_site
 from fedboost.client.resident import ResidentStore
-from fedboost.files import check_format, reading
-from fedboost.log import log
-from fedboost.protocol import Parcel
-from fedboost.queries.evaluation import ScoreTestRows
-from fedboost.run_files import FORMAT, TUNING
+from fedboost.protocol.messages import Parcel
+from fedboost.protocol.queries.evaluation import ScoreTestRows
 
 
 def tune(node_config: dict[str, Any]) -> None:

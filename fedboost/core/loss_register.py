@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import Floats
 from fedboost.core.losses import LOG_LOSS, SQUARED_LOSS, Loss
-from fedboost.errors import FedBoostError, listing
 
 
 class Brier(Loss):

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple, get_args
 
-from fedboost.config import Notation, TaskName
+from fedboost.base.config import Notation, TaskName
+from fedboost.base.errors import FedBoostError, listing
+from fedboost.core.tasks import TASKS
 from fedboost.data.describe import (
     MOST_LABELS,
     MOST_LABELS_GUESSED,
@@ -17,8 +19,6 @@ from fedboost.data.describe import (
 from fedboost.data.provenance import TEXTUAL, common_notation
 from fedboost.data.schema import FREE_TEXT, IDENTIFIERS, SITE_CONSTANT, Column, Kind, Label, Schema
 from fedboost.data.values import code_key, column_key, twin_codes, value_key
-from fedboost.errors import FedBoostError, listing
-from fedboost.tasks import TASKS
 
 TELLING_ROWS = 20  # with fewer, all of a client's values may differ by chance
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid|index|row|key|no|nr|number|#)\W*$)|[a-z]I[dD]$")

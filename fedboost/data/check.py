@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedboost.config import Data
+from fedboost.base.config import Data
+from fedboost.base.errors import FedBoostError, listing
+from fedboost.base.mode import MOST_JOINT_CLIENTS
+from fedboost.core.tasks import TASKS
 from fedboost.data.agree import agree
 from fedboost.data.client_data import TEST_SET, ClientData
 from fedboost.data.client_rows import ClientRows
@@ -25,9 +28,6 @@ from fedboost.data.rows import is_private
 from fedboost.data.schema import Label, Schema
 from fedboost.data.sources import open_clients, shortened
 from fedboost.data.values import column_key
-from fedboost.errors import FedBoostError, listing
-from fedboost.joint.limits import MOST_CLIENTS
-from fedboost.tasks import TASKS
 
 _ROWS_FOR_LEAKS = 200_000
 _ROWS_FOR_CONSTANT = 10  # with fewer, a column may be constant by chance
@@ -125,7 +125,7 @@ def _examined(settings: Data, every: Collection[str], clients: Iterable[ClientDa
     if TASKS[schema.task].supervised and not any(each.grouped for each in descriptions):
         persons = [] if is_private(settings) and settings.person else [NO_PERSONS]
     count = len(every) - (TEST_SET in every)
-    is_joint = TASKS[schema.task].supervised and count <= MOST_CLIENTS
+    is_joint = TASKS[schema.task].supervised and count <= MOST_JOINT_CLIENTS
     used = schema.across_sites() if is_joint else schema
     notes = [*column_remarks(used, descriptions), *_idle_columns(schema, descriptions, "constant")]
     return CheckedData(used, count, (*sites,), (*notes,), (*persons,), (*warnings,), (*parts,))

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fedboost.base.errors import FedBoostError
 from fedboost.data.names import numbers_of
-from fedboost.errors import FedBoostError
 
 TEST_SET = "(test)"  # the client that holds test rows which belong to no client
 

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.data.client_data import ClientData, as_test
 from fedboost.data.values import as_category, fingerprint, person_hashes, row_hashes, tickets
-from fedboost.errors import FedBoostError
 
 Hashes = NDArray[np.uint64]
 

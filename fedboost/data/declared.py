@@ -16,7 +16,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import ConfigDict, ValidationError, model_validator
 
-from fedboost.config import Reading
+from fedboost.base.config import Reading
+from fedboost.base.errors import FedBoostError
+from fedboost.base.files import read_toml, reading
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import MOST_LABELS, has_names
@@ -36,8 +38,6 @@ from fedboost.data.values import (
     twin_codes,
     value_key,
 )
-from fedboost.errors import FedBoostError
-from fedboost.files import read_toml, reading
 
 FORMAT = 1
 LARGEST = 1e100

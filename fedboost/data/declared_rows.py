@@ -7,7 +7,8 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fedboost.config import Columns, Reading
+from fedboost.base.config import Columns, Reading
+from fedboost.base.errors import FedBoostError
 from fedboost.data.declared import Declared, DeclaredColumn, moments, numbers, read_declared
 from fedboost.data.provenance import Provenance
 from fedboost.data.tables.columns import ColumnReader
@@ -15,7 +16,6 @@ from fedboost.data.tables.dates import depends_on_order, order_of
 from fedboost.data.tables.numbers import readings
 from fedboost.data.target import OPERATORS, target_parts
 from fedboost.data.values import by_distinct, value_key
-from fedboost.errors import FedBoostError
 
 
 def declared_for(settings: Columns) -> Declared:

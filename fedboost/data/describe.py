@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from fedboost.config import Notation, TaskName
+from fedboost.base.config import Notation, TaskName
+from fedboost.base.errors import FedBoostError
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows, Hashes
 from fedboost.data.identifiers import declared_categories, identifies
@@ -26,7 +27,6 @@ from fedboost.data.values import (
     twin_codes,
     value_key,
 )
-from fedboost.errors import FedBoostError
 
 MOST_ASKED = 10_000  # clients: of a larger population, only a sample is described
 SAMPLE = 1_000

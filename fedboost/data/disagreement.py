@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
+from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import Ints
 from fedboost.data.habits import PLACEHOLDERS, STEPS
 from fedboost.data.schema import CODE_BUCKETS, SIZES, TARGET, Habit, Schema, Usage
 from fedboost.data.values import column_key
-from fedboost.errors import FedBoostError, listing
 
 SMALLER, LARGER, OTHER_CODES, ZEROS = "smaller", "larger", "other codes", "zeros"
 Finding = str | float  # one of those, or a placeholder

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedboost.base.errors import FedBoostError
+from fedboost.base.files import reading
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.declared import FORMAT, moments, numbers
 from fedboost.data.describe import FEWEST_HOLDERS, commonest
 from fedboost.data.inputs import conform
 from fedboost.data.schema import Column, Schema
 from fedboost.data.values import as_category, code_key, column_key, rounded_outwards, value_key
-from fedboost.errors import FedBoostError
-from fedboost.files import reading
 
 MOST_CATEGORIES = 255  # as many as a joint model tells apart
 CAUTION = (

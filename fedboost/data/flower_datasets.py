@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fedboost.base.errors import FedBoostError, listing
 from fedboost.data.client_data import ClientData, LazyClients
 from fedboost.data.partition import client_name
 from fedboost.data.rows import feature_frame
-from fedboost.errors import FedBoostError, listing
 
 
 def from_partitioner(

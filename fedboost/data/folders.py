@@ -12,7 +12,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from fedboost.config import Columns
+from fedboost.base.config import Columns
+from fedboost.base.errors import FedBoostError, listing
 from fedboost.data.client_data import ClientData, LazyClients
 from fedboost.data.populations import identified, one_client
 from fedboost.data.rows import (
@@ -28,7 +29,6 @@ from fedboost.data.tables.faults import Faults
 from fedboost.data.tables.formats import READERS, REFUSED, NoRowsError
 from fedboost.data.tables.unpack import opening, suffix_of
 from fedboost.data.values import row_hashes
-from fedboost.errors import FedBoostError, listing
 
 # Hidden files, Office's lock files, what Spark, macOS and Windows leave, and documentation.
 _CLUTTER = re.compile(

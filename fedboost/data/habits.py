@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedboost.config import TaskName
+from fedboost.base.config import TaskName
 from fedboost.core.arrays import Flags, Floats
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows, Hashes

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedboost.config import Columns
+from fedboost.base.config import Columns
+from fedboost.base.errors import FedBoostError
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.rows import Rows
 from fedboost.data.values import column_key, exact_row_hashes, row_hashes, tickets, value_hashes
-from fedboost.errors import FedBoostError
 
 
 def hold_out(client: ClientData, fraction: float, seed: int) -> ClientData:

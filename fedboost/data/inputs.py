@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats, Ints
 from fedboost.data.client_rows import ClientRows, Hashes
 from fedboost.data.describe import has_names, symbol_names
@@ -26,7 +27,6 @@ from fedboost.data.values import (
     twin_codes,
     value_key,
 )
-from fedboost.errors import FedBoostError
 
 Features = tuple[tuple[str, Kind], ...]
 

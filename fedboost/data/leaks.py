@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedboost.core.arrays import Flags, Floats, Ints
+from fedboost.core.tasks import TASKS
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.identifiers import name_words
 from fedboost.data.inputs import Batch, conform
 from fedboost.data.schema import Schema
 from fedboost.data.target import possible_columns
-from fedboost.tasks import TASKS
 
 TELLING_SHARE = 0.85
 PURE, MARKED_SHARE = 0.98, 0.25  # of the marked rows that have a label, and of the label's rows

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fedboost.config import Columns
+from fedboost.base.config import Columns
+from fedboost.base.errors import FedBoostError
+from fedboost.base.plugins import import_named
 from fedboost.data.client_data import ClientData, GivenClients
 from fedboost.data.holdout import hold_out
 from fedboost.data.names import numbered
 from fedboost.data.persons import with_persons
 from fedboost.data.rows import is_private
-from fedboost.errors import FedBoostError
-from fedboost.plugins import import_named
 
 
 class LoadedClients(GivenClients):

@@ -8,7 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from fedboost.config import Columns, Reading, checked
+from fedboost.base.config import Columns, Reading, checked
+from fedboost.base.errors import FedBoostError, listing
 from fedboost.data.declared import DeclaredColumn
 from fedboost.data.provenance import Provenance
 from fedboost.data.rows import matches_nothing
@@ -20,7 +21,6 @@ from fedboost.data.tables.formats import read_cells
 from fedboost.data.tables.unpack import read_bytes
 from fedboost.data.target import possible_columns
 from fedboost.data.values import column_key, respelled
-from fedboost.errors import FedBoostError, listing
 
 _LAYOUT = ("separator", "sheet", "header_row")
 

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedboost.config import Data
+from fedboost.base.config import Data
+from fedboost.base.errors import FedBoostError
 from fedboost.data.rows import Rows, is_private
 from fedboost.data.values import (
     exact_row_hashes,
@@ -16,7 +17,6 @@ from fedboost.data.values import (
     value_hashes,
     value_key,
 )
-from fedboost.errors import FedBoostError
 
 _MOST_NUMERIC_LABELS = 20  # a target with more distinct numbers is cut into tenths
 

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Ints
 from fedboost.data.client_data import ClientData, as_test
 from fedboost.data.identifiers import (
@@ -27,7 +28,6 @@ from fedboost.data.identifiers import (
 )
 from fedboost.data.provenance import Provenance
 from fedboost.data.values import column_key, person_hashes, row_hashes
-from fedboost.errors import FedBoostError
 
 FEWEST_A_SITE = 3  # values of a column, on average; with fewer it names the site
 LEAST_REPEATS = 0.05  # of the rows, before anything but a name counts as evidence

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedboost.config import Columns
+from fedboost.base.config import Columns
+from fedboost.base.errors import FedBoostError, listing
 from fedboost.data.client_data import TEST_SET, ClientData, LazyClients, as_test, rows_to_test
 from fedboost.data.holdout import choose_test_rows
 from fedboost.data.persons import marked, person_columns, persons_of
@@ -15,7 +16,6 @@ from fedboost.data.provenance import Provenance
 from fedboost.data.rows import Rows, is_private
 from fedboost.data.target import possible_columns
 from fedboost.data.values import column_key
-from fedboost.errors import FedBoostError, listing
 
 
 class TableClients(LazyClients):

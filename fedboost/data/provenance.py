@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fedboost.config import Columns, Notation
+from fedboost.base.config import Columns, Notation
 
 TEXTUAL: tuple[Notation, ...] = ("verbatim", "by value", "text")  # the first wins over the others
 

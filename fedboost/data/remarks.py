@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from fedboost.base.errors import FedBoostError, listing
 from fedboost.data.agree import by_column
 from fedboost.data.describe import Description, Spelling
 from fedboost.data.disagreement import among_sites, findings, pooled
@@ -12,7 +13,6 @@ from fedboost.data.event import with_event
 from fedboost.data.inputs import label_places
 from fedboost.data.schema import Schema
 from fedboost.data.values import column_key, lookalikes, twin_codes
-from fedboost.errors import FedBoostError, listing
 
 FEWEST_COPIES, COPIED_SHARE = 3, 0.02  # fewer test rows may equal a training row by chance
 

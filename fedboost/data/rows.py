@@ -12,7 +12,8 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fedboost.config import Columns
+from fedboost.base.config import Columns
+from fedboost.base.errors import FedBoostError
 from fedboost.data.client_rows import NO_DOMAIN, WEIGHTS_RULE, usable_weights
 from fedboost.data.declared_rows import declared_inputs
 from fedboost.data.provenance import Provenance
@@ -25,7 +26,6 @@ from fedboost.data.tables.formats import read_cells
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.target import possible_columns, read_target, target_parts
 from fedboost.data.values import as_category, column_key, person_hashes, respelled
-from fedboost.errors import FedBoostError
 
 PLAIN_TEXT = (".txt", ".text", ".md", "")
 _REDCAP_COLUMN = "redcap_repeat_instrument"

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedboost.config import Notation, Reading, TaskName
-from fedboost.tasks import TASKS
+from fedboost.base.config import Notation, Reading, TaskName
+from fedboost.core.tasks import TASKS
 
 Kind = Literal["number", "category", "date"]
 Label = bool | int | float | str

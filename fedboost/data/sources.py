@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedboost.config import Columns, Data
+from fedboost.base.config import Columns, Data
+from fedboost.base.errors import FedBoostError
 from fedboost.data import folders
 from fedboost.data.client_data import TEST_SET, ClientData
 from fedboost.data.client_rows import ClientRows
@@ -33,7 +34,6 @@ from fedboost.data.tables.faults import Faults
 from fedboost.data.tables.formats import read_cells
 from fedboost.data.tables.unpack import opening
 from fedboost.data.values import column_key
-from fedboost.errors import FedBoostError
 
 # A folder up to this size is read at once, so that a bad file is named before the run starts.
 _MOST_FILES_AT_ONCE = 1_000

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedboost.config import TaskName
+from fedboost.base.config import TaskName
+from fedboost.base.errors import FedBoostError
 from fedboost.data.tables.cells import Cells
 from fedboost.data.tables.columns import ColumnReader
 from fedboost.data.tables.dates import order_of, parse_dates
 from fedboost.data.tables.numbers import readings
 from fedboost.data.values import code_key, column_key, twin_codes, value_key
-from fedboost.errors import FedBoostError
 
 OPERATORS = {
     ">=": operator.ge,

@@ -1,1 +1,1 @@
-"""A run as it is stored: its records, its folder and its result. Nothing here imports Flower."""
+"""A run as it is stored and shown: its plan, folder, summary and report. No Flower is needed."""

@@ -10,14 +10,14 @@ from typing import Any, Literal
 import tomli_w
 from filelock import FileLock, Timeout
 
-from fedboost import run_files as files
+from fedboost.base import run_files as files
+from fedboost.base.errors import FedBoostError
+from fedboost.base.files import SCRATCH, check_format, reading, replacing, write_atomically
+from fedboost.base.ownership import JOINT_MODEL, is_ours, not_ours, refuse_foreign, remove_if_empty
 from fedboost.data.schema import Record
-from fedboost.errors import FedBoostError
-from fedboost.files import SCRATCH, check_format, reading, replacing, write_atomically
-from fedboost.ownership import JOINT_MODEL, is_ours, not_ours, refuse_foreign, remove_if_empty
-from fedboost.plan import Setup
-from fedboost.predictors.pool import Pool
-from fedboost.predictors.pool_folder import MANIFEST, saved_files
+from fedboost.models.pool import Pool
+from fedboost.models.pool_folder import MANIFEST, saved_files
+from fedboost.runs.plan import Setup
 
 _LOCK = ".fedboost-lock"
 _FILES = (*files.RESULTS, files.CHECKPOINT, files.EXPERIMENT, files.SETUP)

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from fedboost import run_files as files
+from fedboost.base import run_files as files
+from fedboost.base.errors import FedBoostError, listing
+from fedboost.base.files import as_cell, check_format, reading, write_atomically
 from fedboost.core.arrays import Floats
 from fedboost.core.pruning import heaviest
 from fedboost.data.schema import Record, Schema
-from fedboost.errors import FedBoostError, listing
-from fedboost.files import as_cell, check_format, reading, write_atomically
-from fedboost.predictors.ensemble import Ensemble, mixture
-from fedboost.predictors.joint_pool import completed
-from fedboost.predictors.model_file import read_model, write_model
-from fedboost.predictors.pool import Pool
-from fedboost.predictors.pool_folder import read_saved
-from fedboost.report.privacy import as_text, statement
+from fedboost.models.ensemble import Ensemble, mixture
+from fedboost.models.joint_pool import completed
+from fedboost.models.model_file import read_model, write_model
+from fedboost.models.pool import Pool
+from fedboost.models.pool_folder import read_saved
 from fedboost.runs.folder import Beginning, RunFolder
-from fedboost.summary import SiteResult, Summary, read_summary
+from fedboost.runs.report.privacy import as_text, statement
+from fedboost.runs.summary import SiteResult, Summary, read_summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -71,15 +71,15 @@ class Run:
 
     def figures(self) -> dict[str, "Figure"]:
         """The report's figures by name, as matplotlib's."""
-        from fedboost.report.page import plots_of
-        from fedboost.report.plots import figure_of
-        from fedboost.report.record import StoredRun
+        from fedboost.runs.report.page import plots_of
+        from fedboost.runs.report.plots import figure_of
+        from fedboost.runs.report.record import StoredRun
 
         parts = self._summary, self.history, self.named_weights, self._beginning.settings
         return {plot.name: figure_of(plot) for plot in plots_of(StoredRun.of(Path(), *parts))}
 
     def _repr_html_(self) -> str:
-        from fedboost.report.page import glance
+        from fedboost.runs.report.page import glance
 
         return glance(self._summary)
 
@@ -144,7 +144,7 @@ def records_of(run: Run) -> tuple[Summary, Beginning, Outcome]:
 
 
 def write_results(run: Run, path: Path) -> None:
-    from fedboost.report.page import write_report  # matplotlib: only a run with a folder pays
+    from fedboost.runs.report.page import write_report  # matplotlib: only a run with a folder pays
 
     summary = run._summary
     write_atomically(path / files.HISTORY, run.history.to_csv(index=False))

@@ -1,1 +1,1 @@
-"""A whole run on the server, from its settings to its summary."""
+"""A whole run, from its settings to its folder, and the deployment that carries it out."""

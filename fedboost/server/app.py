@@ -7,12 +7,12 @@ import time
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedboost.errors import FedBoostError
-from fedboost.log import log
+from fedboost.base.errors import FedBoostError
+from fedboost.base.log import log
 from fedboost.server.experiment import resolve
 from fedboost.server.preparation import options_for, strategy_for
 from fedboost.server.run import run_on_grid
-from fedboost.stages.state import JOINT, Progress
+from fedboost.strategies.stages.state import JOINT, Progress
 
 app = ServerApp()
 

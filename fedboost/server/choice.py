@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from fedboost.config import Experiment, checked
+from fedboost.base.config import Experiment, checked
+from fedboost.base.errors import FedBoostError
+from fedboost.base.log import log
+from fedboost.core.tasks import TASKS
 from fedboost.data.check import CheckedData
-from fedboost.errors import FedBoostError
-from fedboost.joint import limits
-from fedboost.log import log
+from fedboost.models.joint import limits
 from fedboost.runs.folder import RunFolder
-from fedboost.stages.joining import refuse_joint
-from fedboost.tasks import TASKS
+from fedboost.strategies.stages.joining import refuse_joint
 
 # Whoever names one of these asks for sampled rounds.
 OF_SAMPLING = "clients_per_round", "sampling", "cache", "ledger"

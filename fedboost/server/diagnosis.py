@@ -8,9 +8,15 @@ from scipy.special import entr, expit, logit
 
 from fedboost.core.arrays import Floats
 from fedboost.data.schema import Schema
-from fedboost.plan import Setup
-from fedboost.site.tallies import AUC_BINS, AUC_REACH, PREDICTION_BINS, TestReport, spread_length
-from fedboost.summary import THRESHOLDS, Baseline, Curves, Diagnosis, Errors
+from fedboost.protocol.site.tallies import (
+    AUC_BINS,
+    AUC_REACH,
+    PREDICTION_BINS,
+    TestReport,
+    spread_length,
+)
+from fedboost.runs.plan import Setup
+from fedboost.runs.summary import THRESHOLDS, Baseline, Curves, Diagnosis, Errors
 
 GROUPS = 10
 POINTS = 40  # along each label's share of a curve

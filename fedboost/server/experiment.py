@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 
 import tomli_w
 
-from fedboost.config import Data, Experiment, Settings, checked
-from fedboost.errors import FedBoostError
-from fedboost.files import read_toml, reading
-from fedboost.methods import method_for
-from fedboost.run_files import EXPERIMENT, FORMAT
+from fedboost.base.config import Data, Experiment, Settings, checked
+from fedboost.base.errors import FedBoostError
+from fedboost.base.files import read_toml, reading
+from fedboost.base.run_files import EXPERIMENT, FORMAT
+from fedboost.strategies.methods import method_for
 
 SomeData = TypeVar("SomeData", bound=Data)
 _PATHS = ("data", "test", "pool", "start-from", "out", "schema")

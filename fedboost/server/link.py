@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 
 import httpx
 
-from fedboost import keys
-from fedboost.errors import FedBoostError
-from fedboost.flower_internals import FINISHED, control_interface
+from fedboost.base.errors import FedBoostError
+from fedboost.protocol import keys
+from fedboost.protocol.flower_internals import FINISHED, control_interface
 from fedboost.server.experiment import app_manifest
 
 Answer = TypeVar("Answer")

@@ -4,13 +4,13 @@ import csv
 import re
 from collections.abc import Sequence
 
-from fedboost.config import Experiment, Learning, Running
-from fedboost.plugins import import_named
-from fedboost.predictors.pool import Pool
+from fedboost.base.config import Experiment, Learning, Running
+from fedboost.base.plugins import import_named
+from fedboost.models.pool import Pool
 from fedboost.server.experiment import as_toml
 from fedboost.server.run import RunOptions
-from fedboost.stages.agreement import CONTRIBUTORS
 from fedboost.strategies.boost import AFLBoost, FedBoost
+from fedboost.strategies.stages.agreement import CONTRIBUTORS
 
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
 

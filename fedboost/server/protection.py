@@ -3,16 +3,16 @@
 from collections.abc import Collection
 from typing import Any
 
-from fedboost.config import Experiment
-from fedboost.methods import method_named
-from fedboost.plugins import import_named
-from fedboost.predictors.pool import Pool
-from fedboost.predictors.pool_folder import read_saved
-from fedboost.predictors.vetting import pool_task
-from fedboost.privacy.masks import FEWEST_SITES, MOST_SITES
-from fedboost.run_files import POOL
+from fedboost.base.config import Experiment
+from fedboost.base.plugins import import_named
+from fedboost.base.run_files import POOL
+from fedboost.models.pool import Pool
+from fedboost.models.pool_folder import read_saved
+from fedboost.models.vetting import pool_task
+from fedboost.protocol.privacy.masks import FEWEST_SITES, MOST_SITES
 from fedboost.server.choice import OF_SAMPLING, changed, is_on_table
-from fedboost.stages.inheritance import public_part
+from fedboost.strategies.methods import method_named
+from fedboost.strategies.stages.inheritance import public_part
 
 
 def opts_out(experiment: Experiment) -> bool:

@@ -10,28 +10,28 @@ from typing import Any
 from flwr.app import ArrayRecord
 from flwr.serverapp import Grid
 
-from fedboost.config import Running, as_begun
-from fedboost.errors import FedBoostError
-from fedboost.federation.federation import Federation
-from fedboost.federation.roll_call import Roster, call_roll
-from fedboost.federation.secure import SecureFederation, federation_for
-from fedboost.log import log
-from fedboost.predictors.pool import Pool
+from fedboost.base.config import Running, as_begun
+from fedboost.base.errors import FedBoostError
+from fedboost.base.log import log
+from fedboost.models.pool import Pool
 from fedboost.runs.folder import Beginning, RunFolder
 from fedboost.runs.result import Run, write_results
 from fedboost.server.summarise import finished_run
-from fedboost.stages.agreement import announce, task_of
-from fedboost.stages.evaluation import check_budget, evaluate
-from fedboost.stages.inheritance import Earlier
-from fedboost.stages.joining import is_due
-from fedboost.stages.opening import open_run
-from fedboost.stages.private_joining import joining_for
-from fedboost.stages.resuming import Resumption, RowsChanged, pool_digest
-from fedboost.stages.secret_agreement import agree_again
-from fedboost.stages.secret_evaluation import evaluate_in_secret
-from fedboost.stages.state import JOINT, WEIGHING, Progress, RunState
-from fedboost.stages.weighing import Weighing, check_cap
 from fedboost.strategies.boost import FedBoost, given_pool, hand_over
+from fedboost.strategies.federation.federation import Federation
+from fedboost.strategies.federation.roll_call import Roster, call_roll
+from fedboost.strategies.federation.secure import SecureFederation, federation_for
+from fedboost.strategies.stages.agreement import announce, task_of
+from fedboost.strategies.stages.evaluation import check_budget, evaluate
+from fedboost.strategies.stages.inheritance import Earlier
+from fedboost.strategies.stages.joining import is_due
+from fedboost.strategies.stages.opening import open_run
+from fedboost.strategies.stages.private_joining import joining_for
+from fedboost.strategies.stages.resuming import Resumption, RowsChanged, pool_digest
+from fedboost.strategies.stages.secret_agreement import agree_again
+from fedboost.strategies.stages.secret_evaluation import evaluate_in_secret
+from fedboost.strategies.stages.state import JOINT, WEIGHING, Progress, RunState
+from fedboost.strategies.stages.weighing import Weighing, check_cap
 
 
 @dataclass(frozen=True)

@@ -7,26 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedboost.base.log import log
 from fedboost.core.pruning import heaviest
 from fedboost.data.client_data import TEST_SET
 from fedboost.data.event import outcome_in_words
-from fedboost.federation.secure import SecureFederation
-from fedboost.joint.limits import FEWEST_ROWS
-from fedboost.log import log
-from fedboost.predictors.packed import Packed
-from fedboost.predictors.pool import Pool
-from fedboost.privacy.noise import epsilon_of
-from fedboost.queries.evaluation import HomeModels
+from fedboost.models.joint.limits import FEWEST_ROWS
+from fedboost.models.packed import Packed
+from fedboost.models.pool import Pool
+from fedboost.protocol.privacy.noise import epsilon_of
+from fedboost.protocol.queries.evaluation import HomeModels
+from fedboost.protocol.site.tallies import SITE_RATE
+from fedboost.protocol.site.verdict import site_result
 from fedboost.runs.folder import Beginning
 from fedboost.runs.result import Outcome, Run
-from fedboost.server.diagnosis import diagnosis
-from fedboost.site.tallies import SITE_RATE
-from fedboost.site.verdict import site_result
-from fedboost.stages.evaluation import Evaluation
-from fedboost.stages.scoring import DomainLosses, domain_losses, score_of
-from fedboost.stages.state import JOINT
-from fedboost.stages.weighing import Weighing
-from fedboost.summary import (
+from fedboost.runs.summary import (
     Certificate,
     Disclosure,
     Domain,
@@ -35,6 +29,12 @@ from fedboost.summary import (
     Pruning,
     Summary,
 )
+from fedboost.server.diagnosis import diagnosis
+from fedboost.strategies.federation.secure import SecureFederation
+from fedboost.strategies.stages.evaluation import Evaluation
+from fedboost.strategies.stages.scoring import DomainLosses, domain_losses, score_of
+from fedboost.strategies.stages.state import JOINT
+from fedboost.strategies.stages.weighing import Weighing
 
 _COUNTS = ["round", "bytes_down", "bytes_up", "asked", "replies"]
 

@@ -16,16 +16,17 @@ import cloudpickle
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from fedboost.base.config import Experiment
+from fedboost.base.errors import FedBoostError
+from fedboost.base.log import log
+from fedboost.base.run_files import STORES
 from fedboost.client.disk import DiskStore
 from fedboost.client.handlers import serving
-from fedboost.config import Experiment
 from fedboost.data.client_data import ClientData, as_client
 from fedboost.data.holdout import hold_out
-from fedboost.errors import FedBoostError
-from fedboost.log import log
-from fedboost.protocol import Parcel
-from fedboost.report.terminal import print_summary
-from fedboost.run_files import STORES
+from fedboost.protocol.messages import Parcel
+from fedboost.protocol.site.view import Site
+from fedboost.runs.report.terminal import print_summary
 from fedboost.runs.result import records_of
 from fedboost.server.choice import as_stored
 from fedboost.server.experiment import resolve
@@ -36,7 +37,6 @@ from fedboost.sims.launch import EVENTS, JOB, Job
 from fedboost.sims.population import SimulatedClients
 from fedboost.sims.simulation import previewed, simulated_clients
 from fedboost.sims.supervisor import SCRATCH_VARIABLE
-from fedboost.site.view import Site
 
 DEMO_ROUNDS = 50  # Flower's runtime does a few rounds a second
 

@@ -19,16 +19,16 @@ from fedboost.core.arrays import Floats, Ints
 from fedboost.core.losses import Examples
 from fedboost.data.client_data import ClientData
 from fedboost.data.names import sorted_names
-from fedboost.flower_internals import Abilities, DirectMessages, NamedGrid
-from fedboost.joint import Participant
-from fedboost.plan import Plan
-from fedboost.predictors.packed import Packed
-from fedboost.predictors.pool import Pool
-from fedboost.protocol import Parcel, chosen, read_keys, read_plan
+from fedboost.models.joint import Participant
+from fedboost.models.packed import Packed
+from fedboost.models.pool import Pool
+from fedboost.protocol.flower_internals import Abilities, DirectMessages, NamedGrid
+from fedboost.protocol.messages import Parcel, chosen, read_keys, read_plan
+from fedboost.protocol.site.rows import SiteRows
+from fedboost.protocol.site.scores import GroupScores, ScoreCache
+from fedboost.protocol.site.view import Site
+from fedboost.runs.plan import Plan
 from fedboost.sims.population import SimulatedClients
-from fedboost.site.rows import SiteRows
-from fedboost.site.scores import GroupScores, ScoreCache
-from fedboost.site.view import Site
 
 MOST_IN_FIXED_GROUPS = 2_000
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
-from fedboost import keys
+from fedboost.base.run_files import STORES
 from fedboost.client.guard import Guard
 from fedboost.client.policy import Policy
-from fedboost.privacy.masks import check_roster
-from fedboost.run_files import STORES
+from fedboost.protocol import keys
+from fedboost.protocol.privacy.masks import check_roster
 from fedboost.runs.folder import RunFolder
 
 

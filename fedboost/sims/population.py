@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fedboost.base.errors import FedBoostError
 from fedboost.core.loss_register import LOSSES
 from fedboost.data.client_data import TEST_SET, ClientData, GivenClients, rows_to_test
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.names import numbered, numbers_of
 from fedboost.data.persons import with_persons
-from fedboost.errors import FedBoostError
-from fedboost.methods import METHODS
-from fedboost.predictors.custom import PREDICTOR_CLASSES, TRUSTED_NAMES
+from fedboost.models.custom import PREDICTOR_CLASSES, TRUSTED_NAMES
+from fedboost.strategies.methods import METHODS
 
 if TYPE_CHECKING:
+    from fedboost.protocol.site.recipes import Chooser
     from fedboost.sims.guards import Keyring
-    from fedboost.site.recipes import Chooser
 
 
 class Population(Mapping[str, ClientData]):

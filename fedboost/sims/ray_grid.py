@@ -9,9 +9,9 @@ import ray
 from flwr.app import Message
 from ray import exceptions as failures
 
-from fedboost.errors import FedBoostError, last_line
-from fedboost.log import log
-from fedboost.predictors.pool import Pool
+from fedboost.base.errors import FedBoostError, last_line
+from fedboost.base.log import log
+from fedboost.models.pool import Pool
 from fedboost.sims.grid import Group, SimulatedGrid
 from fedboost.sims.population import SimulatedClients
 from fedboost.sims.ray_session import ray_session

@@ -23,9 +23,9 @@ import ray
 from ray._private import ray_constants, worker
 from ray._private.grpc_utils import init_grpc_channel
 
-from fedboost.errors import FedBoostError, last_line
-from fedboost.log import log
-from fedboost.offline import SETTINGS, environment
+from fedboost.base.errors import FedBoostError, last_line
+from fedboost.base.log import log
+from fedboost.base.offline import SETTINGS, environment
 
 CONNECT_SECONDS = 5
 LONGEST_SCRATCH_PARENT = 20  # Ray's sockets lie deep below it, and their paths may have 103 bytes

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from flwr.app import Error, Message, Metadata
 
-from fedboost.flower_internals import DirectMessages
-from fedboost.garbage import rare_collections
-from fedboost.predictors.pool import Pool
-from fedboost.protocol import Fields, read_keys
+from fedboost.base.garbage import rare_collections
+from fedboost.models.pool import Pool
+from fedboost.protocol.flower_internals import DirectMessages
+from fedboost.protocol.messages import Fields, read_keys
 from fedboost.sims.grid import Group, Worker
 from fedboost.sims.population import SimulatedClients
 from fedboost.sims.tuning import one_thread

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from fedboost.config import Experiment, checked
+from fedboost.base.config import Experiment, checked
+from fedboost.base.log import log
 from fedboost.data.client_data import TEST_SET, ClientData
-from fedboost.log import log
-from fedboost.methods import method_named
 from fedboost.server.choice import chosen_before
 from fedboost.server.protection import obstacle, secured
 from fedboost.strategies.boost import FedBoost, given_pool, unstarted
+from fedboost.strategies.methods import method_named
 
 
 def rehearsed(experiment: Experiment, clients: Mapping[str, ClientData]) -> Experiment:

@@ -8,16 +8,16 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedboost.config import Engine, Experiment, Running, Simulating, checked, size_in_bytes
+from fedboost.base.config import Engine, Experiment, Running, Simulating, checked, size_in_bytes
+from fedboost.base.errors import FedBoostError
+from fedboost.base.garbage import rare_collections
+from fedboost.base.log import log
+from fedboost.base.offline import stay_offline
+from fedboost.base.plugins import import_named
+from fedboost.base.run_files import POOL
 from fedboost.data.describe import MOST_ASKED
-from fedboost.errors import FedBoostError
-from fedboost.garbage import rare_collections
-from fedboost.log import log
-from fedboost.offline import stay_offline
-from fedboost.plugins import import_named
-from fedboost.predictors.pool import Pool
-from fedboost.predictors.pool_folder import read_saved
-from fedboost.run_files import POOL
+from fedboost.models.pool import Pool
+from fedboost.models.pool_folder import read_saved
 from fedboost.runs.folder import RunFolder
 from fedboost.runs.result import Run
 from fedboost.server.choice import as_stored, chosen, is_on_table
@@ -29,12 +29,12 @@ from fedboost.sims.guards import keyring
 from fedboost.sims.population import Population, SimulatedClients
 from fedboost.sims.rehearsal import rehearsed, rehearsed_strategy
 from fedboost.sims.tuning import one_thread
-from fedboost.stages.agreement import given_text
-from fedboost.stages.state import Progress
 from fedboost.strategies.boost import AFLBoost, FedBoost
+from fedboost.strategies.stages.agreement import given_text
+from fedboost.strategies.stages.state import Progress
 
 if TYPE_CHECKING:
-    from fedboost.site.recipes import Chooser
+    from fedboost.protocol.site.recipes import Chooser
 
 
 class _Options(Simulating, Running):

@@ -11,26 +11,26 @@ from typing import Any
 import cloudpickle
 import tomli_w
 
-from fedboost import keys
+from fedboost.base.errors import FedBoostError
+from fedboost.base.files import read_toml
+from fedboost.base.log import log
+from fedboost.base.run_files import MODEL, POOL, TUNING, VERDICT
 from fedboost.client.config import FORMAT, NODE
 from fedboost.client.drafting import protection_keys
 from fedboost.data.client_data import TEST_SET, ClientData
 from fedboost.data.declared import FORMAT as SCHEMA_FORMAT
-from fedboost.errors import FedBoostError
-from fedboost.files import read_toml
-from fedboost.log import log
-from fedboost.predictors.model_file import read_model
-from fedboost.predictors.packed import Packed
-from fedboost.predictors.pool import Pool
-from fedboost.privacy.ledger import SiteLedger
-from fedboost.run_files import MODEL, POOL, TUNING, VERDICT
+from fedboost.models.model_file import read_model
+from fedboost.models.packed import Packed
+from fedboost.models.pool import Pool
+from fedboost.protocol import keys
+from fedboost.protocol.privacy.ledger import SiteLedger
 from fedboost.runs.result import Run, with_own_models
+from fedboost.runs.summary import SiteResult
 from fedboost.server.link import Link, app_bundle, superlink_command
 from fedboost.sims.launch import SERVER_APP, Launch
 from fedboost.sims.population import SimulatedClients
 from fedboost.sims.supervisor import ENDED
 from fedboost.strategies.boost import FedBoost, given_pool
-from fedboost.summary import SiteResult
 
 MOST_SITES = 50  # each is a process of about 200 MB
 MOST_ERRORS = 10

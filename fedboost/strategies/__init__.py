@@ -1,1 +1,1 @@
-"""FedBoost and AFLBoost as Flower strategies."""
+"""The server's side of learning: the Flower strategies, their stages, methods and federation."""

@@ -13,26 +13,26 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fedboost.config import COHORT, Learning, checked
+from fedboost.base.config import COHORT, Learning, checked
+from fedboost.base.errors import FedBoostError
+from fedboost.base.log import log
 from fedboost.core.arrays import Floats
 from fedboost.core.loss_register import loss_named
-from fedboost.errors import FedBoostError
-from fedboost.federation.accounts import all_failed
-from fedboost.federation.roll_call import call_roll
-from fedboost.federation.secure import federation_for
-from fedboost.flower_internals import keep_flower_offline, refuse_privacy_tools
-from fedboost.log import log
-from fedboost.methods import method_for
-from fedboost.predictors.ensemble import Ensemble, mixture
-from fedboost.predictors.pool import Pool
-from fedboost.stages.agreement import announce, task_of
-from fedboost.stages.joining import is_due
-from fedboost.stages.opening import open_run
-from fedboost.stages.private_joining import joining_for
-from fedboost.stages.scoring import final_score
-from fedboost.stages.secret_agreement import refuse_unprotected
-from fedboost.stages.weighing import Weighing
-from fedboost.summary import Fault
+from fedboost.models.ensemble import Ensemble, mixture
+from fedboost.models.pool import Pool
+from fedboost.protocol.flower_internals import keep_flower_offline, refuse_privacy_tools
+from fedboost.runs.summary import Fault
+from fedboost.strategies.federation.accounts import all_failed
+from fedboost.strategies.federation.roll_call import call_roll
+from fedboost.strategies.federation.secure import federation_for
+from fedboost.strategies.methods import method_for
+from fedboost.strategies.stages.agreement import announce, task_of
+from fedboost.strategies.stages.joining import is_due
+from fedboost.strategies.stages.opening import open_run
+from fedboost.strategies.stages.private_joining import joining_for
+from fedboost.strategies.stages.scoring import final_score
+from fedboost.strategies.stages.secret_agreement import refuse_unprotected
+from fedboost.strategies.stages.weighing import Weighing
 
 TIMEOUT = 3600.0  # Flower's own default
 

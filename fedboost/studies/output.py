@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedboost.errors import FedBoostError
-from fedboost.files import as_cell, write_atomically
-from fedboost.ownership import not_ours, refuse_foreign
-from fedboost.report import plots
-from fedboost.report.layout import Section, render
-from fedboost.run_files import REPORT, SETUP
+from fedboost.base.errors import FedBoostError
+from fedboost.base.files import as_cell, write_atomically
+from fedboost.base.ownership import not_ours, refuse_foreign
+from fedboost.base.run_files import REPORT, SETUP
+from fedboost.runs.report import plots
+from fedboost.runs.report.layout import Section, render
 
 FIGURES = "figures"
 

@@ -10,11 +10,11 @@ from flwr.serverapp import Grid
 from fedboost.core.arrays import Floats
 from fedboost.core.losses import Examples
 from fedboost.data.inputs import Batch
-from fedboost.predictors.pool import Pool
-from fedboost.queries.setup import Contribute, Describe
+from fedboost.models.pool import Pool
+from fedboost.protocol.queries.setup import Contribute, Describe
+from fedboost.protocol.site.scores import GroupScores
 from fedboost.sims.grid import Group, LocalGrid, Worker
 from fedboost.sims.population import SimulatedClients
-from fedboost.site.scores import GroupScores
 from fedboost.strategies.boost import FedBoost
 
 MARK_SPACING = 1.3

@@ -12,19 +12,19 @@ from typing import Any
 
 import pandas as pd
 
-from fedboost.config import Experiment, as_begun, first_change
-from fedboost.errors import FedBoostError, last_line, listing
-from fedboost.files import check_format, reading, write_atomically
-from fedboost.ownership import refuse_foreign
-from fedboost.plan import digest
-from fedboost.report.sections import as_text
-from fedboost.report.terminal import METRICS
-from fedboost.run_files import SETUP
+from fedboost.base.config import Experiment, as_begun, first_change
+from fedboost.base.errors import FedBoostError, last_line, listing
+from fedboost.base.files import check_format, reading, write_atomically
+from fedboost.base.ownership import refuse_foreign
+from fedboost.base.run_files import SETUP
 from fedboost.runs.folder import RunFolder, lock_folder
+from fedboost.runs.plan import digest
+from fedboost.runs.report.sections import as_text
+from fedboost.runs.report.terminal import METRICS
+from fedboost.runs.summary import read_summary
 from fedboost.server.experiment import as_toml, resolve
 from fedboost.sims.simulation import need_ray, run_experiment
 from fedboost.studies.output import write_table
-from fedboost.summary import read_summary
 
 AXES = ("strategy", "method", "budget", "seed")
 FORMAT = 1

@@ -11,8 +11,8 @@ import pytest
 import xgboost
 from click.testing import CliRunner
 
+from fedboost.base.errors import FedBoostError
 from fedboost.cli.main import cli
-from fedboost.errors import FedBoostError
 
 RNG = np.random.default_rng(0)
 ROWS = pd.DataFrame(
@@ -148,7 +148,7 @@ CASES = {
 def test_advice_is_right_when_followed(case, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "2000")
-    monkeypatch.setattr("fedboost.report.page.write_report", lambda *_: None)  # which is slow
+    monkeypatch.setattr("fedboost.runs.report.page.write_report", lambda *_: None)  # which is slow
     make, line, symptom, advice, *filled = CASES[case]
     make()
     before = said(line)

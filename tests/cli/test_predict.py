@@ -17,11 +17,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from fedboost import FedBoost, FedBoostError, Pool, load, simulate
+from fedboost.base.config import Data
 from fedboost.cli.predict import score_file
-from fedboost.config import Data
 from fedboost.data.new_rows import as_read_at_site
 from fedboost.data.sources import open_clients
-from fedboost.predictors.ensemble import mixture
+from fedboost.models.ensemble import mixture
 from tests.support import linear_only
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

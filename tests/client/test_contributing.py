@@ -14,7 +14,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from fedboost import ClientData, FedBoost, FedBoostError, load, simulate
-from fedboost.config import Running
+from fedboost.base.config import Running
 from fedboost.server.run import RunOptions, run_on_grid
 from tests.support import SITES, Wire, linear_only, models, pool, rows, sites, table, weights_on
 

@@ -20,10 +20,10 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from fedboost import FedBoost, FedBoostError, simulate
-from fedboost.config import Running
-from fedboost.predictors.guards import refuse_if_revealing
+from fedboost.base.config import Running
+from fedboost.models.guards import refuse_if_revealing
+from fedboost.protocol.site import recipes
 from fedboost.server.run import RunOptions, run_on_grid
-from fedboost.site import recipes
 from tests.support import Wire, models, sites
 
 rng = np.random.default_rng(0)

@@ -9,11 +9,11 @@ import pytest
 from flwr.app import ArrayRecord, Context, RecordDict
 
 from fedboost import FedBoost, FedBoostError, protocol
+from fedboost.base.refusals import Reason, Refusal
 from fedboost.client.app import app, load_site
 from fedboost.data.values import category_hash
-from fedboost.flower_internals import Messages
-from fedboost.queries.setup import Describe, Greeting
-from fedboost.refusals import Reason, Refusal
+from fedboost.protocol.flower_internals import Messages
+from fedboost.protocol.queries.setup import Describe, Greeting
 from tests import support
 from tests.privacy.consortium import SCHEMA
 

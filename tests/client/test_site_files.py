@@ -10,7 +10,7 @@ from flwr.app import Error, Message
 from fedboost import FedBoostError, keys
 from fedboost.client.config import read_node
 from fedboost.client.record import SiteRecord
-from fedboost.flower_internals import Messages
+from fedboost.protocol.flower_internals import Messages
 from tests import support
 
 STORED = Path(__file__).parents[1] / "fixtures/deployment-1"

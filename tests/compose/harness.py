@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
-from fedboost import keys
+from fedboost.protocol import keys
 from tests.compose import standins
 
 PATIENCE = 900  # seconds, only so that a hang ends

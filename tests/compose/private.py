@@ -5,8 +5,8 @@ from contextlib import closing
 from itertools import dropwhile
 
 from fedboost import Run
-from fedboost.config import DELTA
-from fedboost.privacy.noise import epsilon_of
+from fedboost.base.config import DELTA
+from fedboost.protocol.privacy.noise import epsilon_of
 from tests.compose.harness import fedboost, kill, running, slow_down
 
 

@@ -12,7 +12,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from fedboost.deploy.context import pins
+from fedboost.server.deploy.context import pins
 
 SYSTEM = ["base-files", "base-passwd", "bash", "coreutils", "dash", "libc-bin", "sed", "util-linux"]
 PYTHON = ["libgomp1", "libstdc++6", "python-is-python3", "python3-pip", "tzdata"]

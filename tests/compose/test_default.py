@@ -11,7 +11,12 @@ from tests.compose.harness import docker, fedboost, inspect, running, stand_ins
 
 pytestmark = pytest.mark.faults
 
-SETTINGS = ["--data", Path(__file__).parents[2] / "fedboost/deploy/demo", "--target", "diagnosis"]
+SETTINGS = [
+    "--data",
+    Path(__file__).parents[2] / "fedboost/server/deploy/demo",
+    "--target",
+    "diagnosis",
+]
 HOST = f"fedboost-{uuid.uuid4().hex[:8]}.test"
 USER = os.getuid() or 4321
 

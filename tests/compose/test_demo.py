@@ -23,7 +23,7 @@ def demo(docker_engine, tmp_path_factory):
     for name in FILES:
         shutil.copy(ROOT / name, clone)
     shutil.copytree(ROOT / "fedboost", clone / "fedboost")
-    for path in (clone / "fedboost/deploy/demo").iterdir():
+    for path in (clone / "fedboost/server/deploy/demo").iterdir():
         os.chown(path, USER, -1)
     with Project(clone, stand_ins(proxy=False)) as project:
         project.output = project.compose(*COMMAND).stdout
@@ -32,16 +32,16 @@ def demo(docker_engine, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def simulated(tmp_path_factory):
-    out, data = tmp_path_factory.mktemp("simulated"), ROOT / "fedboost/deploy/demo"
+    out, data = tmp_path_factory.mktemp("simulated"), ROOT / "fedboost/server/deploy/demo"
     fedboost("run", data / "experiment.toml", "--data", data, "--out", out)
     return Run.load(out)
 
 
 def edit_experiment(demo, **changes):
-    original = (ROOT / "fedboost/deploy/demo/experiment.toml").read_text().splitlines()
+    original = (ROOT / "fedboost/server/deploy/demo/experiment.toml").read_text().splitlines()
     kept = [line for line in original if line.partition(" ")[0] not in changes]
     lines = [*kept, *(f"{key} = {json.dumps(value)}" for key, value in changes.items())]
-    (demo.folder / "fedboost/deploy/demo/experiment.toml").write_text("\n".join(lines))
+    (demo.folder / "fedboost/server/deploy/demo/experiment.toml").write_text("\n".join(lines))
 
 
 def assert_same_loss(folder, simulated):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fedboost import Run, keys, load
-from fedboost.joint.additive import LOOKS, ROUNDS
+from fedboost.models.joint.additive import LOOKS, ROUNDS
 from tests.compose.harness import (
     docker,
     fedboost,
@@ -24,7 +24,7 @@ from tests.compose.private import through_faults
 
 pytestmark = pytest.mark.faults
 
-DATA = Path(__file__).parents[2] / "fedboost/deploy/demo"
+DATA = Path(__file__).parents[2] / "fedboost/server/deploy/demo"
 HOST = f"fedboost-{uuid.uuid4().hex[:8]}.test"
 TOLERANCE = 1e-8  # so that the run has rounds enough for every fault
 SETTINGS = ["--target", "diagnosis", "--joint", "--contributors", 2, "--tolerance", TOLERANCE]
@@ -171,5 +171,5 @@ def test_no_key_is_in_the_image(deployment):
         "import pathlib; print(*pathlib.Path('/source').rglob('*'), *pathlib.Path().rglob('*'))"
     )
     names = docker("run", "--rm", "--network=none", image, "python", "-c", listing).split()
-    assert "/source/fedboost/protocol.py" in names
+    assert "/source/fedboost/protocol/query.py" in names
     assert not [name for name in names if name.endswith((".key", ".csv"))]

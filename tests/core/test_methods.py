@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 from scipy.special import rel_entr
 
 from fedboost import FedBoost, simulate
-from fedboost.config import Learning
+from fedboost.base.config import Learning
 from fedboost.core.losses import LOG_LOSS, SQUARED_LOSS, Examples
 from fedboost.core.problem import Census, Problem
-from fedboost.methods.adaptive import Adaptive
-from fedboost.methods.exact import Exact
-from fedboost.methods.paper import Paper
-from fedboost.protocol import Total, decode, encode
+from fedboost.protocol.messages import decode, encode
+from fedboost.protocol.query import Total
+from fedboost.strategies.methods.adaptive import Adaptive
+from fedboost.strategies.methods.exact import Exact
+from fedboost.strategies.methods.paper import Paper
 from fedboost.studies.central import Pooled, optimum
 from tests import support
 

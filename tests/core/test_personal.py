@@ -6,7 +6,7 @@ from scipy.stats import ttest_rel
 from fedboost.core.losses import LOG_LOSS, SQUARED_LOSS, Examples
 from fedboost.core.personal import gain, hedged, personal_prior, refit
 from fedboost.core.pruning import count_to_keep, heaviest, losses_by_count
-from fedboost.summary import SiteGain
+from fedboost.runs.summary import SiteGain
 
 
 def test_with_point_masses_the_prior_is_five_more_rows():

@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedboost.config import Learning
+from fedboost.base.config import Learning
 from fedboost.core.problem import Problem
 from fedboost.core.sampling import Lottery, chances_within_bytes, draw_within_bytes, explore
 from fedboost.core.simplex import scale_capped
-from fedboost.methods.paper import Paper, inclusion_chances
+from fedboost.strategies.methods.paper import Paper, inclusion_chances
 
 WEIGHTS = np.array([0.4, 0.25, 0.15, 0.1, 0.05, 0.03, 0.02])
 weights = st.lists(st.floats(1e-6, 1), min_size=2, max_size=40).map(lambda w: np.array(w) / sum(w))

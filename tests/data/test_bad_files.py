@@ -13,9 +13,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fedboost.config import Reading
+from fedboost.base.config import Reading
+from fedboost.base.errors import FedBoostError
 from fedboost.data.tables import unpack
-from fedboost.errors import FedBoostError
 from tests.data.support import read_table
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fedboost.base.config import Data
 from fedboost.cli.check import show_check
-from fedboost.config import Data
 from fedboost.data import check
 from fedboost.data.leaks import explained_share
 

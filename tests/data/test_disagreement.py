@@ -6,10 +6,10 @@ import pytest
 from click.testing import CliRunner
 
 from fedboost import FedBoost, simulate
+from fedboost.base.config import Data
+from fedboost.base.errors import FedBoostError
 from fedboost.cli.main import cli
-from fedboost.config import Data
 from fedboost.data.check import examine
-from fedboost.errors import FedBoostError
 from tests.support import linear_only
 
 

@@ -11,8 +11,8 @@ import pytest
 from flwr.app import Context, RecordDict
 
 from fedboost import ClientData, FedBoostError
+from fedboost.base.config import Data, checked, first_change
 from fedboost.client.app import load_site
-from fedboost.config import Data, checked, first_change
 from fedboost.data.agree import agree
 from fedboost.data.check import examine
 from fedboost.data.client_data import TEST_SET

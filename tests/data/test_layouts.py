@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from fedboost import FedBoostError
-from fedboost.config import Data
+from fedboost.base.config import Data
 from fedboost.data.agree import agree
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import describe

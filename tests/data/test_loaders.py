@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from fedboost.config import Data
+from fedboost.base.config import Data
+from fedboost.base.errors import FedBoostError
 from fedboost.data.sources import open_clients
-from fedboost.errors import FedBoostError
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from fedboost.config import Columns, Data
+from fedboost.base.config import Columns, Data
+from fedboost.base.errors import FedBoostError
 from fedboost.data.sources import open_clients, open_site
-from fedboost.errors import FedBoostError
 
 
 def rows_of(path, **keys):

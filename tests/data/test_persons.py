@@ -9,13 +9,13 @@ from scipy import stats
 
 import fedboost
 from fedboost import ClientData, FedBoost, simulate
-from fedboost.config import Data
+from fedboost.base.config import Data
+from fedboost.base.errors import FedBoostError
 from fedboost.core.personal import gain
 from fedboost.data.check import NO_PERSONS, examine
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.persons import person_columns
 from fedboost.data.sources import open_clients
-from fedboost.errors import FedBoostError
 from tests.support import linear_only
 
 
@@ -152,7 +152,7 @@ def test_copying_each_test_row_changes_no_interval(secure):
 
 @pytest.mark.parametrize("secure", [False, True])
 def test_an_unfinished_run_that_was_split_by_rows_begins_again(tmp_path, monkeypatch, secure):
-    monkeypatch.setattr("fedboost.report.page.write_report", lambda *_: None)  # which is slow
+    monkeypatch.setattr("fedboost.runs.report.page.write_report", lambda *_: None)  # which is slow
     keys = {"target": "ill", "client": "site", "models": "tests.support:linear_only"}
     keys |= {"out": (out := tmp_path / "run"), "secure": secure, "importance": 0}
     with monkeypatch.context() as earlier:

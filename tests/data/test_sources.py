@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedboost.config import Columns, Data
+from fedboost.base.config import Columns, Data
+from fedboost.base.errors import FedBoostError
 from fedboost.data import sources
 from fedboost.data.holdout import hold_out
 from fedboost.data.provenance import Provenance
 from fedboost.data.sources import open_clients, open_site
-from fedboost.errors import FedBoostError
 
 
 def clients_of(path, **settings):

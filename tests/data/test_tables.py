@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedboost.config import Reading
+from fedboost.base.config import Reading
 from fedboost.data.tables import read_lines
 from fedboost.data.tables.numbers import readings
 from tests.data.support import read_table

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import tomli_w
 
 from fedboost import Run, keys
-from fedboost.flower_internals import COMPLETED, FINISHED
+from fedboost.protocol.flower_internals import COMPLETED, FINISHED
 from fedboost.server.link import Link, patiently, superlink_command
 
 NAME = "fed.test"  # only `tunnel` can resolve it

@@ -9,8 +9,8 @@ from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
 from flwr.proto.node_pb2 import NodeInfo
 
 from fedboost import ClientData, FedBoost, FedBoostError
-from fedboost.config import Running
-from fedboost.flower_internals import Abilities
+from fedboost.base.config import Running
+from fedboost.protocol.flower_internals import Abilities
 from fedboost.server.run import RunOptions, run_on_grid
 from tests.support import SITES, Wire, pool, sites, weights_on
 

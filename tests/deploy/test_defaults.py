@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedboost import keys
 from fedboost.client.checkup import Checkup
 from fedboost.client.config import read_node
 from fedboost.client.policy import policy_of
+from fedboost.protocol import keys
 from fedboost.server.experiment import resolve
 from tests.privacy.consortium import patients, write_inputs, write_pool
 from tests.support import SITES

@@ -17,7 +17,7 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.cli.flower_supernode import _parse_supernode_lifespan_config
 
 from fedboost import FedBoostError, Pool, keys
-from fedboost.address import Address
+from fedboost.base.address import Address
 from fedboost.cli.deploy import admit, deploy
 from fedboost.cli.site import site as site_command
 from fedboost.server.experiment import resolve
@@ -178,8 +178,8 @@ def test_a_flag_still_wins_over_the_run_that_is_started_from(tmp_path):
 def test_the_image_has_this_code_and_these_versions(remote):
     image = remote / "server/image"
     assert (image / "Dockerfile").read_text() == (ROOT / "Dockerfile").read_text()
-    assert (image / "fedboost/protocol.py").read_text() == (
-        ROOT / "fedboost/protocol.py"
+    assert (image / "fedboost/protocol/query.py").read_text() == (
+        ROOT / "fedboost/protocol/query.py"
     ).read_text()
     assert toml(image / "pyproject.toml")["project"]["version"] == version("fedboost")
     pins = dict(line.split("==") for line in (image / "constraints.txt").read_text().split())

@@ -11,7 +11,7 @@ import pytest
 from flwr.proto.run_pb2 import RunStatus
 
 from fedboost import FedBoostError
-from fedboost.deploy.job import submit
+from fedboost.server.deploy.job import submit
 from fedboost.server.experiment import resolve
 from fedboost.server.link import app_bundle
 from fedboost.sims.simulation import run_experiment

@@ -11,7 +11,7 @@ import pytest
 from fedboost import Categorical, FedBoost, FedBoostError, Pool, Run, keys, simulate
 from fedboost.client.checkup import Checkup
 from fedboost.client.config import read_node
-from fedboost.flower_internals import BULK_BYTES, control_interface
+from fedboost.protocol.flower_internals import BULK_BYTES, control_interface
 from fedboost.server.experiment import app_manifest
 from tests import support
 from tests.deploy.live import NAME, Live, free_port, stop, tunnel, until
@@ -37,7 +37,7 @@ def main(grid, context):
     assert sorted(reply.has_error() for reply in grid.send_and_receive(asked)) == [False, True]
 """
 NEVER_UPLOADS = """
-from fedboost.flower_internals.wire import Fleet
+from fedboost.protocol.flower_internals.wire import Fleet
 
 def send(self, reply, may_inline, send=Fleet.send):
     if reply.metadata.group_id != "round 2":

@@ -15,9 +15,9 @@ from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectSto
 from flwr.superlink.federation import NoOpFederationManager
 
 from fedboost.client import node
-from fedboost.federation.live import LiveExchange
-from fedboost.flower_internals import Messages
-from fedboost.flower_internals.wire import Fleet, UploadLost
+from fedboost.protocol.flower_internals import Messages
+from fedboost.protocol.flower_internals.wire import Fleet, UploadLost
+from fedboost.strategies.federation.live import LiveExchange
 
 
 class Line:

@@ -16,9 +16,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fedboost import FedBoost, Pool, load, simulate
-from fedboost.joint import settings
-from tests.predictors import boosted
-from tests.predictors.test_boosters import TORCH
+from fedboost.models.joint import settings
+from tests.models import boosted
+from tests.models.test_boosters import TORCH
 from tests.support import table
 
 

@@ -17,11 +17,11 @@ from sklearn.tree import DecisionTreeRegressor
 
 import fedboost
 from fedboost import FedBoost, simulate
+from fedboost.base.errors import FedBoostError
 from fedboost.cli.export import export_model
 from fedboost.cli.predict import score_file
-from fedboost.errors import FedBoostError
-from fedboost.export import converting, of_onnx
-from fedboost.predictors.ensemble import UnknownCategoryWarning
+from fedboost.models.ensemble import UnknownCategoryWarning
+from fedboost.models.export import converting, of_onnx
 
 ROWS = 260
 START = pd.Timestamp("2023-01-01")

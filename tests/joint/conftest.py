@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from fedboost.joint import settings
+from fedboost.models.joint import settings
 
 
 @pytest.fixture(autouse=True, scope="module")

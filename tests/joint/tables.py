@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from fedboost.joint import Fitting, FoldedRows, Participant
+from fedboost.models.joint import Fitting, FoldedRows, Participant
 
 
 def hashed(names):

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedboost.errors import FedBoostError
-from fedboost.joint import Fitting, Model, Participant, limits, records
-from fedboost.joint.bins import HASH_SLACK
-from fedboost.joint.questions import MARK, Question
-from fedboost.joint.sweep import GROUPS, SLOPE_STEPS, TOTALS
+from fedboost.base.errors import FedBoostError
+from fedboost.models.joint import Fitting, Model, Participant, limits, records
+from fedboost.models.joint.bins import HASH_SLACK
+from fedboost.models.joint.questions import MARK, Question
+from fedboost.models.joint.sweep import GROUPS, SLOPE_STEPS, TOTALS
 from tests.joint.tables import fit, is_sweeping, plain, postcodes, reply, rounds, surveyed, table
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "joint-2"

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from fedboost.joint import FoldedRows, linear
-from fedboost.joint.bins import TERM_UNIT
-from fedboost.joint.layout import codes_of_cells, steps, unpaired
-from fedboost.joint.splits import best_splits
+from fedboost.models.joint import FoldedRows, linear
+from fedboost.models.joint.bins import TERM_UNIT
+from fedboost.models.joint.layout import codes_of_cells, steps, unpaired
+from fedboost.models.joint.splits import best_splits
 from tests.joint.tables import fit, hashed, is_sweeping, plain, rounds, surveyed, table
 
 

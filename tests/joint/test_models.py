@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedboost.errors import FedBoostError
-from fedboost.joint import Model, candidates, prior
+from fedboost.base.errors import FedBoostError
+from fedboost.models.joint import Model, candidates, prior
 from tests.joint.tables import fit, part, plain, table
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "joint-1" / "model.joint"

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fedboost.errors import FedBoostError
-from fedboost.joint import Fitting, Participant, limits, participant, records, settings
-from fedboost.joint.questions import MARK, Question
+from fedboost.base.errors import FedBoostError
+from fedboost.models.joint import Fitting, Participant, limits, participant, records, settings
+from fedboost.models.joint.questions import MARK, Question
 from tests.joint.tables import fit, part, plain, reply, rounds, surveyed, table
 
 

@@ -10,12 +10,12 @@ from sklearn.metrics import log_loss
 from sklearn.neighbors import KNeighborsClassifier
 
 from fedboost import AFLBoost, ClientData, FedBoost, FedBoostError, Pool, Run, load, simulate
-from fedboost.config import Running
-from fedboost.protocol import framed_size
+from fedboost.base.config import Running
+from fedboost.protocol.messages import framed_size
 from fedboost.runs.folder import RunFolder
 from fedboost.server.run import RunOptions, run_on_grid
-from fedboost.stages import state
-from fedboost.stages.state import RunState
+from fedboost.strategies.stages import state
+from fedboost.strategies.stages.state import RunState
 from tests.support import Wire, linear_only, pool, rows, sites, table
 
 FEATURES = ["age", "dose", "ward", "seen"]

@@ -1,7 +1,7 @@
 import pytest
 
 from fedboost.client import guard
-from fedboost.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.ledger import SiteLedger
 
 
 @pytest.fixture(autouse=True, scope="package")

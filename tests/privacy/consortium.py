@@ -11,7 +11,7 @@ from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 
 from fedboost import Pool, protocol
-from fedboost.address import Address
+from fedboost.base.address import Address
 from fedboost.client.app import load_site
 from fedboost.client.config import read_node
 from fedboost.client.guard import Guard
@@ -19,9 +19,9 @@ from fedboost.client.handlers import serving
 from fedboost.client.policy import policy_of
 from fedboost.client.resident import ResidentStore
 from fedboost.client.tuning import tune
-from fedboost.deploy.folders import write_deployment
-from fedboost.flower_internals import Messages
-from fedboost.privacy.ledger import SiteLedger
+from fedboost.protocol.flower_internals import Messages
+from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.server.deploy.folders import write_deployment
 from fedboost.server.experiment import resolve
 from fedboost.server.preparation import options_for, strategy_for
 from fedboost.server.run import run_on_grid

@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 from flwr.app import Error, Message
 
+from fedboost.base.config import Columns
+from fedboost.base.refusals import Reason, Refusal
 from fedboost.client import node
 from fedboost.client.config import read_node
 from fedboost.client.loading import site_rows
-from fedboost.config import Columns
-from fedboost.flower_internals import Messages
-from fedboost.privacy.ledger import LEDGER, SiteLedger
-from fedboost.queries.secret import SumSteps
-from fedboost.refusals import Reason, Refusal
+from fedboost.protocol.flower_internals import Messages
+from fedboost.protocol.privacy.ledger import LEDGER, SiteLedger
+from fedboost.protocol.queries.secret import SumSteps
 from tests.privacy.consortium import Consortium, private, stop_at
 
 

@@ -8,17 +8,17 @@ import pytest
 import xgboost
 
 from fedboost import ClientData, Pool, protocol
+from fedboost.base.config import Columns
+from fedboost.base.errors import FedBoostError
+from fedboost.base.refusals import Reason
 from fedboost.client.cap import _has_fit_labels
 from fedboost.client.loading import _with_pseudonyms
-from fedboost.config import Columns
 from fedboost.data.declared import read_declared
 from fedboost.data.holdout import hold_out
 from fedboost.data.rows import read_rows
-from fedboost.errors import FedBoostError
-from fedboost.predictors.packed import Packed
-from fedboost.queries.census import Compare
-from fedboost.queries.secret import SumSteps
-from fedboost.refusals import Reason
+from fedboost.models.packed import Packed
+from fedboost.protocol.queries.census import Compare
+from fedboost.protocol.queries.secret import SumSteps
 from tests.privacy.consortium import SCHEMA, Consortium, patients, private, write_pool
 
 

@@ -9,8 +9,8 @@ from fedboost import FedBoost, FedBoostError, keys
 from fedboost.client.app import app
 from fedboost.client.config import read_node
 from fedboost.client.policy import policy_of
-from fedboost.flower_internals import Messages
-from fedboost.queries.setup import Name
+from fedboost.protocol.flower_internals import Messages
+from fedboost.protocol.queries.setup import Name
 from tests.privacy.consortium import Consortium, write_inputs, write_pool
 from tests.support import SITES, Wire, pool, sites, weights_on
 

@@ -5,16 +5,14 @@ import pytest
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from fedboost import FedBoostError, Pool, keys, protocol
-from fedboost.client.handlers import QUERIES
-from fedboost.config import Columns
-from fedboost.methods import METHODS
-from fedboost.methods.private import SumGradients
-from fedboost.privacy import masks, noise
-from fedboost.privacy.ledger import SiteLedger
-from fedboost.queries.census import Compare, CountNames, CountRows, Outline, ShowCard
-from fedboost.queries.secret import SumSteps
-from fedboost.queries.setup import Describe, Name
-from fedboost.refusals import Reason
+from fedboost.base.config import Columns
+from fedboost.base.refusals import Reason
+from fedboost.protocol.privacy import masks, noise
+from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.queries.census import Compare, CountNames, CountRows, Outline, ShowCard
+from fedboost.protocol.queries.rounds import SumGradients
+from fedboost.protocol.queries.secret import SumSteps
+from fedboost.protocol.queries.setup import Describe, Name
 from tests.privacy.consortium import (
     Consortium,
     private,
@@ -26,7 +24,7 @@ from tests.privacy.consortium import (
     words,
     write_pool,
 )
-from tests.support import SITES
+from tests.support import QUERIES, SITES
 
 GARBLED = 2**40  # a true sum's first word is 0
 
@@ -139,7 +137,7 @@ def test_nothing_that_is_no_sum_is_answered(either):
         "plan": grid.asked(CountRows if query is CountNames else query)["plan"]
     }
     blank = {int: 1, str: "1", bytes: bytes(8), list: []}
-    for kind in {*QUERIES, *(method.query for method in METHODS.values())} - {Name}:
+    for kind in set(QUERIES) - {Name}:
         fields = {key: blank[wire] for _, key, _, wire, may in protocol._layout(kind) if not may}
         assert isinstance(grid.ask("bern", kind, fields), str)
         reply = grid.ask("bern", kind, sealed | fields)

@@ -10,14 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedboost import Pool, protocol
-from fedboost.client.handlers import QUERIES
-from fedboost.config import Columns
+from fedboost.base.config import Columns
+from fedboost.base.refusals import Reason
 from fedboost.data.declared import Declared
 from fedboost.data.schema import Column
-from fedboost.methods import METHODS
-from fedboost.queries.census import CountNames, CountRows, ShowCard
-from fedboost.queries.joint import FitJointly
-from fedboost.refusals import Reason
+from fedboost.protocol.queries.census import CountNames, CountRows, ShowCard
+from fedboost.protocol.queries.joint import FitJointly
 from tests.privacy.consortium import (
     Consortium,
     enclosing,
@@ -27,9 +25,9 @@ from tests.privacy.consortium import (
     write_inputs,
     write_pool,
 )
-from tests.support import table
+from tests.support import QUERIES, table
 
-KINDS = sorted({*QUERIES, *(each.query for each in METHODS.values())}, key=lambda kind: kind.kind)
+KINDS = sorted(QUERIES, key=lambda kind: kind.kind)
 NAMES = ["basel", "bern"]
 WORD, NUMBER, IN_A_FEATURE = "Zxqmark", 7_654_321, "98765.4321"
 FORBIDDEN = ["name", "patient_id", "record_no", f"{WORD} header"]

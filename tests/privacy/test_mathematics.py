@@ -11,9 +11,9 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 from fedboost import FedBoostError, keys
-from fedboost.privacy import names, noise
-from fedboost.privacy.masks import Masks, card, new_run_key
-from fedboost.privacy.numbers import Coded, Figures
+from fedboost.protocol.privacy import names, noise
+from fedboost.protocol.privacy.masks import Masks, card, new_run_key
+from fedboost.protocol.privacy.numbers import Coded, Figures
 from tests.privacy.accounts import exact_gaussian_epsilon, renyi_epsilon
 
 

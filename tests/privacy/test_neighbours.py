@@ -15,18 +15,18 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from fedboost import Pool, protocol
-from fedboost.client.handlers import QUERIES
-from fedboost.joint import additive, records
-from fedboost.joint.model import Model, Trees
-from fedboost.methods.private import SumGradients
-from fedboost.predictors.packed import Header, Packed, Together
-from fedboost.privacy import noise
-from fedboost.privacy.ledger import SiteLedger
-from fedboost.protocol import NoisyQuery, encode
-from fedboost.queries.census import Consent
-from fedboost.queries.secret import CountTestRows, SumSteps, TuneAtHome
+from fedboost.models.joint import additive, records
+from fedboost.models.joint.model import Model, Trees
+from fedboost.models.packed import Header, Packed, Together
+from fedboost.protocol.messages import encode
+from fedboost.protocol.privacy import noise
+from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.queries.census import Consent
+from fedboost.protocol.queries.rounds import SumGradients
+from fedboost.protocol.queries.secret import CountTestRows, SumSteps, TuneAtHome
+from fedboost.protocol.query import NoisyQuery
 from tests.privacy.consortium import SCHEMA, Consortium, enclosing, patients, private, stop_at
-from tests.support import table
+from tests.support import QUERIES, table
 
 HEADER = b"patient,age,dose,ward,seen,code,outcome\n"
 MORE_COLUMNS = """seen = { range = [2020-01-01, 2030-01-01] }

@@ -7,9 +7,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from fedboost import AFLBoost, FedBoost, FedBoostError, Run, load, simulate
-from fedboost.privacy import noise
-from fedboost.queries.secret import CountTestRows, SumSteps
-from fedboost.stages.state import RunState
+from fedboost.protocol.privacy import noise
+from fedboost.protocol.queries.secret import CountTestRows, SumSteps
+from fedboost.strategies.stages.state import RunState
 from fedboost.studies.central import optimum
 from tests.privacy.accounts import renyi_epsilon
 from tests.privacy.consortium import (

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fedboost import FedBoostError, Run, load
-from fedboost.config import Columns
+from fedboost.base.config import Columns
 from fedboost.data.declared import read_declared
 from fedboost.data.rows import read_rows
 from tests.privacy.consortium import SCHEMA, patients

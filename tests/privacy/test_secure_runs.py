@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 from fedboost import FedBoost, FedBoostError, protocol, simulate
-from fedboost.queries.census import CountColumns, CountNames
-from fedboost.queries.joint import FitJointly
-from fedboost.report.decision import decision
-from fedboost.report.record import StoredRun
-from fedboost.summary import SiteResult
+from fedboost.protocol.queries.census import CountColumns, CountNames
+from fedboost.protocol.queries.joint import FitJointly
+from fedboost.runs.report.decision import decision
+from fedboost.runs.report.record import StoredRun
+from fedboost.runs.summary import SiteResult
 from tests.privacy.consortium import SCHEMA, Consortium, patients, write_pool
 from tests.support import SITES, linear_only, sites
 

@@ -11,9 +11,9 @@ import pytest
 from fedboost import FedBoost, Run, keys, load, simulate
 from fedboost.client.config import read_node
 from fedboost.client.tuning import tune
-from fedboost.privacy.ledger import SiteLedger
-from fedboost.privacy.noise import epsilon_of
-from fedboost.summary import SiteResult
+from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.noise import epsilon_of
+from fedboost.runs.summary import SiteResult
 from tests.server.test_stored_formats import CLIENTS, FIRST, TABLE, expected
 from tests.support import SITES, linear_only
 

@@ -10,8 +10,8 @@ from flwr.common.serde import message_from_proto, message_to_proto
 from scipy import stats
 
 from fedboost import FedBoostError, keys
-from fedboost.plan import versions
-from fedboost.refusals import Reason
+from fedboost.base.refusals import Reason
+from fedboost.runs.plan import versions
 from tests.privacy.consortium import Consortium, private, write_pool
 
 CASES = {

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from fedboost.report.page import page_of
-from fedboost.report.record import StoredRun
-from fedboost.summary import Fault
+from fedboost.runs.report.page import page_of
+from fedboost.runs.report.record import StoredRun
+from fedboost.runs.summary import Fault
 
 PHONE, DESKTOP = 360, 1280
 

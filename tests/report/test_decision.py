@@ -2,10 +2,10 @@
 
 import pytest
 
-from fedboost.report.decision import decision, site_verdict
-from fedboost.report.page import page_of
-from fedboost.report.record import StoredRun
-from fedboost.summary import SiteGain, SiteResult
+from fedboost.runs.report.decision import decision, site_verdict
+from fedboost.runs.report.page import page_of
+from fedboost.runs.report.record import StoredRun
+from fedboost.runs.summary import SiteGain, SiteResult
 
 
 def site(name, shared, margin, rows=50):

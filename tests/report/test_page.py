@@ -6,14 +6,14 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
+from fedboost.base.errors import FedBoostError
+from fedboost.base.ownership import FIGURE, is_ours
 from fedboost.cli.report import report
-from fedboost.errors import FedBoostError
-from fedboost.ownership import FIGURE, is_ours
-from fedboost.report.overlay import overlay
-from fedboost.report.plots import Curve, Lines, as_svg
-from fedboost.report.record import StoredRun
-from fedboost.report.sections import sections
-from fedboost.report.verdict import against_other_mixtures
+from fedboost.runs.report.overlay import overlay
+from fedboost.runs.report.plots import Curve, Lines, as_svg
+from fedboost.runs.report.record import StoredRun
+from fedboost.runs.report.sections import sections
+from fedboost.runs.report.verdict import against_other_mixtures
 
 
 def invoke(*arguments):

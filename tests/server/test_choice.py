@@ -5,9 +5,8 @@ import logging
 import pytest
 
 import fedboost
-from fedboost.config import Experiment
+from fedboost.base.config import Experiment
 from fedboost.data.check import examine
-from fedboost.joint import limits
 from fedboost.server.choice import chosen
 from tests.support import table
 
@@ -42,12 +41,20 @@ def test_joint_models_unless_a_setting_asks_otherwise(caplog, settings, because)
     assert found.method == "exact" or because
 
 
-@pytest.mark.parametrize("limit", ["MOST_CLIENTS", "MOST_LABELS", "MOST_COLUMNS", "MOST_WEIGHTS"])
+@pytest.mark.parametrize(
+    "limit",
+    [
+        "strategies.stages.joining.MOST_JOINT_CLIENTS",
+        "models.joint.limits.MOST_LABELS",
+        "models.joint.limits.MOST_COLUMNS",
+        "models.joint.limits.MOST_WEIGHTS",
+    ],
+)
 def test_data_past_a_limit_is_sampled(tmp_path, monkeypatch, limit):
     table().to_csv(file := tmp_path / "rows.csv", index=False)
     experiment = Experiment(data=file, **QUICK)
     assert chosen(experiment, data := examine(experiment)).joint
-    monkeypatch.setattr(limits, limit, 1)
+    monkeypatch.setattr(f"fedboost.{limit}", 1)
     assert not chosen(experiment, data).joint
 
 
@@ -58,7 +65,7 @@ def test_a_density_is_sampled():
 
 @pytest.mark.parametrize("said", [{}, {"joint": False}])
 def test_a_run_resumes_as_what_it_was(tmp_path, monkeypatch, said):
-    monkeypatch.setattr("fedboost.report.page.write_report", lambda *_: None)  # which is slow
+    monkeypatch.setattr("fedboost.runs.report.page.write_report", lambda *_: None)  # which is slow
     first = fedboost.run(table(), **QUICK, **said, rounds=2, out=tmp_path / "run")
     again = fedboost.run(table(), **QUICK, rounds=4, out=tmp_path / "run", resume=True)
     assert ("joint" in first.summary) == ("joint" in again.summary) == (not said)

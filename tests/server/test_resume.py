@@ -8,8 +8,8 @@ import pytest
 
 from fedboost import AFLBoost, FedBoost, FedBoostError, Run, simulate
 from fedboost.runs.folder import RunFolder
-from fedboost.stages import state
-from fedboost.stages.state import RunState
+from fedboost.strategies.stages import state
+from fedboost.strategies.stages.state import RunState
 from tests.support import linear_only, models, pool, sites
 
 STRATEGIES = {

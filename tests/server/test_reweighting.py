@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from fedboost import FedBoost, FedBoostError, Pool, Run, load, simulate
-from fedboost.config import Running
+from fedboost.base.config import Running
 from fedboost.server.experiment import resolve
 from fedboost.server.run import RunOptions, run_on_grid
 from fedboost.sims.simulation import run_experiment
@@ -133,11 +133,11 @@ def spies(task):
 def test_no_inherited_model_meets_a_row_that_trained_it(
     change, first, second, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("fedboost.site.recipes.default_estimators", spies)
+    monkeypatch.setattr("fedboost.protocol.site.recipes.default_estimators", spies)
     coin_flips().to_csv(tmp_path / "old.csv", index=False)
     change(coin_flips()).to_csv(tmp_path / "new.csv", index=False)
     flags = {"target": "y", "client": "site", "rounds": 2, "out": tmp_path / "first"}
-    monkeypatch.setattr("fedboost.report.page.write_report", lambda *_: None)
+    monkeypatch.setattr("fedboost.runs.report.page.write_report", lambda *_: None)
     run_experiment(resolve(None, flags | first | {"data": tmp_path / "old.csv"}))
     Spy.leaks.clear()
     flags = {"start_from": tmp_path / "first", "data": tmp_path / "new.csv", "out": tmp_path / "b"}

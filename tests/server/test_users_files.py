@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from fedboost import FedBoost, FedBoostError, Run, simulate
+from fedboost.base.ownership import is_ours
 from fedboost.cli.main import cli
-from fedboost.ownership import is_ours
 from fedboost.runs.folder import RunFolder
 from tests.support import Wire, models, pool, sites, weights_on
 

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedboost import FedBoost, FedBoostError, simulate
-from fedboost.config import Learning
+from fedboost.base.config import Learning
 from fedboost.core.problem import Problem
 from fedboost.data.describe import SAMPLE
 from fedboost.data.names import Numbers, PackedNames, sorted_names
-from fedboost.methods.adaptive import Adaptive
 from fedboost.sims.population import Population
+from fedboost.strategies.methods.adaptive import Adaptive
 from tests import support
 
 

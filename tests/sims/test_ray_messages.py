@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 from fedboost import FedBoost, simulate
-from fedboost.flower_internals import DirectMessages
+from fedboost.protocol.flower_internals import DirectMessages
 from fedboost.sims import simulation
 from fedboost.sims.grid import SimulatedGrid, Worker
 from fedboost.sims.ray_shard import Shard, bundled

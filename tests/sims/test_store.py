@@ -8,8 +8,8 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 from fedboost import FedBoost, simulate
+from fedboost.protocol.site.scores import ScoreCache
 from fedboost.sims import grid
-from fedboost.site.scores import ScoreCache
 from tests import support
 from tests.sims.test_large_population import Crowd
 

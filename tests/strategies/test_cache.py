@@ -153,7 +153,7 @@ def test_keeping_does_no_harm_among_clients_that_seldom_return(kind):
 
 
 def test_clients_that_are_too_many_to_return_keep_nothing(monkeypatch):
-    monkeypatch.setattr("fedboost.federation.roll_call.SAMPLE", 20)
+    monkeypatch.setattr("fedboost.strategies.federation.roll_call.SAMPLE", 20)
     runs = [
         simulate(FedBoost(pool(), 4, **cache), Multitude(10**7), 3, evaluation_clients=0)
         for cache in ({}, {"cache": 5}, {"cache": 0})

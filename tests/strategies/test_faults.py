@@ -7,7 +7,7 @@ import pytest
 from flwr.app import Error, Message, RecordDict
 
 from fedboost import AFLBoost, ClientData, FedBoost, FedBoostError, simulate
-from fedboost.config import Running
+from fedboost.base.config import Running
 from fedboost.server.run import RunOptions, run_on_grid
 from fedboost.studies.central import optimum
 from tests.support import SITES, Wire, linear_only, pool, pooled, sites, weights_on
@@ -176,7 +176,9 @@ def test_a_mods_or_a_crashed_apps_own_reason_ends_the_run_at_once(code):
 
 
 def test_a_bug_in_the_server_is_blamed_on_no_client(monkeypatch):
-    monkeypatch.setattr("fedboost.protocol.MixtureQuery.width", lambda *_: {}["the server's own"])
+    monkeypatch.setattr(
+        "fedboost.protocol.query.MixtureQuery.width", lambda *_: {}["the server's own"]
+    )
     strategy = FedBoost(pool())
     with pytest.raises(KeyError, match="the server's own"):
         weights_on(Wire(sites()), strategy, 1)

@@ -28,7 +28,7 @@ from fedboost import (
     client_app,
     simulate,
 )
-from fedboost.config import Running
+from fedboost.base.config import Running
 from fedboost.server.run import RunOptions, run_on_grid
 from fedboost.studies.central import optimum
 from tests.support import SITES, Wire, linear_only, models, pool, pooled, rows, sites, weights_on

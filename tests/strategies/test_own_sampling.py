@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fedboost import FedBoost, FedBoostError, simulate
-from fedboost.config import Learning
+from fedboost.base.config import Learning
 from fedboost.core.problem import Census, Problem
-from fedboost.methods import method_for
+from fedboost.strategies.methods import method_for
 from tests.support import pool, sites
 
 SLOPED = np.array([1, 0.8, 0.6, 0.4, 0.3, 0.2, 0.1, 0.05, 0.03, 0.02])  # they sum to 3.5

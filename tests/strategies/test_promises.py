@@ -13,7 +13,7 @@ from flwr.serverapp import strategy as flowers
 from sklearn.dummy import DummyClassifier
 
 from fedboost import FedBoost, FedBoostError, client_app, simulate
-from fedboost.predictors import outputs
+from fedboost.models import outputs
 from tests.support import Wire, linear_only, pool, rows, sites, weights_on
 
 
@@ -108,6 +108,6 @@ def test_scoring_in_pieces_changes_no_figure(monkeypatch):
         return simulate(FedBoost(given, method="exact"), clients, 4, test=clients).summary["test"]
 
     whole = summary()
-    for module in (outputs, sys.modules["fedboost.site.scores"]):
+    for module in (outputs, sys.modules["fedboost.protocol.site.scores"]):
         monkeypatch.setattr(module, "MOST_OUTPUTS", 7 * 30)
     assert summary() == whole

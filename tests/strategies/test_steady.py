@@ -31,7 +31,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(clients, tmp_path, monkeypatch):
     def run(rounds, **settings):
         return simulate(FedBoost(pool(), 4, 2, ledger=False), clients, rounds, **settings).weights
 
-    monkeypatch.setattr("fedboost.federation.roll_call.SAMPLE", 20)
+    monkeypatch.setattr("fedboost.strategies.federation.roll_call.SAMPLE", 20)
     monkeypatch.setattr("fedboost.data.names.Numbers.__iter__", None)  # no list of names is made
     run(4, out=tmp_path)
     assert run(9, out=tmp_path, resume=True).tolist() == run(9).tolist()

@@ -13,10 +13,10 @@ from flwr.serverapp.strategy import FedXgbBagging, FedXgbCyclic
 from sklearn import linear_model, metrics, tree
 from sklearn.model_selection import KFold
 
+from fedboost.base.errors import FedBoostError
+from fedboost.base.ownership import is_ours
 from fedboost.cli.compare import compare
-from fedboost.errors import FedBoostError
-from fedboost.flower_internals import DirectMessages
-from fedboost.ownership import is_ours
+from fedboost.protocol.flower_internals import DirectMessages
 from fedboost.server.experiment import resolve
 from fedboost.sims.simulation import run_experiment
 from fedboost.studies.compare import (

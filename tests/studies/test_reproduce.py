@@ -4,8 +4,8 @@ import pytest
 import tomli_w
 from click.testing import CliRunner
 
+from fedboost.base.errors import FedBoostError
 from fedboost.cli.reproduce import reproduce
-from fedboost.errors import FedBoostError
 from fedboost.studies.reproduce.lemmas import blahut_arimoto
 from fedboost.studies.reproduce.programme import ExperimentFile, plans_for
 from fedboost.studies.reproduce.theorems import power_of_sampling

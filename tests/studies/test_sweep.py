@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
+from fedboost.base.errors import FedBoostError
 from fedboost.cli.sweep import sweep
-from fedboost.errors import FedBoostError
 from fedboost.server.experiment import resolve
 from fedboost.sims.ray_session import ray_session
 from fedboost.sims.simulation import run_experiment

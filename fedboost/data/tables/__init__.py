@@ -3,7 +3,7 @@
 import unicodedata
 from pathlib import Path
 
-from fedboost.config import Reading
+from fedboost.base.config import Reading
 from fedboost.data.tables.unpack import read_text
 
 

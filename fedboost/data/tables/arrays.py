@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from fedboost.base.errors import FedBoostError, listing
 from fedboost.data.tables.cells import Cells, ReadRequest, spell
 from fedboost.data.tables.unpack import check_shape, check_size, opening, read_archive, read_bytes
-from fedboost.errors import FedBoostError, listing
 
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 

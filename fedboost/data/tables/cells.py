@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fedboost.config import Reading
+from fedboost.base.config import Reading
+from fedboost.base.errors import FedBoostError, listing
 from fedboost.data.tables.faults import CellError
 from fedboost.data.tables.header import all_words
 from fedboost.data.values import column_key
-from fedboost.errors import FedBoostError, listing
 
 LEFT_OUT = "left out"  # begins each note on cells that are not used
 UNSAVED = "\0formula"  # stands for a workbook's formula that has no saved value

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fedboost.config import Notation, Reading
+from fedboost.base.config import Notation, Reading
 from fedboost.data.provenance import TEXTUAL, common_notation
 from fedboost.data.tables import dates
 from fedboost.data.tables.cells import Cells

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import clevercsv
 
+from fedboost.base.errors import FedBoostError
 from fedboost.data.tables.cells import Cells, ReadRequest
 from fedboost.data.tables.other_formats import read_arff, read_libsvm
 from fedboost.data.tables.tabulate import Row, tabulate
 from fedboost.data.tables.unpack import MOST_CELL_CHARACTERS, lines_of, read_text, suffix_of
-from fedboost.errors import FedBoostError
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 _DECLARED = re.compile(r'"?sep=(.)"?[\r\n]', re.IGNORECASE)  # a first line that Excel obeys

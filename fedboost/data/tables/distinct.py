@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fedboost.base.errors import listing
 from fedboost.data.tables.cells import UNSAVED, Cells
 from fedboost.data.tables.faults import CellError
 from fedboost.data.values import lookalikes
-from fedboost.errors import listing
 
 _PADDING = " \t\r\n\0\xa0\u2009\u202f\u3000\u200b\ufeff"
 MOST_COMPARED = 1_000  # among more values than this, some look alike by chance

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from fedboost.errors import FedBoostError
+from fedboost.base.errors import FedBoostError
 
 MOST_LISTED = 40
 _ALL_AS_MISSING = "To read every stray cell as missing, give --stray-as-missing"

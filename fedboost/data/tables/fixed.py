@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedboost.base.errors import FedBoostError
 from fedboost.data.tables.arrays import parquet_table, read_parquet, typed_cells
 from fedboost.data.tables.cells import LEFT_OUT, Cells, ReadRequest
 from fedboost.data.tables.delimited import read_delimited, separator_named
@@ -19,7 +20,6 @@ from fedboost.data.tables.formats import READERS, REFUSED
 from fedboost.data.tables.tabulate import Row
 from fedboost.data.tables.unpack import MOST_CELL_CHARACTERS, lines_of, read_bytes, suffix_of
 from fedboost.data.values import column_key
-from fedboost.errors import FedBoostError
 
 MISFITS = "that are no whole row"  # in the note on such lines
 LONGEST_CELL = 500  # characters. The rest is cut off, so that no cell takes long to read

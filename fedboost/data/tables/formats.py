@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from fedboost.base.errors import FedBoostError
 from fedboost.data.tables.arrays import read_npz, read_parquet
 from fedboost.data.tables.cells import Cells, ReadRequest
 from fedboost.data.tables.delimited import read_delimited
@@ -9,7 +10,6 @@ from fedboost.data.tables.other_formats import STATISTICAL, read_arff, read_libs
 from fedboost.data.tables.records import read_records
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.tables.workbook import read_other_workbook, read_workbook
-from fedboost.errors import FedBoostError
 
 READERS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".data"], read_delimited),

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fedboost.base.errors import FedBoostError
 from fedboost.data.tables.arrays import typed_cells
 from fedboost.data.tables.cells import Cells
-from fedboost.errors import FedBoostError
 
 
 def frame_cells(frame: pd.DataFrame, name: str) -> Cells:

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fedboost.base.errors import FedBoostError
 from fedboost.data.tables.arrays import typed_cells
 from fedboost.data.tables.cells import Cells, ReadRequest, spell
 from fedboost.data.tables.unpack import check_shape, opening, read_bytes, read_text, suffix_of
-from fedboost.errors import FedBoostError
 
 # By suffix: ReadStat's function, and what the file is.
 STATISTICAL = {

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fedboost.base.errors import FedBoostError
 from fedboost.data.tables.cells import Cells, ReadRequest, spell
 from fedboost.data.tables.unpack import check_shape, lines_of, opening, read_text
 from fedboost.data.values import column_key
-from fedboost.errors import FedBoostError
 
 _LEAF_KEYS = (r'"users"\s*:\s*\[', r'"user_data"\s*:\s*\{')
 

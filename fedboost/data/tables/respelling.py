@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedboost.config import RESPELLING, Reading
+from fedboost.base.config import RESPELLING, Reading
 from fedboost.data.tables import dates
 from fedboost.data.tables.cells import Cells, spell
 from fedboost.data.tables.numbers import readings

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from fedboost.base.errors import FedBoostError
 from fedboost.data.tables.cells import LEFT_OUT, NO_HEADER, STACKED, UNSAVED, Cells, ReadRequest
 from fedboost.data.tables.header import find_header, joined_header
 from fedboost.data.tables.numbers import readings
 from fedboost.data.tables.unpack import check_shape
-from fedboost.errors import FedBoostError
 
 Row = tuple[int, list[str]]  # its number in the file, and its cells
 

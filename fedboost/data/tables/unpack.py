@@ -9,7 +9,7 @@ from pathlib import Path
 
 import charset_normalizer
 
-from fedboost.errors import FedBoostError
+from fedboost.base.errors import FedBoostError
 
 MOST_BYTES = 2**31
 MOST_COLUMNS = 20_000

@@ -8,11 +8,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from fedboost.base.errors import FedBoostError, listing
 from fedboost.data.tables.cells import UNSAVED, Cells, ReadRequest, spell
 from fedboost.data.tables.tabulate import Row, tabulate
 from fedboost.data.tables.unpack import check_shape, opening, read_archive, read_bytes, suffix_of
 from fedboost.data.values import column_key
-from fedboost.errors import FedBoostError, listing
 
 # openpyxl gives such a cell as empty. With t="str", empty text is the formula's saved value.
 _UNSAVED = re.compile(

@@ -20,15 +20,15 @@ from sklearn.pipeline import Pipeline
 
 from fedboost.core.arrays import Floats
 from fedboost.core.sampling import generator
+from fedboost.core.tasks import TASKS
 from fedboost.data.inputs import Batch, conform
 from fedboost.data.schema import LABEL_FLOOR
-from fedboost.flower_internals import DirectMessages
-from fedboost.predictors.outputs import observed
-from fedboost.site.recipes import recipes
+from fedboost.models.outputs import observed
+from fedboost.protocol.flower_internals import DirectMessages
+from fedboost.protocol.site.recipes import recipes
 from fedboost.studies.compare.split import Attempt, NotApplicable, Split
 from fedboost.studies.output import quiet_log
 from fedboost.studies.replay import marked_rounds
-from fedboost.tasks import TASKS
 
 RATES = (0.03, 0.1, 0.3, 1.0, 3.0)  # in round 1; they fall in a line to nothing
 FAIR_RATES = (0.1, 0.3, 1.0)  # q-FedAvg shortens its own steps

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from fedboost.core.arrays import Floats
+from fedboost.core.tasks import TASKS
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import Batch, conform
 from fedboost.data.schema import LABEL_FLOOR, Schema
-from fedboost.predictors.outputs import observed
-from fedboost.site.recipes import MANY_LABELS
+from fedboost.models.outputs import observed
+from fedboost.protocol.site.recipes import MANY_LABELS
 from fedboost.studies.compare.split import NotApplicable
-from fedboost.tasks import TASKS
 
 
 def library(name: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from fedboost.config import Experiment
+from fedboost.base.config import Experiment
 from fedboost.studies.compare import averaging, flower_trees, joint_run, mixtures, pooled
 from fedboost.studies.compare.split import Attempt, NotApplicable, Split
 

@@ -23,8 +23,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 from fedboost.core.arrays import Flags, Floats
 from fedboost.core.sampling import generator
-from fedboost.flower_internals import DirectMessages
-from fedboost.site.recipes import MOST_CATEGORIES
+from fedboost.protocol.flower_internals import DirectMessages
+from fedboost.protocol.site.recipes import MOST_CATEGORIES
 from fedboost.studies.compare.boosters import CodedRows, library
 from fedboost.studies.compare.split import Attempt, Mark, NotApplicable, Split
 from fedboost.studies.output import quiet_log

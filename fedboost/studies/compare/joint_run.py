@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from fedboost.config import size_in_bytes
-from fedboost.errors import FedBoostError
+from fedboost.base.config import size_in_bytes
+from fedboost.base.errors import FedBoostError
 from fedboost.runs.result import records_of
+from fedboost.runs.summary import Summary
 from fedboost.server.preparation import options_for, strategy_for
 from fedboost.server.run import run_on_grid
 from fedboost.sims.grid import LocalGrid
 from fedboost.studies.compare.split import Attempt, Mark, NotApplicable, Split
-from fedboost.summary import Summary
 
 
 def summarised(split: Split) -> Summary:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedboost.core.arrays import Floats
 from fedboost.core.personal import personal_prior, refit
-from fedboost.queries.evaluation import Survey
+from fedboost.protocol.queries.evaluation import Survey
 from fedboost.server.preparation import strategy_for
 from fedboost.strategies.boost import weighing_of
 from fedboost.studies.central import optimum

@@ -6,16 +6,16 @@ import numpy as np
 from sklearn import ensemble, linear_model
 from sklearn.model_selection import KFold
 
+from fedboost.base.errors import gist
 from fedboost.core.arrays import Floats
+from fedboost.core.tasks import TASKS
 from fedboost.data.client_rows import FOLDS
 from fedboost.data.inputs import Batch, conform
-from fedboost.errors import gist
-from fedboost.predictors.outputs import score
-from fedboost.report.numbers import counted
-from fedboost.site.recipes import Fitted, recipes
+from fedboost.models.outputs import score
+from fedboost.protocol.site.recipes import Fitted, recipes
+from fedboost.runs.report.numbers import counted
 from fedboost.studies.compare.boosters import CodedRows, library
 from fedboost.studies.compare.split import Attempt, NotApplicable, Split
-from fedboost.tasks import TASKS
 
 TREES = 60
 LIGHTGBM_RATE = 0.05

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from fedboost.config import Experiment, Running, Simulating
-from fedboost.errors import FedBoostError
+from fedboost.base.config import Experiment, Running, Simulating
+from fedboost.base.errors import FedBoostError
 
 # The comparison sets these itself, or has no use for them.
 FIXED = {

@@ -9,20 +9,20 @@ from typing import Any, TypeVar
 import numpy as np
 from flwr.app import ArrayRecord
 
-from fedboost.config import Experiment
+from fedboost.base.config import Experiment
+from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats
 from fedboost.core.losses import SQUARED_LOSS, finite
+from fedboost.core.tasks import TASKS
 from fedboost.data.inputs import Batch
-from fedboost.errors import FedBoostError
-from fedboost.predictors.outputs import in_logarithms, score
-from fedboost.predictors.pool import blaming
+from fedboost.models.outputs import in_logarithms, score
+from fedboost.models.pool import blaming
 from fedboost.server.preparation import strategy_for
 from fedboost.sims.simulation import simulated_clients
-from fedboost.stages.weighing import Weighing
 from fedboost.strategies.boost import weighing_of
+from fedboost.strategies.stages.weighing import Weighing
 from fedboost.studies.central import Pooled
 from fedboost.studies.replay import ReplayGrid
-from fedboost.tasks import TASKS
 
 Variant = TypeVar("Variant")
 

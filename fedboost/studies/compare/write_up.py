@@ -3,13 +3,13 @@
 import pandas as pd
 from rich.filesize import decimal
 
-from fedboost.config import Experiment
-from fedboost.report.console import Table
-from fedboost.report.decision import LEVEL
-from fedboost.report.layout import Section
-from fedboost.report.numbers import counted, mean_and_spread, number
-from fedboost.report.plots import Curve, Lines
-from fedboost.report.sections import settings_section
+from fedboost.base.config import Experiment
+from fedboost.runs.report.console import Table
+from fedboost.runs.report.decision import LEVEL
+from fedboost.runs.report.layout import Section
+from fedboost.runs.report.numbers import counted, mean_and_spread, number
+from fedboost.runs.report.plots import Curve, Lines
+from fedboost.runs.report.sections import settings_section
 from fedboost.server.experiment import as_toml
 from fedboost.studies.compare import contenders as names
 from fedboost.studies.compare.contenders import Comparison

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from fedboost.config import Settings
+from fedboost.base.config import Settings
+from fedboost.base.errors import listing
 from fedboost.core.sampling import generator
-from fedboost.errors import listing
-from fedboost.report.console import Table
-from fedboost.report.numbers import mean_and_spread, number
-from fedboost.report.plots import Curve, Lines
+from fedboost.runs.report.console import Table
+from fedboost.runs.report.numbers import mean_and_spread, number
+from fedboost.runs.report.plots import Curve, Lines
 from fedboost.strategies.boost import FedBoost
 from fedboost.studies.reproduce.densities import Densities, divergence
 from fedboost.studies.reproduce.findings import Claim, Findings

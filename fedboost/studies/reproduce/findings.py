@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from fedboost.report.console import Table
-from fedboost.report.plots import Plot
+from fedboost.runs.report.console import Table
+from fedboost.runs.report.plots import Plot
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import pandas as pd
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from rich.filesize import decimal
 
-from fedboost.config import Settings
+from fedboost.base.config import Settings
 from fedboost.data.text import vocabulary_of
-from fedboost.report.console import Table
-from fedboost.report.numbers import counted, number
-from fedboost.report.plots import Curve, Lines
+from fedboost.runs.report.console import Table
+from fedboost.runs.report.numbers import counted, number
+from fedboost.runs.report.plots import Curve, Lines
 from fedboost.server.experiment import resolve
 from fedboost.studies.compare.mixtures import boosted
 from fedboost.studies.compare.split import Attempt, Split

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from fedboost.config import Settings
+from fedboost.base.config import Settings
 from fedboost.core.arrays import Floats
 from fedboost.core.sampling import generator
-from fedboost.report.console import Table
-from fedboost.report.numbers import number
-from fedboost.report.plots import Bars
+from fedboost.runs.report.console import Table
+from fedboost.runs.report.numbers import number
+from fedboost.runs.report.plots import Bars
 from fedboost.strategies.boost import AFLBoost, FedBoost
 from fedboost.studies.reproduce.densities import Densities, divergence
 from fedboost.studies.reproduce.findings import Claim, Findings

@@ -8,11 +8,11 @@ from typing import Any, Literal
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from fedboost.config import Settings, checked
-from fedboost.errors import FedBoostError, listing
-from fedboost.files import read_toml, reading, write_atomically
-from fedboost.report.console import Table
-from fedboost.report.layout import Section
+from fedboost.base.config import Settings, checked
+from fedboost.base.errors import FedBoostError, listing
+from fedboost.base.files import read_toml, reading, write_atomically
+from fedboost.runs.report.console import Table
+from fedboost.runs.report.layout import Section
 from fedboost.studies.output import write_study
 from fedboost.studies.reproduce.appendix_d import AppendixD, appendix_d
 from fedboost.studies.reproduce.findings import Findings

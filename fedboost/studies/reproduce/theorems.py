@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveInt
 
-from fedboost.config import Settings
+from fedboost.base.config import Settings
+from fedboost.base.errors import listing
 from fedboost.core.arrays import Floats
 from fedboost.core.sampling import generator
-from fedboost.errors import listing
-from fedboost.report.console import Table
-from fedboost.report.numbers import number
-from fedboost.report.plots import Curve, Lines
+from fedboost.runs.report.console import Table
+from fedboost.runs.report.numbers import number
+from fedboost.runs.report.plots import Curve, Lines
 from fedboost.strategies.boost import AFLBoost, FedBoost
 from fedboost.studies.central import optimum
 from fedboost.studies.reproduce.densities import Densities, slope

@@ -1,0 +1,1 @@
+"""Fitted predictors: their safe formats, the pool, joint models, and the finished ensemble."""

@@ -1,0 +1,62 @@
+"""Models of XGBoost, LightGBM and CatBoost, each stored and run by its own library."""
+
+import re
+from typing import Any
+
+from fedboost.base.errors import FedBoostError
+from fedboost.base.files import check_format
+from fedboost.models.archive import open_archive
+from fedboost.models.boosters.booster import FORMAT, PREPARED, Booster, Notes
+from fedboost.models.boosters.of_catboost import CatBoostModel
+from fedboost.models.boosters.of_lightgbm import LightGbmModel
+from fedboost.models.boosters.of_xgboost import XgBoostModel
+from fedboost.models.joint import records
+from fedboost.models.parts import library_of
+from fedboost.models.plain import Preparation
+
+LIBRARIES: dict[str, type[Booster]] = {
+    "xgboost": XgBoostModel,
+    "lightgbm": LightGbmModel,
+    "catboost": CatBoostModel,
+}
+
+
+def is_booster(model: Any) -> bool:
+    return library_of(model) in LIBRARIES
+
+
+def from_fitted(model: Any, preparation: Preparation | None = None, labels: Any = None) -> Booster:
+    """`labels` name the classes of a library that only numbers them."""
+    kind = LIBRARIES[library_of(model)]
+    content, notes = kind.saved(model)
+    if labels is not None:
+        notes["labels"] = labels.tolist()
+    return kind(content, Notes(format=FORMAT, library=library_of(model), **notes), preparation)
+
+
+def library_that_saved(start: bytes) -> str | None:
+    """By how a file begins, since these libraries take any suffix."""
+    found = (name for name, kind in LIBRARIES.items() if re.match(kind.begins, start, re.DOTALL))
+    return next(found, None)
+
+
+def from_file(content: bytes, library: str) -> Booster:
+    try:
+        model = LIBRARIES[library](content, Notes(format=FORMAT, library=library))
+        if implied := model.as_saved():
+            return LIBRARIES[library](content, model.notes.model_copy(update=implied))
+        return model
+    except FedBoostError:
+        raise
+    except Exception as error:  # each library fails on damaged bytes in ways of its own
+        cause = re.sub(r"^\[[\d:]+\] \S+ ", "", str(error)).partition("\n")[0][:200]
+        raise FedBoostError(f"{library} cannot load it; is it damaged? ({cause})") from None
+
+
+def read_booster(body: bytes, columns: int) -> Booster:
+    archive, preparation = open_archive(body), None
+    notes = Notes.model_validate(check_format(archive.read("notes.json"), FORMAT))
+    if "preparation" in archive.namelist():
+        preparation = records.from_bytes(Preparation, archive.read("preparation"), PREPARED)
+        preparation.check(columns)
+    return LIBRARIES[notes.library](archive.read("model"), notes, preparation)

@@ -1,0 +1,251 @@
+"""The finished mixture, as a fitted scikit-learn estimator."""
+
+import warnings
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, DensityMixin, RegressorMixin
+from sklearn.utils import check_array
+
+from fedboost.base.config import Reading
+from fedboost.base.errors import FedBoostError, listing
+from fedboost.core.arrays import TINY, Floats
+from fedboost.data.client_rows import as_table
+from fedboost.data.describe import has_names, symbol_names
+from fedboost.data.inputs import Inputs, arrange, category_hashes
+from fedboost.data.new_rows import read_features, reading_for
+from fedboost.data.provenance import Provenance
+from fedboost.data.schema import Schema
+from fedboost.data.tables.cells import Cells
+from fedboost.data.tables.frames import frame_cells
+from fedboost.data.text import MOST_ORDER, vocabulary_of, words
+from fedboost.data.values import column_key
+from fedboost.models.categories import known_categories, rough, unknown_categories
+from fedboost.models.model_file import find_model, read_model, write_model
+from fedboost.models.outputs import column_places, outputs, with_term
+from fedboost.models.pool import Pool, blaming
+
+
+class UnknownCategoryWarning(UserWarning):
+    """Rows to score hold categories that the training rows did not."""
+
+
+class Ensemble(BaseEstimator):  # type: ignore[misc]
+    """Predictors and their weights. It is born fitted: `fit` and `clone` leave it as it is.
+
+    Attributes
+    ----------
+    pool : Pool
+        The predictors whose weight is not zero.
+    weights : array of shape (predictors,)
+    schema : Schema
+        The task, with its columns and labels.
+    """
+
+    def __init__(self, pool: Pool, weights: Floats, schema: Schema) -> None:
+        self.pool = pool
+        self.weights = weights
+        self.schema = schema
+
+    def fit(self, X: Any = None, y: Any = None) -> Self:
+        return self
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one file that `fedboost.load` reads."""
+        write_model(Path(path), self.pool, self.weights, self.schema)
+
+    @property
+    def privacy(self) -> str | None:
+        """The privacy statement of the secure run whose shared model this is."""
+        return self.schema.privacy
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        imputing = all(packed.header.features is not None for packed in self.pool.packed)
+        tags.input_tags.allow_nan = imputing or any(each.gaps for each in self.schema.columns)
+        tags.input_tags.sparse = True
+        return tags
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return f"{type(self).__name__}({len(self.pool)} predictors, {self.schema.sentence()})"
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.schema.columns)
+
+    @property
+    def feature_names_in_(self) -> NDArray[Any]:
+        if not self.schema.named:
+            raise AttributeError("its features have no names")
+        return np.array([column.name for column in self.schema.columns], object)
+
+    @property
+    def required_columns(self) -> list[str]:
+        """The columns that some predictor reads."""
+        names = [column.name for column in self.schema.columns]
+        read: set[str] = set()
+        for name, packed in self.pool.items():
+            if packed.header.features is None:
+                with blaming(name):
+                    own = getattr(packed.model, "feature_names_in_", names)
+                    taken = column_places(own, self.schema) if self.schema.named else ()
+                    read.update(column_key(names[place]) for place in taken)
+                    read.update(map(column_key, own))
+            else:
+                read.update(column_key(feature) for feature, _ in packed.header.features)
+        return [name for name in names if column_key(name) in read]
+
+    def read(self, cells: Cells, reading: Reading) -> pd.DataFrame:
+        """For the package's own use: the columns that it needs, read as the training rows were."""
+        known = known_categories(self.pool, self.schema)
+        columns = {column_key(column.name): column for column in self.schema.columns}
+
+        def is_known(name: str, text: str) -> bool:
+            hashes = category_hashes(np.array([text], object), columns[column_key(name)])
+            return rough(hashes)[0] in known.get(column_key(name), ())
+
+        return read_features(self.schema, cells, reading, set(self.required_columns), is_known)
+
+    def unknown_categories(self, inputs: Inputs) -> list[str]:
+        """For the package's own use: a sentence on each column with categories that it lacks."""
+        used = set(map(column_key, self.required_columns))
+        known = known_categories(self.pool, self.schema)
+        return [*unknown_categories(inputs, {key: known[key] for key in known.keys() & used})]
+
+    def _table(self, X: Any) -> Inputs:
+        if not isinstance(X, pd.DataFrame):
+            if np.ndim(X) == 1 and self.n_features_in_ != 1:
+                check_array(X)  # for scikit-learn's own advice on reshaping
+            X = as_table(X)
+        if self.schema.named and has_names(X):
+            held = set(map(column_key, [*X.columns, *filter(None, X.index.names)]))
+            if lacking := [name for name in self.required_columns if column_key(name) not in held]:
+                raise FedBoostError(f"X lacks these columns: {listing(lacking)}")
+        elif X.shape[1] != self.n_features_in_:
+            raise FedBoostError(
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
+        inputs = Inputs(self.schema, arrange(self._as_in_training(X), self.schema))
+        if any(column.kind == "category" for column in self.schema.columns):
+            for sentence in self.unknown_categories(inputs):
+                warnings.warn(sentence, UnknownCategoryWarning, stacklevel=3)
+        return inputs
+
+    def _as_in_training(self, X: Any) -> Any:
+        """Rows that were read from a file or by `fedboost.run` went through steps of their own."""
+        if not (self.schema.named and self.schema.reading) or Provenance.of(X).settings:
+            is_indexed = has_names(X) and any(n not in (None, *X.columns) for n in X.index.names)
+            return X.reset_index() if is_indexed else X
+        if not has_names(X):
+            X = pd.DataFrame(X).set_axis(list(self.feature_names_in_), axis=1)
+        wanted = set(map(column_key, self.required_columns))
+        X = X.loc[:, [column_key(name) in wanted for name in X.columns]]
+        if not wanted:
+            return X
+        return self.read(frame_cells(X, "X"), reading_for(self.schema, None, {}))
+
+    def mixed(self, inputs: Inputs) -> Floats:
+        """For the package's own use: the mixture's outputs on rows that fit the schema."""
+        mixed = None
+        for (name, packed), weight in zip(self.pool.items(), self.weights, strict=True):
+            with blaming(name):
+                values = outputs(packed.model, packed.header.features, inputs)
+            mixed = with_term(mixed, weight, values, self.schema)
+        return np.asarray(mixed)
+
+
+class EnsembleClassifier(ClassifierMixin, Ensemble):  # type: ignore[misc]
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return np.array(self.schema.labels)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Shape (rows, classes), in the order of `classes_`."""
+        return self.mixed(self._table(X))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        return np.asarray(self.classes_[self.predict_proba(X).argmax(axis=1)])
+
+
+class EnsembleRegressor(RegressorMixin, Ensemble):  # type: ignore[misc]
+    def predict(self, X: Any) -> Floats:
+        return self.mixed(self._table(X))
+
+
+class EnsembleDensity(DensityMixin, Ensemble):  # type: ignore[misc]
+    def score_samples(self, X: Any) -> Floats:
+        """The logarithm of each symbol's probability, or of each row's density."""
+        if self.schema.columns:
+            return self.mixed(self._table(X))
+        symbols = symbol_names(np.asarray(X, object).ravel())
+        return np.log(self.mixed(Inputs(self.schema, symbols)) + TINY)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        return float(self.score_samples(X).mean())
+
+
+class LanguageModel(Ensemble):
+    """All words outside the vocabulary count as one unknown word."""
+
+    def perplexity(self, text: str | Sequence[str]) -> float:
+        """The perplexity of a text, or of a sequence of lines. Read it beside `unknown_share`."""
+        totals, counts = self.score_lines(text.splitlines() if isinstance(text, str) else text)
+        if not counts.any():
+            raise FedBoostError("the text has no words")
+        return float(np.exp(-totals.sum() / counts.sum()))
+
+    def unknown_share(self, text: str | Sequence[str]) -> float:
+        """The share of the words that are outside the vocabulary, or NaN if there are none.
+
+        The one unknown word is easy to predict, so a large share makes a perplexity look good.
+        """
+        vocabulary = vocabulary_of(self.schema.vocabulary)
+        windows, _ = vocabulary.windows(text.splitlines() if isinstance(text, str) else text)
+        return float(vocabulary.is_unknown(windows).mean()) if len(windows) else np.nan
+
+    def score_lines(self, lines: Sequence[str]) -> tuple[Floats, NDArray[np.int64]]:
+        """Each line's log-probability, and its number of words."""
+        windows, line_of = vocabulary_of(self.schema.vocabulary).windows(lines)
+        logarithms = np.log(self.mixed(Inputs(self.schema, windows)))
+        totals = np.bincount(line_of, logarithms, len(lines)).astype(float)
+        return totals, np.bincount(line_of, minlength=len(lines))
+
+    def next_words(self, text: str, count: int = 5) -> list[tuple[str, float]]:
+        """The likeliest words to follow the start of a line, with their probabilities."""
+        vocabulary = vocabulary_of(self.schema.vocabulary)
+        before = [vocabulary.start] * MOST_ORDER + vocabulary.numbers(words(text))
+        windows = np.tile([*before[1 - MOST_ORDER :], 0], (vocabulary.unknown, 1))
+        windows[:, -1] = np.arange(vocabulary.unknown)
+        chances = self.mixed(Inputs(self.schema, windows))
+        likeliest = np.argsort(-chances, kind="stable")[:count]
+        return [(vocabulary.known[word], float(chances[word])) for word in likeliest]
+
+
+def mixture(pool: Pool, weights: Floats, schema: Schema) -> Ensemble:
+    """The estimator for the schema's task, without the predictors of weight zero."""
+    kinds = {
+        "classification": EnsembleClassifier,
+        "regression": EnsembleRegressor,
+        "density": EnsembleDensity,
+        "text": LanguageModel,
+    }
+    used = np.flatnonzero(weights)
+    kept = Pool({pool.names[place]: pool.packed[place] for place in used})
+    return kinds[schema.task](kept, weights[used], schema)
+
+
+def load(path: str | PathLike[str]) -> Ensemble:
+    """Open a saved model, or the one in a run folder. Nothing is unpickled."""
+    return mixture(*read_model(find_model(Path(path))))

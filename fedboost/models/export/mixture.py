@@ -1,0 +1,98 @@
+"""Members and their weights as one graph: all sums side by side, and then their mixture."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from fedboost.core.arrays import Floats
+from fedboost.data.schema import LABEL_FLOOR, Schema
+from fedboost.models.export.graph import TABLE, Graph
+from fedboost.models.export.sample import Sample
+from fedboost.models.export.summand import Summand
+from fedboost.models.export.trees import add_trees
+from fedboost.models.outputs import class_places
+
+_NEVER = -1e30  # the log-odds of a label that a summand does not know
+
+
+def mixed(summands: Sequence[Summand], weights: Floats, sample: Sample) -> tuple[bytes, Graph]:
+    """The file, and the graph that it was made from."""
+    graph, schema = Graph(sample), sample.schema
+    starts = np.cumsum([0, *(len(summand.base) for summand in summands)])
+    sums, metadata = _sums(graph, summands, starts), {"privacy": schema.privacy or ""}
+    if schema.labels:
+        outputs = _labels(graph, sums, summands, starts, weights)
+        metadata["classes"] = json.dumps(schema.labels)
+    else:
+        logarithms = np.array([summand.link == "logarithm" for summand in summands])
+        if logarithms.any():
+            sums = graph.add("Where", logarithms, graph.add("Exp", sums), sums)
+        if any(log_odds := [summand.link == "log odds" for summand in summands]):
+            odds_against = graph.add("Exp", graph.add("Neg", sums))
+            chances = graph.add("Div", 1.0, graph.add("Add", odds_against, 1.0))
+            sums = graph.add("Where", np.array(log_odds), chances, sums)
+        clipped = graph.add("Clip", sums, float(schema.low), float(schema.high))
+        graph.add("MatMul", clipped, weights, out="prediction")
+        outputs = [helper.make_tensor_value_info("prediction", TensorProto.DOUBLE, ["rows"])]
+    model = graph.model(outputs, {key: value for key, value in metadata.items() if value})
+    return model.SerializeToString(), graph
+
+
+def _sums(graph: Graph, summands: Sequence[Summand], starts: Any) -> str:
+    forests, parts = [], []
+    for summand, start in zip(summands, starts[:-1].tolist(), strict=True):
+        for forest in summand.forests:
+            forests.append((replace(forest, values=forest.values * summand.scale), start))
+        if summand.computed:
+            placing = np.eye(len(summand.base), starts[-1], start) * summand.scale
+            parts.append(graph.add("MatMul", summand.computed(graph), placing))
+    if any(len(forest.roots) for forest, _ in forests):
+        parts.append(add_trees(graph, forests, int(starts[-1])))
+    if not parts:  # constants alone must still give a row for each row
+        nothing = np.zeros((len(graph.sample.fields), starts[-1]))
+        parts.append(graph.add("MatMul", graph.filled(TABLE), nothing))
+    return graph.add("Sum", *parts, np.concatenate([summand.base for summand in summands]))
+
+
+def _labels(
+    graph: Graph, sums: str, summands: Sequence[Summand], starts: Any, weights: Floats
+) -> list[Any]:
+    schema = graph.sample.schema
+    slots = np.array([_slots(summand, schema) for summand in summands])
+    sources = slots[:, 0].astype(np.int64) + starts[:-1, None]
+    spread = graph.add("Mul", graph.add("Gather", sums, sources, axis=1), slots[:, 1])
+    each = graph.add("Add", spread, slots[:, 2])  # (rows, summands, labels)
+    log_odds = np.array([[summand.link == "log odds"] for summand in summands])
+    each = graph.add("Where", log_odds, graph.add("Softmax", each), each)
+    mixture = graph.add("MatMul", weights * (1 - LABEL_FLOOR), each)
+    floor = weights.sum() * LABEL_FLOOR / len(schema.labels)
+    graph.add("Add", mixture, floor, out="probabilities")
+    names = np.array(schema.labels)
+    names = names.astype(object) if names.dtype.kind == "U" else names
+    likeliest = graph.add("ArgMax", "probabilities", axis=1, keepdims=0)
+    graph.add("Gather", names, likeliest, out="label")
+    kind = helper.np_dtype_to_tensor_dtype(names.dtype)
+    return [
+        helper.make_tensor_value_info("label", kind, ["rows"]),
+        helper.make_tensor_value_info("probabilities", TensorProto.DOUBLE, ["rows", len(names)]),
+    ]
+
+
+def _slots(summand: Summand, schema: Schema) -> Floats:
+    """For each label: which of the summand's sums it takes, times what, and plus what."""
+    count, log_odds = len(summand.base), summand.link == "log odds"
+    slots = np.zeros((3, len(schema.labels)))
+    slots[2] = _NEVER * log_odds
+    if count > 1:
+        places = class_places(summand.classes, count, schema)
+        slots[:, places] = np.arange(count), np.ones(count), np.zeros(count)
+    elif len(schema.labels if summand.classes is None else summand.classes) == 1:
+        slots[2, class_places(summand.classes, 1, schema)] = 1
+    else:
+        first, second = class_places(summand.classes, 2, schema)
+        slots[1:, first], slots[1:, second] = (0, 0) if log_odds else (-1, 1), (1, 0)
+    return slots

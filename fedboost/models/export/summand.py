@@ -1,0 +1,23 @@
+"""The one form that every predictor takes in an export: some sums, and what they stand for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from fedboost.core.arrays import Floats
+from fedboost.models.export.graph import Graph
+from fedboost.models.export.trees import Branches
+
+Link = Literal["direct", "log odds", "logarithm"]
+
+
+@dataclass(frozen=True)
+class Summand:
+    """For labels, a single sum is that of the second of two."""
+
+    base: Floats  # (sums,)
+    link: Link = "direct"
+    classes: Any = None  # None: all the data's labels, in their order
+    forests: Sequence[Branches] = ()
+    computed: Callable[[Graph], str] | None = None  # adds nodes of its own, of shape (rows, sums)
+    scale: float = 1.0  # of all that is added to the base

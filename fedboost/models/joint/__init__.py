@@ -1,0 +1,8 @@
+"""Boosted trees and a linear model that all sites fit together, from sums over their rows."""
+
+from fedboost.models.joint.fitting import Fitting
+from fedboost.models.joint.model import Model
+from fedboost.models.joint.own import Candidate, candidates, prior
+from fedboost.models.joint.participant import FoldedRows, Participant
+
+__all__ = ["Candidate", "Fitting", "FoldedRows", "Model", "Participant", "candidates", "prior"]

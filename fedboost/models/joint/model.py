@@ -1,0 +1,153 @@
+"""A fitted joint model: plain arrays, and the average of five folds' margins."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fedboost.base.errors import FedBoostError
+from fedboost.core.arrays import Floats, Ints
+from fedboost.models.joint import linear, records
+from fedboost.models.joint.bins import CELLS, Bins
+from fedboost.models.joint.limits import FOLDS, MOST_DEPTH
+from fedboost.models.joint.losses import Target
+from fedboost.models.joint.records import Octets, Places, Singles, require, within
+
+FIRST_MARK = b"fedboost joint model 1\n"
+MARK = b"fedboost joint model 2\n"  # its bins have surplus categories
+_ROWS_AT_ONCE = 2**12
+_AT_ONCE = 2**15  # pairs of a row and a tree: few enough to stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Trees:
+    """Five forests. Nodes are numbered through all trees: first the splits, and then the leaves."""
+
+    roots: Places  # (trees, folds)
+    columns: Places  # (splits,)
+    right: Octets  # (splits, 32): a bit for each cell that goes right
+    children: Places  # (splits, 2)
+    values: Singles  # (leaves, outputs)
+
+    def check(self, columns: int, outputs: int) -> None:
+        splits = len(self.columns)
+        shapes = self.roots.shape[1:], self.columns.shape, self.right.shape, self.children.shape
+        require(shapes == ((FOLDS,), (splits,), (splits, CELLS // 8), (splits, 2)), "its trees")
+        require(self.values.shape[1:] == (outputs,), "its leaves")
+        require(within(self.values, -1e12, 1e12), "its leaves")
+        nodes = np.sort(np.append(self.roots, self.children))
+        require(np.array_equal(nodes, np.arange(splits + len(self.values))), "its trees' links")
+        require(within(self.columns, 0, columns) and self._depth <= MOST_DEPTH, "its splits")
+
+    @cached_property
+    def _depth(self) -> int:
+        nodes, depth = self.roots.ravel(), 0
+        while len(nodes := nodes[nodes < len(self.columns)]) and depth <= MOST_DEPTH:
+            nodes, depth = self.children[nodes].ravel(), depth + 1
+        return depth
+
+    @cached_property
+    def _links(self) -> tuple[Ints, Ints]:
+        """Each node's column and children, with leaves that lead to themselves."""
+        leaves = np.arange(len(self.values)) + len(self.columns)
+        return np.append(self.columns, 0 * leaves), np.append(self.children, leaves.repeat(2))
+
+    def margins(self, cells: Octets, fold: int) -> Floats:
+        """One forest's sum for the rows of `cells`, shape (rows, outputs)."""
+        (columns, children), rows = self._links, cells.shape[1]
+        total, starts = np.zeros((rows, self.values.shape[1])), np.arange(rows) * len(cells)
+        cells = cells.T.ravel()
+        bytes_in, bits_in = cells >> 3, np.uint8(128) >> (cells & 7)
+        count = max(1, _AT_ONCE // max(rows, 1))
+        for first in range(0, len(self.roots), count):
+            nodes = self.roots[first : first + count, fold, None].repeat(rows, axis=1).astype(int)
+            for _ in range(self._depth):
+                at = columns.take(nodes) + starts
+                masks = self.right.take(nodes * (CELLS // 8) + bytes_in.take(at), mode="clip")
+                nodes = children.take(2 * nodes + (masks & bits_in.take(at) > 0))
+            # One tree at a time, so that no row's rounding depends on how many rows there are.
+            for leaves in self.values.take(nodes - len(self.columns), axis=0):
+                total += leaves
+        return total
+
+    def __add__(self, other: "Trees") -> "Trees":
+        def mine(nodes: Places) -> Places:
+            return np.where(nodes < len(self.columns), nodes, nodes + len(other.columns))
+
+        def theirs(nodes: Places) -> Places:
+            splits = nodes + len(self.columns)
+            return np.where(nodes < len(other.columns), splits, splits + len(self.values))
+
+        return Trees(
+            np.concatenate([mine(self.roots), theirs(other.roots)]),
+            np.concatenate([self.columns, other.columns]),
+            np.concatenate([self.right, other.right]),
+            np.concatenate([mine(self.children), theirs(other.children)]),
+            np.concatenate([self.values, other.values]),
+        )
+
+
+@dataclass(frozen=True)
+class Model:
+    """Trees, a linear model, or the sum of both."""
+
+    target: Target
+    bins: Bins
+    trees: Trees | None = None
+    weights: Singles | None = None  # (folds, terms, outputs)
+
+    def predict(self, X: Floats, folds: Ints | None = None) -> Floats:
+        """Probabilities of shape (rows, labels), or predictions of shape (rows,).
+
+        Give the `folds` of rows that fitted the model: each is then scored without its own fold.
+        """
+        return self.target.predictions(self.margins(X, folds))
+
+    def margins(self, X: Floats, folds: Ints | None = None) -> Floats:
+        X = np.asarray(X, float)
+        if X.shape[1:] != (len(self.bins),):
+            raise FedBoostError(f"X has shape {X.shape}, but {len(self.bins)} columns are expected")
+        total = np.tile(self.target.base, (len(X), 1))
+        for first in range(0, len(X), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            total[rows] += self._learned(X[rows], None if folds is None else folds[rows])
+        return total
+
+    def _learned(self, X: Floats, folds: Ints | None) -> Floats:
+        cells, each = self.bins.cells(X), np.zeros((FOLDS, len(X), self.target.outputs))
+        if self.weights is not None:
+            each += linear.margins(self.bins.terms(X, cells), self.weights)
+        if self.trees is not None:
+            for fold in range(FOLDS):
+                rows = slice(None) if folds is None else folds == fold
+                each[fold, rows] += self.trees.margins(cells[:, rows], fold)
+        return np.asarray(each.mean(axis=0) if folds is None else each[folds, np.arange(len(X))])
+
+    def __add__(self, other: "Model") -> "Model":
+        """Add what another model with the same bins and target's scale has learned."""
+        trees, weights = _both(self.trees, other.trees), _both(self.weights, other.weights)
+        return Model(self.target, self.bins, trees, weights)
+
+    def to_bytes(self) -> bytes:
+        return records.to_bytes(self, MARK if self.bins.surplus else FIRST_MARK)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Model":
+        model = records.from_bytes(cls, data, MARK if data.startswith(MARK) else FIRST_MARK)
+        model.target.check()
+        model.bins.check()
+        if model.trees is not None:
+            model.trees.check(len(model.bins), model.target.outputs)
+        if model.weights is not None:
+            check_weights(model.weights, model.bins, model.target)
+        return model
+
+
+def _both(one: Any, other: Any) -> Any:
+    return other if one is None else one if other is None else one + other
+
+
+def check_weights(weights: Singles, bins: Bins, target: Target) -> None:
+    require(weights.shape == (FOLDS, bins.term_count, target.outputs), "its weights' shape")
+    require(within(weights, -1e12, 1e12), "its weights")

@@ -1,0 +1,36 @@
+"""A joint model, with the methods of a fitted estimator."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedboost.core.arrays import Floats
+from fedboost.data.schema import Kind, Label
+from fedboost.models.joint import Model
+from fedboost.models.joint.records import require
+
+
+@dataclass(frozen=True)
+class JointRegressor:
+    model: Model
+    fold: int | None = None  # with one, only the part that never saw that fold answers
+
+    def predict(self, X: Floats) -> Floats:
+        return self.model.predict(X, None if self.fold is None else np.full(len(X), self.fold))
+
+
+@dataclass(frozen=True)
+class JointClassifier(JointRegressor):
+    classes_: tuple[Label, ...] = ()
+
+    def predict_proba(self, X: Floats) -> Floats:
+        return self.predict(X)
+
+
+def read_joint(body: bytes, kinds: list[Kind], labels: tuple[Label, ...]) -> JointRegressor:
+    model = Model.from_bytes(body)
+    require(
+        [kind == "category" for kind in kinds] == model.bins.categorical.tolist(), "its columns"
+    )
+    require(len(labels) == model.target.labels, "its labels")
+    return JointClassifier(model, classes_=labels) if labels else JointRegressor(model)

@@ -1,0 +1,53 @@
+"""A model in one file: a zip of `model.json` and each predictor as it travelled."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from fedboost.base.errors import FedBoostError
+from fedboost.base.files import check_format, reading, write_atomically
+from fedboost.base.run_files import MODEL
+from fedboost.core.arrays import Floats
+from fedboost.data.schema import Record, Schema
+from fedboost.models.archive import MOST_BYTES, open_archive, zipped
+from fedboost.models.packed import Packed
+from fedboost.models.pool import Pool
+from fedboost.models.versions import warn_of_mismatches
+
+FORMAT = 2  # 1 had no notations, known categories or settings for reading
+
+
+class _ModelManifest(Record):
+    format: Literal[1, 2]
+    data: Schema
+    weights: dict[str, float]
+    needs: dict[str, dict[str, str]] = Field(default_factory=dict)  # skops models' versions
+
+
+def write_model(path: Path, pool: Pool, weights: Floats, schema: Schema) -> None:
+    named = dict(zip(pool.names, weights.tolist(), strict=True))
+    needs = {name: versions for name, packed in pool.items() if (versions := packed.needs)}
+    manifest = _ModelManifest(format=FORMAT, data=schema, weights=named, needs=needs)
+    entries = {"model.json": manifest.model_dump_json(indent=1).encode()}
+    entries |= {f"predictors/{at}": packed.payload for at, packed in enumerate(pool.packed)}
+    write_atomically(path, zipped(entries))
+
+
+def read_model(path: Path) -> tuple[Pool, Floats, Schema]:
+    with reading(path, "fedboost model"):
+        archive = open_archive(path.read_bytes(), most=8 * MOST_BYTES)
+        manifest = _ModelManifest.model_validate(check_format(archive.read("model.json"), FORMAT))
+        predictors = {
+            name: Packed(archive.read(f"predictors/{at}"), manifest.needs.get(name, {}))
+            for at, name in enumerate(manifest.weights)
+        }
+        warn_of_mismatches(manifest.needs)
+        return Pool(predictors), np.array(list(manifest.weights.values())), manifest.data
+
+
+def find_model(path: Path) -> Path:
+    if path.is_dir() and not (path / MODEL).exists():
+        raise FedBoostError(f"{path} holds no {MODEL}; is it the folder of a finished run?")
+    return path / MODEL if path.is_dir() else path

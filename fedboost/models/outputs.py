@@ -1,0 +1,191 @@
+"""What a predictor says about some inputs, on the schema's terms. Training and serving share it."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fedboost.base.errors import FedBoostError, listing
+from fedboost.core.arrays import Floats, Ints
+from fedboost.data.inputs import Features, Inputs, label_places
+from fedboost.data.schema import LABEL_FLOOR, Schema
+from fedboost.data.text import vocabulary_of
+from fedboost.data.values import column_key, value_key
+from fedboost.models.categorical import Categorical
+from fedboost.models.next_words import likelihoods
+from fedboost.models.ngram import NGram
+
+MOST_OUTPUTS = 2**20  # at a time, so that memory does not grow with rows × labels
+NAME_THEM = "name them in their order with --pool-labels, or with labels= to a Pool"
+_INDEXED = re.compile(r"x\d+")
+_PUNCTUATION = re.compile(r"[^\w+]")  # what skl2onnx turns into underscores
+
+
+def outputs(model: Any, features: Features | None, inputs: Inputs) -> Floats:
+    """Floored probabilities of shape (rows, labels), clipped predictions, or likelihoods.
+
+    Those are logarithms if the schema is `in_logarithms`.
+    `features` are the columns that the model takes as numbers; None if it takes them as they are.
+    """
+    schema = inputs.schema
+    if not len(inputs):
+        return np.empty((0, len(schema.labels)) if schema.labels else 0)
+    if isinstance(model, NGram):
+        return model.likelihoods(inputs.X, vocabulary_of(schema.vocabulary))
+    if isinstance(model, Categorical):
+        return model.likelihoods(inputs.X)
+    if schema.task == "text":
+        return likelihoods(model, inputs.X, vocabulary_of(schema.vocabulary))
+    X = raw_features(model, inputs) if features is None else inputs.encoded(features)
+    if schema.sparse and features is None and getattr(model, "takes_absent_as_missing", False):
+        X = pd.DataFrame(X).replace(0, np.nan)
+    return _OUTPUTS[schema.task](model, X, schema)
+
+
+def in_logarithms(schema: Schema) -> bool:
+    """A density over features is often beyond the range of a float."""
+    return schema.task == "density" and bool(schema.columns)
+
+
+def with_term(mixed: Any, weight: float, values: Floats, schema: Schema) -> Floats:
+    """A mixture's outputs so far, which are None at first, with one more predictor's."""
+    if not in_logarithms(schema):
+        return weight * values if mixed is None else np.asarray(mixed + weight * values)
+    term = np.log(weight) + values
+    return np.asarray(term if mixed is None else np.logaddexp(mixed, term))
+
+
+def observed(values: Floats, y: NDArray[Any] | None) -> Floats:
+    """Reduce `outputs` to one score a row: for labels, the probability of the true one."""
+    if y is None or values.ndim == 1:
+        return values
+    scores: Floats = values[np.arange(len(y)), y]
+    scores[y < 0] = LABEL_FLOOR / values.shape[1]  # a label that no training row had
+    return scores
+
+
+def bounded(values: Floats, schema: Schema) -> Floats:
+    """Probabilities of all the schema's labels, or predictions, as `outputs` would give them."""
+    if schema.labels:
+        return (1 - LABEL_FLOOR) * values + LABEL_FLOOR / len(schema.labels)
+    return values.clip(schema.low, schema.high)
+
+
+def column_places(names: Iterable[str], schema: Schema) -> list[int]:
+    """Where the columns that a model names are in the schema.
+
+    Exporters to ONNX turn punctuation into underscores, so a name with one may match without it.
+    """
+    exact = {column_key(column.name): place for place, column in enumerate(schema.columns)}
+    loose: dict[str, int | None] = {}
+    for key, place in exact.items():
+        letters = _PUNCTUATION.sub("", key)
+        loose[letters] = None if letters in loose else place
+    places, lacking = [], []
+    for name in names:
+        found = exact.get(key := column_key(name), loose.get(key) if "_" in str(name) else None)
+        if found is None:
+            lacking.append(name)
+        else:
+            places.append(found)
+    if lacking:
+        raise FedBoostError(f"it takes columns that the data lacks: {listing(lacking)}")
+    return places
+
+
+def sparse_places(model: Any, schema: Schema) -> Ints | None:
+    """Where LIBSVM's columns go in a model without names, if it has more than the clients use.
+
+    Its width shows whether it counts them from 0 or from 1.
+    """
+    width, names = getattr(model, "n_features_in_", 0), [each.name for each in schema.columns]
+    if not (schema.sparse and width > len(names) and all(map(_INDEXED.fullmatch, names))):
+        return None
+    indices = np.array([int(name[1:]) for name in names])
+    if indices.min() == 0 or width == indices.max() + 1:
+        return indices if width > indices.max() else None
+    return indices - 1 if width == indices.max() else None
+
+
+def raw_features(model: Any, inputs: Inputs) -> Any:
+    """The columns that a model was fitted on: by name if it knows names, else by position."""
+    X, names = inputs.X, getattr(model, "feature_names_in_", None)
+    if names is not None:
+        if not isinstance(X, pd.DataFrame):
+            return pd.DataFrame(X, columns=names)
+        if list(X.columns) == list(names):
+            return X
+        return X.iloc[:, column_places(names, inputs.schema)].set_axis(list(names), axis=1)
+    if (indices := sparse_places(model, inputs.schema)) is not None:
+        table = np.zeros((len(X), model.n_features_in_))
+        table[:, indices] = X
+        return table
+    X = np.asarray(X)
+    takes_lines = X.shape[1] == 1 and X.dtype.kind in "OU" and not hasattr(model, "n_features_in_")
+    return X[:, 0] if takes_lines else X
+
+
+def _probabilities(model: Any, X: Any, schema: Schema) -> Floats:
+    count = len(schema.labels)
+    if hasattr(model, "predict_proba"):
+        own = np.asarray(model.predict_proba(X), float)
+    else:  # such as a linear SVM: it is sure of its answer, down to the floor
+        own = np.asarray(model.predict(X))[:, None] == np.asarray(model.classes_)
+    totals = own.sum(axis=1, keepdims=True)
+    if not (own.min() > -1e-6 and np.abs(totals - 1).max() < 1e-3):
+        raise FedBoostError("its outputs are not probabilities; does it lack a softmax?")
+    places = class_places(model.classes_, own.shape[1], schema)
+    own = np.multiply(own, (1 - LABEL_FLOOR) / totals, order="C")  # the model may keep its array
+    own += LABEL_FLOOR / count
+    if np.array_equal(places, np.arange(count)):
+        return np.asarray(own)
+    aligned = np.full((len(own), count), LABEL_FLOOR / count)
+    aligned[:, places] = own
+    return aligned
+
+
+def _predictions(model: Any, X: Any, schema: Schema) -> Floats:
+    return bounded(_one_a_row(model.predict(X), X), schema)
+
+
+def _densities(model: Any, X: Any, schema: Schema) -> Floats:
+    return _one_a_row(model.score_samples(X), X)
+
+
+_OUTPUTS = {"classification": _probabilities, "regression": _predictions, "density": _densities}
+
+
+def _one_a_row(found: Any, X: Any) -> Floats:
+    if len(values := np.asarray(found, float).ravel()) != len(X) or np.isnan(values).any():
+        raise FedBoostError("it does not give one number for each row")
+    return values
+
+
+def class_places(classes: Any, width: int, schema: Schema) -> NDArray[np.int64]:
+    """Where each of a model's columns of probabilities goes among the schema's labels."""
+    if classes is None and width == len(schema.labels):
+        return np.arange(width)
+    advice = f"; {NAME_THEM}" if classes is None else ""
+    classes = np.arange(width) if classes is None else classes
+    places = label_places(classes, schema.labels)
+    if len(places) != width or (places < 0).any():
+        own = listing(value_key(label) for label in classes)
+        raise FedBoostError(
+            f"its labels ({own}) are not the data's ({listing(schema.labels)}){advice}"
+        )
+    return places
+
+
+def pieces(inputs: Inputs) -> list[Ints]:
+    step = MOST_OUTPUTS // max(len(inputs.schema.labels), 1)
+    return [np.arange(at, min(at + step, len(inputs))) for at in range(0, len(inputs), step)]
+
+
+def score(model: Any, features: Features | None, inputs: Inputs, y: NDArray[Any] | None) -> Floats:
+    """The paper's H for one predictor: its prediction, or its probability of what was observed."""
+    if y is None or len(parts := pieces(inputs)) <= 1:
+        return observed(outputs(model, features, inputs), y)
+    return np.concatenate([score(model, features, inputs.take(rows), y[rows]) for rows in parts])

@@ -1,1 +1,0 @@
-"""Predictors, their safe formats, the pool and the finished ensemble."""

@@ -1,0 +1,1 @@
+"""What the server asks and how a client answers: queries, their messages, masks and noise."""

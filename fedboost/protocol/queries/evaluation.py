@@ -1,0 +1,122 @@
+"""The questions after the last round."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fedboost.base.refusals import Reason, Refusal
+from fedboost.core.arrays import Floats
+from fedboost.core.losses import finite
+from fedboost.core.pruning import losses_by_count
+from fedboost.protocol.messages import encode, framed_size
+from fedboost.protocol.query import DomainFigures, MixtureQuery, Query
+from fedboost.protocol.site.tallies import TestReport
+from fedboost.protocol.site.view import Site
+
+MOST_CONFUSED = 200  # labels
+
+
+class Survey(MixtureQuery):
+    """The loss of each predictor alone, and then that of the heaviest one, two, and so on."""
+
+    kind, needs = "evaluate.fedboost_survey", "pool"
+
+    def width(self) -> int:
+        return 2 * len(self.weights)
+
+    def answer(self, site: Site) -> DomainFigures:
+        examples, scores = site.scored()
+        scores = finite(scores) if examples.in_logarithms else scores
+        pruned = losses_by_count(examples, scores, self.weights)
+        values = np.vstack([[examples.losses(row) for row in scores], pruned])
+        return DomainFigures.summed(values.T, pruned[-1], examples)
+
+
+@dataclass
+class Measure(MixtureQuery):
+    """The losses of several mixtures. Only a simulator can afford it, so it is not counted."""
+
+    kind, needs, counted = "evaluate.fedboost_measure", "pool", False
+    mixtures: int
+
+    def width(self) -> int:
+        return self.mixtures
+
+    def answer(self, site: Site) -> DomainFigures:
+        examples, scores = site.scored()
+        values = examples.losses(examples.mixed(self.weights.reshape(self.mixtures, -1), scores))
+        return DomainFigures.summed(values.T, values[-1], examples)
+
+
+@dataclass
+class Confusion(MixtureQuery):
+    """The rows of each label, by the label that the heaviest predictor finds likeliest."""
+
+    kind, needs = "evaluate.fedboost_confusion", "pool"
+    labels: int
+
+    def width(self) -> int:
+        return self.labels**2
+
+    def answer(self, site: Site) -> DomainFigures:
+        from fedboost.models.outputs import outputs, pieces
+
+        rows, packed = site.rows(), site.predictors()[int(self.weights.argmax())]
+        batch, count = rows.weighing, len(rows.plan.data.labels)
+        if count != self.labels or count > MOST_CONFUSED:
+            raise Refusal(Reason.QUESTION, "it is about other labels than the plan's")
+        sizes, y = rows.examples_of(batch, rows.plan.by_domain).sizes, np.asarray(batch.y)
+        table = np.zeros((len(sizes), count, count))
+        for part in pieces(batch.inputs):
+            given = outputs(packed.model, packed.header.features, batch.inputs.take(part))
+            domains = batch.domains[part] * rows.plan.by_domain
+            np.add.at(table, (domains, given.argmax(axis=1), y[part]), y[part] >= 0)
+        return DomainFigures(table.ravel(), np.zeros(len(sizes)), sizes)
+
+
+@dataclass
+class Tested:
+    report: TestReport
+
+
+@dataclass
+class ScoreTestRows(Query[Tested]):
+    """How the mixtures do on a client's test rows. Its verdict is its own, so this is no sum."""
+
+    kind, reply, needs = "evaluate.fedboost_test", Tested, "pool"
+    weights: Floats
+    kept: int  # how many of the heaviest predictors the saved model has
+    best: int  # the best single predictor
+    shuffles: int | None = None  # see `insight.shuffles_for`
+
+    def answer(self, site: Site) -> Tested:
+        from fedboost.protocol.site.testing import report_on_test_rows
+
+        report = report_on_test_rows(site, self.weights, self.kept, self.best, self.shuffles or 0)
+        if site.limit and framed_size(encode(Tested(report))) > site.limit:
+            report = report.model_copy(update={"spread": [], "shuffled": []})
+        return Tested(report)
+
+
+@dataclass
+class HomeModels:
+    names: list[str] = field(default_factory=list)
+    predictors: list[bytes] = field(default_factory=list)
+
+
+@dataclass
+class FetchHomeModels(Query[HomeModels]):
+    """A simulated site has no store, so its run keeps its models. A real site refuses."""
+
+    kind, reply, needs, counted = "evaluate.fedboost_home", HomeModels, "pool", False
+    weights: Floats
+
+    def answer(self, site: Site) -> HomeModels:
+        from fedboost.protocol.site.home import home_of
+
+        if not site.simulated:
+            raise Refusal(Reason.OWN_MODELS)
+        home = home_of(site, self.weights)
+        weights = home.personal[len(self.weights) :]
+        kept = [name for name, weight in zip(home.models, weights, strict=True) if weight]
+        return HomeModels(kept, [home.models[name].payload for name in kept])

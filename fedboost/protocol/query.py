@@ -1,0 +1,179 @@
+"""What a query is: one kind of question that the server asks, and that a client answers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedboost.base.refusals import Reason, Refusal
+from fedboost.core.arrays import Floats, Ints
+from fedboost.core.losses import Examples
+from fedboost.protocol.messages import FIELD_NAMES, FRAMING, Malformed
+from fedboost.protocol.privacy.noise import in_rows
+from fedboost.protocol.privacy.numbers import Coded, Figures
+from fedboost.protocol.site.view import Site
+
+Reply = TypeVar("Reply")
+
+LARGEST = 1e150  # so that squares are finite too
+
+# Each query by its kind. A subclass of `Query` enters itself when it is defined.
+QUERIES: dict[str, type["Query[Any]"]] = {}
+
+
+class Query(ABC, Generic[Reply]):
+    """One kind of question. Its fields are what is sent."""
+
+    kind: ClassVar[str]  # Flower's message type
+    reply: ClassVar[type[Any]]
+    needs: ClassVar[Literal["rows", "plan", "pool"]] = "rows"  # a draw brings the plan anyway
+    counted: ClassVar[bool] = True  # False for what only a simulator measures, outside any budget
+    public: ClassVar[bool] = False  # whether a secure run may have each site's reply, unmasked
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "kind" in vars(cls):
+            QUERIES[cls.kind] = cls
+
+    @abstractmethod
+    def answer(self, site: Site) -> Reply:
+        """At the client: work out the reply."""
+
+    def check(self, reply: Reply, client: str, sizes: Floats | None) -> None:
+        """At the server: raise `Malformed`. `sizes` are the client's rows by domain, if known."""
+
+
+class SumQuery(Query[Reply]):
+    """A question whose replies the server needs only as a sum."""
+
+    @abstractmethod
+    def summand(self, reply: Reply) -> NDArray[Any]:
+        """The numbers to add up, with a row for each of the client's domains."""
+
+    def part(self, site: Site) -> "Part | None":
+        """In a secure run, at the site: its part of the sum, or None if it is behind."""
+        raise Refusal(Reason.NOT_A_SUM)
+
+    def arranged(self, total: Figures) -> NDArray[Any]:
+        """In a secure run, at the server: the sum of the parts, as that of the summands."""
+        return total.counts[None]
+
+
+@dataclass(frozen=True)
+class Part:
+    figures: Figures  # of the same lengths at every site
+    asked: bytes | None = None  # what they answer, if that is not just what the query holds
+
+
+@dataclass
+class Masked:
+    """Any sum's reply in a secure run."""
+
+    sums: bytes | None = None  # None: the site is behind
+    reals: bytes = b""
+    left: int | None = None  # bytes that the budget had no room for
+
+    @classmethod
+    def cut(cls, whole: Coded, offset: int, limit: int | None) -> "Masked":
+        """From this many bytes into the counts and then the reals, as much as a budget holds."""
+        length, first_real = len(whole.counts) + len(whole.reals), len(whole.counts)
+        end = length if limit is None else offset + limit - FRAMING - FIELD_NAMES
+        reals = whole.reals[max(offset - first_real, 0) : max(end - first_real, 0)]
+        return cls(whole.counts[offset:end], reals, max(length - end, 0) or None)
+
+
+class SecretQuery(SumQuery[Masked]):
+    """A sum that only a secure run asks for."""
+
+    reply = Masked
+
+    def answer(self, site: Site) -> Masked:
+        raise Refusal(Reason.ONLY_MASKED)
+
+    def summand(self, reply: Masked) -> NDArray[Any]:
+        raise Refusal(Reason.ONLY_MASKED)
+
+
+@dataclass
+class NoisyQuery(SecretQuery):
+    """A sum under differential privacy. The site's guard bounds it, adds noise and counts the cost.
+
+    No row may change another's vector, or whether the query fails.
+    """
+
+    noise: int  # the deviation that each site adds, in steps
+
+    @abstractmethod
+    def checked_length(self, site: Site) -> int:
+        """The length of the sum, if the question is sound. This touches no row."""
+
+    @abstractmethod
+    def vectors(self, site: Site) -> tuple[Any, Ints | None]:
+        """A matrix with what each row adds, at most 1 long; and each row's person, from 0."""
+
+    def arranged(self, total: Figures) -> NDArray[Any]:
+        return np.asarray(in_rows(total.counts[None]))
+
+
+@dataclass(frozen=True)
+class Total:
+    sums: NDArray[Any]  # a row for each domain; empty if nobody replied
+    clients: int  # how many replied
+
+
+@dataclass(slots=True)
+class DomainFigures:
+    """For each of a client's domains: some values, a loss, and its number of rows."""
+
+    values: Floats
+    loss: Floats
+    num_examples: Floats
+
+    @classmethod
+    def summed(cls, means: Floats, losses: Floats, examples: Examples) -> "DomainFigures":
+        """From means over each domain's rows, to sums over them."""
+        return cls(examples.sizes[:, None] * means, examples.sizes * losses, examples.sizes)
+
+
+@dataclass
+class MixtureQuery(SumQuery[DomainFigures]):
+    """A question about a mixture. In its total, a domain's row is its values, loss and size."""
+
+    reply = DomainFigures
+    weights: Floats
+
+    def width(self) -> int:
+        """How many values a domain has."""
+        return len(self.weights)
+
+    def check(self, reply: DomainFigures, client: str, sizes: Floats | None) -> None:
+        values, losses, counts = reply.values, reply.loss, reply.num_examples
+        domains, width = 1 if sizes is None else len(sizes), self.width()
+        if (len(values), len(losses), len(counts)) != (domains * width, domains, domains):
+            raise Malformed(f"expected {width} values, a loss and a size for each of its domains")
+        magnitudes = np.abs(np.concatenate((values, losses, counts)))
+        if not magnitudes[magnitudes.argmax()] < LARGEST:  # as `max`, but quicker; NaN fails
+            raise Malformed("a number in it is not finite", "non-finite")
+        if counts[0] < 0 if sizes is None else not _same(counts, sizes):
+            raise Malformed("its number of rows is not what it was at the start")
+
+    def summand(self, reply: DomainFigures) -> Floats:
+        values = reply.values.reshape(len(reply.loss), -1)
+        return np.column_stack((values, reply.loss, reply.num_examples))
+
+    def part(self, site: Site) -> Part:
+        own, rows = self.summand(self.answer(site)), site.rows()
+        if domains := rows.plan.domains:
+            table = np.zeros((len(domains), own.shape[1]))
+            table[[domains.index(name) for name in rows.weighing.domain_names]] = own
+        return Part(Figures(reals=table if domains else own))
+
+    def arranged(self, total: Figures) -> Floats:
+        return total.reals.reshape(-1, self.width() + 2)
+
+
+def _same(counts: Floats, sizes: Floats) -> bool:
+    """Weights that are added in another order round otherwise."""
+    return counts.tobytes() == sizes.tobytes() or np.allclose(counts, sizes, 1e-9, 0)

@@ -1,0 +1,104 @@
+"""A site that tunes a saved joint model on its own rows, with no server."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fedboost.base.errors import FedBoostError, listing
+from fedboost.core.arrays import Floats, Ints
+from fedboost.core.losses import Examples
+from fedboost.data.client_data import ClientData
+from fedboost.data.client_rows import ClientRows
+from fedboost.data.describe import has_names
+from fedboost.data.inputs import label_places
+from fedboost.data.schema import Schema
+from fedboost.data.values import column_key
+from fedboost.models.ensemble import Ensemble
+from fedboost.models.packed import Packed
+from fedboost.models.pool import Pool
+from fedboost.protocol.site.recipes import Chooser
+from fedboost.protocol.site.rows import SiteRows
+from fedboost.protocol.site.scores import GroupScores
+from fedboost.protocol.site.tallies import TestReport
+from fedboost.protocol.site.testing import own_ensemble, report_on_test_rows
+from fedboost.protocol.site.view import Site
+from fedboost.runs.plan import Plan
+
+NAME = "(this site)"  # no model of the pool was made under it
+
+
+class LoneSite(Site):
+    def __init__(self, client: ClientData, plan: Plan, pool: Pool, choose: Chooser | None) -> None:
+        self._client, self._pool = client, {packed.key: packed for packed in pool.packed}
+        self._packed, self._scores = pool.packed, GroupScores([SiteRows(client, plan, choose)], 0)
+
+    def data(self) -> ClientData:
+        return self._client
+
+    def plan(self) -> Plan:
+        return self.rows().plan
+
+    def rows(self) -> SiteRows:
+        return self._scores.sites[0]
+
+    def predictors(self) -> Sequence[Packed]:
+        return self._packed
+
+    def scored(self) -> tuple[Examples, Floats]:
+        keys = [packed.key for packed in self._packed]
+        return self.rows().examples, self._scores.scores(0, keys, self._pool)
+
+    def test_outputs(self, packed: Packed, rows: Ints) -> Floats:
+        return self._scores.test_outputs(0, packed, rows)
+
+
+def shared_part(model: Ensemble, source: Path) -> tuple[Pool, Floats]:
+    """A model without what an earlier site made for itself."""
+    origins = [packed.header.origin for packed in model.pool.packed]
+    kept = [at for at, origin in enumerate(origins) if not (origin and origin.at_home)]
+    pool = Pool({model.pool.names[at]: model.pool.packed[at] for at in kept})
+    if not any(packed.header.joint for packed in pool.packed):
+        raise FedBoostError(
+            f"{source} holds no joint model; adapt takes that of a run with --joint"
+        )
+    return pool, model.weights[kept] / model.weights[kept].sum()
+
+
+def adapt(
+    model: Ensemble, source: Path, client: ClientData, seed: int, choose: Chooser | None
+) -> tuple[Ensemble, TestReport]:
+    """The site's own ensemble, and how it does on the site's test rows."""
+    pool, weights = shared_part(model, source)
+    plan = Plan(
+        data=_widened(model, ClientRows.training(client)),
+        digest="",
+        seed=seed,
+        contributing=0,
+        cross_fit=True,
+        remembers=True,
+        by_domain=False,
+        divergence=False,
+        joint=True,
+    )
+    site = LoneSite(client, plan, pool, choose)
+    report = report_on_test_rows(site, weights, len(pool), int(weights.argmax()))
+    return own_ensemble(site, weights, pool.names), report
+
+
+def _widened(model: Ensemble, rows: ClientRows) -> Schema:
+    """The model's schema, if the rows fit it. Predictions may range as far as their targets."""
+    schema, y = model.schema, np.asarray(rows.y)
+    if schema.named and has_names(rows.X):
+        held = set(map(column_key, rows.X.columns))
+        if lacking := [name for name in model.required_columns if column_key(name) not in held]:
+            raise FedBoostError(f"the file lacks these columns: {listing(lacking)}")
+    if schema.labels:
+        if len(unknown := y[label_places(y, schema.labels) < 0]):
+            raise FedBoostError(
+                f"the model knows the labels {listing(schema.labels)}, but the file also has "
+                f"{listing(dict.fromkeys(unknown.tolist()))}; --map OLD=NEW renames one"
+            )
+        return schema
+    low, high = min(schema.low, float(y.min())), max(schema.high, float(y.max()))
+    return schema.model_copy(update={"low": low, "high": high})

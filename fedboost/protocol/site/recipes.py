@@ -1,0 +1,193 @@
+"""The models that a client fits on its own rows."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from inspect import signature
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from threadpoolctl import threadpool_limits
+
+from fedboost.base.errors import FedBoostError
+from fedboost.core.arrays import Floats
+from fedboost.data.inputs import Batch, Features
+from fedboost.data.schema import Schema
+from fedboost.data.text import MOST_ORDER, vocabulary_of
+from fedboost.models.boosters import from_fitted, is_booster
+from fedboost.models.categorical import Categorical
+from fedboost.models.guards import (
+    FEWEST_ROWS,
+    empty_catboost_leaves,
+    restrain,
+    without_rare_values,
+)
+from fedboost.models.ngram import NGram
+from fedboost.models.packed import Origin, Packed
+from fedboost.models.parts import library_of
+from fedboost.models.pool import pack
+from fedboost.models.to_plain import plain, preparation_of
+
+Chooser = Callable[[str], Mapping[str, Any]]  # from the task to unfitted estimators, by name
+
+MOST_CATEGORIES = 50
+MANY_LABELS = 100  # with more, the default models are limited
+MOST_CELLS = 20_000_000  # rows × labels that a default model is then fitted on
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: Any
+    features: Features | None = None  # the columns that it takes as numbers
+    rows: int | None = None  # that it was fitted on, of a table
+    is_default: bool = False
+
+    def packed(self, origin: Origin) -> Packed:
+        model = plain(self.model) if self.is_default else self.model
+        return pack(model, features=self.features, origin=origin)
+
+
+Recipe = Callable[[Batch], Fitted]
+
+
+def recipes(schema: Schema, seed: int, choose: Chooser | None) -> dict[str, Recipe]:
+    if schema.task == "text":
+        return {f"{order}-gram": _ngram(order) for order in range(1, MOST_ORDER + 1)}
+    if schema.symbol_count:
+        return {"frequencies": _frequencies}
+    estimators = (choose or default_estimators)(schema.task)
+    if not isinstance(estimators, Mapping):
+        raise FedBoostError("the function that chooses models must return a dict of estimators")
+    return {str(name): _estimator(each, seed, choose is None) for name, each in estimators.items()}
+
+
+def default_estimators(task: str) -> dict[str, Any]:
+    """Small, quick and unlike each other."""
+    forest = {"n_estimators": 20, "max_leaf_nodes": 64, "min_samples_leaf": FEWEST_ROWS}
+    boosting = {"max_iter": 40, "max_leaf_nodes": 8, "min_samples_leaf": 2 * FEWEST_ROWS}
+    boosting |= {"max_bins": 32, "l2_regularization": 1, "early_stopping": False}
+    if task == "classification":
+        return {
+            "linear": LogisticRegression(C=0.3, max_iter=300),
+            "forest": RandomForestClassifier(**forest),
+            "boosting": HistGradientBoostingClassifier(learning_rate=0.15, **boosting),
+        }
+    if task == "regression":
+        return {
+            "linear": Ridge(),
+            "forest": RandomForestRegressor(max_features=0.5, **forest),
+            "boosting": HistGradientBoostingRegressor(learning_rate=0.15, **boosting),
+        }
+    raise FedBoostError("a density over features needs a pool, or --models to choose what to fit")
+
+
+def _ngram(order: int) -> Recipe:
+    def fit(batch: Batch) -> Fitted:
+        vocabulary = vocabulary_of(batch.inputs.schema.vocabulary)
+        return Fitted(NGram.count(batch.inputs.X, batch.counts, vocabulary, order))
+
+    return fit
+
+
+def _frequencies(batch: Batch) -> Fitted:
+    alphabet = batch.inputs.schema.symbol_count
+    return Fitted(Categorical.estimate(batch.inputs.X, batch.counts, alphabet))
+
+
+def _estimator(unfitted: Any, seed: int, is_default: bool) -> Recipe:
+    """A pipeline gets the columns as they are. Any other estimator is given our preprocessing."""
+
+    def fit(batch: Batch) -> Fitted:
+        inputs, schema, y = batch.inputs, batch.inputs.schema, batch.y
+        if schema.labels and y is not None:
+            if is_default and (labels := len(np.unique(y))) > MANY_LABELS:
+                if isinstance(unfitted, HistGradientBoostingClassifier):
+                    raise FedBoostError(
+                        f"it grows trees for each of {labels:,} labels; the limit is {MANY_LABELS}"
+                    )
+                y = y[: MOST_CELLS // labels]  # the rows come shuffled
+                inputs = inputs.take(np.arange(len(y)))
+            y = np.array(schema.labels)[y]
+        model = clone(unfitted)
+        restrain(model, len(inputs))
+        _seed(model, seed)
+        features = None if isinstance(model, Pipeline) else schema.features
+        if y is not None and (len(np.unique(y)) == 1 or features == ()):
+            constant = DummyClassifier() if schema.labels else DummyRegressor()
+            constant.fit(np.empty((len(y), 0)), y, batch.counts[: len(y)])
+            return Fitted(constant, (), is_default=True)
+        X = without_rare_values(inputs.X if features is None else inputs.encoded(features))
+        boosts, names = is_booster(model), None
+        if library_of(model) == "xgboost" and schema.labels:  # it takes only 0, 1, 2...
+            names, y = np.unique(np.asarray(y), return_inverse=True)
+        if features is not None:
+            model = make_pipeline(_preprocessing(X, features), model)
+        with warnings.catch_warnings(), threadpool_limits(1):  # one thread: the same bytes anywhere
+            warnings.simplefilter("ignore")  # a model that is short of convergence just weighs less
+            model.fit(X, y, **_weighted(model, batch.weights, len(X)))
+        if not is_default:
+            empty_catboost_leaves(model)
+        if boosts:
+            model = from_fitted(model[-1], preparation_of(model[0]), names)
+        return Fitted(model, features, len(X), is_default and features is not None)
+
+    return fit
+
+
+def _weighted(model: Any, weights: Floats | None, rows: int) -> dict[str, Floats]:
+    """The argument that gives a model's last step its rows' weights, with a mean of 1.
+
+    XGBoost and CatBoost show only a leaf's weight, so for them no row counts more than 1.
+    """
+    if weights is None:
+        return {}
+    key, weights = "sample_weight", weights[:rows]
+    while isinstance(model, Pipeline):
+        name, model = model.steps[-1]
+        key = key.replace("sample_weight", f"{name}__sample_weight")
+    taken = signature(model.fit).parameters.values()
+    if not any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in taken):
+        raise FedBoostError("it cannot be fitted on rows with weights")
+    inside = [model, *model.get_params().values()]
+    by_weight = any(library_of(each) in ("xgboost", "catboost") for each in inside)
+    return {key: weights / (weights.max() if by_weight else weights.mean())}
+
+
+def _seed(model: Any, seed: int) -> None:
+    """So that its folds can be fitted again."""
+    for name, value in model.get_params().items():
+        if name.endswith("random_state") and not isinstance(value, int):
+            model.set_params(**{name: seed})
+
+
+def _preprocessing(X: Floats, features: Features) -> Any:
+    numbers = make_pipeline(
+        SimpleImputer(add_indicator=True, keep_empty_features=True), StandardScaler()
+    )
+    numeric = [place for place, (_, kind) in enumerate(features) if kind != "category"]
+    categorical = [place for place, (_, kind) in enumerate(features) if kind == "category"]
+    if not categorical:
+        return numbers
+    categories = [_common(X[:, place]) for place in categorical]
+    encoder = OneHotEncoder(categories=categories, handle_unknown="ignore", sparse_output=False)
+    return ColumnTransformer([("numbers", numbers, numeric), ("categories", encoder, categorical)])
+
+
+def _common(column: Floats) -> Floats:
+    """The commonest categories, and the code of a missing one. Rare ones are never listed."""
+    values, counts = np.unique(column, return_counts=True)
+    top = np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]
+    return np.union1d(values[top][counts[top] >= FEWEST_ROWS], [-1.0])

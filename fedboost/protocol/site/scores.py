@@ -1,0 +1,175 @@
+"""Scores for a few clients at once: a model's call costs milliseconds however few the rows."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedboost.base.errors import FedBoostError
+from fedboost.core.arrays import Floats, Ints
+from fedboost.core.tasks import TASKS
+from fedboost.data.inputs import Batch, Features, Inputs
+from fedboost.models.joint_pool import out_of_fold
+from fedboost.models.outputs import MOST_OUTPUTS, outputs, score
+from fedboost.models.packed import Packed
+from fedboost.models.pool import blaming
+from fedboost.protocol.site.rows import SiteRows
+from fedboost.protocol.site.view import key_name
+
+
+class _Stack:
+    """Several sites' batches, one after the other."""
+
+    def __init__(self, batches: Sequence[Batch]) -> None:
+        ends = np.cumsum([0, *map(len, batches)]).tolist()
+        self.spans = [slice(*ends[member : member + 2]) for member in range(len(batches))]
+        self.inputs = Inputs.joined([batch.inputs for batch in batches])
+        targets = [batch.y for batch in batches if batch.y is not None]
+        self.y = np.concatenate(targets) if targets else None
+
+    @cached_property
+    def rows(self) -> list[Ints]:
+        return [np.arange(span.start, span.stop) for span in self.spans]
+
+    def encode(self, features: Features) -> None:
+        """Encode all rows once, where each predictor's share of them would be encoded anew."""
+        with suppress(FedBoostError):  # it fails again for the site at fault alone
+            self.inputs.encoded(features)
+
+
+class GroupScores:
+    """Some sites, and the scores worked out for them so far.
+
+    Scoring rows together can change a score's last bits. So that results repeat, the sites that
+    are scored together depend only on the group, never on what happens to be stored.
+    """
+
+    def __init__(self, sites: Sequence[SiteRows], limit: float) -> None:
+        self.sites = sites
+        self.members = {site.name: member for member, site in enumerate(sites)}
+        self._limit = limit
+        self._weighing = _Stack([site.weighing for site in sites])
+        precision = TASKS[sites[0].plan.data.task].precision
+        self._table: NDArray[Any] = np.empty((0, len(self._weighing.inputs)), precision)
+        self._slots: dict[int, int] = {}
+        self._failures: dict[tuple[int, int], Exception] = {}
+        self._tests: dict[int, Floats] = {}
+        # The rows are held as given, per site, stacked and encoded, with their hashes and domains.
+        width = max(len(sites[0].plan.data.columns), 2)
+        self.size = len(self._weighing.inputs) * (32 * width + 64) + 2_000 * len(sites)
+
+    def scores(self, member: int, keys: Sequence[int], pool: Mapping[int, Packed]) -> Floats:
+        """H for one site, shape (keys, its examples)."""
+        try:
+            rows = self._rows(keys)
+        except KeyError:
+            unscored = self.unscored(keys)
+            self.reserve(len(unscored), len(pool))
+            for key in unscored:
+                self.fill(pool[key], range(len(self.sites)))
+            rows = self._rows(keys)
+        if self._failures:
+            for key in keys:
+                if failure := self._failures.get((member, key)):
+                    raise failure
+        return np.asarray(self._table[rows, self._weighing.spans[member]], float)
+
+    def unscored(self, keys: Sequence[int]) -> list[int]:
+        return [key for key in dict.fromkeys(keys) if key not in self._slots]
+
+    def reserve(self, more: int, pool_size: int) -> None:
+        """Make room for more predictors' scores."""
+        used, old = len(self._slots), self._table
+        if used + more > len(old):
+            capacity = max(used + more, min(2 * len(old), pool_size))
+            self._table = np.empty((capacity, old.shape[1]), old.dtype)
+            self._table[:used] = old[:used]
+            self.size += self._table.nbytes - old.nbytes
+
+    def fill(self, packed: Packed, members: Sequence[int]) -> None:
+        """Score a predictor for these sites in one call; a site that fitted it is scored apart."""
+        scores = self._table[self._slots.setdefault(packed.key, len(self._slots))]
+        origin = packed.header.origin
+        maker = self.members.get(origin.site, -1) if origin else -1
+        calls = [members]
+        if packed.header.joint:
+            calls = [[member] for member in members]
+        elif maker >= 0 and maker in members and self.sites[maker].trained_on_weighing_rows(origin):
+            calls = [[maker], [member for member in members if member != maker]]
+        for group in filter(None, calls):
+            try:
+                self._score(packed, group, scores)
+            except FedBoostError:  # one site's rows must not fail its neighbours
+                for member in group:
+                    try:
+                        self._score(packed, [member], scores)
+                    except FedBoostError as error:
+                        self._failures[member, packed.key] = error
+
+    def test_outputs(self, member: int, packed: Packed, rows: Ints) -> Floats:
+        """`rows` is one of the `pieces` of the site's test rows."""
+        with blaming(key_name(packed.key)):
+            features = packed.header.features
+            if len(self._test.inputs) * max(len(self._test.inputs.schema.labels), 1) > MOST_OUTPUTS:
+                return outputs(packed.model, features, self.sites[member].test.inputs.take(rows))
+            if (values := self._tests.get(packed.key)) is None:
+                try:
+                    values = outputs(packed.model, features, self._test.inputs)
+                except Exception:  # perhaps for a neighbour's rows
+                    return outputs(packed.model, features, self.sites[member].test.inputs)
+                if len(self.sites) > 1 and self.size + values.nbytes <= self._limit:
+                    self._tests[packed.key] = values
+                    self.size += values.nbytes
+            if member == len(self.sites) - 1 and packed.key in self._tests:  # all have had it
+                self.size -= self._tests.pop(packed.key).nbytes
+            return values[self._test.spans[member]]
+
+    @cached_property
+    def _test(self) -> _Stack:
+        return _Stack([site.test for site in self.sites])
+
+    def _rows(self, keys: Sequence[int]) -> Ints:
+        return np.fromiter(map(self._slots.__getitem__, keys), np.int64, len(keys))
+
+    def _score(self, packed: Packed, members: Sequence[int], scores: NDArray[Any]) -> None:
+        stack, site, origin = self._weighing, self.sites[members[0]], packed.header.origin
+        with blaming(key_name(packed.key)):
+            if packed.header.joint:
+                scores[stack.spans[members[0]]] = out_of_fold(packed, site.weighing)
+            elif origin is not None and site.trained_on_weighing_rows(origin):
+                scores[stack.spans[members[0]]] = site.out_of_fold(origin)
+            elif len(members) == len(self.sites):
+                scores[:] = score(packed.model, packed.header.features, stack.inputs, stack.y)
+            else:
+                rows = np.concatenate([stack.rows[member] for member in members])
+                if packed.header.features is not None:
+                    stack.encode(packed.header.features)
+                inputs, y = stack.inputs.take(rows), None if stack.y is None else stack.y[rows]
+                scores[rows] = score(packed.model, packed.header.features, inputs, y)
+
+
+class ScoreCache:
+    """Groups' scores within a memory limit. The one in use is kept whatever its size."""
+
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        self._groups: dict[Hashable, GroupScores] = {}
+        self._current: Hashable = None
+        self._others = 0  # bytes of all but the current group
+
+    def get(self, key: Hashable, sites: Callable[[], Sequence[SiteRows]]) -> GroupScores:
+        groups = self._groups
+        if key == self._current:
+            return groups[key]
+        group = groups.pop(key) if (held := key in groups) else GroupScores(sites(), self.limit)
+        self._others -= group.size if held else 0
+        if self._current is not None:
+            self._others += groups[self._current].size
+        # Clients are visited in turn, so the group just left is the last to be needed again.
+        while groups and self._others + group.size > self.limit:
+            self._others -= groups.popitem()[1].size
+        groups[key], self._current = group, key
+        return group

@@ -1,0 +1,37 @@
+"""Whether a site gains by joining, from its report on its test rows."""
+
+from typing import Any
+
+import numpy as np
+
+from fedboost.protocol.site.tallies import TestReport, auc
+from fedboost.runs.summary import SiteGain, SiteResult
+
+_RANKED = "ensemble", "personal", "alone"
+
+
+def site_result(name: str, report: TestReport) -> SiteResult:
+    losses = {
+        mixture: float(np.average(tally.losses, weights=report.sizes))
+        for mixture, tally in report.tallies.items()
+    }
+    gains = {mixture: SiteGain.between(*gain) for mixture, gain in report.gains.items()}
+    otherwise: Any = "no model of its own" if losses else "too few rows to tell"
+    return SiteResult(
+        name=name,
+        test_rows=report.count,
+        test_persons=report.persons,
+        alone=losses.get("alone"),
+        shared=losses.get("ensemble"),
+        personal=losses.get("personal"),
+        shared_gain=gains.get("ensemble"),
+        personal_gain=gains.get("personal"),
+        test_weight=None if report.rows is None else sum(report.sizes),
+        auc={
+            key: auc(*each.ranks)
+            for key, each in report.tallies.items()
+            if key in _RANKED and each.ranks and all(map(any, each.ranks))
+        }
+        or None,
+        verdict=gains["personal"].verdict if gains else otherwise,
+    )

@@ -1,0 +1,273 @@
+"""Descriptions of figures, and drawing them. Text from users' data is never read as markup."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib import font_manager, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fedboost.base.files import write_atomically
+from fedboost.base.ownership import FIGURE, refuse_foreign
+
+Scale = Literal["linear", "log", "bytes"]
+Estimate = tuple[float, float | None, float | None]  # and the ends of its interval, if it has one
+
+FORMATS = ("svg", "pdf", "png")
+WIDTH, HEIGHT = 5.0, 3.3  # inches: small enough that the text can be read at a phone's width
+LONGEST_LABEL = 44
+MOST_BARS = 25
+# Okabe and Ito's colours, which the colour-blind can tell apart, and then four more.
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"),
+    *("#7a4fb5", "#8c564b", "#999933", "#888888"),
+)
+_MARKERS = "osD^vP*X"
+_FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Noto Sans", "Arial Unicode MS", "Microsoft YaHei")
+_STYLE: dict[str, Any] = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",  # text stays text, in whatever script the viewer has a font for
+    "svg.hashsalt": "fedboost",
+    "pdf.fonttype": 42,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e8e8e8",
+}
+_UNSIGNED = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+_SIGNED: dict[str, Any] = {  # by which a later command knows the file as its own
+    "svg": _UNSIGNED | {"Creator": "Made by fedboost"},
+    "pdf": {"CreationDate": None, "Creator": "Made by fedboost"},
+    "png": {"Software": "Made by fedboost"},
+}
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A line, or a lone point. `band` is its lowest and highest value at each x."""
+
+    label: str
+    x: Any
+    y: Any
+    band: tuple[Any, Any] | None = None
+    style: Literal["solid", "dashed", "dotted"] = "solid"
+    ends: bool = True  # whether its last point is marked
+
+    @classmethod
+    def over(
+        cls, label: str, runs: Sequence[pd.DataFrame], x: str, y: str, along: str | None = None
+    ) -> "Curve":
+        """The mean of several runs, and their range, matched by the column `along` or else by x.
+
+        A run that ends early stays where it ended.
+        """
+        steps = [run[along or x].to_numpy(float) for run in runs]
+        grid = np.unique(np.concatenate(steps))
+        grid = grid[grid >= max(each[0] for each in steps)]
+        across, up = (
+            np.array([np.interp(grid, at, run[name]) for at, run in zip(steps, runs, strict=True)])
+            for name in (x, y)
+        )
+        band = (up.min(axis=0), up.max(axis=0)) if len(runs) > 1 else None
+        return cls(
+            label, across.mean(axis=0) if along not in (None, x) else grid, up.mean(axis=0), band
+        )
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Curves, and `levels`: named horizontal lines. `name` is the stem of the figure's files."""
+
+    name: str
+    title: str
+    x_label: str
+    y_label: str
+    curves: Sequence[Curve]
+    levels: Mapping[str, float] = field(default_factory=dict)
+    x_scale: Scale = "linear"
+    y_scale: Scale = "linear"
+    top: float | None = None  # higher values are cut off
+
+    def figure(self) -> Figure:
+        labels = [_shortened(curve.label) for curve in self.curves]
+        for name, level in self.levels.items():
+            hidden = self.top is not None and level > self.top
+            labels.append(f"{name}: {level:.4g}, off the chart" if hidden else name)
+        columns = int(max(1, min(4, WIDTH // (0.62 + 0.068 * max(map(len, labels))))))
+        legend_height = 0.2 * -(-len(labels) // columns)
+        figure = Figure((WIDTH, HEIGHT + legend_height), layout="constrained")
+        axes = figure.subplots()
+        handles = [_draw(axes, curve, place) for place, curve in enumerate(self.curves)]
+        for place, level in enumerate(self.levels.values()):
+            dashes: Any = ("--", ":", "-.")[place % 3]
+            handles.append(axes.axhline(level, color="#555555", linewidth=1, linestyle=dashes))
+        axes.set(xlabel=self.x_label, ylabel=self.y_label)
+        axes.set_title(self.title, loc="left", fontsize=10, fontweight="bold")
+        _scale(axes, "x", self.x_scale)
+        _scale(axes, "y", self.y_scale)
+        if self.top is not None and axes.get_ylim()[1] > self.top > (least := axes.dataLim.ymin):
+            axes.set_ylim(least - 0.05 * (self.top - least), self.top)
+        figure.legend(
+            handles, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9
+        )
+        return figure
+
+
+@dataclass(frozen=True)
+class Bars:
+    """A group of bars for each of the table's first rows, with a bar for each column."""
+
+    name: str
+    title: str
+    x_label: str
+    table: pd.DataFrame
+
+    def figure(self) -> Figure:
+        table, kinds = self.table.head(MOST_BARS), len(self.table.columns)
+        height = 1.2 + len(table) * (0.14 + 0.06 * kinds) + 0.2 * (kinds > 1) * -(-kinds // 2)
+        figure = Figure((WIDTH, height), layout="constrained")
+        axes, places = figure.subplots(), np.arange(len(table))
+        handles: list[Any] = [
+            axes.barh(places + 0.8 * (at + 0.5) / kinds - 0.4, values, 0.8 / kinds, color=colour)
+            for at, (values, colour) in enumerate(zip(table.to_numpy().T, COLOURS, strict=False))
+        ]
+        axes.set_yticks(places, [_shortened(str(name), 28) for name in table.index], fontsize=9)
+        axes.set(xlabel=self.x_label, ylim=(len(table) - 0.5, -0.5))
+        axes.grid(False, axis="y")
+        cut = f" (the first {len(table)} of {len(self.table):,})" * (len(table) < len(self.table))
+        figure.suptitle(self.title + cut, fontsize=10, fontweight="bold")
+        if kinds > 1:
+            labels = [_shortened(str(name), 28) for name in table.columns]
+            figure.legend(
+                handles, labels, loc="outside lower center", ncols=2, frameon=False, fontsize=9
+            )
+        return figure
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """A forest plot: a row for each name, with a point and its interval for each series."""
+
+    name: str
+    title: str
+    x_label: str
+    series: Mapping[str, Mapping[str, Estimate]]
+
+    def figure(self) -> Figure:
+        names = list(dict.fromkeys(name for each in self.series.values() for name in each))
+        figure = Figure((WIDTH, 1.35 + 0.24 * len(names)), layout="constrained")
+        axes, handles = figure.subplots(), []
+        axes.axvline(0, color="#555555", linewidth=1)
+        for place, estimates in enumerate(self.series.values()):
+            shift = 0.6 * ((place + 0.5) / len(self.series) - 0.5)
+            rows = np.array([names.index(name) + shift for name in estimates])
+            means, lows, highs = np.array([*estimates.values()], float).T
+            axes.hlines(rows, lows, highs, COLOURS[place], linewidth=1.6)
+            handles += axes.plot(means, rows, _MARKERS[place], color=COLOURS[place], markersize=4.5)
+        axes.set_yticks(range(len(names)), [_shortened(name, 24) for name in names], fontsize=9)
+        axes.set(xlabel=self.x_label, ylim=(len(names) - 0.5, -0.5))
+        axes.grid(False, axis="y")
+        figure.suptitle(self.title, fontsize=10, fontweight="bold")
+        figure.legend(
+            handles, [*self.series], loc="outside lower center", ncols=2, frameon=False, fontsize=9
+        )
+        return figure
+
+
+Plot = Lines | Bars | Intervals
+
+
+def figure_of(plot: Plot) -> Figure:
+    """For a notebook, which shows it without pyplot."""
+    with _style():
+        figure: Any = plot.figure()
+    figure._repr_svg_ = partial(as_svg, plot)
+    return cast(Figure, figure)
+
+
+def as_svg(plot: Plot) -> str:
+    """An `<svg>` element to put in a page."""
+    document = _rendered(plot, "svg", _UNSIGNED).decode()
+    return document[document.index("<svg") :]
+
+
+def files_of(plots: Sequence[Plot], folder: Path) -> list[Path]:
+    return [folder / f"{plot.name}.{suffix}" for plot in plots for suffix in FORMATS]
+
+
+def save(plots: Sequence[Plot], folder: Path) -> None:
+    refuse_foreign(files_of(plots, folder), FIGURE)
+    folder.mkdir(parents=True, exist_ok=True)
+    for plot in plots:
+        for path in files_of([plot], folder):
+            write_atomically(path, _rendered(plot, kind := path.suffix[1:], _SIGNED[kind]))
+
+
+def _rendered(plot: Plot, kind: str, metadata: Any) -> bytes:
+    with _style():
+        content = io.BytesIO()
+        plot.figure().savefig(content, format=kind, dpi=130, metadata=metadata)
+    return content.getvalue()
+
+
+@contextmanager
+def _style() -> Iterator[None]:
+    installed = set(font_manager.fontManager.get_font_names())
+    fonts = [*(font for font in _FONTS if font in installed), "sans-serif"]
+    style: Any = _STYLE | {"font.family": fonts, "text.usetex": False}
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # a glyph that no font has, or a bare axis
+        yield
+
+
+def _draw(axes: Axes, curve: Curve, place: int) -> Any:
+    colour = COLOURS[place % len(COLOURS)]
+    if curve.band is not None:
+        axes.fill_between(curve.x, *curve.band, color=colour, alpha=0.15, linewidth=0)
+    (line,) = axes.plot(curve.x, curve.y, color=colour, linestyle=curve.style, linewidth=1.2)
+    line.set_zorder(3 - place / 100)  # the first curve is the one to see
+    if curve.style == "solid":
+        line.set(
+            linewidth=1.8,
+            marker=_MARKERS[place % len(_MARKERS)],
+            markevery=[-1] * curve.ends,
+            markersize=5,
+        )
+    if len(curve.x) == 1:
+        line.set(
+            markevery=None, linestyle="none", marker=_MARKERS[place % len(_MARKERS)], markersize=6
+        )
+    return line
+
+
+def _scale(axes: Axes, which: str, scale: Scale) -> None:
+    """Matplotlib's own labels for a log axis are markup, which is switched off."""
+    if scale == "linear":
+        return
+    axes.set(**{f"{which}scale": "log"})
+    axis = getattr(axes, f"{which}axis")
+    low, high = axis.get_view_interval()
+    if high < 10 * low:
+        axis.set_major_locator(ticker.MaxNLocator(4))
+    elif high < 100 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
+    axis.set_major_formatter(ticker.EngFormatter("B") if scale == "bytes" else "{x:g}")
+    axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def _shortened(label: str, most: int = LONGEST_LABEL) -> str:
+    """On one line, and with both ends kept, since names often differ only at the end."""
+    label = "".join(letter if letter.isprintable() else " " for letter in label)
+    return label if len(label) <= most else f"{label[: most // 2]}…{label[1 - most // 2 :]}"

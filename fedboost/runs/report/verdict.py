@@ -1,0 +1,96 @@
+"""The opening of a run's page, and the comparisons that only a researcher needs."""
+
+from fedboost.runs.report.decision import (
+    LEVEL,
+    against_own_rate,
+    decision,
+    loses_to_staying_alone,
+    loss_name,
+)
+from fedboost.runs.report.numbers import number, percent
+from fedboost.runs.report.terminal import MIXTURES
+from fedboost.runs.summary import Summary
+
+_LOSSES = {
+    "log loss": "Log loss is low when a model gives what then happens a high probability.",
+    "mean squared error": "Mean squared error is the average of each prediction's error, squared.",
+}
+
+
+def verdict(summary: Summary) -> list[str]:
+    if not summary.test:
+        return decision(summary)
+    return [*decision(summary), " ".join([*_against_baseline(summary), *against_own_rate(summary)])]
+
+
+def terms(summary: Summary) -> list[str]:
+    """What the words of the verdict and its table mean."""
+    found = [
+        "All figures are from test rows, which no model was fitted on.",
+        _LOSSES.get(loss_name(summary), "A lower loss is better."),
+    ]
+    if "alone" in summary.test:
+        found.append(
+            "Staying alone means the best that a site can do without the others. A site's own "
+            "model is the shared one, tuned on its rows."
+        )
+    if summary.domains:
+        found.append("The worst domain is the site, or other group of rows, with the highest loss.")
+    if summary.test["ensemble"].auc is not None:
+        found.append(
+            "AUC is how often a row of one label is rightly ranked above one of the other."
+        )
+    if summary.test["ensemble"].auc_within_sites is not None:
+        found.append(
+            "Within sites, only rows of the same site are compared, so a model gets no credit for "
+            "telling the sites apart."
+        )
+    if summary.diagnosis and summary.diagnosis.weighted:
+        found.append("Each row counts by its weight, in every figure.")
+    return [" ".join(found)]
+
+
+def against_other_mixtures(summary: Summary) -> list[str]:
+    """Beating these is no merit in a model that loses to staying alone."""
+    if "uniform" not in summary.test or loses_to_staying_alone(summary):
+        return []
+    worst = summary.strategy == "aflboost"
+    own, uniform, single = (
+        score.worst_domain_loss if worst else score.loss
+        for score in map(summary.test.__getitem__, ("ensemble", "uniform", "best_single"))
+    )
+    where = "On its worst-served domain's test rows" if worst else "On test rows"
+    first, second = _standing(own, uniform), _standing(own, single)
+    then = "and" if first == second else f"{'but' if 'worse' in first + second else 'and'} {second}"
+    return [
+        f"{where}, the ensemble does {first} {MIXTURES['uniform']} {then} "
+        f"the {MIXTURES['best_single']}. Its {loss_name(summary)} there is {number(own)}, against "
+        f"{number(uniform)} and {number(single)}."
+    ]
+
+
+def _against_baseline(summary: Summary) -> list[str]:
+    score, about = summary.test["ensemble"], "about " * (summary.method == "private")
+    if summary.privacy and summary.privacy.loss_is_bound:
+        return [f"The shared model's {loss_name(summary)} is under {number(score.loss)}."]
+    if summary.diagnosis is None or (trivial := summary.diagnosis.baseline.loss) is None:
+        return [f"The shared model's {loss_name(summary)} is {about}{number(score.loss)}."]
+    baseline = summary.diagnosis.baseline
+    losses = f"its {loss_name(summary)} is {about}{number(score.loss)}, against {number(trivial)}."
+    found = [
+        f"The shared model does {_standing(score.loss, trivial)} ignoring every column: " + losses
+    ]
+    if baseline.accuracy is not None and score.accuracy is not None:
+        found.append(
+            f"It gets {about}{percent(score.accuracy)} of the rows right, where always answering "
+            f"“{baseline.answer}” gets {percent(baseline.accuracy)}."
+        )
+        if baseline.accuracy > 0.85:
+            found.append("With one label this common, accuracy says little.")
+    return [" ".join(found)]
+
+
+def _standing(loss: float, other: float) -> str:
+    if abs(loss - other) <= LEVEL * abs(other):
+        return "about as well as"
+    return "better than" if loss < other else "worse than"

@@ -1,0 +1,240 @@
+"""What a finished run found: the contents of `summary.json`."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from fedboost.base.config import TaskName
+from fedboost.base.errors import FedBoostError
+from fedboost.base.files import check_format, reading
+from fedboost.base.run_files import FORMAT, SUMMARY
+
+THRESHOLDS = 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.15, 0.1, 0.05, 0.02, 0.01  # on every curve
+FaultKind = Literal[
+    "missing", "late", "failed", "malformed", "non-finite", "lost its store", "left"
+]
+
+
+class Fault(BaseModel):
+    client: str
+    kind: FaultKind
+    count: int = 0
+    first: str  # the round, or the stage, in which it first happened
+    detail: str = ""
+
+
+@dataclass
+class Bytes:
+    """Messages' keys and values, as Flower's `count_bytes` counts them."""
+
+    down: int = 0
+    up: int = 0
+
+
+class Joint(BaseModel):
+    """What fitting the joint models took, over all sites."""
+
+    rounds: int
+    bytes_down: int
+    bytes_up: int
+
+
+class Score(BaseModel):
+    """One mixture on the test rows. Loss is log loss in nats, mean squared error, or `loss=`."""
+
+    loss: float
+    worst_domain_loss: float
+    rows: int  # words, for text
+    accuracy: float | None = None
+    auc: float | None = None
+    auc_within_sites: float | None = None  # of pairs of rows from one site
+    rmse: float | None = None
+    perplexity: float | None = None
+    unknown_share: float | None = None  # of the words: those that all count as one unknown word
+    predictor: str | None = None  # the name of `best_single`
+    persons: int | None = None  # or groups, among the rows, if some rows stay together
+    margin: float | None = None  # of `site_rate`: half the 95% interval on the gain over it
+
+
+class Certificate(BaseModel):
+    """No weights have an objective below `lower_bound`; those found have `loss`."""
+
+    loss: float
+    lower_bound: float
+    proven: bool  # whether the two are within the tolerance
+
+
+class Pruning(BaseModel):
+    predictors: int  # in the saved model
+    size: int  # their bytes
+    cost: float | None = None  # the rise in the objective on fitting rows, if it was measured
+
+
+class Domain(BaseModel):
+    name: str
+    test_rows: int  # their summed weight, if they have weights
+    losses: dict[str, float]  # on test rows, by mixture
+    weight: float | None = None  # AFLBoost's final λ
+
+
+class SiteGain(BaseModel):
+    """Test loss alone less test loss with a mixture, and its 95% paired interval."""
+
+    mean: float
+    low: float | None = None  # None: too few rows for an interval
+    high: float | None = None
+    verdict: Literal["gains", "loses", "too few rows to tell"]
+
+    @classmethod
+    def between(cls, mean: float, low: float, high: float) -> "SiteGain":
+        verdict: Any = "gains" if low > 0 else "loses" if high < 0 else "too few rows to tell"
+        interval = {"low": low, "high": high} if math.isfinite(low) else {}
+        return cls(mean=mean, verdict=verdict, **interval)
+
+    @property
+    def margin(self) -> float:
+        """Half of the interval. Without one, the site is taken to err by its whole gain."""
+        return 2 * abs(self.mean) if self.low is None else self.mean - self.low
+
+
+class SiteResult(BaseModel):
+    """One site's test losses. `verdict` sets its own weights against staying alone."""
+
+    name: str
+    test_rows: int
+    alone: float | None = None
+    shared: float | None = None
+    personal: float | None = None
+    shared_gain: SiteGain | None = None
+    personal_gain: SiteGain | None = None
+    verdict: Literal["gains", "loses", "too few rows to tell", "no model of its own"]
+    test_persons: int | None = None  # or groups, if some rows stay together
+    test_weight: float | None = None  # of those rows together, if they have weights
+    auc: dict[str, float] | None = None  # by mixture, if its test rows hold both of two labels
+
+    @property
+    def observations(self) -> int:
+        """How many independent ones its test rows hold."""
+        return self.test_persons or self.test_rows
+
+
+class Baseline(BaseModel):
+    """The best answer that ignores every column, on the test rows."""
+
+    loss: float | None  # unknown under `loss=`
+    answer: str  # the commonest label, or the mean
+    accuracy: float | None = None
+
+
+class Curves(BaseModel):
+    """Of the event, which is one of two labels. The first three lists run along thresholds."""
+
+    label: str
+    share: float  # of the test rows that have it
+    average_precision: float
+    thresholds: list[float]  # falling; a row with at least this probability is flagged
+    recall: list[float]  # the share of that label's rows that are flagged,
+    false_alarms: list[float]  # and of the other's
+    promised: list[float]  # in groups of rows: the mean probability,
+    observed: list[float]  # and the share that have the label
+
+
+class Errors(BaseModel):
+    """Of a regression, in groups of rows by their prediction. An error is target less that."""
+
+    predictions: list[float]
+    means: list[float]
+    deviations: list[float]
+
+
+class Diagnosis(BaseModel):
+    """Of the shared model on the test rows."""
+
+    weighted: bool
+    baseline: Baseline
+    curves: Curves | None = None
+    labels: dict[str, list[float]] | None = None  # shares of rows: with it, given it, and both
+    errors: Errors | None = None
+    importance: dict[str, float] | None = None  # the rise in loss when a column is shuffled
+
+
+class Privacy(BaseModel):
+    """Of a secure run. From `epsilon` on, the keys are for differential privacy."""
+
+    sites: list[str]
+    simulated: bool
+    declared: bool  # whether a schema file said what is public
+    domains: bool | None = None  # whether there were sums by domain
+    fewest_persons: int | None = None  # that a piece of the joint models' survey expected
+    # Half of the 95% interval on the gain of `shared` and of `personal`. Empty if no site has one.
+    margins: dict[str, float] | None = None
+    epsilon: float | None = None  # spent
+    delta: float | None = None
+    person: str | None = None  # the column of the persons who are protected; otherwise, each row is
+    colluding: int | None = None
+    sums: int | None = None  # how many noisy sums the server got
+    test_noise: float | None = None  # the deviation of each count of test rows
+    loss_noise: float | None = None  # and of the test loss
+    loss_cap: float | None = None  # the most that a row's loss counted for in that
+    loss_is_bound: bool | None = None  # the loss lay within its noise, so a bound stands for it
+
+
+class Disclosure(BaseModel):
+    """Of a run on real sites without secure sums: what leaves them."""
+
+    sites: list[str]
+    simulated: bool
+    form: Literal["table", "text", "symbols"]
+    joint: bool
+    models: bool  # whether sites contribute them
+    domains: bool  # whether they are named by a column
+    stock: list[str] = []  # the sites that are known to run the server's code
+
+
+class Summary(BaseModel):
+    format: Literal[1] = 1
+    version: str
+    strategy: Literal["fedboost", "aflboost"]
+    method: str
+    ledger: bool
+    task: TaskName
+    rows: int  # test rows included
+    rows_estimated: bool  # from a sample of a large population
+    clients: int
+    predictors: int
+    rounds: int
+    seconds: float
+    bytes_down: int  # in the rounds; set-up and the final evaluation are counted apart
+    bytes_up: int
+    bytes_whole_pool: int  # had every message of the rounds carried the whole pool
+    pool_bytes: int
+    joint: Joint | None = None
+    tree_losses: list[float] | None = None  # held out, of the joint forests with 0, 1, 2... trees
+    setup_bytes: Bytes
+    evaluation_bytes: Bytes
+    evaluated_clients: int
+    fit: dict[str, float]  # the objective on the fitting rows of the evaluated clients
+    # ensemble, uniform and best_single; perhaps unpruned, personal, alone and site_rate
+    test: dict[str, Score]
+    certificate: Certificate | None = None
+    model: Pruning
+    domains: list[Domain]
+    sites: list[SiteResult]
+    faults: list[Fault]
+    notes: list[str]
+    warnings: list[str] | None = None  # those of the notes that say what will hurt
+    outcome: str | None = None  # what is predicted, in words
+    privacy: Privacy | None = None
+    disclosure: Disclosure | None = None
+    diagnosis: Diagnosis | None = None
+    loss: str | None = None  # the title of the loss in every figure, if it is not the usual one
+
+
+def read_summary(folder: Path) -> Summary:
+    if not (path := folder / SUMMARY).is_file():
+        raise FedBoostError(f"{folder} is not the folder of a finished run")
+    with reading(path, "run's summary"):
+        return Summary.model_validate(check_format(path.read_bytes(), FORMAT))

@@ -1,0 +1,224 @@
+"""What all the folders of a deployment have in common, and a site's folder made from that."""
+
+import shlex
+import shutil
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import tomli_w
+
+from fedboost.base.address import Address
+from fedboost.base.config import Experiment, Settings
+from fedboost.base.files import replacing
+from fedboost.base.offline import SETTINGS
+from fedboost.client.config import FORMAT as NODE_FORMAT
+from fedboost.client.config import NODE
+from fedboost.client.drafting import Draft, protection_keys, reading_keys, use_keys
+from fedboost.data.declared import read_declared
+from fedboost.data.rows import is_prose, wants_text
+from fedboost.protocol import keys
+from fedboost.protocol.privacy.ledger import LEDGER, SiteLedger
+from fedboost.runs.report.privacy import what_leaves
+from fedboost.server.deploy.parties import SiteEntry
+from fedboost.server.deploy.statement import disclosure_of
+from fedboost.server.protection import contributes
+
+Files = dict[str, bytes | str | Path]  # by path in the folder: the content, or a file to copy
+
+BLUEPRINT = "deployment.toml"
+FORMAT = 1
+SCHEMA = "schema.toml"
+FIRST_NODE_PORT = 9094
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("fedboost.server.deploy"),
+    undefined=jinja2.StrictUndefined,
+    keep_trailing_newline=True,
+    trim_blocks=True,
+)
+
+
+class Blueprint(Settings):
+    """Kept in the server's folder, so that a site added later gets a folder like the others."""
+
+    server: str
+    project: str
+    image: str
+    version: str
+    python: str
+    own_keys: bool  # whether each site makes its key
+    stock_nodes: bool
+
+    @property
+    def address(self) -> Address:
+        return Address.parse(self.server)
+
+    def text(self) -> str:
+        heading = "# `fedboost add-site` writes a site's folder from this.\n"
+        return heading + tomli_w.dumps({"format": FORMAT, **self.model_dump(by_alias=True)})
+
+    def render(self, template: str, **facts: Any) -> str:
+        own = {"address": self.address, "python_image": f"python:{self.python}-slim"}
+        return _TEMPLATES.get_template(f"{template}.j2").render(self.model_dump() | own | facts)
+
+    def site_files(
+        self,
+        site: SiteEntry,
+        experiment: Experiment,
+        draft: Draft | None,
+        key: bytes | None,
+        stock: bool,
+        place: int,
+    ) -> Files:
+        """Without a `key`, the site makes its own. Stock nodes on one host differ in `place`."""
+        data = f"data/{site.data.name}" if site.data else "data.csv"
+        identity = {"format": NODE_FORMAT, "name": site.name, "data": data, "store": "store"}
+        identity["server"] = self.server
+        identity |= {"models": experiment.models} if experiment.models else {}
+        identity |= {"plugin": experiment.plugin[0]} if experiment.plugin else {}
+        uses, (protection, public) = _uses(site, experiment, draft), _protection(experiment)
+        parts = {"identity": identity, "reading": reading_keys(experiment, draft)}
+        parts |= {"uses": uses, "protection": protection}
+        disclosure = disclosure_of(experiment, [site.name])
+        facts = {
+            "site": site,
+            "stock": stock,
+            "keyless": key is None,
+            "secure": experiment.secure,
+            "epsilon": experiment.epsilon,
+            "has_pool": "allow-pool" in protection,
+            "unapproved": disclosure.form == "table" and "allow-columns" not in uses,
+            "leaves": what_leaves(disclosure),
+            "models": disclosure.models,
+            "commands": plain_commands(self.address, stock, key is None, place),
+        }
+        files: Files = {
+            ".env": f"COMPOSE_PROJECT_NAME={self.project}-{site.label}\n",
+            "docker-compose.yml": self.render("site-compose.yml", **facts),
+            "README.md": self.render("site-README.md", **facts),
+            NODE: self.render(NODE, **facts, **{n: _toml(p, stock) for n, p in parts.items()}),
+            "store/.gitignore": "*\n",
+            "record/.gitignore": "*\n",
+        }
+        files |= public | ({f"keys/{keys.SITE_KEY}": key} if key else {})
+        return files | ({data: site.data, "data/.gitignore": "*\n"} if site.data else {})
+
+
+def _uses(site: SiteEntry, experiment: Experiment, draft: Draft | None) -> dict[str, Any]:
+    prose = site.data is not None and wants_text(experiment) and is_prose(site.data, experiment)
+    uses = use_keys(experiment, prose) | (draft.keys() if draft else {})
+    if experiment.schema:
+        uses["allow-columns"] = list(read_declared(experiment.schema).columns)
+    if experiment.epsilon:  # then `person` is the unit that is protected, which the run names
+        uses.pop("person", None)
+    elif experiment.person:
+        uses["person"] = experiment.person
+    return uses
+
+
+def _protection(experiment: Experiment) -> tuple[dict[str, Any], Files]:
+    """The keys by which a site holds the server to the experiment, and the files that they name."""
+    schema, pools = experiment.schema, pool_places(experiment) if experiment.epsilon else {}
+    places = Path(keys.PEERS), schema and Path(SCHEMA), [*map(Path, pools)]
+    found = protection_keys(experiment, *places, contributes(experiment))
+    files: Files = {SCHEMA: schema} if schema else {}
+    files |= {keys.PEERS: keys.register_text({}, of_peers=True)} if experiment.secure else {}
+    if experiment.epsilon:
+        found["test-fraction"] = experiment.test_fraction
+        files[f"record/{LEDGER}"] = SiteLedger.blank()
+    for name, source in pools.items():
+        files |= copies(source, name)
+    return found, files
+
+
+def _toml(values: Mapping[str, Any], stock: bool) -> str:
+    """A stock node takes no lists, so there each entry gets a line of one text."""
+    if stock:
+        values = {k: "\n".join(v) if isinstance(v, list) else v for k, v in values.items()}
+    return tomli_w.dumps(values, multiline_strings=True)
+
+
+def pool_places(experiment: Experiment) -> dict[str, Path]:
+    return {f"pools/{at}/{pool.name}": pool for at, pool in enumerate(experiment.pool, 1)}
+
+
+def tell_peers(server: Path, sites: Collection[str], public_keys: Mapping[str, str]) -> None:
+    """Write the list of peers for the server to hand out, and in the sites' folders beside it.
+
+    Until every site has a key the list is empty, so that no site sums with only some of them.
+    """
+    peers = public_keys if set(sites) <= set(public_keys) else {}
+    text = keys.register_text({name: peers[name] for name in sites if peers}, of_peers=True)
+    for path in (server / keys.PEERS, *server.resolve().parent.glob(f"sites/*/{keys.PEERS}")):
+        replace_file(path, text.encode())
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    if path.exists() and path.read_bytes() == content:
+        return
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+        scratch.chmod(0o644)  # a container's user reads it
+
+
+def common_files(experiment: Experiment, authority: bytes, modules: Path) -> Files:
+    """What every folder has beside its image. The user's own modules are found in `modules`."""
+    rule = str(experiment.sampling) if ":" in str(experiment.sampling) else ""
+    return {
+        **_own_modules([*experiment.plugin, experiment.models or "", rule], modules),
+        f"keys/{keys.AUTHORITY}": authority,
+        "keys/.gitignore": "*\n",
+        ".gitattributes": "* -text\n",  # or a Windows checkout would break the shell script
+    }
+
+
+def plain_commands(address: Address, stock: bool, keyless: bool, place: int = 0) -> str:
+    """What runs a site in its folder without Docker."""
+    install = (
+        "python3 -m venv .venv && . .venv/bin/activate\n"
+        "pip install --constraint image/constraints.txt './image[onnx]'\n"
+    )
+    install += "fedboost site --make-key\n" * keyless
+    if not stock:
+        return f"{install}fedboost site --check\nfedboost site"
+    switches = " ".join(f"{key}={value}" for key, value in SETTINGS.items() if "FLWR" in key)
+    return (
+        f"{install}export {switches}\n"
+        'export no_proxy="localhost,127.0.0.1,${no_proxy:-$NO_PROXY}"\n'
+        "while :; do  # it exits whenever the server restarts\n"
+        f"  flower-supernode --superlink {shlex.quote(str(address))} --node-config node.toml \\\n"
+        f"    --root-certificates keys/{keys.AUTHORITY} --port {FIRST_NODE_PORT + place} \\\n"
+        f"    --auth-supernode-private-key keys/{keys.SITE_KEY}\n"
+        "  sleep 5\n"
+        "done"
+    )
+
+
+def _own_modules(references: Iterable[str], folder: Path) -> Files:
+    """Each side will look for them in its working directory."""
+    files: Files = {}
+    for module in {reference.partition(":")[0].partition(".")[0] for reference in references}:
+        for path in (folder / module, folder / f"{module}.py") if module else ():
+            found = copies(path, path.name).items()
+            files |= {name: file for name, file in found if file.suffix == ".py"}
+    return files
+
+
+def copies(source: Path, name: str) -> dict[str, Path]:
+    found = [path for path in (source, *source.rglob("*")) if path.is_file()]
+    return {Path(name, path.relative_to(source)).as_posix(): path for path in found}
+
+
+def write_files(folder: Path, files: Mapping[str, bytes | str | Path]) -> None:
+    """Into a private scratch folder. A container's user must be able to read all but the keys."""
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, Path):
+            shutil.copyfile(content, path)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+    for path in (folder, *folder.rglob("*")):
+        is_secret = path.suffix == ".key" or path.name == LEDGER
+        path.chmod(0o755 if path.is_dir() else 0o600 if is_secret else 0o644)

@@ -1,0 +1,69 @@
+"""The privacy statement that a deployment's folders hold from the start."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from fedboost.base.config import Experiment
+from fedboost.base.files import replacing
+from fedboost.base.ownership import refuse_foreign
+from fedboost.base.run_files import STATEMENT
+from fedboost.data.rows import wants_text
+from fedboost.models.joint.limits import FEWEST_ROWS
+from fedboost.runs.report.privacy import as_text, open_statement, secure_statement
+from fedboost.runs.summary import Disclosure, Privacy
+from fedboost.server.protection import contributes
+
+
+def disclosure_of(
+    experiment: Experiment, sites: Collection[str], stock: Collection[str] = ()
+) -> Disclosure:
+    form: Any = "symbols" if experiment.task == "density" and experiment.target else "table"
+    return Disclosure(
+        sites=list(sites),
+        simulated=False,
+        form="text" if wants_text(experiment) else form,
+        joint=experiment.joint,
+        models=contributes(experiment),
+        domains=experiment.domain is not None,
+        stock=sorted(stock),
+    )
+
+
+def write_statements(
+    server: Path, experiment: Experiment, sites: Collection[str], own_keys: bool
+) -> None:
+    """In the server's folder, and in each site's folder that lies beside it."""
+    folders = sorted(path.parent for path in server.resolve().parent.glob("sites/*/node.toml"))
+    if experiment.secure:
+        paragraphs = secure_statement(_privacy_of(experiment, sites), experiment.joint)
+    else:
+        stock = [folder.name for folder in folders if _is_stock(folder)]
+        paragraphs = open_statement(disclosure_of(experiment, sites, stock))
+    paragraphs["Keys"] = (
+        "Each site makes its own key."
+        if own_keys
+        else "Whoever wrote this deployment made the sites' keys, and so has seen them."
+    )
+    refuse_foreign(paths := [folder / STATEMENT for folder in (server, *folders)])
+    for path in paths:
+        with replacing(path) as scratch:
+            scratch.write_text(as_text(paragraphs), encoding="utf-8")
+            scratch.chmod(0o644)
+
+
+def _privacy_of(experiment: Experiment, sites: Collection[str]) -> Privacy:
+    found = Privacy(
+        sites=list(sites),
+        simulated=False,
+        declared=experiment.schema is not None,
+        domains=experiment.strategy == "aflboost",
+        fewest_persons=FEWEST_ROWS,
+    )
+    terms = experiment.model_dump(include={"epsilon", "delta", "person", "colluding"})
+    return found.model_copy(update=terms) if experiment.epsilon else found
+
+
+def _is_stock(folder: Path) -> bool:
+    compose = folder / "docker-compose.yml"
+    return compose.exists() and "flower-supernode" in compose.read_text(encoding="utf-8")

@@ -1,0 +1,171 @@
+"""The state that a run's stages share, and its checkpoint."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, fields, is_dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fedboost.base.files import check_format, reading, replacing
+from fedboost.base.run_files import CHECKPOINT
+from fedboost.core.arrays import Floats
+from fedboost.models.pool import Pool
+from fedboost.runs.folder import RunFolder
+from fedboost.runs.plan import Setup
+from fedboost.runs.summary import Bytes, Fault
+from fedboost.strategies.federation.accounts import Accounts
+from fedboost.strategies.federation.federation import Returns
+from fedboost.strategies.methods.choice import Rule
+from fedboost.strategies.methods.method import Solution
+
+Progress = Callable[[str, int], None]  # told the stage, and the number of its rounds done
+Kept = TypeVar("Kept")
+
+JOINT, WEIGHING = "joint", "weighing"
+FORMAT = 3
+CHECKPOINT_SECONDS = 1.0
+SLOWEST_SHARE = 0.05  # of the time, which checkpoints may take
+SNAPSHOT_SPACING = 1.25
+
+
+class RunState:
+    """All that must outlast a kill. A stage registers its own arrays with `keep`."""
+
+    def __init__(self, setup: Setup, pool: Pool, accounts: Accounts) -> None:
+        self.setup, self.pool, self.accounts = setup, pool, accounts
+        self.history: list[dict[str, float]] = []
+        self.snapshots: dict[int, Floats] = {}  # the output weights, at rounds ever further apart
+        self.folder: RunFolder | None = None  # where checkpoints go
+        self.progress: Progress | None = None
+        self.joint_rounds, self.tree_losses = 0, list[float]()
+        self.rule: Rule | None = None  # of method adaptive, once the weighing has begun
+        self.sources: dict[str, Callable[[], dict[str, Any]]] = {}  # of arrays to checkpoint
+        self._kept: dict[str, Any] = {}
+        self._restored: dict[str, Any] = {}
+        self._due = 0.0
+
+    def add(self, predictors: Pool, remarks: list[str]) -> None:
+        """Enlarge the pool. This comes before the weighing."""
+        self.pool += predictors
+        self.setup = self.setup.model_copy(update={"remarks": [*self.setup.remarks, *remarks]})
+
+    def keep(self, name: str, thing: Kept) -> Kept:
+        """Checkpoint a dataclass of arrays and numbers. A resumed run's is filled in as it was."""
+        self._kept[name] = thing
+        for key, owner, field in _leaves(name, thing):
+            if (array := self._restored.pop(key, None)) is not None:
+                setattr(owner, field, array if array.ndim else array.item())
+        return thing
+
+    def restored(self, name: str) -> dict[str, Any]:
+        """The arrays that one of the `sources` gave, in a resumed run."""
+        keys = [key for key in self._restored if key.startswith(f"{name}.")]
+        return {key.removeprefix(f"{name}."): self._restored.pop(key) for key in keys}
+
+    def end_joint_round(self) -> None:
+        self.joint_rounds += 1
+        self._passed(JOINT, self.joint_rounds)
+
+    def end_round(
+        self, number: int, loss: float, solution: Solution, returns: Returns
+    ) -> dict[str, float]:
+        """Add a row to the history, and return it."""
+        row = {"round": number, "loss": loss}
+        for key, bound in zip(("best_loss", "lower_bound"), solution.bounds or (), strict=False):
+            row[key] = bound if np.isfinite(bound) else np.nan
+        row |= {"bytes_down": returns.traffic.down, "bytes_up": returns.traffic.up}
+        self.history.append(row := row | {"asked": returns.asked, "replies": returns.replies})
+        if number >= SNAPSHOT_SPACING * next(reversed(self.snapshots), 0):
+            self.snapshots[number] = solution.weights
+        self._passed(WEIGHING, len(self.history))
+        return row
+
+    def _passed(self, stage: str, done: int) -> None:
+        # Under epsilon every round counts: one that was worked out anew might be charged anew.
+        if time.monotonic() >= self._due or self.setup.plan.terms:
+            self.checkpoint()
+        if self.progress:
+            self.progress(stage, done)
+
+    def checkpoint(self) -> None:
+        if self.folder is None:
+            return
+        started = time.monotonic()
+        record = {
+            "format": FORMAT,
+            "columns": list(self.history[0]) if self.history else [],
+            "snapshot_rounds": list(self.snapshots),
+            "setup_bytes": vars(self.accounts.traffic["set-up"]),
+            "joint": {"rounds": self.joint_rounds, **vars(self.accounts.traffic[JOINT])},
+            "rule": self.rule and asdict(self.rule),
+            "tree_losses": self.tree_losses,
+            "faults": [fault.model_dump() for fault in self.accounts.faults.values()],
+        }
+        arrays: dict[str, Any] = {
+            "record": np.frombuffer(json.dumps(record).encode(), np.uint8),
+            "history": np.array([list(row.values()) for row in self.history], float),
+            "snapshots": np.array(list(self.snapshots.values())),
+        }
+        for name, thing in self._kept.items():
+            arrays |= {key: getattr(owner, field) for key, owner, field in _leaves(name, thing)}
+        for name, source in self.sources.items():
+            arrays |= {f"{name}.{key}": array for key, array in source().items()}
+        with replacing(self.folder.path / CHECKPOINT) as scratch:
+            np.savez(scratch, **arrays)
+        self._due = started + max(CHECKPOINT_SECONDS, (time.monotonic() - started) / SLOWEST_SHARE)
+
+    def restore(self, folder: RunFolder) -> None:
+        path = folder.path / CHECKPOINT
+        with reading(path, "checkpoint"), np.load(path, allow_pickle=False) as stored:
+            record, arrays = check_format(stored["record"].tobytes(), FORMAT), dict(stored)
+            rows, columns = arrays["history"].tolist(), record["columns"]
+            self.history = [dict(zip(columns, row, strict=True)) for row in rows]
+            self.snapshots = dict(zip(record["snapshot_rounds"], arrays["snapshots"], strict=True))
+            self.accounts.traffic["set-up"] = Bytes(**record["setup_bytes"])
+            joint, self.tree_losses = record.get("joint", {}), record.get("tree_losses", [])
+            self.joint_rounds, self.accounts.traffic[JOINT] = joint.pop("rounds", 0), Bytes(**joint)
+            faults = map(Fault.model_validate, record["faults"])
+            self.accounts.faults = {(fault.client, fault.kind): fault for fault in faults}
+            self._restored = _from_format_1(arrays) if record["format"] == 1 else arrays
+            if record["format"] < 3:
+                self.rule, self._restored["state.haste"] = _former_rule(arrays), np.zeros(())
+            elif record["rule"]:
+                self.rule = Rule(**record["rule"])
+
+
+def _leaves(prefix: str, state: Any) -> Iterator[tuple[str, Any, str]]:
+    """Every array and number of a state: its key in the file, its dataclass and its field."""
+    for field in fields(state):
+        value, key = getattr(state, field.name), f"{prefix}.{field.name}"
+        if is_dataclass(value):
+            yield from _leaves(key, value)
+        elif value is not None:
+            yield key, state, field.name
+
+
+def _former_rule(arrays: dict[str, Any]) -> Rule | None:
+    """Before format 3, only the state's arrays showed which rule method adaptive followed."""
+    if "state.logits" not in arrays:
+        return None
+    ledger, kept = "state.ledger.known" in arrays, "holdings.held" in arrays
+    if "state.momentum" in arrays:
+        return Rule("steady", ledger, kept)
+    return Rule("cached" if kept else "plain", ledger, kept)
+
+
+def _from_format_1(arrays: dict[str, Any]) -> dict[str, Any]:
+    """There, a method that awaits all clients held the attendance, and the sums had no sizes."""
+    if "holdings.lacks" not in arrays:
+        return arrays
+    moved = {key.replace("exact.solver.", ""): array for key, array in arrays.items()}
+    moved |= {f"attendance.{key}": arrays[f"state.exact.{key}"] for key in ("present", "awaited")}
+    losses = arrays["state.exact.loss_sums"]
+    return moved | {
+        "attendance.strikes": arrays["state.strikes"],
+        "attendance.sums": np.column_stack(
+            [arrays["state.exact.gradient_sums"], losses, 0 * losses]
+        ),
+        "holdings.held": ~arrays["holdings.lacks"],
+    }

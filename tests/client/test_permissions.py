@@ -8,10 +8,11 @@ import pandas as pd
 import pytest
 from flwr.app import ArrayRecord, Context, RecordDict
 
-from fedboost import FedBoost, FedBoostError, protocol
+from fedboost import FedBoost, FedBoostError
 from fedboost.base.refusals import Reason, Refusal
 from fedboost.client.app import app, load_site
 from fedboost.data.values import category_hash
+from fedboost.protocol import messages as protocol
 from fedboost.protocol.flower_internals import Messages
 from fedboost.protocol.queries.setup import Describe, Greeting
 from tests import support

@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 from flwr.app import Error, Message
 
-from fedboost import FedBoostError, keys
+from fedboost import FedBoostError
 from fedboost.client.config import read_node
 from fedboost.client.record import SiteRecord
+from fedboost.protocol import keys
 from fedboost.protocol.flower_internals import Messages
 from tests import support
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from fedboost import Run, keys, load
+from fedboost import Run, load
+from fedboost.protocol import keys
 from tests.compose.harness import docker, fedboost, inspect, running, stand_ins
 
 pytestmark = pytest.mark.faults

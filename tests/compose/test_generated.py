@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from fedboost import Run, keys, load
+from fedboost import Run, load
 from fedboost.models.joint.additive import LOOKS, ROUNDS
+from fedboost.protocol import keys
 from tests.compose.harness import (
     docker,
     fedboost,

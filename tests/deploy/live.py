@@ -13,7 +13,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import tomli_w
 
-from fedboost import Run, keys
+from fedboost import Run
+from fedboost.protocol import keys
 from fedboost.protocol.flower_internals import COMPLETED, FINISHED
 from fedboost.server.link import Link, patiently, superlink_command
 

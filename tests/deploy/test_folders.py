@@ -16,10 +16,11 @@ from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.cli.flower_supernode import _parse_supernode_lifespan_config
 
-from fedboost import FedBoostError, Pool, keys
+from fedboost import FedBoostError, Pool
 from fedboost.base.address import Address
 from fedboost.cli.deploy import admit, deploy
 from fedboost.cli.site import site as site_command
+from fedboost.protocol import keys
 from fedboost.server.experiment import resolve
 from fedboost.server.preparation import strategy_for
 from tests import support

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedboost import Categorical, FedBoost, FedBoostError, Pool, Run, keys, simulate
+from fedboost import Categorical, FedBoost, FedBoostError, Pool, Run, simulate
 from fedboost.client.checkup import Checkup
 from fedboost.client.config import read_node
+from fedboost.protocol import keys
 from fedboost.protocol.flower_internals import BULK_BYTES, control_interface
 from fedboost.server.experiment import app_manifest
 from tests import support

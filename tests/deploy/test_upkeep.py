@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 from cryptography import x509
 
-from fedboost import FedBoostError, keys
+from fedboost import FedBoostError
 from fedboost.cli.main import cli
 from fedboost.client.config import read_node
+from fedboost.protocol import keys
 from fedboost.server.experiment import resolve
 
 STORED = Path(__file__).parents[1] / "fixtures/deployment-1"

@@ -10,7 +10,7 @@ from flwr.app import Context, RecordDict
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 
-from fedboost import Pool, protocol
+from fedboost import Pool
 from fedboost.base.address import Address
 from fedboost.client.app import load_site
 from fedboost.client.config import read_node
@@ -19,6 +19,7 @@ from fedboost.client.handlers import serving
 from fedboost.client.policy import policy_of
 from fedboost.client.resident import ResidentStore
 from fedboost.client.tuning import tune
+from fedboost.protocol import messages as protocol
 from fedboost.protocol.flower_internals import Messages
 from fedboost.protocol.privacy.ledger import SiteLedger
 from fedboost.server.deploy.folders import write_deployment

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import xgboost
 
-from fedboost import ClientData, Pool, protocol
+from fedboost import ClientData, Pool
 from fedboost.base.config import Columns
 from fedboost.base.errors import FedBoostError
 from fedboost.base.refusals import Reason
@@ -17,6 +17,7 @@ from fedboost.data.declared import read_declared
 from fedboost.data.holdout import hold_out
 from fedboost.data.rows import read_rows
 from fedboost.models.packed import Packed
+from fedboost.protocol import messages as protocol
 from fedboost.protocol.queries.census import Compare
 from fedboost.protocol.queries.secret import SumSteps
 from tests.privacy.consortium import SCHEMA, Consortium, patients, private, write_pool

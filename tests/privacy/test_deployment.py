@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 from flwr.app import Context, RecordDict
 
-from fedboost import FedBoost, FedBoostError, keys
+from fedboost import FedBoost, FedBoostError
 from fedboost.client.app import app
 from fedboost.client.config import read_node
 from fedboost.client.policy import policy_of
+from fedboost.protocol import keys
 from fedboost.protocol.flower_internals import Messages
 from fedboost.protocol.queries.setup import Name
 from tests.privacy.consortium import Consortium, write_inputs, write_pool

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
-from fedboost import FedBoostError, Pool, keys, protocol
+from fedboost import FedBoostError, Pool
 from fedboost.base.config import Columns
 from fedboost.base.refusals import Reason
+from fedboost.protocol import keys
+from fedboost.protocol import messages as protocol
 from fedboost.protocol.privacy import masks, noise
 from fedboost.protocol.privacy.ledger import SiteLedger
 from fedboost.protocol.queries.census import Compare, CountNames, CountRows, Outline, ShowCard

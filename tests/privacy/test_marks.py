@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fedboost import Pool, protocol
+from fedboost import Pool
 from fedboost.base.config import Columns
 from fedboost.base.refusals import Reason
 from fedboost.data.declared import Declared
 from fedboost.data.schema import Column
+from fedboost.protocol import messages as protocol
 from fedboost.protocol.queries.census import CountNames, CountRows, ShowCard
 from fedboost.protocol.queries.joint import FitJointly
 from tests.privacy.consortium import (

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
 
-from fedboost import FedBoostError, keys
+from fedboost import FedBoostError
+from fedboost.protocol import keys
 from fedboost.protocol.privacy import names, noise
 from fedboost.protocol.privacy.masks import Masks, card, new_run_key
 from fedboost.protocol.privacy.numbers import Coded, Figures

@@ -14,10 +14,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from fedboost import Pool, protocol
+from fedboost import Pool
 from fedboost.models.joint import additive, records
 from fedboost.models.joint.model import Model, Trees
 from fedboost.models.packed import Header, Packed, Together
+from fedboost.protocol import messages as protocol
 from fedboost.protocol.messages import encode
 from fedboost.protocol.privacy import noise
 from fedboost.protocol.privacy.ledger import SiteLedger

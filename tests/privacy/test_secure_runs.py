@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedboost import FedBoost, FedBoostError, protocol, simulate
+from fedboost import FedBoost, FedBoostError, simulate
+from fedboost.protocol import messages as protocol
 from fedboost.protocol.queries.census import CountColumns, CountNames
 from fedboost.protocol.queries.joint import FitJointly
 from fedboost.runs.report.decision import decision

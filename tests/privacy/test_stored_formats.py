@@ -8,9 +8,10 @@ from sqlite3 import connect
 
 import pytest
 
-from fedboost import FedBoost, Run, keys, load, simulate
+from fedboost import FedBoost, Run, load, simulate
 from fedboost.client.config import read_node
 from fedboost.client.tuning import tune
+from fedboost.protocol import keys
 from fedboost.protocol.privacy.ledger import SiteLedger
 from fedboost.protocol.privacy.noise import epsilon_of
 from fedboost.runs.summary import SiteResult

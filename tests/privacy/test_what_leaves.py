@@ -9,8 +9,9 @@ import pytest
 from flwr.common.serde import message_from_proto, message_to_proto
 from scipy import stats
 
-from fedboost import FedBoostError, keys
+from fedboost import FedBoostError
 from fedboost.base.refusals import Reason
+from fedboost.protocol import keys
 from fedboost.runs.plan import versions
 from tests.privacy.consortium import Consortium, private, write_pool
 

@@ -26,6 +26,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.mixture import GaussianMixture
 
 import fedboost
+from fedboost.client import guard
+from fedboost.protocol.privacy import noise
 
 SCHEMA = """format = 1
 
@@ -45,6 +47,7 @@ TARGETS = {
 }
 WORDS = ["the", "a", "cat", "dog", "sat", "ran", "on", "under", "mat", "rug", "and", "slept"]
 SITES = ["basel", "bern", "chur"]
+CARD_BYTES = 32 + 103  # a key, and a signature of the commonest length
 
 
 def linear_only(task):
@@ -172,9 +175,15 @@ def fixed_randomness():
     def noised(total, deviation):
         return total + np.rint(rng.normal(0, deviation, len(total))).astype(np.int64)
 
-    noise = next(each for name, each in sys.modules.items() if name.endswith("privacy.noise"))
+    def card(*arguments):  # a signature's length varies, and counts among the bytes
+        while len(signed := real_card(*arguments)) != CARD_BYTES:
+            pass
+        return signed
+
+    real_card = guard.card
     with (
         mock.patch.object(noise, "noised", noised),
+        mock.patch.object(guard, "card", card),
         mock.patch("secrets.token_hex", lambda size: "5e" * size),
     ):
         yield
@@ -217,7 +226,6 @@ def main(action, file, *prefixes):
     file = Path(file).absolute()
     recorded = json.loads(file.read_text()) if action == "compare" else {}
     chosen = {name: run for name, run in cases().items() if name.startswith(prefixes or "")}
-    fedboost.simulate  # noqa: B018 - this imports the module whose noise is replaced
     sys.path.insert(0, os.fspath(Path.cwd()))
     changed = 0
     with tempfile.TemporaryDirectory() as folder, chdir(folder):

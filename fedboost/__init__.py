@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from fedboost.core.losses import Loss as Loss
     from fedboost.data.client_data import ClientData as ClientData
     from fedboost.data.flower_datasets import from_partitioner as from_partitioner
-    from fedboost.models.categorical import Categorical as Categorical
-    from fedboost.models.custom import Predictor as Predictor
-    from fedboost.models.custom import register as register
     from fedboost.models.ensemble import load as load
     from fedboost.models.pool import Pool as Pool
+    from fedboost.models.predictors.categorical import Categorical as Categorical
+    from fedboost.models.predictors.custom import Predictor as Predictor
+    from fedboost.models.predictors.custom import register as register
     from fedboost.runs.result import Run as Run
     from fedboost.sims.simulation import simulate as simulate
     from fedboost.strategies.boost import AFLBoost as AFLBoost
@@ -26,19 +26,19 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "AFLBoost": "strategies.boost",
-    "Categorical": "models.categorical",
+    "Categorical": "models.predictors.categorical",
     "ClientData": "data.client_data",
     "FedBoost": "strategies.boost",
     "FedBoostError": "base.errors",
     "Loss": "core.losses",
     "Pool": "models.pool",
-    "Predictor": "models.custom",
+    "Predictor": "models.predictors.custom",
     "Run": "runs.result",
     "client_app": "client.handlers",
     "compare": "cli.notebook",
     "from_partitioner": "data.flower_datasets",
     "load": "models.ensemble",
-    "register": "models.custom",
+    "register": "models.predictors.custom",
     "run": "cli.notebook",
     "simulate": "sims.simulation",
 }

@@ -20,8 +20,8 @@ from fedboost.data.values import column_key
 from fedboost.models.categories import hashed_categories, rough
 from fedboost.models.ensemble import Ensemble, mixture
 from fedboost.models.export.sample import Sample, read_sample
-from fedboost.models.onnx_model import need_onnx
 from fedboost.models.outputs import observed
+from fedboost.models.predictors.onnx_model import need_onnx
 from fedboost.runs.report.console import show
 from fedboost.runs.report.numbers import counted, number
 

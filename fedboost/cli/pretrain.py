@@ -12,8 +12,8 @@ from fedboost.data.rows import PLAIN_TEXT
 from fedboost.data.tables import read_lines
 from fedboost.data.tables.unpack import suffix_of
 from fedboost.data.text import words
-from fedboost.models.ngram import NGram
 from fedboost.models.pool import Pool
+from fedboost.models.predictors.ngram import NGram
 
 
 def pretrain_pool(

@@ -10,11 +10,11 @@ from fedboost.base.errors import listing
 from fedboost.data.inputs import Inputs, category_hashes
 from fedboost.data.schema import Schema
 from fedboost.data.values import as_category, column_key
-from fedboost.models.boosters.booster import Booster
 from fedboost.models.joint.bins import HASH_SLACK
 from fedboost.models.packed import Packed
 from fedboost.models.parts import parts
 from fedboost.models.pool import Pool
+from fedboost.models.predictors.boosters.booster import Booster
 
 
 def rough(hashes: Iterable[float]) -> list[int]:

@@ -15,8 +15,8 @@ from sklearn.tree._tree import Tree
 from sklearn.utils.validation import has_fit_parameter
 
 from fedboost.base.errors import FedBoostError
-from fedboost.models.boosters.of_catboost import empty_thin_leaves, leaf_sizes
 from fedboost.models.parts import Owners, library_of, parts
+from fedboost.models.predictors.boosters.of_catboost import empty_thin_leaves, leaf_sizes
 
 FEWEST_ROWS = 5  # behind a leaf, a category or a statistic
 # scikit-learn's name for the rows of a leaf, and LightGBM's.

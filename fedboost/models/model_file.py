@@ -12,9 +12,9 @@ from fedboost.base.run_files import MODEL
 from fedboost.core.arrays import Floats
 from fedboost.data.schema import Record, Schema
 from fedboost.models.archive import MOST_BYTES, open_archive, zipped
+from fedboost.models.formats.scikit.versions import warn_of_mismatches
 from fedboost.models.packed import Packed
 from fedboost.models.pool import Pool
-from fedboost.models.versions import warn_of_mismatches
 
 FORMAT = 2  # 1 had no notations, known categories or settings for reading
 

@@ -14,9 +14,9 @@ from fedboost.data.inputs import Features, Inputs, label_places
 from fedboost.data.schema import LABEL_FLOOR, Schema
 from fedboost.data.text import vocabulary_of
 from fedboost.data.values import column_key, value_key
-from fedboost.models.categorical import Categorical
-from fedboost.models.next_words import likelihoods
-from fedboost.models.ngram import NGram
+from fedboost.models.predictors.categorical import Categorical
+from fedboost.models.predictors.next_words import likelihoods
+from fedboost.models.predictors.ngram import NGram
 
 MOST_OUTPUTS = 2**20  # at a time, so that memory does not grow with rows × labels
 NAME_THEM = "name them in their order with --pool-labels, or with labels= to a Pool"

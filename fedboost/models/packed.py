@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from fedboost.base.errors import FedBoostError
 from fedboost.data.schema import Kind, Label, Record
-from fedboost.models.custom import PREDICTOR_CLASSES, unregistered
-from fedboost.models.versions import mismatches, versions_for
+from fedboost.models.formats.scikit.versions import mismatches, versions_for
+from fedboost.models.predictors.custom import PREDICTOR_CLASSES, unregistered
 
 Format = Literal["skops", "onnx", "categorical", "ngram", "joint", "plain", "booster", "custom"]
 NUMBERING = "onnx", "booster"  # the formats whose models may only number their labels
@@ -118,31 +118,31 @@ class Packed:
 
 def _read(header: Header, body: bytes) -> Any:
     if header.format == "skops":
-        from fedboost.models.scikit import loads
+        from fedboost.models.formats.scikit.skops_file import loads
 
         return loads(body)
     if header.format == "onnx":
-        from fedboost.models.onnx_model import OnnxModel
+        from fedboost.models.predictors.onnx_model import OnnxModel
 
         return OnnxModel(body)
     if header.format == "joint":
-        from fedboost.models.joint_model import read_joint
+        from fedboost.models.predictors.joint_model import read_joint
 
         labels = header.joint.labels if header.joint else ()
         return read_joint(body, [kind for _, kind in header.features or ()], labels)
     if header.format == "plain":
-        from fedboost.models.plain import read_plain
+        from fedboost.models.predictors.plain import read_plain
 
         return read_plain(body, len(header.features or ()), header.labels)
     if header.format == "booster":
-        from fedboost.models.boosters import read_booster
+        from fedboost.models.predictors.boosters import read_booster
 
         return read_booster(body, len(header.features or ()))
     if header.format == "custom":
         if header.type not in PREDICTOR_CLASSES:
             raise FedBoostError(unregistered(str(header.type)))
         return PREDICTOR_CLASSES[header.type].from_bytes(body)
-    from fedboost.models.categorical import Categorical
-    from fedboost.models.ngram import NGram
+    from fedboost.models.predictors.categorical import Categorical
+    from fedboost.models.predictors.ngram import NGram
 
     return (NGram if header.format == "ngram" else Categorical).from_bytes(body)

@@ -10,15 +10,15 @@ from typing import Any
 from fedboost.base.errors import FedBoostError, PredictorError, listing
 from fedboost.base.garbage import rare_collections
 from fedboost.data.describe import plain_label
-from fedboost.models.boosters import from_fitted, is_booster
-from fedboost.models.boosters.booster import Booster
-from fedboost.models.categorical import Categorical
-from fedboost.models.custom import TRUSTED_NAMES, Predictor, full_name, register
-from fedboost.models.ngram import NGram
 from fedboost.models.packed import NUMBERING, Header, Packed
 from fedboost.models.parts import parts
-from fedboost.models.plain import PlainRegressor
 from fedboost.models.pool_folder import read_folder, write_folder
+from fedboost.models.predictors.boosters import from_fitted, is_booster
+from fedboost.models.predictors.boosters.booster import Booster
+from fedboost.models.predictors.categorical import Categorical
+from fedboost.models.predictors.custom import TRUSTED_NAMES, Predictor, full_name, register
+from fedboost.models.predictors.ngram import NGram
+from fedboost.models.predictors.plain import PlainRegressor
 
 Labels = Sequence[Any] | Mapping[str, Sequence[Any]]
 
@@ -165,7 +165,7 @@ def pack(model: Any, **header: Any) -> Packed:
         TRUSTED_NAMES.update(full_name(type(part)) for part, _ in parts(model) if is_booster(part))
         return pack(from_fitted(model), **header)
 
-    from fedboost.models import scikit
+    from fedboost.models.formats.scikit import skops_file
 
-    body, library = scikit.dumps(model)
+    body, library = skops_file.dumps(model)
     return Packed.of(Header(format="skops", library=library, **header), body)

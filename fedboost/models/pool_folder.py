@@ -9,10 +9,10 @@ from fedboost.base.errors import FedBoostError, listing
 from fedboost.base.files import check_format, reading, write_atomically
 from fedboost.base.log import log
 from fedboost.data.schema import Record
-from fedboost.models import boosters
 from fedboost.models.archive import MOST_BYTES
+from fedboost.models.formats.scikit.versions import warn_of_mismatches
 from fedboost.models.packed import Header, Packed
-from fedboost.models.versions import warn_of_mismatches
+from fedboost.models.predictors import boosters
 
 MANIFEST = "pool.json"
 FORMAT = 1
@@ -141,11 +141,11 @@ def _read_model(path: Path) -> Packed:
                 f"    skops.io.dump(joblib.load({source!r}), {target!r})"
             )
         if suffix == ".onnx":
-            from fedboost.models.onnx_model import in_one_piece
+            from fedboost.models.predictors.onnx_model import in_one_piece
 
             packed = Packed.of(Header(format="onnx"), in_one_piece(content, path.parent))
         else:
-            from fedboost.models.scikit import normalised
+            from fedboost.models.formats.scikit.skops_file import normalised
 
             body, library = normalised(content)
             packed = Packed.of(Header(format="skops", library=library), body)

@@ -15,15 +15,15 @@ from fedboost.data.inputs import Inputs
 from fedboost.data.schema import Column, Label, Schema
 from fedboost.data.text import MOST_ORDER
 from fedboost.data.values import column_key, value_key
-from fedboost.models.boosters.booster import Booster
-from fedboost.models.categorical import Categorical
-from fedboost.models.next_words import is_language_model
-from fedboost.models.ngram import NGram
 from fedboost.models.outputs import NAME_THEM, column_places, outputs, sparse_places
 from fedboost.models.packed import Packed
 from fedboost.models.parts import Owners, library_of, parts
 from fedboost.models.pool import Pool, blaming, only_numbers_labels
 from fedboost.models.pool_folder import check_library
+from fedboost.models.predictors.boosters.booster import Booster
+from fedboost.models.predictors.categorical import Categorical
+from fedboost.models.predictors.next_words import is_language_model
+from fedboost.models.predictors.ngram import NGram
 
 
 def pool_task(pool: Pool) -> TaskName | None:
@@ -142,7 +142,7 @@ def vet(pool: Pool, schema: Schema, fresh: bool = False) -> list[str]:
 def _foreign_types(packed: Packed) -> set[str]:
     if packed.header.format != "skops":
         return {packed.header.type} if packed.header.type else set()
-    from fedboost.models.scikit import foreign_types
+    from fedboost.models.formats.scikit.skops_file import foreign_types
 
     return foreign_types(packed.body)
 

@@ -13,7 +13,7 @@ from fedboost.data.client_data import TEST_SET, ClientData, GivenClients, rows_t
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.names import numbered, numbers_of
 from fedboost.data.persons import with_persons
-from fedboost.models.custom import PREDICTOR_CLASSES, TRUSTED_NAMES
+from fedboost.models.predictors.custom import PREDICTOR_CLASSES, TRUSTED_NAMES
 from fedboost.strategies.methods import METHODS
 
 if TYPE_CHECKING:

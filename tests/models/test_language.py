@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from fedboost import Categorical, FedBoost, load, simulate
 from fedboost.data.text import Vocabulary, words
-from fedboost.models.ngram import NGram
+from fedboost.models.predictors.ngram import NGram
 from fedboost.runs.report.terminal import print_summary
 from fedboost.runs.summary import read_summary
 

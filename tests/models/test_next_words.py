@@ -29,7 +29,7 @@ class Follower:
 
 
 def test_its_weight_is_the_share_of_the_text_that_only_it_explains(tmp_path, monkeypatch):
-    monkeypatch.setattr("fedboost.models.next_words._AT_ONCE", 4)  # a context at a time
+    monkeypatch.setattr("fedboost.models.predictors.next_words._AT_ONCE", 4)  # a context at a time
     models = [Follower({"<s> up": 0.5, f"up {word}": 1}) for word in ("down", "up")]
     run = simulate(FedBoost(models, method="exact", tolerance=1e-9), LINES, out=tmp_path)
     assert run.weights == pytest.approx([0.75, 0.25], abs=1e-3)

@@ -21,7 +21,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
 
 from fedboost import FedBoost, FedBoostError, Pool, load, simulate
-from fedboost.models.onnx_model import OnnxModel
+from fedboost.models.predictors.onnx_model import OnnxModel
 from fedboost.models.vetting import text_columns
 from tests.support import models, rows, sites, table
 

@@ -23,8 +23,10 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 from fedboost import Categorical, FedBoost, FedBoostError, Pool, load, register, simulate
-from fedboost.models import archive, custom, scikit
+from fedboost.models import archive
+from fedboost.models.formats.scikit import skops_file
 from fedboost.models.pool_folder import read_saved
+from fedboost.models.predictors import custom
 from fedboost.models.vetting import text_columns
 from tests.models import ordinary
 from tests.support import models, rows, sites, table
@@ -45,7 +47,7 @@ def new_process(monkeypatch):
     """Forget what this process has been told to trust."""
 
     def forget():
-        monkeypatch.setattr(scikit, "TRUSTED_NAMES", names := set())
+        monkeypatch.setattr(skops_file, "TRUSTED_NAMES", names := set())
         monkeypatch.setattr(custom, "TRUSTED_NAMES", names)
 
     return forget

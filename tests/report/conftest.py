@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedboost import AFLBoost, FedBoost, simulate
-from fedboost.models.categorical import Categorical
+from fedboost.models.predictors.categorical import Categorical
 
 HOSTILE = [
     "<script>window.ran = 1</script>",

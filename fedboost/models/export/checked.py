@@ -27,10 +27,10 @@ from fedboost.models.export.probes import (
 )
 from fedboost.models.export.sample import Sample
 from fedboost.models.export.summand import Summand
-from fedboost.models.onnx_model import session_of
 from fedboost.models.outputs import column_places, outputs
 from fedboost.models.packed import Packed
 from fedboost.models.pool import blaming
+from fedboost.models.predictors.onnx_model import session_of
 
 TOLERANCE = 1e-5
 NEAR_ZERO = 0.01  # of the target's range: a smaller prediction's error is measured against this

@@ -17,7 +17,7 @@ from fedboost.models.joint.additive import as_trees
 from fedboost.models.joint.bins import TERM_BOUND, TERM_UNIT, Bins
 from fedboost.models.joint.limits import FOLDS
 from fedboost.models.joint.model import Model, Trees
-from fedboost.models.plain import Forest, PlainModel, Preparation
+from fedboost.models.predictors.plain import Forest, PlainModel, Preparation
 
 
 def of_joint(model: Model, fields: Sequence[int], classes: Any) -> Summand:

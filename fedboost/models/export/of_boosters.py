@@ -12,12 +12,12 @@ import pandas as pd
 
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats, Ints
-from fedboost.models.boosters.booster import Booster
-from fedboost.models.boosters.of_catboost import written
 from fedboost.models.export.of_arrays import prepared_terms
 from fedboost.models.export.sample import Field, Sample
 from fedboost.models.export.summand import Link, Summand
 from fedboost.models.export.trees import Branches, Term
+from fedboost.models.predictors.boosters.booster import Booster
+from fedboost.models.predictors.boosters.of_catboost import written
 
 _LOGISTIC = re.compile(r"(binary|reg):logistic|binary sigmoid:.*|cross_entropy")
 _LOGARITHMIC = re.compile("poisson|gamma|tweedie")

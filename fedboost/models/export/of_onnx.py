@@ -18,9 +18,9 @@ from fedboost.models.export.graph import OPSET, Graph
 from fedboost.models.export.of_arrays import prepared_table
 from fedboost.models.export.sample import OTHER, Field, Sample
 from fedboost.models.export.summand import Summand
-from fedboost.models.onnx_model import OnnxModel
 from fedboost.models.outputs import raw_features
-from fedboost.models.to_plain import preparation_of
+from fedboost.models.predictors.onnx_model import OnnxModel
+from fedboost.models.predictors.to_plain import preparation_of
 
 _Feed = Callable[[Graph, OnnxModel], list[str]]  # a table of numbers or text for each input
 

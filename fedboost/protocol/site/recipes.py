@@ -27,19 +27,19 @@ from fedboost.core.arrays import Floats
 from fedboost.data.inputs import Batch, Features
 from fedboost.data.schema import Schema
 from fedboost.data.text import MOST_ORDER, vocabulary_of
-from fedboost.models.boosters import from_fitted, is_booster
-from fedboost.models.categorical import Categorical
 from fedboost.models.guards import (
     FEWEST_ROWS,
     empty_catboost_leaves,
     restrain,
     without_rare_values,
 )
-from fedboost.models.ngram import NGram
 from fedboost.models.packed import Origin, Packed
 from fedboost.models.parts import library_of
 from fedboost.models.pool import pack
-from fedboost.models.to_plain import plain, preparation_of
+from fedboost.models.predictors.boosters import from_fitted, is_booster
+from fedboost.models.predictors.categorical import Categorical
+from fedboost.models.predictors.ngram import NGram
+from fedboost.models.predictors.to_plain import plain, preparation_of
 
 Chooser = Callable[[str], Mapping[str, Any]]  # from the task to unfitted estimators, by name
 

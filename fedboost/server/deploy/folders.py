@@ -19,8 +19,8 @@ from fedboost.base.plugins import import_named
 from fedboost.base.run_files import EXPERIMENT, FORMAT, POOL
 from fedboost.client.drafting import Draft
 from fedboost.data.drafting import refuse_draft
-from fedboost.models.boosters import LIBRARIES
 from fedboost.models.pool import Pool
+from fedboost.models.predictors.boosters import LIBRARIES
 from fedboost.protocol import keys
 from fedboost.protocol.privacy.masks import check_roster
 from fedboost.server.choice import chosen

@@ -14,8 +14,8 @@ from fedboost.data.declared import read_declared
 from fedboost.data.describe import MOST_ASKED, Description
 from fedboost.data.remarks import column_remarks, compared, hazards, person_remarks
 from fedboost.data.schema import Schema
-from fedboost.models.categorical import Categorical
 from fedboost.models.pool import Pool
+from fedboost.models.predictors.categorical import Categorical
 from fedboost.models.vetting import guessed_labels, pool_labels, pool_task, text_columns, vet
 from fedboost.runs.plan import Member, Plan, Setup, digest, ticket
 from fedboost.strategies.federation.federation import Federation

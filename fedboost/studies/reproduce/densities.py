@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fedboost.core.arrays import Floats, Ints
-from fedboost.models.categorical import Categorical
 from fedboost.models.pool import Pool
+from fedboost.models.predictors.categorical import Categorical
 from fedboost.sims.population import Population, SimulatedClients
 from fedboost.strategies.boost import FedBoost
 from fedboost.studies.central import Pooled

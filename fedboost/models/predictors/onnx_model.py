@@ -15,7 +15,7 @@ from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import Floats
 from fedboost.data.values import value_key
 from fedboost.models.archive import MOST_BYTES
-from fedboost.models.plain import from_log_odds
+from fedboost.models.predictors.plain import from_log_odds
 
 _TYPES = {
     "tensor(float)": np.float32,

@@ -6,13 +6,13 @@ from typing import Any
 from fedboost.base.errors import FedBoostError
 from fedboost.base.files import check_format
 from fedboost.models.archive import open_archive
-from fedboost.models.boosters.booster import FORMAT, PREPARED, Booster, Notes
-from fedboost.models.boosters.of_catboost import CatBoostModel
-from fedboost.models.boosters.of_lightgbm import LightGbmModel
-from fedboost.models.boosters.of_xgboost import XgBoostModel
 from fedboost.models.joint import records
 from fedboost.models.parts import library_of
-from fedboost.models.plain import Preparation
+from fedboost.models.predictors.boosters.booster import FORMAT, PREPARED, Booster, Notes
+from fedboost.models.predictors.boosters.of_catboost import CatBoostModel
+from fedboost.models.predictors.boosters.of_lightgbm import LightGbmModel
+from fedboost.models.predictors.boosters.of_xgboost import XgBoostModel
+from fedboost.models.predictors.plain import Preparation
 
 LIBRARIES: dict[str, type[Booster]] = {
     "xgboost": XgBoostModel,

@@ -14,7 +14,7 @@ from fedboost.data.inputs import label_places
 from fedboost.data.schema import Label, Record
 from fedboost.models.archive import zipped
 from fedboost.models.joint import records
-from fedboost.models.plain import Preparation
+from fedboost.models.predictors.plain import Preparation
 
 FORMAT = 1
 PREPARED = b"fedboost preparation 1\n"

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from fedboost.base.errors import FedBoostError, listing
-from fedboost.models.boosters.booster import Booster
-from fedboost.models.plain import from_log_odds
+from fedboost.models.predictors.boosters.booster import Booster
+from fedboost.models.predictors.plain import from_log_odds
 
 
 class XgBoostModel(Booster):

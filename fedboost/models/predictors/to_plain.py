@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 
 from fedboost.core.arrays import Floats
 from fedboost.data.describe import plain_label
-from fedboost.models.plain import (
+from fedboost.models.predictors.plain import (
     Forest,
     PlainClassifier,
     PlainModel,

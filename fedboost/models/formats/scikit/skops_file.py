@@ -13,9 +13,9 @@ from skops.io.exceptions import UntrustedTypesFoundException
 
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.models.archive import open_archive, zipped
-from fedboost.models.bounds import check_bounds
-from fedboost.models.custom import TRUSTED_NAMES, unregistered
+from fedboost.models.formats.scikit.bounds import check_bounds
 from fedboost.models.parts import library_of, parts
+from fedboost.models.predictors.custom import TRUSTED_NAMES, unregistered
 
 # Parts of ordinary scikit-learn models that skops does not trust by itself. A file can call any of
 # them, so none may import, evaluate or open anything. Those that index memory are in `bounds`.

@@ -10,7 +10,7 @@ from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats, Ints
 from fedboost.data.text import MOST_ORDER, START, UNKNOWN, Vocabulary, words
 from fedboost.models.archive import open_archive, zipped
-from fedboost.models.categorical import SMOOTHING
+from fedboost.models.predictors.categorical import SMOOTHING
 
 DISCOUNT = 0.75
 RARE = -1  # stands for the words that followed a context only once

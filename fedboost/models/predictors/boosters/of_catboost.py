@@ -13,7 +13,7 @@ import pandas as pd
 from fedboost.base.errors import FedBoostError
 from fedboost.data.describe import plain_label
 from fedboost.data.values import by_distinct, value_key
-from fedboost.models.boosters.booster import Booster
+from fedboost.models.predictors.boosters.booster import Booster
 
 # CatBoost takes no missing category, so its users fill in a word.
 _FILLERS = (

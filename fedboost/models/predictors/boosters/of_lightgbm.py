@@ -11,7 +11,7 @@ import pandas as pd
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats
 from fedboost.data.describe import plain_label
-from fedboost.models.boosters.booster import Booster
+from fedboost.models.predictors.boosters.booster import Booster
 
 _TELLING = 20  # values of a column, none of which is a known category
 _UNRECORDED = (

@@ -1,0 +1,1 @@
+"""Models of scikit-learn, stored in the skops format."""

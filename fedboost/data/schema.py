@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from fedboost.base.config import Notation, Reading, TaskName
-from fedboost.core.tasks import TASKS
+from fedboost.core.families import LABEL_FLOOR as LABEL_FLOOR
+from fedboost.core.families import Family, check_task, family_of
 
 Kind = Literal["number", "category", "date"]
 Label = bool | int | float | str
+KnownTask = Annotated[TaskName, AfterValidator(check_task)]
 
-LABEL_FLOOR = 0.001  # share of uniform mixed into each classifier, so no label is impossible
 # Some reasons to set a column aside.
 SITE_CONSTANT = "constant within each client"
 IDENTIFIERS = "identifiers"
@@ -39,6 +40,12 @@ class Column(Record):
     known: tuple[int, ...] = ()  # hashes of the categories that some client has often
     unlisted: float = 0.0  # the share of training rows that hold some other category
     range: tuple[float, float] | None = None  # that a schema file declares, and values are cut to
+
+    def for_clients(self) -> "Column":
+        notation = self.notation if self.notation == "verbatim" else None
+        return self.model_copy(
+            update={"known": (), "unlisted": 0.0, "range": None, "notation": notation}
+        )
 
 
 class Habit(Record):
@@ -69,15 +76,15 @@ class Usage(Record):
 
 
 class Schema(Record):
-    task: TaskName
+    """The task, the columns, and the labels, range or words that all clients agreed on."""
+
+    task: KnownTask
     columns: tuple[Column, ...] = ()
     named: bool = False  # whether columns match by name or by position
     sparse: bool = False  # whether the rows left their zeros out, as LIBSVM's do
-    labels: tuple[Label, ...] = ()  # classification
-    event: Literal[0, 1] = (
-        1  # two labels: the place of the one that curves and thresholds are about
-    )
-    low: float = 0.0  # regression: predictions are clipped to low..high
+    labels: tuple[Label, ...] = ()  # if the target holds labels
+    event: Literal[0, 1] = 1  # the place of the label that curves and thresholds are about
+    low: float = 0.0  # if the target holds numbers, predictions are clipped to low..high
     high: float = 0.0
     vocabulary: tuple[str, ...] = ()  # text: the known words. density: the symbols
     symbol_count: int = 0  # density
@@ -88,6 +95,18 @@ class Schema(Record):
     usage: dict[str, Usage] = {}  # by `column_key`: how the sites wrote each column
 
     @property
+    def family(self) -> Family:
+        """All that depends on the kind of outcome."""
+        return family_of(
+            self.task,
+            len(self.labels),
+            low=self.low,
+            high=self.high,
+            words=len(self.vocabulary),
+            symbols=self.symbol_count,
+        )
+
+    @property
     def features(self) -> tuple[tuple[str, Kind], ...]:
         """The columns that contributed models use, in an order that no file can change."""
         used = [(column.name, column.kind) for column in self.columns if not column.set_aside]
@@ -95,13 +114,7 @@ class Schema(Record):
 
     def for_clients(self) -> "Schema":
         """Leave out what no client needs, as every message would carry it."""
-        columns = tuple(
-            each.model_copy(
-                update={"known": (), "unlisted": 0.0, "range": None}
-                | ({} if each.notation == "verbatim" else {"notation": None})
-            )
-            for each in self.columns
-        )
+        columns = tuple(each.for_clients() for each in self.columns)
         vocabulary = () if self.symbol_count else self.vocabulary
         return self.model_copy(update={"columns": columns, "vocabulary": vocabulary, "usage": {}})
 
@@ -116,7 +129,7 @@ class Schema(Record):
         return self.model_copy(update=origin)
 
     def across_sites(self) -> "Schema":
-        """For a model of all sites' rows, which can use the columns that vary only by site."""
+        """Restore the columns that vary only by site, which a model of all sites' rows can use."""
         columns = tuple(
             each.model_copy(update={"set_aside": None}) if each.set_aside == SITE_CONSTANT else each
             for each in self.columns
@@ -124,7 +137,5 @@ class Schema(Record):
         return self.model_copy(update={"columns": columns})
 
     def sentence(self) -> str:
-        sentence = TASKS[self.task].sentence.format(
-            labels=len(self.labels), words=len(self.vocabulary)
-        )
-        return f"{sentence} over {self.symbol_count:,} symbols" if self.symbol_count else sentence
+        """Return the task in a few words."""
+        return self.family.title

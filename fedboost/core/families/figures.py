@@ -1,0 +1,57 @@
+"""The test figures that a run may have beside its loss, and how reports name and explain them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A number that says how well a mixture does on test rows.
+
+    Attributes
+    ----------
+    key : str
+        Its name in `summary.json`.
+    heading : str
+        Its column's heading in a table.
+    meaning : str
+        A sentence that explains it on a run's page, if it needs one.
+    from_loss : callable or None
+        Gives it from the mean of the family's loss. Without this, sites tally it.
+    by_chance : float or None
+        Its value for a model that ignores every column, if that is the same on any data.
+    compared : bool
+        Whether the table that compares several runs has a column for it.
+    """
+
+    key: str
+    heading: str
+    meaning: str = ""
+    from_loss: Callable[[float], float] | None = None
+    by_chance: float | None = None
+    compared: bool = True
+
+
+ACCURACY = Figure("accuracy", "accuracy")
+AUC = Figure(
+    "auc",
+    "AUC",
+    "AUC is how often a row of one label is rightly ranked above one of the other.",
+    by_chance=0.5,
+    compared=False,
+)
+AUC_WITHIN_SITES = Figure(
+    "auc_within_sites",
+    "within sites",
+    "Within sites, only rows of the same site are compared, so a model gets no credit for "
+    "telling the sites apart.",
+    by_chance=0.5,
+    compared=False,
+)
+RMSE = Figure("rmse", "RMSE", from_loss=math.sqrt, compared=False)
+PERPLEXITY = Figure("perplexity", "perplexity", from_loss=math.exp)
+UNKNOWN_SHARE = Figure("unknown_share", "unknown share")
+
+# In the order of a table's columns. A family may add figures of its own, which come after these.
+COMMON_FIGURES = ACCURACY, AUC, AUC_WITHIN_SITES, RMSE, PERPLEXITY, UNKNOWN_SHARE

@@ -1,0 +1,80 @@
+"""What the families of two and of many labels share: probabilities, under log loss."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedboost.core.arrays import Floats
+from fedboost.core.families.supervised import Supervised
+from fedboost.core.losses import LOG_LOSS
+
+LABEL_FLOOR = 0.001  # share of uniform mixed into each classifier, so no label is impossible
+LEAST_PROBABILITY = 1e-15  # added inside a joint model's loss, which it keeps finite
+
+
+class Labels(Supervised):
+    """Outputs have the shape (rows, labels).
+
+    `y` holds each label's place in the schema, or -1 for a label that no training row had.
+    """
+
+    task = "classification"
+    target_type = "labels"
+    estimator_type = "classifier"
+    loss = LOG_LOSS
+    link = "log odds"
+    average = "rate"
+
+    @property
+    def title(self) -> str:
+        return f"classification with {self.labels:,} labels"
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (self.labels,)
+
+    def curvatures(self, expected: Floats, truths: Floats) -> Floats:
+        return expected * (1 - expected)
+
+    def histogram_units(self, most: int, error: float) -> tuple[float, float]:
+        return most, most
+
+    def longest_gradient(self, error: float) -> float:
+        return 2
+
+    def scores(self, outputs: Floats, y: NDArray[Any] | None) -> Floats:
+        """Return the probability of each row's true label."""
+        assert y is not None
+        scores: Floats = outputs[np.arange(len(y)), y]
+        scores[y < 0] = LABEL_FLOOR / self.labels
+        return scores
+
+    def answers(self, outputs: Floats) -> NDArray[Any]:
+        return np.asarray(outputs.argmax(axis=1))
+
+    def bounded(self, outputs: Floats) -> Floats:
+        return (1 - LABEL_FLOOR) * outputs + LABEL_FLOOR / self.labels
+
+    def uninformed(self) -> Floats:
+        return np.full((1, self.labels), 1 / self.labels)
+
+    def constant(self, y: NDArray[Any], counts: Floats, unit: float) -> Floats:
+        """Return the labels' shares, with half a row added to each."""
+        known = y >= 0
+        sizes = np.bincount(y[known], counts[known], self.labels) + unit / 2
+        shares = (1 - LABEL_FLOOR) * sizes / sizes.sum() + LABEL_FLOOR / self.labels
+        return np.asarray(shares[None])
+
+    @property
+    def error_sums_length(self) -> int:
+        return 3 * self.labels
+
+    def error_sums(self, answers: NDArray[Any], y: NDArray[Any], counts: Floats) -> Floats:
+        """Sum by label: the rows that have it, those that were given it, and those of both."""
+        known = y >= 0
+        answers = answers.astype(int)
+        having = np.bincount(y[known], counts[known], self.labels)
+        given = np.bincount(answers, counts, self.labels)
+        both = np.bincount(answers, counts * (answers == y), self.labels)
+        return np.ravel([having, given, both])

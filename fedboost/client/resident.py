@@ -1,4 +1,7 @@
-"""The store of a site whose process outlives a message. Only what the server sent is on disk."""
+"""A real site whose process outlives a message, as that of `fedboost site` does.
+
+Only what the server sent is kept on disk. Its rows, and all that follows from them, stay in memory.
+"""
 
 import json
 import subprocess
@@ -6,118 +9,136 @@ import sys
 import tempfile
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from flwr.app import Context
 
-from fedboost.base.log import log
 from fedboost.base.run_files import FORMAT, TUNING
-from fedboost.client.disk import MEMORY, DiskSite, DiskStore
+from fedboost.client.disk import SCORE_BYTES, DiskStore, NodeRows
+from fedboost.client.folder_store import FolderStore
 from fedboost.core.arrays import Floats
-from fedboost.core.losses import Examples
 from fedboost.data.client_data import ClientData
-from fedboost.models.packed import Packed
 from fedboost.protocol.messages import Parcel
 from fedboost.protocol.site.scores import GroupScores
+from fedboost.protocol.site.store import Memory, MemoryStore
 from fedboost.protocol.site.view import Site
 
 if TYPE_CHECKING:
-    from fedboost.models.joint import Participant
     from fedboost.protocol.site.rows import SiteRows
-    from fedboost.runs.summary import SiteResult
 
-RUNS = 2  # kept at once, since the server may have a second run under way
+RUNS = 2  # kept in memory at once, since the server may have a second run under way
 
 
 @dataclass
-class _RunMemory:
-    """The file is read anew for each run, so a site need not restart when its rows change."""
+class _Run:
+    """What a site holds for one run.
+
+    The file is read anew for each run, so a site need not restart when its rows change.
+    """
 
     data: ClientData | None = None
     plan: bytes | None = None  # the rest is under this plan
     scores: GroupScores | None = None
-    participant: "Participant | None" = None
-    pool: dict[int, Packed] = field(default_factory=dict)
+    memory: Memory = field(default_factory=Memory)
+
+    def take_up(self, plan: bytes) -> None:
+        """Forget whatever was worked out under another plan."""
+        if plan != self.plan:
+            self.plan = plan
+            self.scores = None
+            self.memory = Memory()
+
+    def lend_predictors(self, store: FolderStore) -> None:
+        """Spare the store from reading predictors again, and hold those that it may keep."""
+        pool = self.memory.pool
+        pool |= store.pool
+        store.pool = pool
+        if store.dropped:
+            self.memory.pool = {key: pool[key] for key in pool if key not in store.dropped}
 
 
 class ResidentStore(DiskStore):
+    """Opens the site of each message, with its rows and scores held from the last."""
+
     def __init__(self, load: Callable[[Context], ClientData]) -> None:
         super().__init__(load, guarded=True)
         self._tuning: subprocess.Popen[bytes] | None = None
-        self._runs: OrderedDict[int, _RunMemory] = OrderedDict()
+        self._runs: OrderedDict[int, _Run] = OrderedDict()  # the one last used comes last
 
     def open(self, context: Context, parcel: Parcel) -> Site:
-        memory = self._runs[context.run_id] = self._runs.pop(context.run_id, _RunMemory())
-        if len(self._runs) > RUNS:
-            self._runs.popitem(last=False)
-        return ResidentSite(self, context, parcel, memory)
+        run = self._run(context.run_id)
+        store = self.open_store(context, parcel)
+        if store.plan:
+            run.take_up(store.plan)
+        if parcel.catalogue is not None:  # a draw's predictors are not worth keeping
+            run.lend_predictors(store)
+        return replace(
+            self.site(_HeldRows(self, context, store, run), store, context, parcel),
+            derived=MemoryStore(run.memory, plan=run.plan),
+            start_tuning=partial(self._tune_later, store, context, parcel.catalogue),
+        )
 
     def start_tuning(self, node_config: Mapping[str, Any]) -> None:
         """Have `client.tuning` do the task that waits in the store, in place of any earlier one."""
         self.stop_tuning()
         command = [sys.executable, "-m", "fedboost.client.tuning"]
-        with tempfile.TemporaryFile("w+") as told:
-            json.dump(dict(node_config), told)
-            told.seek(0)
-            self._tuning = subprocess.Popen(command, stdin=told)
+        with tempfile.TemporaryFile("w+") as config_file:
+            json.dump(dict(node_config), config_file)
+            config_file.seek(0)
+            self._tuning = subprocess.Popen(command, stdin=config_file)
 
     def stop_tuning(self) -> None:
+        """End the process that makes the site's own model, if there is one. Its task stays."""
         if self._tuning:
             self._tuning.kill()
             self._tuning.wait()
 
+    def _run(self, run_id: int) -> _Run:
+        run = self._runs.setdefault(run_id, _Run())
+        self._runs.move_to_end(run_id)
+        if len(self._runs) > RUNS:
+            self._runs.popitem(last=False)
+        return run
 
-class ResidentSite(DiskSite):
-    def __init__(
-        self, store: ResidentStore, context: Context, parcel: Parcel, memory: _RunMemory
+    def _tune_later(
+        self,
+        store: FolderStore,
+        context: Context,
+        catalogue: str | None,
+        weights: Floats,
+        kept: int,
     ) -> None:
-        super().__init__(store, context, parcel)
-        if self._plan and self._plan != memory.plan:
-            vars(memory).update(vars(_RunMemory(memory.data, self._plan)))
-        if parcel.catalogue is not None:  # a draw's predictors are not worth keeping
-            memory.pool |= self._pool
-            self._pool = memory.pool
-            if self._dropped:
-                memory.pool = {k: each for k, each in self._pool.items() if k not in self._dropped}
-        self._memory, self._resident, self._catalogue_name = memory, store, parcel.catalogue
+        task = {
+            "format": FORMAT,
+            "run-config": dict(context.run_config),
+            "catalogue": catalogue,
+            "weights": weights.tolist(),
+            "kept": kept,
+        }
+        self.stop_tuning()  # first, since it removes the task's file when it ends
+        store.write(store.folder / TUNING, json.dumps(task).encode())
+        self.start_tuning({**context.node_config, "store": str(store.folder)})
+
+
+class _HeldRows(NodeRows):
+    """A node's rows, loaded once for a run and prepared once for a plan."""
+
+    def __init__(self, opener: DiskStore, context: Context, store: FolderStore, run: _Run) -> None:
+        super().__init__(opener, context, store)
+        self._run = run
 
     def data(self) -> ClientData:
-        if self._memory.data is None:
-            self._memory.data = super().data()
-        return self._memory.data
+        if self._run.data is None:
+            self._run.data = super().data()
+        return self._run.data
+
+    def group(self) -> tuple[GroupScores, int]:
+        if self._run.scores is None:
+            self._run.scores = GroupScores([self._prepare_rows()], SCORE_BYTES)
+        return self._run.scores, 0
 
     def rows(self) -> "SiteRows":
-        return self._scores().sites[0]
-
-    def scored(self) -> tuple[Examples, Floats]:
-        self._require(self._scores().unscored(self._keys))
-        return self.rows().examples, self._scores().scores(0, self._keys, self._pool)
-
-    def keep_own(self, shared: Floats) -> None:
-        self._memory.participant = None
-        super().keep_own(shared)
-
-    def keep_verdict(self, verdict: "SiteResult") -> None:
-        super().keep_verdict(verdict)
-        log.info("The site's own model and its verdict are in %s.", self._folder)
-
-    def tune_later(self, weights: Floats, kept: int) -> None:
-        task = {"format": FORMAT, "run-config": dict(self._context.run_config)}
-        task |= {"catalogue": self._catalogue_name, "weights": weights.tolist(), "kept": kept}
-        self._resident.stop_tuning()
-        self._write(TUNING, json.dumps(task).encode())
-        self._resident.start_tuning({**self._config, "store": str(self._folder)})
-
-    def participant(self) -> "Participant | None":
-        """Taken out until it is kept again, so that a failure leaves none half changed."""
-        participant, self._memory.participant = self._memory.participant, None
-        return participant
-
-    def keep_participant(self, participant: "Participant") -> None:
-        self._memory.participant = participant
-
-    def _scores(self) -> GroupScores:
-        if self._memory.scores is None:
-            self._memory.scores = GroupScores([self._load_rows()], MEMORY)
-        return self._memory.scores
+        group, member = self.group()
+        return group.sites[member]

@@ -1,6 +1,6 @@
 """Running many strategies on the same clients, which fit and score their models only once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from flwr.serverapp import Grid
 from fedboost.core.arrays import Floats
 from fedboost.core.losses import Examples
 from fedboost.data.inputs import Batch
+from fedboost.models.packed import Packed
 from fedboost.models.pool import Pool
 from fedboost.protocol.queries.setup import Contribute, Describe
 from fedboost.protocol.site.scores import GroupScores
@@ -43,7 +44,7 @@ class ReplayWorker(Worker):
             self.sites = [self._rows(name, self._plan) for name in sorted(self._simulated.clients)]
             group, places = GroupScores(self.sites, np.inf), range(len(self.sites))
             self.scores = np.hstack(
-                [group.scores(at, self._catalogue, self._pool) for at in places]
+                [group.scores(at, self._catalogue, self._memory.pool) for at in places]
             )
             self.site_scores = by_site(self.scores, [site.weighing for site in self.sites])
         self._places = {key: place for place, key in enumerate(self._catalogue)}
@@ -66,11 +67,11 @@ class ReplayWorker(Worker):
             replies.append(Message(body, reply_to=message))
         return replies
 
-    def scored(self) -> tuple[Examples, Floats]:
+    def score(self, keys: Sequence[int], pool: Mapping[int, Packed]) -> tuple[Examples, Floats]:
         examples, scores = self._scored[self._name]
         if self._parcel.catalogue and self._parcel.judged is None:
             return examples, scores
-        return examples, scores[[self._places[key] for key in self._keys()]]
+        return examples, scores[[self._places[key] for key in keys]]
 
 
 def by_site(scores: Floats, batches: Sequence[Batch]) -> list[Floats]:

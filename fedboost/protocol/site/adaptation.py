@@ -1,13 +1,11 @@
 """A site that tunes a saved joint model on its own rows, with no server."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from fedboost.base.errors import FedBoostError, listing
-from fedboost.core.arrays import Floats, Ints
-from fedboost.core.losses import Examples
+from fedboost.core.arrays import Floats
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import has_names
@@ -15,23 +13,25 @@ from fedboost.data.inputs import label_places
 from fedboost.data.schema import Schema
 from fedboost.data.values import column_key
 from fedboost.models.ensemble import Ensemble
-from fedboost.models.packed import Packed
 from fedboost.models.pool import Pool
 from fedboost.protocol.site.recipes import Chooser
 from fedboost.protocol.site.rows import SiteRows
 from fedboost.protocol.site.scores import GroupScores
+from fedboost.protocol.site.store import Memory, MemoryStore
 from fedboost.protocol.site.tallies import TestReport
 from fedboost.protocol.site.testing import own_ensemble, report_on_test_rows
-from fedboost.protocol.site.view import Site
+from fedboost.protocol.site.view import Site, Source
 from fedboost.runs.plan import Plan
 
 NAME = "(this site)"  # no model of the pool was made under it
 
 
-class LoneSite(Site):
-    def __init__(self, client: ClientData, plan: Plan, pool: Pool, choose: Chooser | None) -> None:
-        self._client, self._pool = client, {packed.key: packed for packed in pool.packed}
-        self._packed, self._scores = pool.packed, GroupScores([SiteRows(client, plan, choose)], 0)
+class _LoneRows(Source):
+    """The rows of a site that has no server."""
+
+    def __init__(self, client: ClientData, plan: Plan, choose: Chooser | None) -> None:
+        self._client = client
+        self._scores = GroupScores([SiteRows(client, plan, choose)], 0)
 
     def data(self) -> ClientData:
         return self._client
@@ -39,18 +39,8 @@ class LoneSite(Site):
     def plan(self) -> Plan:
         return self.rows().plan
 
-    def rows(self) -> SiteRows:
-        return self._scores.sites[0]
-
-    def predictors(self) -> Sequence[Packed]:
-        return self._packed
-
-    def scored(self) -> tuple[Examples, Floats]:
-        keys = [packed.key for packed in self._packed]
-        return self.rows().examples, self._scores.scores(0, keys, self._pool)
-
-    def test_outputs(self, packed: Packed, rows: Ints) -> Floats:
-        return self._scores.test_outputs(0, packed, rows)
+    def group(self) -> tuple[GroupScores, int]:
+        return self._scores, 0
 
 
 def shared_part(model: Ensemble, source: Path) -> tuple[Pool, Floats]:
@@ -81,7 +71,9 @@ def adapt(
         divergence=False,
         joint=True,
     )
-    site = LoneSite(client, plan, pool, choose)
+    keys = [packed.key for packed in pool.packed]
+    store = MemoryStore(Memory(dict(zip(keys, pool.packed, strict=True))))
+    site = Site(_LoneRows(client, plan, choose), store, store, keys)
     report = report_on_test_rows(site, weights, len(pool), int(weights.argmax()))
     return own_ensemble(site, weights, pool.names), report
 

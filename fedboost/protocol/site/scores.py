@@ -17,7 +17,7 @@ from fedboost.models.outputs import MOST_OUTPUTS, outputs, score
 from fedboost.models.packed import Packed
 from fedboost.models.pool import blaming
 from fedboost.protocol.site.rows import SiteRows
-from fedboost.protocol.site.view import key_name
+from fedboost.protocol.site.store import key_name
 
 
 class _Stack:

@@ -1,82 +1,70 @@
-"""Telling the files that fedboost wrote from a user's files of the same names.
+"""Telling a single file that fedboost wrote from a user's file of the same name.
 
-Each kind of file is known by how it begins, or a page by how it ends. So no list of written files
-can go stale, and the folders of every release are recognised.
+A command that writes one file into a user's own folder leaves nothing else there, so such a file
+is known by a mark within it. The folders that fedboost fills have a list: see `manifest`.
 """
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
+from enum import Enum
 from pathlib import Path
 
-from fedboost.base import run_files as files
 from fedboost.base.errors import FedBoostError
 
-PREDICTIONS, FIGURE, JOINT_MODEL = "predictions", "figure", "joint model"
-SENT, EXPORT = "sent.csv", "export"
-_LOOKED_AT = 2**16  # bytes at each end
-_ZIP = rb"PK\x03\x04.{26}"  # then the name of the first entry
-_SIGNATURES = {
-    files.SETUP: rb'\{"format":\d+,"settings":',
-    files.EXPERIMENT: rb"format = \d+\r?\n",
-    files.CHECKPOINT: _ZIP + rb"(record\.npy|state\.)",
-    files.HISTORY: rb"round,loss,",
-    files.WEIGHTS: rb"predictor,weight\r?\n",
-    files.SITES: rb"site,test_rows,alone,shared,personal,",
-    files.OUTCOME: rb'\{"format":\d+,"weights":',
-    files.MODEL: _ZIP + rb"model\.json",
-    files.OWN: _ZIP + rb"model\.json",
-    files.REPORT: rb".*<footer>Made by fedboost ",
-    files.SUMMARY: rb'\{\s*"format": \d+,\s*"version":',
-    files.STATEMENT: rb"Privacy statement of a fedboost run",
-    files.VERDICT: rb'\{\s*"format": \d+,\s*"name":',
-    SENT: rb"time,run,stage,kind,bytes,",
-    "sweep.json": rb'\{\s*"format": \d+,\s*"settings":',
-    "sweep.csv": rb"strategy,method,budget,seed,(\w+,)*fit_loss,",
-    "comparison.csv": rb"seed,method,kind,rounds,bytes,",
-    "curves.csv": rb"seed,method,kind,rounds,bytes,",
-    "claims.csv": rb"experiment,claim,held,",
-    "language.csv": rb"method,round,bytes,test_loss,perplexity",
-    "appendix-d.csv": rb"method,budget,seed,round,excess_loss",
-    "theorems.csv": rb"theorem,",
-    "lemmas.csv": rb"lemma,method,symbol,probability",
-    PREDICTIONS: (
+ZIP_HEADER = rb"PK\x03\x04.{26}"  # the name of the first entry follows
+_BYTES_READ = 2**16  # at each end of a file
+
+
+class Mark(Enum):
+    """A pattern that every file of one kind matches, if fedboost wrote it."""
+
+    PAGE = rb".*<footer>Made by fedboost "
+    FIGURE = rb".*Made by fedboost"
+    MODEL = ZIP_HEADER + rb"model\.json"
+    EXPORT = rb"\x08.\x12\x08fedboost"  # the producer's name, after the version of ONNX
+    PREDICTIONS = (
         rb"([^\n]*,)?(prediction(,\"?probability_[^\n]*)?|log_likelihood"
         rb"|perplexity,next_words(,unknown_share)?)\r?\n"
-    ),
-    JOINT_MODEL: rb"fedboost joint model ",
-    EXPORT: rb"\x08.\x12\x08fedboost",  # the producer's name, after the version of ONNX
-    FIGURE: rb".*Made by fedboost",
-}
+    )
+    SETTINGS = rb"format = \d+\r?\n"
+    STATEMENT = rb"Privacy statement of a fedboost run"
+    VERDICT = rb'\{\s*"format": \d+,\s*"name":'
+    SENT = rb"time,run,stage,kind,bytes,"
+
+    def is_on(self, path: Path) -> bool:
+        """Return whether this is a file that bears the mark."""
+        return matches(path, self.value)
 
 
-def is_ours(path: Path, kind: str | None = None) -> bool:
-    """Whether fedboost wrote this file. Its kind is its name, unless one is given."""
+def matches(path: Path, pattern: bytes) -> bool:
+    """Return whether a file matches a pattern from its start. Only its two ends are read."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        ends = file.read(_LOOKED_AT)
-        file.seek(max(len(ends), path.stat().st_size - _LOOKED_AT))
-        ends += file.read()
-    return bool(re.match(_SIGNATURES[kind or path.name], ends, re.DOTALL))
+        head = file.read(_BYTES_READ)
+        file.seek(max(len(head), path.stat().st_size - _BYTES_READ))
+        tail = file.read()
+    return bool(re.match(pattern, head + tail, re.DOTALL))
 
 
-def refuse_foreign(paths: Iterable[Path], kind: str | None = None) -> None:
-    """Raise if replacing one of these would lose a user's file. An empty file is no loss."""
+def refuse_foreign(paths: Iterable[Path], mark: Mark) -> None:
+    """Raise if writing to one of these paths would lose a file that lacks the mark."""
     for path in paths:
-        empty = path.is_file() and not path.stat().st_size
-        if (path.exists() or path.is_symlink()) and not empty and not is_ours(path, kind):
+        if is_occupied(path) and not mark.is_on(path):
             raise not_ours(path)
 
 
-def not_ours(path: Path) -> FedBoostError:
+def is_occupied(path: Path) -> bool:
+    """Return whether writing to a path would replace something. An empty file is no loss."""
+    if path.is_file():
+        return path.stat().st_size > 0
+    return path.exists() or path.is_symlink()
+
+
+def not_ours(path: Path, changed: bool = False) -> FedBoostError:
+    """Return the error for a user's file that is in the way, or for ours that has `changed`."""
+    since = " (it has been changed or damaged since)" if changed else ""
     return FedBoostError(
-        f"{path} is not a file that fedboost wrote, so it is never replaced; "
+        f"{path} is not a file that fedboost wrote{since}, so it is never replaced; "
         "move it, or choose another --out"
     )
-
-
-def remove_if_empty(*folders: Path) -> None:
-    for folder in folders:
-        with suppress(OSError):
-            folder.rmdir()

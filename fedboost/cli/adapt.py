@@ -6,9 +6,8 @@ from typing import Any
 
 from fedboost.base.config import Columns, Reading, checked
 from fedboost.base.errors import FedBoostError
-from fedboost.base.ownership import refuse_foreign
+from fedboost.base.ownership import Mark, refuse_foreign
 from fedboost.base.plugins import import_named
-from fedboost.base.run_files import MODEL
 from fedboost.core.tasks import TASKS
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows
@@ -42,7 +41,7 @@ def adapt_file(
     plugins: Sequence[str],
     flags: dict[str, Any],
 ) -> None:
-    refuse_foreign([out], MODEL)
+    refuse_foreign([out], Mark.MODEL)
     if out.exists() and (not overwrite or out.samefile(find_model(source))):
         raise FedBoostError(f"{out} exists; choose another --out, or give --overwrite")
     for plugin in plugins:

@@ -9,7 +9,7 @@ import numpy as np
 from fedboost.base.config import Columns, Reading
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.base.files import write_atomically
-from fedboost.base.ownership import EXPORT, refuse_foreign
+from fedboost.base.ownership import Mark, refuse_foreign
 from fedboost.cli.predict import open_model
 from fedboost.core.tasks import TASKS
 from fedboost.data.client_rows import ClientRows
@@ -39,7 +39,7 @@ def export_model(
     need_onnx()
     from fedboost.models.export.checked import exported
 
-    refuse_foreign([out], EXPORT)
+    refuse_foreign([out], Mark.EXPORT)
     if out.exists() and not overwrite:
         raise FedBoostError(f"{out} exists; choose another --out, or give --overwrite")
     schema = (model := open_model(source, client, plugins)).schema

@@ -15,7 +15,7 @@ from sklearn.utils import get_tags
 from fedboost.base.config import Reading
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.base.files import as_cell, read_toml, reading, write_atomically
-from fedboost.base.ownership import PREDICTIONS, refuse_foreign
+from fedboost.base.ownership import Mark, refuse_foreign
 from fedboost.base.plugins import import_named
 from fedboost.base.run_files import EXPERIMENT, FORMAT
 from fedboost.data.disagreement import beside_training
@@ -52,7 +52,7 @@ def predict_file(
     threshold: str | None,
     flags: dict[str, Any],
 ) -> None:
-    refuse_foreign([out] if out else [], PREDICTIONS)
+    refuse_foreign([out] if out else [], Mark.PREDICTIONS)
     if out and out.exists() and (not overwrite or out.samefile(file)):
         raise FedBoostError(f"{out} exists; choose another file, or give --overwrite")
     table = score_file(open_model(source, client, plugins), file, flags, carry, threshold)

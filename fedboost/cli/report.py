@@ -20,7 +20,7 @@ from fedboost.cli.options import PATH
 def report(runs: tuple[Path, ...], out: Path | None, figures: Path | None, overwrite: bool) -> None:
     """Make the page of a run, or overlay several RUNS, with bands over seeds."""
     from fedboost.base.files import write_atomically
-    from fedboost.base.ownership import refuse_foreign
+    from fedboost.base.ownership import Mark, refuse_foreign
     from fedboost.base.run_files import REPORT
     from fedboost.runs.report import plots
     from fedboost.runs.report.page import page_of
@@ -32,7 +32,7 @@ def report(runs: tuple[Path, ...], out: Path | None, figures: Path | None, overw
     out = out or own or Path(REPORT)
     if out.is_dir():
         raise FedBoostError(f"--out: {out} is a folder; name a file, such as {out / REPORT}")
-    refuse_foreign([out], REPORT)
+    refuse_foreign([out], Mark.PAGE)
     for path in [out, *(plots.files_of(drawings, figures) if figures else ())]:
         if path != own and path.exists() and not overwrite:
             raise FedBoostError(f"{path} exists; choose another or give --overwrite")

@@ -31,7 +31,7 @@ def reproduce(experiments: tuple[str, ...], out: Path, overwrite: bool, **values
     source = given(values)
     plans = programme.plans_for(experiments, source)
     files = [programme.CLAIMS, *(name for plan in plans for name in plan.files)]
-    refuse_if_taken(out, files, overwrite)
+    refuse_if_taken(out, files, overwrite, inputs=map(Path, experiments))
     done: list[programme.Done] = []
     for plan in plans:
         with quiet_log(), progress_bar() as bar:

@@ -22,7 +22,7 @@ from flwr.app import ConfigRecord, Context
 
 from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
-from fedboost.base.ownership import refuse_foreign
+from fedboost.base.ownership import Mark, refuse_foreign
 from fedboost.base.plugins import import_named
 from fedboost.base.run_files import FORMAT, MODEL, VERDICT
 from fedboost.client.folder_store import FolderStore
@@ -144,12 +144,12 @@ class _ResultFiles:
         from fedboost.protocol.site.testing import own_ensemble
 
         path = self.store.folder / MODEL
-        refuse_foreign([path])
+        refuse_foreign([path], Mark.MODEL)
         own_ensemble(site, shared).save(path)
 
     def keep_verdict(self, verdict: "SiteResult") -> None:
         path = self.store.folder / VERDICT
-        refuse_foreign([path])
+        refuse_foreign([path], Mark.VERDICT)
         record = {"format": FORMAT} | verdict.model_dump(exclude_none=True)
         self.store.write(path, json.dumps(record, indent=1, ensure_ascii=False).encode())
         log.info("The site's own model and its verdict are in %s.", self.store.folder)

@@ -18,10 +18,11 @@ from flwr.app import Message
 
 from fedboost.base.errors import FedBoostError, printable
 from fedboost.base.files import as_cell
-from fedboost.base.ownership import SENT, is_ours
+from fedboost.base.ownership import Mark, is_occupied
 from fedboost.protocol.flower_internals import Messages
 from fedboost.protocol.messages import size_of
 
+SENT = "sent.csv"
 FORMAT = 1
 COLUMNS = ("time", "run", "stage", "kind", "bytes", "holds", "error", "format")
 _LONGEST = 100  # characters of what the server wrote
@@ -33,7 +34,7 @@ class SiteRecord:
 
     def prepare(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        if self.path.exists() and self.path.stat().st_size and not is_ours(self.path):
+        if is_occupied(self.path) and not Mark.SENT.is_on(self.path):
             raise FedBoostError(f"{self.path} is not as fedboost wrote it; move it elsewhere")
         self.path.touch()
 

@@ -2,8 +2,8 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,15 +12,16 @@ from filelock import FileLock, Timeout
 
 from fedboost.base import run_files as files
 from fedboost.base.errors import FedBoostError
-from fedboost.base.files import SCRATCH, check_format, reading, replacing, write_atomically
-from fedboost.base.ownership import JOINT_MODEL, is_ours, not_ours, refuse_foreign, remove_if_empty
+from fedboost.base.files import SCRATCH, check_format, reading
+from fedboost.base.manifest import MANIFEST, OwnedFolder
 from fedboost.data.schema import Record
 from fedboost.models.pool import Pool
-from fedboost.models.pool_folder import MANIFEST, saved_files
+from fedboost.models.pool_folder import MANIFEST as POOL_LIST
 from fedboost.runs.plan import Setup
 
 _LOCK = ".fedboost-lock"
-_FILES = (*files.RESULTS, files.CHECKPOINT, files.EXPERIMENT, files.SETUP)
+# All of a run's files but its pool and its set-up, in the order in which they are removed.
+_WORK = (*files.RESULTS, files.CHECKPOINT, files.EXPERIMENT)
 
 
 class Beginning(Record):
@@ -41,9 +42,8 @@ def lock_folder(path: Path, rival: str) -> AbstractContextManager[object]:
         raise FedBoostError(f"{path} is in use by {rival}") from None
 
 
-class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+class RunFolder(OwnedFolder):
+    """The folder of one run, which may be absent, unfinished or finished."""
 
     @property
     def finished(self) -> bool:
@@ -55,87 +55,93 @@ class RunFolder:
 
     @contextmanager
     def claimed(self, overwrite: bool, resume: bool) -> Iterator[None]:
-        """Hold the folder against other runs."""
-        path, made = self.path, not self.path.exists()
+        """Hold the folder against other runs, or raise if a run may not be written there.
+
+        A folder that is made here is removed again if no run begins in it.
+        """
+        path = self.path
+        is_new = not path.exists()
         if overwrite and resume:
             raise FedBoostError("--overwrite and --resume cannot be used together")
-        if not made and not path.is_dir():
+        if not is_new and not path.is_dir():
             raise FedBoostError(f"{path} is a file; a run needs a folder")
         lock = lock_folder(path, "another run")
         try:
             with lock:
-                self._check(overwrite, resume)
+                self._refuse_if_taken(may_hold_a_run=overwrite or resume)
                 for left_by_a_kill in path.glob(f"{SCRATCH}*"):
                     shutil.rmtree(left_by_a_kill)
                 yield
         finally:
-            ours = {path / _LOCK, path / files.STORES}
-            if made and not (path / files.SETUP).exists() and {*path.iterdir()} <= ours:
+            bookkeeping = {_LOCK, MANIFEST, files.STORES}
+            if is_new and {entry.name for entry in path.iterdir()} <= bookkeeping:
                 shutil.rmtree(path)
 
     def begin(self, beginning: Beginning, pool: Pool) -> None:
-        """Replace whatever run was here. Only a run's own files are touched."""
-        with tempfile.TemporaryDirectory(dir=self.path, prefix=SCRATCH) as scratch:
-            pool.save(scratch)
-            # The list comes first, so that whatever a kill leaves behind is on it.
-            saved = sorted(Path(scratch).iterdir(), key=lambda file: file.name != MANIFEST)
-            former = saved_files(folder := self.path / files.POOL)
-            for place in (folder / file.name for file in saved):
-                if place.exists() and place not in former:
-                    raise not_ours(place)
-            self._remove(_FILES[:-1], former)
-            write_atomically(
-                self.path / files.SETUP, beginning.model_dump_json(exclude_defaults=True)
-            )
+        """Replace whatever run was here. If a user's file is in the way, that run stays whole."""
+        with self._staged(pool) as pool_files:
+            self.refuse_foreign([files.SETUP, *pool_files])
+            self.remove(_WORK)
+            self.remove_within(files.POOL)
+            self.write(files.SETUP, beginning.model_dump_json(exclude_defaults=True))
             self.write_settings(beginning.settings)
-            folder.mkdir(exist_ok=True)
-            for file in saved:
-                shutil.move(file, folder / file.name)
+            self.move_in(pool_files)
 
     def extend_pool(self, pool: Pool) -> None:
-        """Add the joint models, which are the last of `pool`. Here the list comes last."""
-        with tempfile.TemporaryDirectory(dir=self.path, prefix=SCRATCH) as scratch:
-            pool.save(scratch)
-            listed = saved_files(folder := self.path / files.POOL)
-            new = [file for file in Path(scratch).iterdir() if folder / file.name not in listed]
-            refuse_foreign((folder / file.name for file in new), JOINT_MODEL)
-            for file in (*new, Path(scratch) / MANIFEST):
-                shutil.move(file, folder / file.name)
+        """Save the pool again, now that the joint models have been added to its end."""
+        with self._staged(pool) as pool_files:
+            self.move_in(pool_files)
 
     def clear(self) -> None:
         """Remove the run, and the folder too if nothing else is in it."""
-        if is_ours(self.path / files.SETUP):
-            self._remove(_FILES, saved_files(self.path / files.POOL))
-            (self.path / _LOCK).unlink(missing_ok=True)
-            remove_if_empty(self.path / files.POOL, self.path)
+        if not self.lists(files.SETUP):
+            return
+        self.refuse_foreign([files.SETUP])
+        self.remove(_WORK)
+        self.remove_within(files.POOL)
+        with suppress(OSError):
+            (self.path / files.POOL).rmdir()
+        self.remove([files.SETUP])
+        (self.path / _LOCK).unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
 
     def reopen(self, settings: dict[str, Any]) -> None:
-        """Carry on: the results of an earlier end no longer hold."""
-        self._remove(files.RESULTS)
+        """Remove the results of an earlier end, which no longer hold, and renew the settings."""
+        self.remove(files.RESULTS)
         self.write_settings(settings)
 
     def write_settings(self, settings: dict[str, Any]) -> None:
-        with replacing(self.path / files.EXPERIMENT) as scratch, scratch.open("wb") as file:
-            tomli_w.dump({"format": files.FORMAT, **settings}, file)
+        """Write `experiment.toml`, which is enough to repeat the run."""
+        self.write(files.EXPERIMENT, tomli_w.dumps({"format": files.FORMAT, **settings}))
 
     def beginning(self) -> Beginning:
-        with reading(self.path / files.SETUP, "run's set-up"):
-            return Beginning.model_validate(check_format((self.path / files.SETUP).read_bytes(), 2))
+        """Return how the run began."""
+        path = self.path / files.SETUP
+        with reading(path, "run's set-up"):
+            return Beginning.model_validate(check_format(path.read_bytes(), 2))
 
-    def _check(self, overwrite: bool, resume: bool) -> None:
+    def _refuse_if_taken(self, may_hold_a_run: bool) -> None:
         path = self.path
-        if not is_ours(path / files.SETUP):
-            if taken := [name for name in (*_FILES, files.POOL) if (path / name).exists()]:
-                raise FedBoostError(
-                    f"{path} is no run's folder, but has {taken[0]}; choose another"
-                )
-        elif self.finished and not (overwrite or resume):
+        if not self.lists(files.SETUP):
+            for name in (*_WORK, files.SETUP, files.POOL):
+                if (path / name).exists():
+                    raise FedBoostError(
+                        f"{path} is no run's folder, but has {name}; choose another"
+                    )
+        elif self.finished and not may_hold_a_run:
             raise FedBoostError(f"{path} holds a finished run; choose another or give --overwrite")
-        elif self.resumable and not (overwrite or resume):
+        elif self.resumable and not may_hold_a_run:
             raise FedBoostError(f"{path} holds an unfinished run; give --resume or --overwrite")
-        refuse_foreign(path / name for name in _FILES)
+        self.refuse_foreign([*_WORK, files.SETUP])
 
-    def _remove(self, names: tuple[str, ...], others: Iterable[Path] = ()) -> None:
-        refuse_foreign(paths := [self.path / name for name in names])
-        for path in (*paths, *others):
-            path.unlink(missing_ok=True)
+    @contextmanager
+    def _staged(self, pool: Pool) -> Iterator[dict[str, Path]]:
+        """Save a pool in a scratch folder, and yield its files by the names that they will have.
+
+        The pool's list comes last, so that it never names a file that has yet to be moved.
+        """
+        with tempfile.TemporaryDirectory(dir=self.path, prefix=SCRATCH) as scratch:
+            pool.save(scratch)
+            saved = sorted(Path(scratch).iterdir(), key=lambda file: file.name == POOL_LIST)
+            yield {f"{files.POOL}/{file.name}": file for file in saved}

@@ -11,7 +11,7 @@ import pandas as pd
 
 from fedboost.base import run_files as files
 from fedboost.base.errors import FedBoostError, listing
-from fedboost.base.files import as_cell, check_format, reading, write_atomically
+from fedboost.base.files import as_cell, check_format, reading
 from fedboost.core.arrays import Floats
 from fedboost.core.pruning import heaviest
 from fedboost.data.schema import Record, Schema
@@ -144,21 +144,27 @@ def records_of(run: Run) -> tuple[Summary, Beginning, Outcome]:
 
 
 def write_results(run: Run, path: Path) -> None:
+    """Write a run's results to its folder. The summary comes last, and marks it as finished."""
     from fedboost.runs.report.page import write_report  # matplotlib: only a run with a folder pays
 
+    folder = RunFolder(path)
     summary = run._summary
-    write_atomically(path / files.HISTORY, run.history.to_csv(index=False))
+    folder.write(files.HISTORY, run.history.to_csv(index=False))
     weights = pd.DataFrame({"predictor": map(as_cell, run.pool.names), "weight": run.weights})
-    write_atomically(path / files.WEIGHTS, weights.to_csv(index=False))
+    folder.write(files.WEIGHTS, weights.to_csv(index=False))
     if summary.sites:
         table = pd.DataFrame(map(_site_row, summary.sites))
-        write_atomically(path / files.SITES, table.to_csv(index=False))
-    _write_outcome(run, path)
-    run.ensemble.save(path / files.MODEL)
+        folder.write(files.SITES, table.to_csv(index=False))
+    if len(run._own):
+        with folder.replacing(files.OWN) as scratch:
+            write_model(scratch, run._own, np.zeros(len(run._own)), run._schema)
+    folder.write(files.OUTCOME, run._outcome.model_dump_json())
+    with folder.replacing(files.MODEL) as scratch:
+        run.ensemble.save(scratch)
     if paragraphs := statement(summary):
-        write_atomically(path / files.STATEMENT, as_text(paragraphs))
+        folder.write(files.STATEMENT, as_text(paragraphs))
     write_report(path, summary)
-    write_atomically(path / files.SUMMARY, summary.model_dump_json(indent=1, exclude_none=True))
+    folder.write(files.SUMMARY, summary.model_dump_json(indent=1, exclude_none=True))
 
 
 def with_own_models(
@@ -174,12 +180,6 @@ def with_own_models(
     run = replace(run, _outcome=outcome, _summary=summary, _own=own)
     write_results(run, path)
     return run
-
-
-def _write_outcome(run: Run, path: Path) -> None:
-    if len(run._own):
-        write_model(path / files.OWN, run._own, np.zeros(len(run._own)), run._schema)
-    write_atomically(path / files.OUTCOME, run._outcome.model_dump_json())
 
 
 def _site_row(site: SiteResult) -> dict[str, Any]:

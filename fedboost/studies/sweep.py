@@ -14,8 +14,8 @@ import pandas as pd
 
 from fedboost.base.config import Experiment, as_begun, first_change
 from fedboost.base.errors import FedBoostError, last_line, listing
-from fedboost.base.files import check_format, reading, write_atomically
-from fedboost.base.ownership import refuse_foreign
+from fedboost.base.files import check_format, reading
+from fedboost.base.manifest import OwnedFolder
 from fedboost.base.run_files import SETUP
 from fedboost.runs.folder import RunFolder, lock_folder
 from fedboost.runs.plan import digest
@@ -24,7 +24,7 @@ from fedboost.runs.report.terminal import METRICS
 from fedboost.runs.summary import read_summary
 from fedboost.server.experiment import as_toml, resolve
 from fedboost.sims.simulation import need_ray, run_experiment
-from fedboost.studies.output import write_table
+from fedboost.studies.output import as_csv
 
 AXES = ("strategy", "method", "budget", "seed")
 FORMAT = 1
@@ -82,40 +82,51 @@ class Sweep:
             return self._write(rows)
 
     def _begin(self, overwrite: bool) -> None:
-        """Refuse to mix runs that have other settings or other inputs into one table."""
-        settings, inputs = as_toml(self.base), self._inputs_digest()
+        """Write the marker, refusing to mix runs of other settings or inputs into one table."""
         # A setting that varies is in its runs' names. The marker speaks for the runs without it.
-        settings = {key: value for key, value in settings.items() if key not in self.others}
-        marker, runs = self.folder / MARKER, self.folder / RUNS
-        refuse_foreign([marker, self.folder / TABLE])
-        if not marker.exists():
+        settings = {
+            key: value for key, value in as_toml(self.base).items() if key not in self.others
+        }
+        inputs = self._inputs_digest()
+        owned = OwnedFolder(self.folder)
+        owned.refuse_foreign([MARKER, TABLE])
+        if not (self.folder / MARKER).exists():
             if taken := [name for name in (TABLE, RUNS) if (self.folder / name).exists()]:
                 raise FedBoostError(f"{self.folder} is no sweep's folder, but has {taken[0]}")
         elif overwrite:
-            (self.folder / TABLE).unlink(missing_ok=True)
-            for run in list(runs.glob("*")):
-                if run.name.startswith(("fedboost-", "aflboost-")) and not run.is_symlink():
-                    RunFolder(run).clear()
-        elif any(runs.glob(f"*/{SETUP}")):
-            with reading(marker, "sweep's settings"):
-                former = check_format(marker.read_bytes(), FORMAT)
-                settings |= {k: v for k, v in former["settings"].items() if k in self.others}
-                change = first_change(former["settings"], settings, _FREE)
-                if (begun := as_begun(former["settings"], settings)) != settings:
-                    settings, kept = begun, {"cache": begun["cache"]}
-                    if "cache" not in self.others:
-                        self.runs.update(
-                            {n: r.model_copy(update=kept) for n, r in self.runs.items()}
-                        )
-            if not change and former.get("inputs", inputs) != inputs:
-                change = "the data or the pool had other contents"
-            if change:
-                raise FedBoostError(
-                    f"{self.folder} holds a sweep in which {change}; "
-                    "choose another or give --overwrite"
-                )
+            owned.remove([TABLE])
+            self._clear_runs()
+        elif any(self.folder.glob(f"{RUNS}/*/{SETUP}")):
+            settings = self._carry_on(settings, inputs)
         record = {"format": FORMAT, "settings": settings, "inputs": inputs}
-        write_atomically(marker, json.dumps(record, indent=1))
+        owned.write(MARKER, json.dumps(record, indent=1))
+
+    def _clear_runs(self) -> None:
+        for run in list(self.folder.glob(f"{RUNS}/*")):
+            if run.name.startswith(("fedboost-", "aflboost-")) and not run.is_symlink():
+                RunFolder(run).clear()
+
+    def _carry_on(self, settings: dict[str, Any], inputs: str) -> dict[str, Any]:
+        """Return the settings as the sweep began with them, or raise if it was another sweep."""
+        marker = self.folder / MARKER
+        with reading(marker, "sweep's settings"):
+            former = check_format(marker.read_bytes(), FORMAT)
+            now_varied = {
+                key: value for key, value in former["settings"].items() if key in self.others
+            }
+            settings = settings | now_varied
+            change = first_change(former["settings"], settings, _FREE)
+            begun = as_begun(former["settings"], settings)
+        if not change and former.get("inputs", inputs) != inputs:
+            change = "the data or the pool had other contents"
+        if change:
+            raise FedBoostError(
+                f"{self.folder} holds a sweep in which {change}; choose another or give --overwrite"
+            )
+        if begun != settings and "cache" not in self.others:  # it began under an earlier default
+            for name, run in self.runs.items():
+                self.runs[name] = run.model_copy(update={"cache": begun["cache"]})
+        return begun
 
     def _inputs_digest(self) -> str:
         """Of the files that the runs read. The sweep's own folder may lie among them."""
@@ -164,7 +175,7 @@ class Sweep:
         columns = [*AXES, *map(_heading, self.others)]
         columns += ["fit_loss", *_LOSSES, *_COUNTS, "seconds", "folder", "error"]
         table = pd.DataFrame(ordered, columns=columns).astype(dict.fromkeys(_COUNTS, "Int64"))
-        write_table(self.folder / TABLE, table)
+        OwnedFolder(self.folder).write(TABLE, as_csv(table))
         return table
 
 

@@ -16,6 +16,7 @@ from fedboost.data.check import NO_PERSONS, examine
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.persons import person_columns
 from fedboost.data.sources import open_clients
+from fedboost.runs.folder import RunFolder
 from tests.support import linear_only
 
 
@@ -160,7 +161,7 @@ def test_an_unfinished_run_that_was_split_by_rows_begins_again(tmp_path, monkeyp
         fedboost.run(visits(60), **keys)
     stored = json.loads((out / "setup.json").read_text())
     del stored["setup"]["by_person"]
-    (out / "setup.json").write_text(json.dumps(stored, separators=(",", ":")))
+    RunFolder(out).write("setup.json", json.dumps(stored, separators=(",", ":")))
     with pytest.raises(FedBoostError, match="cannot resume"):
         fedboost.run(visits(60), **keys, resume=True)
     (out / "summary.json").unlink()

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from fedboost.base.errors import FedBoostError
-from fedboost.base.ownership import FIGURE, is_ours
+from fedboost.base.ownership import Mark
 from fedboost.cli.report import report
 from fedboost.runs.report.overlay import overlay
 from fedboost.runs.report.plots import Curve, Lines, as_svg
@@ -95,7 +95,7 @@ def test_figures_are_saved_with_names_as_text(exact_run, tmp_path):
         assert {"$x$", "=1+1", "東京病院", "NA"} <= texts((tmp_path / f"{name}.svg").read_bytes())
     with pytest.raises(FedBoostError, match="exists; choose another or give --overwrite"):
         invoke(exact_run, "--figures", tmp_path)
-    assert all(is_ours(path, FIGURE) for path in tmp_path.iterdir())
+    assert all(Mark.FIGURE.is_on(path) for path in tmp_path.iterdir())
 
 
 def test_an_overlay_replaces_no_file_unasked(seeded_runs, exact_run, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from fedboost import FedBoost, FedBoostError, Run, simulate
-from fedboost.base.ownership import is_ours
+from fedboost.base.manifest import MANIFEST
 from fedboost.cli.main import cli
 from fedboost.runs.folder import RunFolder
 from tests.support import Wire, models, pool, sites, weights_on
@@ -31,9 +31,58 @@ def finished(tmp_path_factory):
     return out
 
 
-def test_the_files_of_this_release_and_the_first_are_known_as_its_own(finished):
-    assert all(is_ours(path) for path in contents(finished) if path.parent == finished)
-    assert all(is_ours(path) for path in FIRST.glob("*/*") if path.name in NAMES)
+@pytest.mark.parametrize("stored", ["format-1/finished", "format-2/joint-finished", None])
+def test_a_run_of_any_release_is_cleared_whole(finished, tmp_path, stored):
+    out = shutil.copytree(FIRST.parent / stored if stored else finished, tmp_path / "run")
+    assert (out / MANIFEST).exists() == (stored is None)
+    RunFolder(out).clear()
+    assert not out.exists()
+
+
+def test_a_file_that_looks_like_a_runs_is_kept_once_the_user_has_changed_it(finished, tmp_path):
+    out = shutil.copytree(finished, tmp_path / "run")
+    with (out / "weights.csv").open("a") as file:
+        file.write("my own note,0\n")
+    before = contents(out)
+    with pytest.raises(FedBoostError, match=r"weights\.csv .* has been changed"):
+        simulate(FedBoost(pool()), sites(), 1, out=out, overwrite=True)
+    assert contents(out) == before
+
+
+def test_a_run_is_replaced_after_its_page_is_renewed_and_its_settings_edited(finished, tmp_path):
+    out = shutil.copytree(finished, tmp_path / "run")
+    for name in ("report.html", "experiment.toml"):
+        with (out / name).open("a") as file:
+            file.write("\n")
+    simulate(FedBoost(pool()), sites(), 1, out=out, overwrite=True)
+    assert len(Run.load(out).history) == 1
+
+
+def test_a_kill_at_any_step_of_replacing_a_run_leaves_it_replaceable(
+    finished, tmp_path, monkeypatch
+):
+    """The folder is copied before each rename and removal, as a kill then would leave it."""
+    out = shutil.copytree(FIRST / "finished", tmp_path / "run")
+    killed = []
+
+    def copying_first(step):
+        def wrapped(path, *arguments, **options):
+            killed.append(shutil.copytree(out, tmp_path / f"killed-{len(killed)}"))
+            return step(path, *arguments, **options)
+
+        return wrapped
+
+    monkeypatch.setattr("fedboost.runs.report.page.write_report", lambda *_: None)  # which is slow
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", copying_first(Path.replace))
+        patch.setattr(Path, "unlink", copying_first(Path.unlink))
+        simulate(FedBoost(models()[:2]), sites(), 1, out=out, overwrite=True)
+    assert {RunFolder(path).resumable for path in killed} == {False, True}
+    for path in killed:
+        with RunFolder(path).claimed(overwrite=False, resume=True):
+            pass
+        RunFolder(path).clear()
+        assert not path.exists()
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from fedboost import FedBoost, FedBoostError, Run, offline, simulate
+from fedboost.base.manifest import MANIFEST
 from fedboost.sims import flower_engine, ray_session
 from tests.support import command, pool, sites, table
 
@@ -74,7 +75,7 @@ def test_an_engine_gives_locals_weights_contacts_nobody_and_leaves_nothing(engin
     assert flower.history["bytes_down"].equals(local.history["bytes_down"])
     assert flower.summary["test"]["ensemble"] == pytest.approx(local.summary["test"]["ensemble"])
     assert not [path for path in (tmp_path / "home").iterdir() if not path.name.startswith(".c")]
-    assert [path.name for path in (tmp_path / "flower").glob(".*")] == [".fedboost-lock"]
+    assert {path.name for path in (tmp_path / "flower").glob(".*")} == {".fedboost-lock", MANIFEST}
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from sklearn import linear_model, metrics, tree
 from sklearn.model_selection import KFold
 
 from fedboost.base.errors import FedBoostError
-from fedboost.base.ownership import is_ours
+from fedboost.base.manifest import OwnedFolder
 from fedboost.cli.compare import compare
 from fedboost.protocol.flower_internals import DirectMessages
 from fedboost.server.experiment import resolve
@@ -276,7 +276,7 @@ def test_the_command_writes_every_method_and_names_each_winner(table, tmp_path):
         named = {name for name in rivals.index if f" {name} (" in line.partition("Beaten by")[2]}
         assert named == set(rivals.index[rivals < 0.999 * ours])
     assert (tmp_path / "figures/test-loss-against-bytes.pdf").exists()
-    assert all(is_ours(path) for path in tmp_path.glob("c*.csv"))
+    assert all(OwnedFolder(tmp_path).lists(path.name) for path in tmp_path.glob("c*.csv"))
     with pytest.raises(FedBoostError, match="give --overwrite"):
         CliRunner().invoke(compare, list(map(str, flags)), catch_exceptions=False)
 

@@ -17,7 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedboost.base.files import write_atomically
-from fedboost.base.ownership import FIGURE, refuse_foreign
+from fedboost.base.ownership import Mark, refuse_foreign
 
 Scale = Literal["linear", "log", "bytes"]
 Estimate = tuple[float, float | None, float | None]  # and the ends of its interval, if it has one
@@ -208,7 +208,7 @@ def files_of(plots: Sequence[Plot], folder: Path) -> list[Path]:
 
 
 def save(plots: Sequence[Plot], folder: Path) -> None:
-    refuse_foreign(files_of(plots, folder), FIGURE)
+    refuse_foreign(files_of(plots, folder), Mark.FIGURE)
     folder.mkdir(parents=True, exist_ok=True)
     for plot in plots:
         for path in files_of([plot], folder):

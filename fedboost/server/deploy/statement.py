@@ -6,7 +6,7 @@ from typing import Any
 
 from fedboost.base.config import Experiment
 from fedboost.base.files import replacing
-from fedboost.base.ownership import refuse_foreign
+from fedboost.base.ownership import Mark, refuse_foreign
 from fedboost.base.run_files import STATEMENT
 from fedboost.data.rows import wants_text
 from fedboost.models.joint.limits import FEWEST_ROWS
@@ -45,7 +45,8 @@ def write_statements(
         if own_keys
         else "Whoever wrote this deployment made the sites' keys, and so has seen them."
     )
-    refuse_foreign(paths := [folder / STATEMENT for folder in (server, *folders)])
+    paths = [folder / STATEMENT for folder in (server, *folders)]
+    refuse_foreign(paths, Mark.STATEMENT)
     for path in paths:
         with replacing(path) as scratch:
             scratch.write_text(as_text(paragraphs), encoding="utf-8")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fedboost.base.files import check_format, reading, replacing
+from fedboost.base.files import check_format, reading
 from fedboost.base.run_files import CHECKPOINT
 from fedboost.core.arrays import Floats
 from fedboost.models.pool import Pool
@@ -112,7 +112,7 @@ class RunState:
             arrays |= {key: getattr(owner, field) for key, owner, field in _leaves(name, thing)}
         for name, source in self.sources.items():
             arrays |= {f"{name}.{key}": array for key, array in source().items()}
-        with replacing(self.folder.path / CHECKPOINT) as scratch:
+        with self.folder.replacing(CHECKPOINT) as scratch:
             np.savez(scratch, **arrays)
         self._due = started + max(CHECKPOINT_SECONDS, (time.monotonic() - started) / SLOWEST_SHARE)
 

@@ -10,7 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from fedboost.base.config import Settings, checked
 from fedboost.base.errors import FedBoostError, listing
-from fedboost.base.files import read_toml, reading, write_atomically
+from fedboost.base.files import read_toml, reading
+from fedboost.base.manifest import OwnedFolder
 from fedboost.runs.report.console import Table
 from fedboost.runs.report.layout import Section
 from fedboost.studies.output import write_study
@@ -117,6 +118,6 @@ def write_up(done: Sequence[Done], folder: Path) -> None:
         sections.append(Section(findings.title, sentences, findings.plots, [findings.table]))
         measurements, settings = plan.files
         tables[measurements] = findings.measurements
-        write_atomically(folder / settings, plan.source)
+        OwnedFolder(folder).write(settings, plan.source)
     heading = "The FedBoost paper, reproduced", "Hamer, Mohri and Suresh, ICML 2020: the appendix."
     write_study(folder, tables, heading, sections)

@@ -3,6 +3,7 @@
 import io
 import zipfile
 from collections.abc import Mapping
+from typing import BinaryIO
 
 from fedboost.base.errors import FedBoostError
 
@@ -10,7 +11,7 @@ MOST_BYTES = 1_000_000_000  # of one model, unpacked
 
 
 def zipped(entries: Mapping[str, bytes]) -> bytes:
-    """A deflated archive without dates, so that equal entries give equal bytes."""
+    """Return a deflated archive without dates, so that equal entries give equal bytes."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in entries.items():
@@ -18,8 +19,12 @@ def zipped(entries: Mapping[str, bytes]) -> bytes:
     return buffer.getvalue()
 
 
-def open_archive(content: bytes, most: int = MOST_BYTES) -> zipfile.ZipFile:
-    archive = zipfile.ZipFile(io.BytesIO(content))
-    if (size := sum(entry.file_size for entry in archive.infolist())) > most:
+def open_archive(source: bytes | BinaryIO, most: int = MOST_BYTES) -> zipfile.ZipFile:
+    """Open an archive, unless it unpacks to over `most` bytes. A file is read entry by entry."""
+    archive = zipfile.ZipFile(io.BytesIO(source) if isinstance(source, bytes) else source)
+    if any(entry.header_offset < 0 for entry in archive.infolist()):
+        raise zipfile.BadZipFile("part of it is missing")
+    size = sum(entry.file_size for entry in archive.infolist())
+    if size > most:
         raise FedBoostError(f"it unpacks to {size / 1e6:,.0f} MB; the limit is {most / 1e6:,.0f}")
     return archive

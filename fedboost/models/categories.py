@@ -1,98 +1,86 @@
-"""The categories that a pool's models tell apart, by `column_key`."""
+"""The categories that a pool's models tell apart. Each result is by `column_key`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedboost.base.errors import listing
 from fedboost.data.inputs import Inputs, category_hashes
-from fedboost.data.schema import Schema
+from fedboost.data.schema import Column, Schema
 from fedboost.data.values import as_category, column_key
 from fedboost.models.joint.bins import HASH_SLACK
-from fedboost.models.packed import Packed
-from fedboost.models.parts import parts
 from fedboost.models.pool import Pool
-from fedboost.models.predictors.boosters.booster import Booster
 
 
 def rough(hashes: Iterable[float]) -> list[int]:
-    """Without their last bits, which is how a joint model knows them."""
+    """Return the hashes without their last bits, which is how a joint model knows them."""
     return [int(each) >> HASH_SLACK for each in hashes]
 
 
 def hashed_categories(pool: Pool, schema: Schema) -> dict[str, set[int]]:
-    """Those that the run's own models know, each only by a `rough` hash."""
+    """Return the categories that the run's own models know, each only by a `rough` hash."""
     found: dict[str, set[int]] = defaultdict(set)
     listed = {column_key(column.name): column.known for column in schema.columns}
     for packed in pool.packed:
-        features = [(column_key(name), kind) for name, kind in packed.header.features or ()]
-        for place, (key, kind) in enumerate(features):
-            if kind == "category":
-                found[key].update(_hashed(packed, place, listed.get(key, ())))
+        for place, (name, kind) in enumerate(packed.header.features or ()):
+            if kind != "category":
+                continue
+            key = column_key(name)
+            hashes = packed.format.hashed_categories(packed.model, place)
+            found[key].update(rough(listed.get(key, ()) if hashes is None else hashes))
     return found
 
 
 def named_categories(pool: Pool) -> dict[str, set[str]]:
-    """Those that given models spell out."""
+    """Return the categories that given models spell out."""
     found: dict[str, set[str]] = defaultdict(set)
     for packed in pool.packed:
-        for name, values in _named(packed) if packed.header.features is None else ():
-            found[column_key(name)].update(as_category(each) for each in values if each == each)
+        if packed.header.features is not None:
+            continue
+        for name, values in packed.format.named_categories(packed.model):
+            present = (each for each in values if each == each)  # NaN is no category
+            found[column_key(name)].update(map(as_category, present))
     return found
 
 
 def known_categories(pool: Pool, schema: Schema) -> dict[str, set[int]]:
-    """The `rough` hashes of all those, and of any that were common in the training rows."""
-    hashed, named, found = hashed_categories(pool, schema), named_categories(pool), {}
+    """Return the `rough` hashes of the categories that a model knows, or that were common."""
+    hashed = hashed_categories(pool, schema)
+    named = named_categories(pool)
+    found = {}
     for column in schema.columns:
+        if column.kind != "category":
+            continue
         key = column_key(column.name)
         spelled = category_hashes(np.array([*named[key]], object), column)
-        if column.kind == "category" and (
-            known := {*hashed[key], *rough([*column.known, *spelled])}
-        ):
+        if known := hashed[key].union(rough(column.known), rough(spelled)):
             found[key] = known
     return found
 
 
 def unknown_categories(inputs: Inputs, known: dict[str, set[int]]) -> Iterator[str]:
-    """A sentence on each of these columns that holds other categories."""
+    """Yield a sentence on each column that holds other categories than its `known` ones."""
     for column in inputs.schema.columns:
-        if not (own := known.get(column_key(column.name))):
+        own = known.get(column_key(column.name))
+        if not own:
             continue
         values = np.asarray(inputs.column(column.name), object)
         hashes = category_hashes(values, column).astype(np.int64)
         unknown = values[(hashes >= 0) & ~np.isin(hashes >> HASH_SLACK, [*own])]
         if len(unknown):
-            examples = listing((repr(str(each)[:40]) for each in dict.fromkeys(unknown)), 3)
-            # The share counts against the list alone, so it says nothing if the models know more.
-            is_told = column.unlisted and own <= set(rough(column.known))
-            rare = f" In training, {column.unlisted:.1%} held one too rare to be listed."
-            yield (
-                f"Column {column.name!r}: {len(unknown) / len(values):.1%} of the rows "
-                f"({len(unknown):,} of {len(values):,}) hold a category that the model "
-                f"{'does not know' if column.unlisted else 'never saw'}: {examples}."
-                f"{rare if is_told else ''}"
-            )
+            yield _sentence(column, own, unknown, len(values))
 
 
-def _hashed(packed: Packed, place: int, listed: Iterable[int]) -> Iterable[int]:
-    model = packed.model
-    if packed.header.format == "joint":
-        return map(int, model.model.bins.categories(place))
-    if packed.header.format not in ("plain", "booster"):
-        return rough(listed)
-    preparation = (model.model if packed.header.format == "plain" else model).preparation
-    hashes = () if preparation is None else preparation.categories[preparation.owners == place]
-    return rough(each for each in hashes if each >= 0)
-
-
-def _named(packed: Packed) -> Iterator[tuple[str, Any]]:
-    if isinstance(model := packed.model, Booster) and hasattr(model, "feature_names_in_"):
-        yield from ((model.feature_names_in_[at], each) for at, each in model.categories.items())
-    for part, _ in parts(model) if packed.header.format == "skops" else ():
-        fitted = getattr(part, "__dict__", {})
-        yield from zip(
-            fitted.get("feature_names_in_", ()), fitted.get("categories_", ()), strict=False
-        )
+def _sentence(column: Column, known: set[int], unknown: NDArray[np.object_], rows: int) -> str:
+    examples = listing((repr(str(each)[:40]) for each in dict.fromkeys(unknown)), 3)
+    verb = "does not know" if column.unlisted else "never saw"
+    sentence = (
+        f"Column {column.name!r}: {len(unknown) / rows:.1%} of the rows "
+        f"({len(unknown):,} of {rows:,}) hold a category that the model {verb}: {examples}."
+    )
+    # The share counts against the list alone, so it says nothing if the models know more.
+    if column.unlisted and known <= set(rough(column.known)):
+        sentence += f" In training, {column.unlisted:.1%} held one too rare to be listed."
+    return sentence

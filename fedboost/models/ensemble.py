@@ -107,7 +107,7 @@ class Ensemble(BaseEstimator):  # type: ignore[misc]
         return [name for name in names if column_key(name) in read]
 
     def read(self, cells: Cells, reading: Reading) -> pd.DataFrame:
-        """For the package's own use: the columns that it needs, read as the training rows were."""
+        """Read the columns that it needs as the training rows were. For the package's own use."""
         known = known_categories(self.pool, self.schema)
         columns = {column_key(column.name): column for column in self.schema.columns}
 
@@ -118,12 +118,13 @@ class Ensemble(BaseEstimator):  # type: ignore[misc]
         return read_features(self.schema, cells, reading, set(self.required_columns), is_known)
 
     def unknown_categories(self, inputs: Inputs) -> list[str]:
-        """For the package's own use: a sentence on each column with categories that it lacks."""
+        """Describe each column with categories that it lacks. For the package's own use."""
         used = set(map(column_key, self.required_columns))
         known = known_categories(self.pool, self.schema)
         return [*unknown_categories(inputs, {key: known[key] for key in known.keys() & used})]
 
     def _table(self, X: Any) -> Inputs:
+        """Check a user's rows against the schema, and arrange them as it says."""
         if not isinstance(X, pd.DataFrame):
             if np.ndim(X) == 1 and self.n_features_in_ != 1:
                 check_array(X)  # for scikit-learn's own advice on reshaping
@@ -144,7 +145,7 @@ class Ensemble(BaseEstimator):  # type: ignore[misc]
         return inputs
 
     def _as_in_training(self, X: Any) -> Any:
-        """Rows that were read from a file or by `fedboost.run` went through steps of their own."""
+        """Repeat the steps by which the training rows were read, unless X has been through them."""
         if not (self.schema.named and self.schema.reading) or Provenance.of(X).settings:
             is_indexed = has_names(X) and any(n not in (None, *X.columns) for n in X.index.names)
             return X.reset_index() if is_indexed else X
@@ -157,7 +158,7 @@ class Ensemble(BaseEstimator):  # type: ignore[misc]
         return self.read(frame_cells(X, "X"), reading_for(self.schema, None, {}))
 
     def mixed(self, inputs: Inputs) -> Floats:
-        """For the package's own use: the mixture's outputs on rows that fit the schema."""
+        """Return the mixture's outputs on rows that fit the schema. For the package's own use."""
         mixed = None
         for (name, packed), weight in zip(self.pool.items(), self.weights, strict=True):
             with blaming(name):
@@ -172,7 +173,7 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):  # type: ignore[misc]
         return np.array(self.schema.labels)
 
     def predict_proba(self, X: Any) -> Floats:
-        """Shape (rows, classes), in the order of `classes_`."""
+        """Return probabilities of shape (rows, classes), in the order of `classes_`."""
         return self.mixed(self._table(X))
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -186,7 +187,7 @@ class EnsembleRegressor(RegressorMixin, Ensemble):  # type: ignore[misc]
 
 class EnsembleDensity(DensityMixin, Ensemble):  # type: ignore[misc]
     def score_samples(self, X: Any) -> Floats:
-        """The logarithm of each symbol's probability, or of each row's density."""
+        """Return the logarithm of each symbol's probability, or of each row's density."""
         if self.schema.columns:
             return self.mixed(self._table(X))
         symbols = symbol_names(np.asarray(X, object).ravel())
@@ -197,17 +198,17 @@ class EnsembleDensity(DensityMixin, Ensemble):  # type: ignore[misc]
 
 
 class LanguageModel(Ensemble):
-    """All words outside the vocabulary count as one unknown word."""
+    """A mixture of language models. All words outside the vocabulary count as one unknown word."""
 
     def perplexity(self, text: str | Sequence[str]) -> float:
-        """The perplexity of a text, or of a sequence of lines. Read it beside `unknown_share`."""
+        """Return the perplexity of a text, or of its lines. Read it beside `unknown_share`."""
         totals, counts = self.score_lines(text.splitlines() if isinstance(text, str) else text)
         if not counts.any():
             raise FedBoostError("the text has no words")
         return float(np.exp(-totals.sum() / counts.sum()))
 
     def unknown_share(self, text: str | Sequence[str]) -> float:
-        """The share of the words that are outside the vocabulary, or NaN if there are none.
+        """Return the share of the words that are outside the vocabulary, or NaN if there are none.
 
         The one unknown word is easy to predict, so a large share makes a perplexity look good.
         """
@@ -216,14 +217,14 @@ class LanguageModel(Ensemble):
         return float(vocabulary.is_unknown(windows).mean()) if len(windows) else np.nan
 
     def score_lines(self, lines: Sequence[str]) -> tuple[Floats, NDArray[np.int64]]:
-        """Each line's log-probability, and its number of words."""
+        """Return each line's log-probability, and its number of words."""
         windows, line_of = vocabulary_of(self.schema.vocabulary).windows(lines)
         logarithms = np.log(self.mixed(Inputs(self.schema, windows)))
         totals = np.bincount(line_of, logarithms, len(lines)).astype(float)
         return totals, np.bincount(line_of, minlength=len(lines))
 
     def next_words(self, text: str, count: int = 5) -> list[tuple[str, float]]:
-        """The likeliest words to follow the start of a line, with their probabilities."""
+        """Return the likeliest words to follow the start of a line, with their probabilities."""
         vocabulary = vocabulary_of(self.schema.vocabulary)
         before = [vocabulary.start] * MOST_ORDER + vocabulary.numbers(words(text))
         windows = np.tile([*before[1 - MOST_ORDER :], 0], (vocabulary.unknown, 1))
@@ -234,7 +235,7 @@ class LanguageModel(Ensemble):
 
 
 def mixture(pool: Pool, weights: Floats, schema: Schema) -> Ensemble:
-    """The estimator for the schema's task, without the predictors of weight zero."""
+    """Return the estimator for the schema's task, without the predictors of weight zero."""
     kinds = {
         "classification": EnsembleClassifier,
         "regression": EnsembleRegressor,

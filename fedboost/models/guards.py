@@ -1,4 +1,8 @@
-"""What keeps a contributed model from standing for single rows. See docs/privacy.md."""
+"""What keeps a contributed model from standing for single rows. See docs/privacy.md.
+
+Some of the parts of scikit-learn that are read here are private. A change in them could let a
+model through unnoticed, so `tests/test_internals.py` watches them.
+"""
 
 import math
 import re
@@ -22,12 +26,31 @@ FEWEST_ROWS = 5  # behind a leaf, a category or a statistic
 # scikit-learn's name for the rows of a leaf, and LightGBM's.
 _LEAF_SIZE = ("min_samples_leaf", "min_child_samples", "min_data_in_leaf", "min_data")
 # Attributes that hold rows, or something for each row.
-_KEEP_ROWS = {"_fit_X", "support_vectors_", "X_train_", "X_fit_", "X_", "_x_scores", "embedding_"}
-_KEEP_ROWS |= {"component_indices_", "cluster_centers_indices_", "X_thresholds_", "encodings_"}
-_KEEP_ROWS |= {"oob_prediction_", "oob_decision_function_"}
+_KEEP_ROWS = {
+    "X_",
+    "X_fit_",
+    "X_thresholds_",
+    "X_train_",
+    "_fit_X",
+    "_x_scores",
+    "cluster_centers_indices_",
+    "component_indices_",
+    "embedding_",
+    "encodings_",
+    "oob_decision_function_",
+    "oob_prediction_",
+    "support_vectors_",
+}
 # XGBoost records a leaf's curvature, not its rows. The most that one row adds, by objective:
-_CURVATURE = dict.fromkeys(("squarederror", "absoluteerror", "quantileerror"), 1.0)
-_CURVATURE |= {"pseudohubererror": 1.0, "logistic": 0.25, "softprob": 0.5, "softmax": 0.5}
+_CURVATURE = {
+    "squarederror": 1.0,
+    "absoluteerror": 1.0,
+    "quantileerror": 1.0,
+    "pseudohubererror": 1.0,
+    "logistic": 0.25,
+    "softprob": 0.5,
+    "softmax": 0.5,
+}
 _CHATTER = {"verbose", "verbosity", "silent", "logging_level", "verbose_eval"}
 
 
@@ -39,26 +62,41 @@ def restrain(model: Any, rows: int) -> None:
         elif isinstance(each, AdaBoostClassifier) and each.estimator is None:
             each.estimator = DecisionTreeClassifier(max_depth=1)
     for each in _estimators(model):
-        settings = each.get_params(deep=False)
-        changes: dict[str, Any] = {}
-        for name in _LEAF_SIZE:
-            if (size := settings.get(name)) is not None:
-                changes[name] = max(math.ceil(size * rows if size < 1 else size), FEWEST_ROWS)
-        if "min_child_weight" in settings and settings.get("booster") != "gblinear":
-            # XGBoost and LightGBM go by curvature, of which a row adds at most this.
-            most = (0.5 if hasattr(each, "predict_proba") else 1.0) * _heaviest(each)
-            changes["min_child_weight"] = max(each.min_child_weight or 0, FEWEST_ROWS * most)
-        if library_of(each) == "catboost":  # or it writes a folder where it runs, and prints
-            changes |= {"allow_writing_files": False, "thread_count": 1}
-            changes |= {} if settings.keys() & _CHATTER else {"silent": True}
-        elif library_of(each) == "lightgbm" and not settings.keys() & _CHATTER:
-            changes["verbose"] = -1
-        if settings.get("oob_score"):
-            changes["oob_score"] = False
-        if _repeats_rows(each) and isinstance(each, BaseBagging):
-            changes["bootstrap"] = False
-            changes["max_samples"] = each.max_samples or 1 - 1 / math.e  # as many as it would draw
-        each.set_params(**changes)
+        each.set_params(**_restraints(each, rows), **_quiet_settings(each))
+
+
+def _restraints(estimator: Any, rows: int) -> dict[str, Any]:
+    """Return the settings that keep one estimator's leaves large, and its rows out of it."""
+    settings = estimator.get_params(deep=False)
+    changes: dict[str, Any] = {}
+    for name in _LEAF_SIZE:
+        size = settings.get(name)
+        if size is not None:
+            changes[name] = max(math.ceil(size * rows if size < 1 else size), FEWEST_ROWS)
+    if "min_child_weight" in settings and settings.get("booster") != "gblinear":
+        # XGBoost and LightGBM go by curvature, of which a row adds at most this.
+        most = (0.5 if hasattr(estimator, "predict_proba") else 1.0) * _heaviest(estimator)
+        changes["min_child_weight"] = max(estimator.min_child_weight or 0, FEWEST_ROWS * most)
+    if settings.get("oob_score"):
+        changes["oob_score"] = False
+    if isinstance(estimator, BaseBagging) and _repeats_rows(estimator):
+        changes["bootstrap"] = False
+        changes["max_samples"] = estimator.max_samples or 1 - 1 / math.e  # as many as it would draw
+    return changes
+
+
+def _quiet_settings(estimator: Any) -> dict[str, Any]:
+    """Return the settings that keep a booster from printing, and from writing where it runs."""
+    is_chosen = estimator.get_params(deep=False).keys() & _CHATTER
+    changes: dict[str, Any] = {}
+    if library_of(estimator) == "catboost":
+        changes["allow_writing_files"] = False
+        changes["thread_count"] = 1
+        if not is_chosen:
+            changes["silent"] = True
+    elif library_of(estimator) == "lightgbm" and not is_chosen:
+        changes["verbose"] = -1
+    return changes
 
 
 def without_rare_values(X: Any) -> Any:
@@ -73,7 +111,7 @@ def without_rare_values(X: Any) -> Any:
 
 
 def drop_thin_trees(model: Any) -> None:
-    """At a small site, a forest's tree may have drawn too few different rows for even one leaf."""
+    """Drop a forest's trees that drew too few rows for even one leaf, as at a small site."""
     for forest in [part for part, _ in parts(model) if isinstance(part, BaseForest)]:
         trees = getattr(forest, "estimators_", ())
         kept = [tree for tree in trees if tree.tree_.n_node_samples[0] >= FEWEST_ROWS]
@@ -82,6 +120,7 @@ def drop_thin_trees(model: Any) -> None:
 
 
 def empty_catboost_leaves(model: Any) -> None:
+    """Empty the leaves of too few rows in each CatBoost model inside a fitted model."""
     for part in [part for part, _ in parts(model) if _is_catboost(part)]:
         if not part.get_cat_feature_indices():  # otherwise it is refused
             empty_thin_leaves(part, FEWEST_ROWS)
@@ -90,23 +129,29 @@ def empty_catboost_leaves(model: Any) -> None:
 def refuse_if_revealing(model: Any, rows: int | None = None, y: Any = None) -> None:
     """Raise unless a fitted model may leave the client. `rows` and `y` fitted it, if known."""
     for part, owners in parts(model):
-        held = getattr(part, "__dict__", {})
-        if _KEEP_ROWS.intersection(held) or type(part).__name__ == "KernelDensity":
-            problem = "holds its rows"
-        elif _is_catboost(part) and part.get_cat_feature_indices():
-            problem = "with categorical features holds the targets' sum for even a rare category"
-        elif (leaf := _smallest_leaf(part, owners)) is None:
-            problem = "cannot show how many rows its leaves have"
-        elif leaf < FEWEST_ROWS:
-            problem = f"has a leaf of under {FEWEST_ROWS} rows"
-        elif _smallest_group(held, rows, y) < FEWEST_ROWS:
-            problem = f"holds a statistic of under {FEWEST_ROWS} rows"
-        else:
+        problem = _what_it_reveals(part, owners, rows, y)
+        if problem is None:
             continue
         kind = type(part if hasattr(part, "get_params") or not owners else owners[-1]).__name__
         kind = {"XgBoostModel": "XGBoost model", "LightGbmModel": "LightGBM model"}.get(kind, kind)
         article = "an" if kind[0] in "AEIOUX" else "a"
         raise FedBoostError(f"{article} {kind} {problem}, so it may not leave")
+
+
+def _what_it_reveals(part: Any, owners: Owners, rows: int | None, y: Any) -> str | None:
+    held = getattr(part, "__dict__", {})
+    if _KEEP_ROWS.intersection(held) or type(part).__name__ == "KernelDensity":
+        return "holds its rows"
+    if _is_catboost(part) and part.get_cat_feature_indices():
+        return "with categorical features holds the targets' sum for even a rare category"
+    leaf = _smallest_leaf(part, owners)
+    if leaf is None:
+        return "cannot show how many rows its leaves have"
+    if leaf < FEWEST_ROWS:
+        return f"has a leaf of under {FEWEST_ROWS} rows"
+    if _smallest_group(held, rows, y) < FEWEST_ROWS:
+        return f"holds a statistic of under {FEWEST_ROWS} rows"
+    return None
 
 
 def _is_catboost(part: Any) -> bool:
@@ -119,7 +164,7 @@ def _estimators(model: Any) -> list[Any]:
 
 
 def _repeats_rows(part: Any) -> bool:
-    """Whether it fits trees on copies of rows, which they count as different rows."""
+    """Say whether it fits trees on copies of rows, which they count as different rows."""
     if isinstance(part, BaseBagging):
         if not part.bootstrap or has_fit_parameter(part._get_estimator(), "sample_weight"):
             return False
@@ -130,11 +175,12 @@ def _repeats_rows(part: Any) -> bool:
 
 
 def _heaviest(boosted: Any) -> float:
+    """Return the largest weight that a booster gives to a row."""
     return max(1.0, float(getattr(boosted, "scale_pos_weight", None) or 1))
 
 
 def _smallest_leaf(part: Any, owners: Owners) -> float | None:
-    """The fewest different rows that a leaf may have, or None if the model does not tell."""
+    """Return the fewest different rows that a leaf may have, or None if the model does not tell."""
     if isinstance(part, Tree):
         return float(part.n_node_samples.min())
     if isinstance(part, TreePredictor):
@@ -150,14 +196,17 @@ def _smallest_leaf(part: Any, owners: Owners) -> float | None:
     if library_of(part) == "xgboost" and hasattr(part, "get_dump"):
         # A tree that never split has all the rows; its one leaf is not indented.
         covers = re.findall(r"\t\d+:leaf=.*cover=(.*)", "".join(part.get_dump(with_stats=True)))
-        most = _CURVATURE.get(str(getattr(owners[-1], "objective", "")).rpartition(":")[2])
         if covers:
-            return most and math.ceil(min(map(float, covers)) / most / _heaviest(owners[-1]) - 1e-3)
+            objective = str(getattr(owners[-1], "objective", "")).rpartition(":")[2]
+            if objective not in _CURVATURE:
+                return None
+            rows = min(map(float, covers)) / _CURVATURE[objective] / _heaviest(owners[-1])
+            return math.ceil(rows - 1e-3)
     return math.inf
 
 
 def _smallest_group(held: dict[str, Any], rows: int | None, y: Any) -> float:
-    """The fewest rows behind a mean or a quantile: of a column, a label or a cluster."""
+    """Return the fewest rows behind a mean or a quantile: of a column, a label or a cluster."""
     sizes = [held[name] for name in ("n_samples_seen_", "class_count_") if name in held]
     if "cluster_centers_" in held and "labels_" in held:
         sizes.append(np.unique(held["labels_"], return_counts=True)[1])

@@ -12,7 +12,7 @@ from fedboost.base.run_files import MODEL
 from fedboost.core.arrays import Floats
 from fedboost.data.schema import Record, Schema
 from fedboost.models.archive import MOST_BYTES, open_archive, zipped
-from fedboost.models.formats.scikit.versions import warn_of_mismatches
+from fedboost.models.formats.versions import warn_of_mismatches
 from fedboost.models.packed import Packed
 from fedboost.models.pool import Pool
 
@@ -28,7 +28,8 @@ class _ModelManifest(Record):
 
 def write_model(path: Path, pool: Pool, weights: Floats, schema: Schema) -> None:
     named = dict(zip(pool.names, weights.tolist(), strict=True))
-    needs = {name: versions for name, packed in pool.items() if (versions := packed.needs)}
+    needs = {name: packed.needs for name, packed in pool.items()}
+    needs = {name: versions for name, versions in needs.items() if versions}
     manifest = _ModelManifest(format=FORMAT, data=schema, weights=named, needs=needs)
     entries = {"model.json": manifest.model_dump_json(indent=1).encode()}
     entries |= {f"predictors/{at}": packed.payload for at, packed in enumerate(pool.packed)}
@@ -36,8 +37,9 @@ def write_model(path: Path, pool: Pool, weights: Floats, schema: Schema) -> None
 
 
 def read_model(path: Path) -> tuple[Pool, Floats, Schema]:
-    with reading(path, "fedboost model"):
-        archive = open_archive(path.read_bytes(), most=8 * MOST_BYTES)
+    """Return a saved model's predictors, their weights and its schema."""
+    with reading(path, "fedboost model"), path.open("rb") as file:
+        archive = open_archive(file, most=8 * MOST_BYTES)
         manifest = _ModelManifest.model_validate(check_format(archive.read("model.json"), FORMAT))
         predictors = {
             name: Packed(archive.read(f"predictors/{at}"), manifest.needs.get(name, {}))
@@ -48,6 +50,7 @@ def read_model(path: Path) -> tuple[Pool, Floats, Schema]:
 
 
 def find_model(path: Path) -> Path:
+    """Return the model file that `path` names: itself, or the one in a run's folder."""
     if path.is_dir() and not (path / MODEL).exists():
         raise FedBoostError(f"{path} holds no {MODEL}; is it the folder of a finished run?")
     return path / MODEL if path.is_dir() else path

@@ -25,9 +25,9 @@ _PUNCTUATION = re.compile(r"[^\w+]")  # what skl2onnx turns into underscores
 
 
 def outputs(model: Any, features: Features | None, inputs: Inputs) -> Floats:
-    """Floored probabilities of shape (rows, labels), clipped predictions, or likelihoods.
+    """Return floored probabilities of shape (rows, labels), clipped predictions, or likelihoods.
 
-    Those are logarithms if the schema is `in_logarithms`.
+    Likelihoods are logarithms if the schema is `in_logarithms`.
     `features` are the columns that the model takes as numbers; None if it takes them as they are.
     """
     schema = inputs.schema
@@ -46,12 +46,12 @@ def outputs(model: Any, features: Features | None, inputs: Inputs) -> Floats:
 
 
 def in_logarithms(schema: Schema) -> bool:
-    """A density over features is often beyond the range of a float."""
+    """Say whether outputs are logarithms: a density over features often overflows a float."""
     return schema.task == "density" and bool(schema.columns)
 
 
 def with_term(mixed: Any, weight: float, values: Floats, schema: Schema) -> Floats:
-    """A mixture's outputs so far, which are None at first, with one more predictor's."""
+    """Add one predictor's weighted outputs to a mixture's so far, which are None at first."""
     if not in_logarithms(schema):
         return weight * values if mixed is None else np.asarray(mixed + weight * values)
     term = np.log(weight) + values
@@ -68,14 +68,14 @@ def observed(values: Floats, y: NDArray[Any] | None) -> Floats:
 
 
 def bounded(values: Floats, schema: Schema) -> Floats:
-    """Probabilities of all the schema's labels, or predictions, as `outputs` would give them."""
+    """Floor the probabilities of all the labels, or clip predictions, as `outputs` does."""
     if schema.labels:
         return (1 - LABEL_FLOOR) * values + LABEL_FLOOR / len(schema.labels)
     return values.clip(schema.low, schema.high)
 
 
 def column_places(names: Iterable[str], schema: Schema) -> list[int]:
-    """Where the columns that a model names are in the schema.
+    """Return where the columns that a model names are in the schema.
 
     Exporters to ONNX turn punctuation into underscores, so a name with one may match without it.
     """
@@ -84,9 +84,13 @@ def column_places(names: Iterable[str], schema: Schema) -> list[int]:
     for key, place in exact.items():
         letters = _PUNCTUATION.sub("", key)
         loose[letters] = None if letters in loose else place
-    places, lacking = [], []
+    places = []
+    lacking = []
     for name in names:
-        found = exact.get(key := column_key(name), loose.get(key) if "_" in str(name) else None)
+        key = column_key(name)
+        found = exact.get(key)
+        if found is None and "_" in str(name):
+            found = loose.get(key)
         if found is None:
             lacking.append(name)
         else:
@@ -97,11 +101,12 @@ def column_places(names: Iterable[str], schema: Schema) -> list[int]:
 
 
 def sparse_places(model: Any, schema: Schema) -> Ints | None:
-    """Where LIBSVM's columns go in a model without names, if it has more than the clients use.
+    """Return where LIBSVM's columns go in a nameless model that has more than the clients use.
 
-    Its width shows whether it counts them from 0 or from 1.
+    Its width shows whether it counts them from 0 or from 1. For any other model, return None.
     """
-    width, names = getattr(model, "n_features_in_", 0), [each.name for each in schema.columns]
+    width = getattr(model, "n_features_in_", 0)
+    names = [each.name for each in schema.columns]
     if not (schema.sparse and width > len(names) and all(map(_INDEXED.fullmatch, names))):
         return None
     indices = np.array([int(name[1:]) for name in names])
@@ -111,15 +116,17 @@ def sparse_places(model: Any, schema: Schema) -> Ints | None:
 
 
 def raw_features(model: Any, inputs: Inputs) -> Any:
-    """The columns that a model was fitted on: by name if it knows names, else by position."""
-    X, names = inputs.X, getattr(model, "feature_names_in_", None)
+    """Return the columns that a model was fitted on: by name if it knows names, else in order."""
+    X = inputs.X
+    names = getattr(model, "feature_names_in_", None)
     if names is not None:
         if not isinstance(X, pd.DataFrame):
             return pd.DataFrame(X, columns=names)
         if list(X.columns) == list(names):
             return X
         return X.iloc[:, column_places(names, inputs.schema)].set_axis(list(names), axis=1)
-    if (indices := sparse_places(model, inputs.schema)) is not None:
+    indices = sparse_places(model, inputs.schema)
+    if indices is not None:
         table = np.zeros((len(X), model.n_features_in_))
         table[:, indices] = X
         return table
@@ -159,13 +166,14 @@ _OUTPUTS = {"classification": _probabilities, "regression": _predictions, "densi
 
 
 def _one_a_row(found: Any, X: Any) -> Floats:
-    if len(values := np.asarray(found, float).ravel()) != len(X) or np.isnan(values).any():
+    values = np.asarray(found, float).ravel()
+    if len(values) != len(X) or np.isnan(values).any():
         raise FedBoostError("it does not give one number for each row")
     return values
 
 
 def class_places(classes: Any, width: int, schema: Schema) -> NDArray[np.int64]:
-    """Where each of a model's columns of probabilities goes among the schema's labels."""
+    """Return where each of a model's columns of probabilities goes among the schema's labels."""
     if classes is None and width == len(schema.labels):
         return np.arange(width)
     advice = f"; {NAME_THEM}" if classes is None else ""
@@ -180,12 +188,14 @@ def class_places(classes: Any, width: int, schema: Schema) -> NDArray[np.int64]:
 
 
 def pieces(inputs: Inputs) -> list[Ints]:
+    """Split the rows' places into runs whose outputs are small enough to hold at once."""
     step = MOST_OUTPUTS // max(len(inputs.schema.labels), 1)
     return [np.arange(at, min(at + step, len(inputs))) for at in range(0, len(inputs), step)]
 
 
 def score(model: Any, features: Features | None, inputs: Inputs, y: NDArray[Any] | None) -> Floats:
-    """The paper's H for one predictor: its prediction, or its probability of what was observed."""
-    if y is None or len(parts := pieces(inputs)) <= 1:
+    """Return the paper's H for one predictor: its prediction, or its probability of `y`."""
+    parts = [] if y is None else pieces(inputs)
+    if y is None or len(parts) <= 1:
         return observed(outputs(model, features, inputs), y)
     return np.concatenate([score(model, features, inputs.take(rows), y[rows]) for rows in parts])

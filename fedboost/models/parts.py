@@ -1,4 +1,4 @@
-"""Looking inside a model."""
+"""Walking through the objects that a fitted model is made of."""
 
 from collections.abc import Iterator
 from types import ModuleType
@@ -11,7 +11,7 @@ _PLAIN = (str, int, float, type, ModuleType, type(None))
 
 
 def parts(model: Any) -> Iterator[tuple[Any, Owners]]:
-    """Every object in a model, itself too, with its owners. Plain data is left out."""
+    """Yield every object in a model, itself too, with its owners. Plain data is left out."""
     waiting: list[tuple[Any, Owners]] = [(model, ())]
     seen: dict[int, Any] = {}
     while waiting:
@@ -22,11 +22,13 @@ def parts(model: Any) -> Iterator[tuple[Any, Owners]]:
         if isinstance(thing, np.ndarray):
             thing = list(thing.flat) if thing.dtype == object else []
         if isinstance(thing, dict | list | tuple):
-            waiting += [(x, owners) for x in (thing.values() if isinstance(thing, dict) else thing)]
+            items = thing.values() if isinstance(thing, dict) else thing
+            waiting += [(item, owners) for item in items]
         else:
             yield thing, owners
             waiting.append((getattr(thing, "__dict__", None), (*owners, thing)))
 
 
 def library_of(part: Any) -> str:
+    """Return the top-level package of an object's class, such as "sklearn"."""
     return type(part).__module__.partition(".")[0]

@@ -10,15 +10,11 @@ from typing import Any
 from fedboost.base.errors import FedBoostError, PredictorError, listing
 from fedboost.base.garbage import rare_collections
 from fedboost.data.describe import plain_label
-from fedboost.models.packed import NUMBERING, Header, Packed
-from fedboost.models.parts import parts
+from fedboost.data.schema import Label
+from fedboost.models.formats import format_of
+from fedboost.models.header import Header
+from fedboost.models.packed import Packed
 from fedboost.models.pool_folder import read_folder, write_folder
-from fedboost.models.predictors.boosters import from_fitted, is_booster
-from fedboost.models.predictors.boosters.booster import Booster
-from fedboost.models.predictors.categorical import Categorical
-from fedboost.models.predictors.custom import TRUSTED_NAMES, Predictor, full_name, register
-from fedboost.models.predictors.ngram import NGram
-from fedboost.models.predictors.plain import PlainRegressor
 
 Labels = Sequence[Any] | Mapping[str, Sequence[Any]]
 
@@ -94,10 +90,12 @@ def blaming(name: str) -> Iterator[None]:
 
 
 def only_numbers_labels(packed: Packed) -> bool:
-    return packed.header.format in NUMBERING and packed.model.classes_ is None
+    """Say whether a model knows its labels only as 0, 1, 2..."""
+    return packed.format.may_number_labels and packed.model.classes_ is None
 
 
 def _with_labels(models: Mapping[str, Packed], labels: Labels) -> tuple[Packed, ...]:
+    """Return the models with the labels that a user has named, for some of them or for all."""
     if not isinstance(labels, Mapping):
         labels = {name: labels for name, packed in models.items() if only_numbers_labels(packed)}
         if not labels:
@@ -106,15 +104,22 @@ def _with_labels(models: Mapping[str, Packed], labels: Labels) -> tuple[Packed, 
         raise FedBoostError(f"labels are named for {listing(strangers)}, which the pool lacks")
     named = dict(models)
     for name, given in labels.items():
-        packed, own = models[name], tuple(map(plain_label, given))
+        own = tuple(map(plain_label, given))
         with blaming(name):
-            if packed.header.format not in NUMBERING:
-                raise FedBoostError("it has labels of its own, which cannot be renamed")
-            if len(set(own)) != len(own) or len(own) != (packed.model.outcomes or max(len(own), 2)):
-                count = packed.model.outcomes or "two or more"
-                raise FedBoostError(f"it needs {count} different labels, not {listing(own)}")
-        named[name] = Packed.of(packed.header.model_copy(update={"labels": own}), packed.body)
+            named[name] = _labelled(models[name], own)
     return tuple(named.values())
+
+
+def _labelled(packed: Packed, labels: tuple[Label, ...]) -> Packed:
+    if not packed.format.may_number_labels:
+        raise FedBoostError("it has labels of its own, which cannot be renamed")
+    count = packed.model.outcomes
+    are_enough = len(labels) == count if count else len(labels) >= 2
+    if not are_enough or len(set(labels)) != len(labels):
+        raise FedBoostError(
+            f"it needs {count or 'two or more'} different labels, not {listing(labels)}"
+        )
+    return Packed.of(packed.header.model_copy(update={"labels": labels}), packed.body)
 
 
 def _packed(name: str, model: Any) -> Packed:
@@ -129,43 +134,9 @@ def _unique(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(counts)
 
 
-def pack(model: Any, **header: Any) -> Packed:
-    """Serialise a fitted model. `header` adds fields to its `Header`."""
+def pack(model: Any, **fields: Any) -> Packed:
+    """Serialise a fitted model in its format. `fields` are added to its `Header`."""
     if isinstance(model, Packed):
         return model
-    if isinstance(model, Categorical):
-        return Packed.of(Header(format="categorical", **header), model.to_bytes())
-    if isinstance(model, NGram):
-        return Packed.of(Header(format="ngram", **header), model.to_bytes())
-    if isinstance(model, Predictor):
-        name = full_name(register(type(model)))
-        return Packed.of(Header(format="custom", type=name, **header), model.to_bytes())
-    if isinstance(model, PlainRegressor):
-        labels = getattr(model, "classes_", ())
-        return Packed.of(Header(format="plain", labels=labels, **header), model.model.to_bytes())
-    if isinstance(model, Booster):
-        return Packed.of(Header(format="booster", **header), model.to_body())
-
-    from sklearn.base import BaseEstimator
-    from sklearn.exceptions import NotFittedError
-    from sklearn.utils.validation import check_is_fitted
-
-    if not (isinstance(model, BaseEstimator) or is_booster(model)):
-        raise FedBoostError(
-            f"a {type(model).__name__} is not a scikit-learn model; export it to ONNX, or give it "
-            "the methods of fedboost.Predictor"
-        )
-    try:
-        if isinstance(model, BaseEstimator):
-            check_is_fitted(model)
-    except NotFittedError:
-        raise FedBoostError("it has not been fitted, and a pool never fits its models") from None
-    if is_booster(model):
-        # So that this process also loads such models from skops files, which earlier runs hold.
-        TRUSTED_NAMES.update(full_name(type(part)) for part, _ in parts(model) if is_booster(part))
-        return pack(from_fitted(model), **header)
-
-    from fedboost.models.formats.scikit import skops_file
-
-    body, library = skops_file.dumps(model)
-    return Packed.of(Header(format="skops", library=library, **header), body)
+    header, body = format_of(model).pack(model)
+    return Packed.of(Header.model_validate(dict(header) | fields), body)

@@ -10,16 +10,21 @@ from fedboost.base.files import check_format, reading, write_atomically
 from fedboost.base.log import log
 from fedboost.data.schema import Record
 from fedboost.models.archive import MOST_BYTES
-from fedboost.models.formats.scikit.versions import warn_of_mismatches
-from fedboost.models.packed import Header, Packed
-from fedboost.models.predictors import boosters
+from fedboost.models.formats import FORMATS, format_named
+from fedboost.models.formats.base import Format
+from fedboost.models.formats.versions import warn_of_mismatches
+from fedboost.models.header import Header
+from fedboost.models.packed import Packed
 
 MANIFEST = "pool.json"
 FORMAT = 1
-_SAFE = {".skops", ".onnx"}
+
+# Suffixes of model files that are refused with advice, unless a format knows the file.
 _PICKLES = {".pkl", ".pickle", ".joblib", ".sav", ".dill", ".p"}
-_NATIVE = {".pt", ".pth", ".ubj", ".bst", ".cbm", ".h5", ".keras", ".safetensors", ".model"}
-_TAKES = "skops and ONNX files, and those that XGBoost, LightGBM and CatBoost write by save_model"
+_OTHER_LIBRARIES = {".pt", ".pth", ".h5", ".keras", ".safetensors", ".model"}
+_BOOSTERS = {".ubj", ".bst", ".cbm"}
+_PICKLE_START = b"\x80"
+_START_BYTES = 64  # by which a format may know its files
 
 
 class _Entry(Record):
@@ -29,8 +34,11 @@ class _Entry(Record):
     sha256: str | None = None  # of the file; the first pools were saved without
     needs: dict[str, str] | None = None
 
-    def holds(self, content: bytes) -> bool:
-        return self.sha256 in (None, hashlib.sha256(content).hexdigest())
+    def path_in(self, folder: Path) -> Path:
+        return folder / Path(self.file).name
+
+    def has_digest(self, sha256: str) -> bool:
+        return self.sha256 in (None, sha256)
 
 
 class _PoolList(Record):
@@ -47,56 +55,76 @@ def write_folder(folder: Path, predictors: dict[str, Packed]) -> None:
         stem = re.sub(r"[^A-Za-z0-9]+", "-", name)[:60].strip("-")
         file = f"{place:04}-{stem}.{packed.header.format}"
         (folder / file).write_bytes(packed.body)
-        digest = hashlib.sha256(packed.body).hexdigest()
-        needs = packed.needs or None
-        entries.append(
-            _Entry(name=name, file=file, header=packed.header, sha256=digest, needs=needs)
+        entry = _Entry(
+            name=name,
+            file=file,
+            header=packed.header,
+            sha256=hashlib.sha256(packed.body).hexdigest(),
+            needs=packed.needs or None,
         )
+        entries.append(entry)
     manifest = _PoolList(format=FORMAT, predictors=entries)
     write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=1, exclude_defaults=True))
 
 
 def read_folder(folder: Path) -> dict[str, Packed]:
-    """The models that were saved in a folder, and any that were put there. The rest is named."""
+    """Read the models that were saved in a folder, and any model files that were put there.
+
+    A warning names the files that are passed over. A single model file will do for a folder.
+    """
     if not folder.exists():
         raise FedBoostError(f"{folder}: no such pool")
     if not folder.is_dir():
         return {folder.stem: _read_model(folder)}
     entries = _read_manifest(folder / MANIFEST) if (folder / MANIFEST).exists() else []
     predictors = _read_entries(folder, entries)
-    listed, unread = {MANIFEST, *(entry.file for entry in entries)}, []
+
+    listed = {MANIFEST, *(entry.file for entry in entries)}
+    companions = tuple(ending for row in FORMATS.values() for ending in row.companions)
+    unread = []
     for path in sorted(path for path in folder.iterdir() if path.name not in listed):
-        converted = any(path.with_suffix(safe).exists() for safe in _SAFE)
-        models = _SAFE if converted else _SAFE | _PICKLES | _NATIVE
-        is_model = path.suffix.lower() in models or (not converted and _saved_by(path))
-        if is_model and not path.name.startswith("."):
-            predictors[path.name if path.stem in predictors else path.stem] = _read_model(path)
-        elif not path.name.lower().endswith(".onnx.data"):  # read with its model
+        if _is_model_file(path):
+            name = path.name if path.stem in predictors else path.stem
+            predictors[name] = _read_model(path)
+        elif not path.name.lower().endswith(companions):
             unread.append(repr(path.name))
     if unread:
         log.warning(
             f"Not read in {folder}: {listing(unread, len(unread))}. A pool takes one folder's "
-            f"{_TAKES}; export other libraries' models to ONNX."
+            f"{_files_taken()}; export other libraries' models to ONNX."
         )
     if not predictors:
-        raise FedBoostError(f"{folder} holds no model and no {MANIFEST}; a pool takes {_TAKES}")
+        raise FedBoostError(
+            f"{folder} holds no model and no {MANIFEST}; a pool takes {_files_taken()}"
+        )
     return predictors
 
 
 def read_saved(folder: Path) -> dict[str, Packed]:
-    """Only the models that were saved in a folder: a run's pool, whatever was put beside it."""
+    """Read only the models that were saved in a folder, whatever was put beside them since."""
     return _read_entries(folder, _read_manifest(folder / MANIFEST))
 
 
 def saved_files(folder: Path) -> list[Path]:
-    """The files that are still as they were saved in a folder, with their list last."""
-    if not (manifest := folder / MANIFEST).exists():
+    """Return the files that are still as they were saved in a folder, with their list last."""
+    manifest = folder / MANIFEST
+    if not manifest.exists():
         return []
-    files = {folder / Path(entry.file).name: entry for entry in _read_manifest(manifest)}
+    entries = {entry.path_in(folder): entry for entry in _read_manifest(manifest)}
     intact = [
-        path for path, entry in files.items() if path.is_file() and entry.holds(path.read_bytes())
+        path
+        for path, entry in entries.items()
+        if path.is_file() and entry.has_digest(_file_digest(path))
     ]
     return [*intact, manifest]
+
+
+def _read_manifest(path: Path) -> list[_Entry]:
+    with reading(path, "list of a pool"):
+        entries = _PoolList.model_validate(check_format(path.read_bytes(), FORMAT)).predictors
+        for entry in entries:
+            format_named(entry.header.format)
+        return entries
 
 
 def _read_entries(folder: Path, entries: list[_Entry]) -> dict[str, Packed]:
@@ -105,75 +133,92 @@ def _read_entries(folder: Path, entries: list[_Entry]) -> dict[str, Packed]:
 
 
 def _read_entry(folder: Path, entry: _Entry) -> Packed:
-    with reading(path := folder / Path(entry.file).name, "model file"):
-        content = _contents(path)
-        if not entry.holds(content):
+    path = entry.path_in(folder)
+    with reading(path, "model file"):
+        _check_size(path)
+        body = path.read_bytes()
+        if not entry.has_digest(hashlib.sha256(body).hexdigest()):
             raise FedBoostError(
                 f"it is damaged, or is not the file that was saved as {entry.name!r}; put that "
                 "one back. A new model goes in a file of another name"
             )
-        return Packed(Packed.of(entry.header, content).payload, entry.needs or {})
+        return Packed(entry.header.to_line() + body, entry.needs or {})
 
 
-def _read_manifest(path: Path) -> list[_Entry]:
-    with reading(path, "list of a pool"):
-        return _PoolList.model_validate(check_format(path.read_bytes(), FORMAT)).predictors
+def _is_model_file(path: Path) -> bool:
+    """Say whether a file in a pool's folder is meant as a model, even one that is refused."""
+    if path.name.startswith("."):
+        return False
+    suffix = path.suffix.lower()
+    readable = {each for row in FORMATS.values() for each in row.suffixes}
+    if suffix in readable:
+        return True
+    if any(path.with_suffix(each).exists() for each in readable):
+        return False  # it has been converted
+    if suffix in _PICKLES | _OTHER_LIBRARIES | _BOOSTERS:
+        return True
+    return path.is_file() and _format_by_start(_start_of(path)) is not None
 
 
 def _read_model(path: Path) -> Packed:
     with reading(path, "model file"):
-        content, suffix = _contents(path), path.suffix.lower()
-        if library := _saved_by(path):
-            body = boosters.from_file(content, library).to_body()
-            return Packed.of(Header(format="booster"), body)
-        if suffix in _NATIVE - {".ubj", ".bst", ".cbm"}:
-            raise FedBoostError("this is another library's own format; export the model to ONNX")
-        if (suffix in _NATIVE or suffix in (".json", ".txt")) and not content.startswith(b"\x80"):
-            raise FedBoostError(
-                "it is not a model as today's XGBoost, LightGBM or CatBoost write one by "
-                "save_model. A dump cannot be loaded, nor can XGBoost's old binary format"
-            )
-        if suffix in _PICKLES or content.startswith(b"\x80"):
-            source, target = str(path), str(path.with_suffix(".skops"))
-            raise FedBoostError(
-                "this is a pickle, which runs code on loading. If you trust it, convert it:\n"
-                "    import joblib, skops.io\n"
-                f"    skops.io.dump(joblib.load({source!r}), {target!r})"
-            )
-        if suffix == ".onnx":
-            from fedboost.models.predictors.onnx_model import in_one_piece
-
-            packed = Packed.of(Header(format="onnx"), in_one_piece(content, path.parent))
-        else:
-            from fedboost.models.formats.scikit.skops_file import normalised
-
-            body, library = normalised(content)
-            packed = Packed.of(Header(format="skops", library=library), body)
-        check_library(packed)
+        _check_size(path)
+        row = _format_of_file(path)
+        packed = Packed.of(*row.read_file(path))
+        row.check_header(packed.header)
         _ = packed.model  # so that a damaged file is named as a file
         return packed
 
 
-def _saved_by(path: Path) -> str | None:
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        return boosters.library_that_saved(file.read(64))
+def _format_of_file(path: Path) -> Format:
+    """Return a file's format by how it begins, or else by its suffix. Skops is the last resort."""
+    start = _start_of(path)
+    if found := _format_by_start(start):
+        return found
+    suffix = path.suffix.lower()
+    is_pickle = start.startswith(_PICKLE_START)
+    for row in FORMATS.values():
+        if suffix in row.suffixes and not is_pickle:
+            return row
 
-
-def check_library(packed: Packed) -> None:
-    """A model saved by another minor version of scikit-learn may fail, or be silently wrong."""
-    from importlib.metadata import version
-
-    saved = packed.header.library
-    if saved and saved.split(".")[:2] != (running := version("scikit-learn")).split(".")[:2]:
+    if suffix in _OTHER_LIBRARIES:
+        raise FedBoostError("this is another library's own format; export the model to ONNX")
+    if is_pickle or suffix in _PICKLES:
+        target = path.with_suffix(".skops")
         raise FedBoostError(
-            f"it was saved by scikit-learn {saved}, and this is {running}; "
-            "fit it again with this version, or export it to ONNX"
+            "this is a pickle, which runs code on loading. If you trust it, convert it:\n"
+            "    import joblib, skops.io\n"
+            f"    skops.io.dump(joblib.load({str(path)!r}), {str(target)!r})"
         )
+    if suffix in _BOOSTERS | {".json", ".txt"}:
+        raise FedBoostError(
+            "it is not a model as today's XGBoost, LightGBM or CatBoost write one by "
+            "save_model. A dump cannot be loaded, nor can XGBoost's old binary format"
+        )
+    return FORMATS["skops"]
 
 
-def _contents(path: Path) -> bytes:
-    if (size := path.stat().st_size) > MOST_BYTES:
+def _format_by_start(start: bytes) -> Format | None:
+    return next((row for row in FORMATS.values() if row.recognises_file(start)), None)
+
+
+def _files_taken() -> str:
+    """Describe the files that a pool takes, with the longest phrase last."""
+    *others, last = sorted((row.files for row in FORMATS.values() if row.files), key=len)
+    return f"{', '.join(others)}, and {last}"
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_START_BYTES)
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _check_size(path: Path) -> None:
+    size = path.stat().st_size
+    if size > MOST_BYTES:
         raise FedBoostError(f"it is {size / 1e6:,.0f} MB; the limit is {MOST_BYTES / 1e6:,.0f}")
-    return path.read_bytes()

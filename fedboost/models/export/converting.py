@@ -14,11 +14,13 @@ from fedboost.base.errors import FedBoostError
 from fedboost.models.export.graph import ML, OPSET
 from fedboost.models.parts import parts
 
-MOST_SECONDS, SECONDS_A_NODE = 120, 1e-3
+MOST_SECONDS = 120  # for a conversion,
+SECONDS_A_NODE = 1e-3  # and this much more for each node of a tree
 _BEYOND_ALL = 1e30  # in place of an infinite threshold, on which skl2onnx never ends
 
 
 def converted(model: Any, types: list[Any]) -> bytes:
+    """Return a model as an ONNX file whose inputs have these names and types."""
     from skl2onnx import convert_sklearn
 
     model = copy.deepcopy(model)
@@ -35,7 +37,7 @@ def converted(model: Any, types: list[Any]) -> bytes:
 
 
 def _route_gaps(parsed: Any, last: Any) -> None:
-    """skl2onnx forgets where a tree, or a forest's trees, send a missing value."""
+    """Record where a tree, or a forest's trees, send a missing value, which skl2onnx forgets."""
     members = getattr(last, "estimators_", [last])
     nodes = [node for node in parsed.graph.node if node.op_type.startswith("TreeEnsemble")]
     if not (len(nodes) == 1 and all(hasattr(each, "tree_") for each in members)):
@@ -47,7 +49,7 @@ def _route_gaps(parsed: Any, last: Any) -> None:
 
 
 def _within(seconds: float, work: Callable[[], Any]) -> Any:
-    """Work that overruns cannot be stopped, so its thread ends with the command."""
+    """Wait that long for a result. Late work cannot be stopped, and ends with the command."""
     result: Future[Any] = Future()
 
     def run() -> None:

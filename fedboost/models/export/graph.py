@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from fedboost.models.export.sample import MISSING, OTHER, Field, Sample
+from fedboost.models.export.layout import MISSING, OTHER, Field, Layout
 
-OPSET, ML, ML_OPSET = 18, "ai.onnx.ml", 3
+OPSET = 18
+ML = "ai.onnx.ml"  # the domain of trees and of label encoders
+ML_OPSET = 3
 TABLE = "fedboost/table"  # (rows, fields), in double precision
 _TAKES = {
     "number": "A number, or NaN if it is missing.",
@@ -20,8 +22,12 @@ _TAKES = {
 
 
 class Graph:
-    def __init__(self, sample: Sample) -> None:
-        self.sample, self.opset, self.count = sample, OPSET, 0
+    """Nodes and constants so far. Each method that adds nodes returns its output's name."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.opset = OPSET
+        self.count = 0  # of the names given out
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.told_apart: set[float] = {MISSING}  # hashes: no other category's name is written
@@ -40,26 +46,35 @@ class Graph:
         return out
 
     def columns(self, places: Iterable[int]) -> str:
+        """Take some fields from the table."""
         return self.add("Gather", TABLE, np.array(list(places), np.int64), axis=1)
 
     def filled(self, numbers: str, fills: Any = 0.0) -> str:
+        """Replace the missing numbers."""
         return self.add("Where", self.add("IsNaN", numbers), fills, numbers)
 
     def doubles(self, values: str) -> str:
         return self.add("Cast", values, to=TensorProto.DOUBLE)
 
     def input_of(self, field: Field) -> str:
-        """Its name. ONNX lets no input have an output's."""
+        """Return the name of a field's input. ONNX lets no input have an output's."""
         name = field.column.name
         return f"{name}_" if name in ("label", "probabilities", "prediction") else name
 
     def looked_up(self, field: Field, table: Mapping[str, int]) -> str:
-        keys, values = sorted(table), [table[key] for key in sorted(table)]
+        """Look a field's text up in a table. What is not there becomes `OTHER`."""
+        keys = sorted(table)
+        values = [table[key] for key in keys]
         entries: Any = {"keys_strings": keys, "values_int64s": values, "default_int64": OTHER}
         return self.add("LabelEncoder", self.input_of(field), domain=ML, **entries)
 
     def model(self, outputs: list[Any], metadata: dict[str, str]) -> ModelProto:
-        later, self.nodes = self.nodes, []
+        """Finish the graph. The nodes that read the inputs come first, but are made last.
+
+        Only now is it known which categories the predictors tell apart.
+        """
+        later = self.nodes
+        self.nodes = []
         self._read_table()
         inputs = [
             helper.make_tensor_value_info(
@@ -68,7 +83,7 @@ class Graph:
                 ["rows", 1],
                 _TAKES[field.column.kind],
             )
-            for field in self.sample.fields
+            for field in self.layout.fields
         ]
         graph = helper.make_graph(self.nodes + later, "fedboost", inputs, outputs, self.constants)
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid(ML, ML_OPSET)]
@@ -77,9 +92,11 @@ class Graph:
         return model
 
     def _read_table(self) -> None:
-        fields = self.sample.fields
+        """Add the nodes that gather the inputs into `TABLE`."""
+        fields = self.layout.fields
         places = [at for at, each in enumerate(fields) if not each.is_category]
-        parts, hashes = [], []
+        parts = []
+        hashes = []
         if places:
             numbers = self.add("Concat", *(self.input_of(fields[at]) for at in places), axis=1)
             parts.append(self._as_read(numbers, [fields[at] for at in places]))
@@ -92,12 +109,11 @@ class Graph:
                 places.append(at)
         if hashes:
             parts.append(self.doubles(self.add("Concat", *hashes, axis=1)))
-        self.add(
-            "Gather", self.add("Concat", *parts, axis=1), np.argsort(places), axis=1, out=TABLE
-        )
+        joined = self.add("Concat", *parts, axis=1)
+        self.add("Gather", joined, np.argsort(places), axis=1, out=TABLE)
 
     def _as_read(self, numbers: str, fields: list[Field]) -> str:
-        """With each field's replacements, and within any range that a schema declared."""
+        """Apply each field's replacements, and any range that a schema declared."""
         read = self.add("Where", self.add("IsInf", numbers), np.nan, numbers)
         lows, highs = np.array([each.column.range or (-np.inf, np.inf) for each in fields]).T
         if np.isfinite(lows).any():
@@ -110,5 +126,6 @@ class Graph:
         return read
 
     def _constant(self, values: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(values), name := self.name()))
+        name = self.name()
+        self.constants.append(numpy_helper.from_array(np.asarray(values), name))
         return name

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from fedboost.core.arrays import Floats
 from fedboost.data.schema import LABEL_FLOOR, Schema
 from fedboost.models.export.graph import TABLE, Graph
-from fedboost.models.export.sample import Sample
+from fedboost.models.export.layout import Layout
 from fedboost.models.export.summand import Summand
 from fedboost.models.export.trees import add_trees
 from fedboost.models.outputs import class_places
@@ -19,31 +19,25 @@ from fedboost.models.outputs import class_places
 _NEVER = -1e30  # the log-odds of a label that a summand does not know
 
 
-def mixed(summands: Sequence[Summand], weights: Floats, sample: Sample) -> tuple[bytes, Graph]:
-    """The file, and the graph that it was made from."""
-    graph, schema = Graph(sample), sample.schema
+def mixed(summands: Sequence[Summand], weights: Floats, layout: Layout) -> tuple[bytes, Graph]:
+    """Return the mixture's file, and the graph that it was made from."""
+    graph = Graph(layout)
+    schema = layout.schema
     starts = np.cumsum([0, *(len(summand.base) for summand in summands)])
-    sums, metadata = _sums(graph, summands, starts), {"privacy": schema.privacy or ""}
+    sums = _sums(graph, summands, starts)
+    metadata = {"privacy": schema.privacy} if schema.privacy else {}
     if schema.labels:
         outputs = _labels(graph, sums, summands, starts, weights)
         metadata["classes"] = json.dumps(schema.labels)
     else:
-        logarithms = np.array([summand.link == "logarithm" for summand in summands])
-        if logarithms.any():
-            sums = graph.add("Where", logarithms, graph.add("Exp", sums), sums)
-        if any(log_odds := [summand.link == "log odds" for summand in summands]):
-            odds_against = graph.add("Exp", graph.add("Neg", sums))
-            chances = graph.add("Div", 1.0, graph.add("Add", odds_against, 1.0))
-            sums = graph.add("Where", np.array(log_odds), chances, sums)
-        clipped = graph.add("Clip", sums, float(schema.low), float(schema.high))
-        graph.add("MatMul", clipped, weights, out="prediction")
-        outputs = [helper.make_tensor_value_info("prediction", TensorProto.DOUBLE, ["rows"])]
-    model = graph.model(outputs, {key: value for key, value in metadata.items() if value})
-    return model.SerializeToString(), graph
+        outputs = _prediction(graph, sums, summands, weights)
+    return graph.model(outputs, metadata).SerializeToString(), graph
 
 
 def _sums(graph: Graph, summands: Sequence[Summand], starts: Any) -> str:
-    forests, parts = [], []
+    """Add all summands' sums side by side. `starts` are where each one's begin."""
+    forests = []
+    parts = []
     for summand, start in zip(summands, starts[:-1].tolist(), strict=True):
         for forest in summand.forests:
             forests.append((replace(forest, values=forest.values * summand.scale), start))
@@ -53,15 +47,32 @@ def _sums(graph: Graph, summands: Sequence[Summand], starts: Any) -> str:
     if any(len(forest.roots) for forest, _ in forests):
         parts.append(add_trees(graph, forests, int(starts[-1])))
     if not parts:  # constants alone must still give a row for each row
-        nothing = np.zeros((len(graph.sample.fields), starts[-1]))
+        nothing = np.zeros((len(graph.layout.fields), starts[-1]))
         parts.append(graph.add("MatMul", graph.filled(TABLE), nothing))
     return graph.add("Sum", *parts, np.concatenate([summand.base for summand in summands]))
+
+
+def _prediction(graph: Graph, sums: str, summands: Sequence[Summand], weights: Floats) -> list[Any]:
+    """Add the mixture of predictions, and return its output."""
+    schema = graph.layout.schema
+    logarithms = np.array([summand.link == "logarithm" for summand in summands])
+    if logarithms.any():
+        sums = graph.add("Where", logarithms, graph.add("Exp", sums), sums)
+    log_odds = np.array([summand.link == "log odds" for summand in summands])
+    if log_odds.any():
+        odds_against = graph.add("Exp", graph.add("Neg", sums))
+        probabilities = graph.add("Div", 1.0, graph.add("Add", odds_against, 1.0))
+        sums = graph.add("Where", log_odds, probabilities, sums)
+    clipped = graph.add("Clip", sums, float(schema.low), float(schema.high))
+    graph.add("MatMul", clipped, weights, out="prediction")
+    return [helper.make_tensor_value_info("prediction", TensorProto.DOUBLE, ["rows"])]
 
 
 def _labels(
     graph: Graph, sums: str, summands: Sequence[Summand], starts: Any, weights: Floats
 ) -> list[Any]:
-    schema = graph.sample.schema
+    """Add the mixture of probabilities and its likeliest label, and return those outputs."""
+    schema = graph.layout.schema
     slots = np.array([_slots(summand, schema) for summand in summands])
     sources = slots[:, 0].astype(np.int64) + starts[:-1, None]
     spread = graph.add("Mul", graph.add("Gather", sums, sources, axis=1), slots[:, 1])
@@ -83,16 +94,24 @@ def _labels(
 
 
 def _slots(summand: Summand, schema: Schema) -> Floats:
-    """For each label: which of the summand's sums it takes, times what, and plus what."""
-    count, log_odds = len(summand.base), summand.link == "log odds"
+    """Return for each label which of the summand's sums it takes, times what, and plus what."""
+    count = len(summand.base)
+    log_odds = summand.link == "log odds"
     slots = np.zeros((3, len(schema.labels)))
-    slots[2] = _NEVER * log_odds
+    sources, factors, offsets = slots
+    offsets[:] = _NEVER * log_odds
     if count > 1:
         places = class_places(summand.classes, count, schema)
-        slots[:, places] = np.arange(count), np.ones(count), np.zeros(count)
+        sources[places] = np.arange(count)
+        factors[places] = 1
+        offsets[places] = 0
     elif len(schema.labels if summand.classes is None else summand.classes) == 1:
-        slots[2, class_places(summand.classes, 1, schema)] = 1
+        offsets[class_places(summand.classes, 1, schema)] = 1
     else:
+        # The sum is the second label's. The first has log-odds of 0, or the rest of 1.
         first, second = class_places(summand.classes, 2, schema)
-        slots[1:, first], slots[1:, second] = (0, 0) if log_odds else (-1, 1), (1, 0)
+        factors[first] = 0 if log_odds else -1
+        offsets[first] = 0 if log_odds else 1
+        factors[second] = 1
+        offsets[second] = 0
     return slots

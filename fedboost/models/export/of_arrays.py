@@ -1,4 +1,4 @@
-"""Joint models and default models, which are plain arrays already."""
+"""The export of joint models and default models, which are plain arrays already."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from fedboost.core.arrays import Floats, Ints
 from fedboost.models.export.graph import ML, TABLE, Graph
-from fedboost.models.export.sample import MISSING
+from fedboost.models.export.layout import MISSING
 from fedboost.models.export.summand import Summand
 from fedboost.models.export.trees import Branches, Term
 from fedboost.models.joint.additive import as_trees
@@ -21,17 +21,21 @@ from fedboost.models.predictors.plain import Forest, PlainModel, Preparation
 
 
 def of_joint(model: Model, fields: Sequence[int], classes: Any) -> Summand:
-    target, bins = model.target, model.bins
+    target = model.target
+    bins = model.bins
     if target.labels == 1:
         return Summand(np.zeros(1))
     alone = [_column_of(bins, at) for at in range(len(bins))]
     terms = [Term(field, partial(_cells, one)) for field, one in zip(fields, alone, strict=True)]
-    base, forests, computed = target.base, [], None
+    base = target.base
+    forests = []
+    computed = None
     if model.trees is not None:
         forests.append(_of_folds(model.trees, terms, FOLDS))
     if model.weights is not None:
         weights = model.weights.mean(axis=0, dtype=float)
-        base, by_column = base + weights[0], np.split(weights, bins.term_starts)[1:-1]
+        base = base + weights[0]
+        by_column = np.split(weights, bins.term_starts)[1:-1]
         if tables := list(map(_by_cell, alone, by_column)):
             forests.append(_of_folds(as_trees(tables), terms, 1))
         if bins.surplus or not bins.categorical.all():
@@ -44,9 +48,17 @@ def of_joint(model: Model, fields: Sequence[int], classes: Any) -> Summand:
 
 
 def _column_of(bins: Bins, at: int) -> Bins:
-    keys, one = np.split(bins.keys, np.cumsum(bins.sizes))[at], slice(at, at + 1)
-    scale = bins.centres[one], bins.spreads[one]
-    return Bins(bins.categorical[one], bins.sizes[one], keys, *scale, bins.gaps[one])
+    """Return the bins of one column alone."""
+    keys = np.split(bins.keys, np.cumsum(bins.sizes))[at]
+    one = slice(at, at + 1)
+    return Bins(
+        bins.categorical[one],
+        bins.sizes[one],
+        keys,
+        bins.centres[one],
+        bins.spreads[one],
+        bins.gaps[one],
+    )
 
 
 def _cells(one: Bins, values: Floats) -> Any:
@@ -54,14 +66,14 @@ def _cells(one: Bins, values: Floats) -> Any:
 
 
 def _by_cell(one: Bins, weights: Floats) -> Floats:
-    """What a column adds to a linear model in each cell, but for its straight line."""
+    """Return what a column adds to a linear model in each cell, but for its straight line."""
     cells = np.arange(one.filled[0] + 1, dtype=np.uint8)
     terms = one.terms(np.tile(one.centres, (len(cells), 1)), cells[None])
     return np.asarray(terms[:, 1:] @ weights / TERM_UNIT)
 
 
 def _beyond_cells(bins: Bins, weights: Floats, fields: Ints, graph: Graph) -> str:
-    """What a linear model adds that does not follow from the cells."""
+    """Add the part of a linear model that does not follow from the cells."""
     parts = [] if bins.categorical.all() else [_straight(bins, weights, fields, graph)]
     if surplus := bins.surplus:
         own = weights[bins.term_starts[-1] :]
@@ -73,8 +85,8 @@ def _beyond_cells(bins: Bins, weights: Floats, fields: Ints, graph: Graph) -> st
 def _looked_up(
     place_of: Callable[[Floats], Ints], weights: Floats, field: int, graph: Graph
 ) -> str:
-    """The row of `weights` at each category's place, or zeros where that is -1."""
-    hashes = np.array(sorted({MISSING, *graph.sample.fields[field].categories}))
+    """Look up the row of `weights` at each category's place, or zeros where that is -1."""
+    hashes = np.array(sorted({MISSING, *graph.layout.fields[field].categories}))
     places = place_of(hashes.astype(float))
     listed = (places >= 0) | (hashes == MISSING)  # ONNX refuses an empty list
     graph.told_apart.update(hashes[listed].tolist())
@@ -85,6 +97,7 @@ def _looked_up(
 
 
 def _straight(bins: Bins, weights: Floats, fields: Ints, graph: Graph) -> str:
+    """Add the straight lines of the numeric columns, rounded as `Bins.terms` rounds them."""
     numeric = ~bins.categorical
     centred = graph.add("Sub", graph.columns(fields[numeric]), bins.centres[numeric])
     standard = graph.filled(graph.add("Div", centred, bins.spreads[numeric]))
@@ -94,21 +107,28 @@ def _straight(bins: Bins, weights: Floats, fields: Ints, graph: Graph) -> str:
 
 
 def _of_folds(trees: Trees, terms: Sequence[Term], folds: int) -> Branches:
-    roots, leaves = trees.roots[:, :folds].ravel(), len(trees.values)
+    """Return the mean of the first `folds` forests of a joint model."""
+
+    def goes_right(nodes: Ints, cells: Any) -> Any:
+        # A split has a bit for each cell, eight to a byte.
+        return trees.right[nodes, cells >> 3] & (np.uint8(128) >> (cells & 7)) > 0
+
+    roots = trees.roots[:, :folds].ravel()
     return Branches(
-        terms,
-        roots,
-        0 * roots,
-        np.append(trees.columns, np.full(leaves, -1)),
-        trees.children,
-        np.pad(trees.values.astype(float) / folds, ((len(trees.columns), 0), (0, 0))),
-        lambda nodes, cells: trees.right[nodes, cells >> 3] & (np.uint8(128) >> (cells & 7)) > 0,
+        terms=terms,
+        roots=roots,
+        first_outputs=np.zeros_like(roots),
+        looks_at=np.append(trees.columns, np.full(len(trees.values), -1)),
+        children=trees.children,
+        values=np.pad(trees.values.astype(float) / folds, ((len(trees.columns), 0), (0, 0))),
+        goes_right=goes_right,
     )
 
 
 def of_plain(model: PlainModel, fields: Sequence[int], classes: Any) -> Summand:
     summand = Summand(model.base, "log odds" if model.log_odds else "direct", classes)
-    if (preparation := model.preparation) is None:
+    preparation = model.preparation
+    if preparation is None:
         return summand
     if model.forest is not None:
         terms = prepared_terms(preparation, fields)
@@ -121,13 +141,15 @@ def of_plain(model: PlainModel, fields: Sequence[int], classes: Any) -> Summand:
 
 
 def prepared_terms(preparation: Preparation, fields: Sequence[int]) -> list[Term]:
+    """Return a preparation's terms, for trees to split on."""
     sources = enumerate(preparation.sources)
     return [Term(fields[source], partial(preparation.term, at)) for at, source in sources]
 
 
 def prepared_table(preparation: Preparation, fields: Sequence[int], graph: Graph) -> str:
-    """The same terms as nodes, for a model that is more than trees."""
-    places, parts = np.array(fields), []
+    """Add a preparation's terms as nodes, for a model that is more than trees."""
+    places = np.array(fields)
+    parts = []
     if len(preparation.numbers):
         scaled = [graph.filled(graph.columns(places[preparation.numbers]), preparation.fills)]
         if len(preparation.flagged):
@@ -143,16 +165,17 @@ def prepared_table(preparation: Preparation, fields: Sequence[int], graph: Graph
 
 
 def _of_forest(forest: Forest, terms: Sequence[Term]) -> Branches:
-    roots, leaves = np.arange(forest.trees), forest.columns < 0
+    roots = np.arange(forest.trees)
+    leaves = forest.columns < 0
     values = np.zeros((len(leaves), forest.values.shape[1]))
     values[leaves] = forest.values / (forest.trees if forest.averaged else 1)
     precision = np.float32 if forest.averaged else float
     return Branches(
-        terms,
-        roots,
-        roots % forest.turns,
-        forest.columns,
-        forest.links[:, None] + [0, 1],
-        values,
-        lambda nodes, seen: seen.astype(precision) > forest.node_limits[nodes],
+        terms=terms,
+        roots=roots,
+        first_outputs=roots % forest.turns,
+        looks_at=forest.columns,
+        children=forest.links[:, None] + [0, 1],
+        values=values,
+        goes_right=lambda nodes, seen: seen.astype(precision) > forest.node_limits[nodes],
     )

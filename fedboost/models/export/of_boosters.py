@@ -12,8 +12,8 @@ import pandas as pd
 
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats, Ints
+from fedboost.models.export.layout import Field, Layout
 from fedboost.models.export.of_arrays import prepared_terms
-from fedboost.models.export.sample import Field, Sample
 from fedboost.models.export.summand import Link, Summand
 from fedboost.models.export.trees import Branches, Term
 from fedboost.models.predictors.boosters.booster import Booster
@@ -25,6 +25,8 @@ _LOGARITHMIC = re.compile("poisson|gamma|tweedie")
 
 @dataclass(frozen=True)
 class _Fork:
+    """A split of any of the three libraries. A leaf is a list of its values."""
+
     term: int
     limit: float  # greater values go right,
     codes: Sequence[int] | None  # or these do
@@ -37,44 +39,46 @@ _Node = _Fork | list[float]
 _Described = tuple[list[tuple[_Node, int]], Summand]  # trees, each with its first output
 
 
-def of_booster(model: Any, sample: Sample, fields: Sequence[int]) -> Summand:
+def of_booster(model: Any, layout: Layout, fields: Sequence[int]) -> Summand:
     if model.notes.missing is not None:
         raise FedBoostError(f"it takes {model.notes.missing:g} for a missing value")
     library = model.notes.library
-    trees, summand = {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost}[library](
-        model
-    )
-    nodes, children = [root for root, _ in trees], []
-    for node in nodes:  # which grows meanwhile
+    describe = {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost}[library]
+    trees, summand = describe(model)
+    nodes = [root for root, _ in trees]
+    children = []
+    for node in nodes:  # which grows meanwhile, so that all are numbered level by level
         children.append([len(nodes), len(nodes) + 1])
-        nodes += [node.left, node.right] if isinstance(node, _Fork) else []
+        if isinstance(node, _Fork):
+            nodes += [node.left, node.right]
     splits = {at: node for at, node in enumerate(nodes) if isinstance(node, _Fork)}
     if model.preparation is None:
-        terms = [_raw_term(model, at, field, sample, splits) for at, field in enumerate(fields)]
+        terms = [_raw_term(model, at, field, layout, splits) for at, field in enumerate(fields)]
     else:
         terms = prepared_terms(model.preparation, fields)
-    none = 0 * np.array(nodes[-1])
+    no_values = 0 * np.array(nodes[-1])
     forest = Branches(
-        terms,
-        range(len(trees)),
-        [output for _, output in trees],
-        np.array([splits[at].term if at in splits else -1 for at in range(len(nodes))]),
-        np.array(children),
-        np.array([none if at in splits else node for at, node in enumerate(nodes)]),
-        _router(splits, len(nodes), float if library == "lightgbm" else np.float32),
+        terms=terms,
+        roots=range(len(trees)),
+        first_outputs=[output for _, output in trees],
+        looks_at=np.array([splits[at].term if at in splits else -1 for at in range(len(nodes))]),
+        children=np.array(children),
+        values=np.array([no_values if at in splits else node for at, node in enumerate(nodes)]),
+        goes_right=_router(splits, len(nodes), float if library == "lightgbm" else np.float32),
     )
     return replace(summand, classes=model.classes_, forests=[forest])
 
 
 def _raw_term(
-    model: Booster, at: int, field: int, sample: Sample, splits: dict[int, _Fork]
+    model: Booster, at: int, field: int, layout: Layout, splits: dict[int, _Fork]
 ) -> Term:
+    """Return the term for a column that the booster takes as it is."""
     codes: Any = None
     if at in model.categories:
         codes = pd.to_numeric(pd.Series(model.categories[at]), "coerce").dropna()
     elif listed := [each.codes for each in splits.values() if each.term == at and each.codes]:
         codes = np.concatenate(listed)
-    seen = partial(_coded, model, at, sample.fields[field])
+    seen = partial(_coded, model, at, layout.fields[field])
     return Term(field, seen, None if codes is None else np.unique(codes).astype(float))
 
 
@@ -85,10 +89,15 @@ def _coded(model: Booster, at: int, field: Field, numbers: Floats) -> Floats:
 
 
 def _router(splits: dict[int, _Fork], count: int, precision: Any) -> Callable[[Ints, Any], Any]:
-    limits, gaps, coded = np.zeros(count), np.zeros(count, bool), np.zeros(count, bool)
+    """Return `Branches.goes_right` for `count` nodes, which compare in that precision."""
+    limits = np.zeros(count)
+    gaps = np.zeros(count, bool)
+    coded = np.zeros(count, bool)
     pairs = [code * count + at for at, each in splits.items() for code in each.codes or ()]
     for at, each in splits.items():
-        limits[at], gaps[at], coded[at] = each.limit, each.gap_right, each.codes is not None
+        limits[at] = each.limit
+        gaps[at] = each.gap_right
+        coded[at] = each.codes is not None
 
     def goes_right(nodes: Ints, seen: Any) -> Any:
         right = seen.astype(precision) > limits[nodes]
@@ -100,12 +109,12 @@ def _router(splits: dict[int, _Fork], count: int, precision: Any) -> Callable[[I
 
 
 def _link(model: Any) -> Link:
-    if model.outcomes or _LOGISTIC.fullmatch(getattr(model, "objective", "")):
+    objective = getattr(model, "objective", "")
+    if model.outcomes or _LOGISTIC.fullmatch(objective):
         return "log odds"
-    logarithmic = getattr(model, "exponential", None) or _LOGARITHMIC.search(
-        getattr(model, "objective", "")
-    )
-    return "logarithm" if logarithmic else "direct"
+    if getattr(model, "exponential", False) or _LOGARITHMIC.search(objective):
+        return "logarithm"
+    return "direct"
 
 
 def _xgboost(model: Any) -> _Described:
@@ -115,16 +124,22 @@ def _xgboost(model: Any) -> _Described:
         raise FedBoostError(f"it is XGBoost's {described['name']}, not its gbtree")
 
     def node(tree: dict[str, Any], at: int) -> _Node:
-        value, codes = np.float32(tree["split_conditions"][at]), None
-        if (left := tree["left_children"][at]) < 0:
+        value = np.float32(tree["split_conditions"][at])
+        if tree["left_children"][at] < 0:
             return [float(value)]
+        codes = None
         if tree["split_type"][at]:
             place = tree["categories_nodes"].index(at)
             start = tree["categories_segments"][place]
             codes = tree["categories"][start : start + tree["categories_sizes"][place]]
-        limit, gap = float(np.nextafter(value, -np.inf)), not tree["default_left"][at]
-        sides = node(tree, left), node(tree, tree["right_children"][at])
-        return _Fork(tree["split_indices"][at], limit, codes, gap, *sides)
+        return _Fork(
+            term=tree["split_indices"][at],
+            limit=float(np.nextafter(value, -np.inf)),  # XGBoost sends the value itself right
+            codes=codes,
+            gap_right=not tree["default_left"][at],
+            left=node(tree, tree["left_children"][at]),
+            right=node(tree, tree["right_children"][at]),
+        )
 
     roots = [node(tree, 0) for tree in described["model"]["trees"]]
     trees = list(zip(roots, described["model"]["tree_info"], strict=True))
@@ -143,8 +158,10 @@ def _lightgbm(model: Any) -> _Described:
     def node(one: dict[str, Any]) -> _Node:
         if "leaf_value" in one:
             return [one["leaf_value"]]
-        term, limit = one["split_feature"], one["threshold"]
-        left, right = node(one["left_child"]), node(one["right_child"])
+        term = one["split_feature"]
+        limit = one["threshold"]
+        left = node(one["left_child"])
+        right = node(one["right_child"])
         if one["decision_type"] == "==":  # its codes go left, and a missing one never does
             return _Fork(term, 0, [int(code) for code in limit.split("||")], False, right, left)
         if one["missing_type"] == "Zero":
@@ -152,7 +169,8 @@ def _lightgbm(model: Any) -> _Described:
         gap = limit < 0 if one["missing_type"] == "None" else not one["default_left"]
         return _Fork(term, limit, None, gap, left, right)
 
-    turns, listed = described["num_tree_per_iteration"], described["tree_info"]
+    turns = described["num_tree_per_iteration"]
+    listed = described["tree_info"]
     trees = [(node(tree["tree_structure"]), at % turns) for at, tree in enumerate(listed)]
     steepness = re.search(r"^binary sigmoid:(\S+)", model.objective)
     scale = float(steepness[1]) if steepness else 1.0
@@ -163,17 +181,17 @@ def _lightgbm(model: Any) -> _Described:
 def _catboost(model: Any) -> _Described:
     if model.categorical:
         raise FedBoostError("only CatBoost can work out its statistics of categories")
-    if "oblivious_trees" not in (described := json.loads(written(model.booster, "json"))):
+    described = json.loads(written(model.booster, "json"))
+    if "oblivious_trees" not in described:
         raise FedBoostError("its trees are not CatBoost's symmetric ones")
-    features, (scale, base) = (
-        described["features_info"]["float_features"],
-        described["scale_and_bias"],
-    )
+    features = described["features_info"]["float_features"]
+    scale, base = described["scale_and_bias"]
 
     def node(splits: list[Any], values: Any) -> _Node:
         if not splits:
             return list(values[0])
-        at, border = splits[-1]["float_feature_index"], float(np.float32(splits[-1]["border"]))
+        at = splits[-1]["float_feature_index"]
+        border = float(np.float32(splits[-1]["border"]))
         left, right = (node(splits[:-1], half) for half in np.split(values, 2))
         return _Fork(at, border, None, features[at]["nan_value_treatment"] == "AsTrue", left, right)
 

@@ -9,21 +9,28 @@ import numpy as np
 from fedboost.core.arrays import Floats
 from fedboost.core.sampling import generator
 from fedboost.data.inputs import Inputs
-from fedboost.models.export.sample import SECONDS_A_DAY, UNSEEN, Field, Rows, Sample
+from fedboost.models.export.layout import UNSEEN, Field
+from fedboost.models.export.sample import SECONDS_A_DAY, Rows, Sample
 
 Answer = Callable[[Inputs], Floats]  # the product's
 ByField = Mapping[int, Sequence[float]]
 
-FEWEST_ROWS, MOST_VALUES = 12, 300  # of one probe
-MIXED_ROWS, MIXED_SHARE = 1_000, 0.3  # rows in which several columns are made up at once
-SEARCHES, HALVINGS = 24, 32  # for a model's jumps, in each column
+FEWEST_ROWS = 12  # of one probe
+MOST_VALUES = 300  # of one probe
+MIXED_ROWS = 1_000  # in which several columns are made up at once,
+MIXED_SHARE = 0.3  # each in this share of them
+SEARCHES = 24  # for a model's jumps, in each column
+HALVINGS = 32  # in each search
 BESIDE_A_JUMP = 1e-5  # of a column's scale: a converted model's splits are only so exact
-EARLIEST, LATEST = -90_000, 90_000  # days
+EARLIEST = -90_000  # days since 1970
+LATEST = 90_000
 _TINY = 1e-30  # LightGBM takes less for 0
 
 
 @dataclass(frozen=True)
 class Probe:
+    """Made-up rows of one kind."""
+
     what: str  # for a refusal
     rows: Rows
 
@@ -36,10 +43,9 @@ def stacked(probes: Sequence[Probe]) -> Rows:
 
 
 def general_probes(sample: Sample) -> list[Probe]:
-    """Those that need no knowledge of the model. The file's own rows come first."""
-    probes = [
-        Probe("the file's rows", {f.column.name: _exact(f, f.written) for f in sample.fields})
-    ]
+    """Return the probes that need no knowledge of the model. The file's own rows come first."""
+    own_rows = {field.column.name: _exact(field, field.written) for field in sample.fields}
+    probes = [Probe("the file's rows", own_rows)]
     unusual = {}
     for field in sample.fields:
         kinds = {what: values for what, values in _unusual(field) if len(values)}
@@ -49,10 +55,14 @@ def general_probes(sample: Sample) -> list[Probe]:
 
 
 def split_probes(sample: Sample, limits: ByField, codes: ByField) -> list[Probe]:
-    """`limits` are the greatest values that go left, and `codes` numbers that are categories."""
+    """Return probes on both sides of each known split.
+
+    `limits` are the greatest values that go left, and `codes` numbers that are categories.
+    """
     sides = {at: np.unique(listed) for at, listed in codes.items()}
     for at in limits.keys() - codes.keys():
-        field, left = sample.fields[at], np.unique(limits[at])
+        field = sample.fields[at]
+        left = np.unique(limits[at])
         left = left[(np.abs(left) < 1e30) & ((np.abs(left) > _TINY) | (left == 0))]
         if field.column.kind == "date":
             left = np.floor(left * SECONDS_A_DAY) / SECONDS_A_DAY
@@ -62,35 +72,40 @@ def split_probes(sample: Sample, limits: ByField, codes: ByField) -> list[Probe]
 
 
 def jump_probes(sample: Sample, answer: Answer) -> list[Probe]:
-    """For a model whose splits are not known: they are found by halving, where its answer jumps."""
+    """Return probes beside the jumps in a model's answer, which are found by bisection."""
     numeric = [at for at, field in enumerate(sample.fields) if not field.is_category]
     if not numeric:
         return []
-    rng, owners = generator(0, "jumps"), np.repeat(numeric, SEARCHES)
+    rng = generator(0, "jumps")
+    owners = np.repeat(numeric, SEARCHES)  # the field in which each row searches
     rows = _some_rows(sample, len(owners), rng)
     ends = np.array([_range(sample.fields[at]) for at in owners]).T
     scale = np.abs(ends).max(axis=0)
     low, high = np.sort(rng.uniform(ends[0], ends[1], (2, len(owners))), axis=0)
 
     def rows_at(values: Floats) -> Rows:
-        return {
-            name: _exact(field, np.where(owners == at, values, rows[name]))
-            if at in numeric
-            else rows[name]
-            for at, field in enumerate(sample.fields)
-            for name in [field.column.name]
-        }
+        changed = dict(rows)
+        for at in numeric:
+            field = sample.fields[at]
+            name = field.column.name
+            changed[name] = _exact(field, np.where(owners == at, values, rows[name]))
+        return changed
 
     def answers_at(values: Floats) -> Floats:
         return answer(sample.read(rows_at(values))).reshape(len(values), -1)
 
     try:
-        at_low, at_high = answers_at(low), answers_at(high)
+        at_low = answers_at(low)
+        at_high = answers_at(high)
         for _ in range(HALVINGS):
-            found = answers_at(middle := (low + high) / 2)
+            middle = (low + high) / 2
+            found = answers_at(middle)
+            # The search goes on in the half over which the answer changes more.
             is_below = np.abs(found - at_low).max(axis=1) >= np.abs(at_high - found).max(axis=1)
-            low, high = np.where(is_below, low, middle), np.where(is_below, middle, high)
-            at_low, at_high = np.where(is_below[:, None], [at_low, found], [found, at_high])
+            low = np.where(is_below, low, middle)
+            high = np.where(is_below, middle, high)
+            at_low = np.where(is_below[:, None], at_low, found)
+            at_high = np.where(is_below[:, None], found, at_high)
     except Exception:  # it takes only some numbers, such as whole ones
         return []
     sides = low - BESIDE_A_JUMP * scale, high + BESIDE_A_JUMP * scale
@@ -98,6 +113,7 @@ def jump_probes(sample: Sample, answer: Answer) -> list[Probe]:
 
 
 def _unusual(field: Field) -> Iterator[tuple[str, Any]]:
+    """Yield each kind of unusual value for a field, with the values."""
     if field.is_category:
         texts = np.array([*field.read_as], object)
         is_gap = np.array([not value for value in field.read_as.values()])
@@ -111,14 +127,12 @@ def _unusual(field: Field) -> Iterator[tuple[str, Any]]:
     low, high = _range(field)
     scale = max(abs(low), abs(high))
     yield "zero", np.zeros(1)
-    yield (
-        "extreme values",
-        np.round([low, high, -10 * scale, 10 * scale, -1e4 * scale, 1e4 * scale]),
-    )
+    extremes = [low, high, -10 * scale, 10 * scale, -1e4 * scale, 1e4 * scale]
+    yield "extreme values", np.round(extremes)
 
 
 def _range(field: Field) -> tuple[float, float]:
-    """Somewhat wider than that of the file, which may have few rows."""
+    """Return a range somewhat wider than that of the file, which may have few rows."""
     present = field.written[~np.isnan(field.written)]
     present = present if len(present) else np.zeros(1)
     reach = np.ptp(present) / 2 or max(abs(present[0]), 1)
@@ -133,17 +147,21 @@ def _at_splits(sample: Sample, sides: Mapping[int, Floats]) -> list[Probe]:
 
 
 def _varied(sample: Sample, field: Field, what: str, values: Any) -> Probe:
-    """Rows of the file, with these values in one column."""
-    rng, name = generator(0, what), field.column.name
+    """Return rows of the file, with these values in one column."""
+    rng = generator(0, what)
+    name = field.column.name
     values = np.resize(rng.permutation(values), np.clip(len(values), FEWEST_ROWS, MOST_VALUES))
     rows = _some_rows(sample, len(values), rng) | {name: _exact(field, values)}
     return Probe(f"{what} in {name!r}", rows)
 
 
 def _mixed(sample: Sample, what: str, values: Mapping[str, Any]) -> Probe:
-    rows = _some_rows(sample, MIXED_ROWS, rng := generator(0, what))
+    """Return rows of the file, with some of these values in each of their columns."""
+    rng = generator(0, what)
+    rows = _some_rows(sample, MIXED_ROWS, rng)
     for field in sample.fields:
-        if (name := field.column.name) in values:
+        name = field.column.name
+        if name in values:
             drawn = _exact(field, rng.choice(values[name], MIXED_ROWS))
             rows[name] = np.where(rng.random(MIXED_ROWS) < MIXED_SHARE, drawn, rows[name])
     return Probe(what, rows)
@@ -155,7 +173,7 @@ def _some_rows(sample: Sample, count: int, rng: np.random.Generator) -> dict[str
 
 
 def _exact(field: Field, values: Any) -> Any:
-    """A date to the second, so that the product and the export are given the very same one."""
+    """Round dates to the second, so that the product and the export get the very same ones."""
     if field.column.kind != "date":
         return values
     return np.rint(np.clip(values, EARLIEST, LATEST) * SECONDS_A_DAY) / SECONDS_A_DAY

@@ -3,7 +3,6 @@
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,59 +23,25 @@ from fedboost.data.tables.respelling import entries_for, other_spellings
 from fedboost.data.values import column_key, value_key
 from fedboost.models.categories import named_categories
 from fedboost.models.ensemble import Ensemble
+from fedboost.models.export.layout import Field, Layout
 
-MISSING, OTHER = -1, 2**40  # in place of a category's hash
-UNSEEN = "(a category that no model has seen)"
 SECONDS_A_DAY = 86_400
 
 Rows = Mapping[str, Any]  # by column, as the export takes them: doubles, or texts
 
 
 @dataclass(frozen=True)
-class Field:
-    """A column as the export takes it. Inside, a category is its hash, and a date is in days."""
+class Sample(Layout):
+    """A layout, with the model and the settings by which the product reads further rows."""
 
-    column: Column
-    written: Any  # each row of the file: text for a category
-    replaced: Mapping[float, float]  # numbers that are read as others, or as missing
-    spellings: Mapping[str, int]  # each way to write a category, with its hash
-    read_as: Mapping[str, str]  # the texts that the file or a setting has, and what each becomes
-
-    @property
-    def is_category(self) -> bool:
-        return self.column.kind == "category"
-
-    @cached_property
-    def categories(self) -> dict[int, str]:
-        """Each hash's value."""
-        return {self.spellings[text]: value for text, value in self.read_as.items() if value}
-
-    def raw(self, numbers: Floats) -> Any:
-        """From its values inside, to those that a model which takes raw columns gets."""
-        if not self.is_category:
-            return pd.Series(numbers)
-        known = self.categories | {OTHER: UNSEEN}
-        return pd.Series([known.get(number) for number in numbers.tolist()], dtype=object)
-
-
-@dataclass(frozen=True)
-class Sample:
     model: Ensemble
     reading: Reading
-    inputs: Inputs  # the file's rows
     notes: tuple[str, ...]
-    fields: tuple[Field, ...] = ()  # the columns that some predictor reads
-
-    @property
-    def schema(self) -> Schema:
-        return self.model.schema
-
-    def place(self, name: str) -> int:
-        return [column_key(each.column.name) for each in self.fields].index(column_key(name))
 
     def read(self, rows: Rows) -> Inputs:
-        """What the product makes of the export's inputs. A column that is left out is missing."""
-        count, required = len(next(iter(rows.values()))), self.model.required_columns
+        """Return what the product makes of the export's inputs. A column left out is missing."""
+        count = len(next(iter(rows.values())))
+        required = self.model.required_columns
         frame = pd.DataFrame(
             {
                 column.name: _typed(column, rows.get(column.name, np.full(count, np.nan)))
@@ -89,13 +54,18 @@ class Sample:
 
 
 def read_sample(model: Ensemble, path: Path, reading: Reading) -> Sample:
-    schema, required = model.schema, model.required_columns
+    """Learn the export's columns from a file of rows like those that it is to score."""
+    schema = model.schema
+    required = model.required_columns
     cells = read_new_cells(schema, path, reading, required)
     unmapped = replace(cells, columns=dict(cells.columns))
-    if not len(frame := model.read(cells, reading).dropna(how="all")):
+    frame = model.read(cells, reading).dropna(how="all")
+    if not len(frame):
         raise FedBoostError(f"{path} has no rows to check an export on")
-    sample = Sample(model, reading, _inputs(schema, frame), tuple(cells.notes))
-    named, fields = named_categories(model.pool), []
+    inputs = _inputs(schema, frame)
+    sample = Sample(inputs, fields=(), model=model, reading=reading, notes=tuple(cells.notes))
+    named = named_categories(model.pool)
+    fields = []
     for place, column in enumerate(schema.columns):
         if column.name not in required:
             continue
@@ -112,7 +82,7 @@ def read_sample(model: Ensemble, path: Path, reading: Reading) -> Sample:
 
 
 def _special_cells(name: str, cells: Cells, reading: Reading) -> list[str]:
-    """Those that the settings read otherwise than they stand, and what they are mapped to."""
+    """Return the texts that the settings read otherwise than they stand, and what they become."""
     marks = [mark.strip() for mark in reading.missing]
     entries = entries_for(name, cells, reading)
     olds = [way for old in entries for way in (old, *other_spellings(old, reading))]
@@ -121,7 +91,7 @@ def _special_cells(name: str, cells: Cells, reading: Reading) -> list[str]:
 
 
 def _of_numbers(sample: Sample, column: Column, special: list[str]) -> Field:
-    """The product reads each number that the settings name, which shows what they do to it."""
+    """Return a field of numbers or dates, by seeing how the product reads each `special` one."""
     if column.kind == "date":
         given = days(np.array(special, object))
     else:
@@ -132,11 +102,13 @@ def _of_numbers(sample: Sample, column: Column, special: list[str]) -> Field:
             new = _encoded(sample.read({column.name: np.array([old])}), column).item()
         except FedBoostError:  # it is mapped to a word, which the product refuses
             continue
-        replaced |= {old: new} if new != old else {}
+        if new != old:
+            replaced[old] = new
     return Field(column, _encoded(sample.inputs, column), replaced, {}, {})
 
 
 def _of_categories(sample: Sample, column: Column, written: Any, special: list[str]) -> Field:
+    """Return a field of categories, by seeing how the product reads each spelling."""
     met = [*dict.fromkeys([*written, *special])]
     ways = [way for text in met for way in _usual_spellings(text)]
     texts = np.array([*dict.fromkeys([*met, *ways])], object)
@@ -156,9 +128,8 @@ def _usual_spellings(text: str) -> list[str]:
 def _typed(column: Column, values: Any) -> Any:
     if column.kind != "date":
         return values
-    return pd.to_timedelta(np.rint(values * SECONDS_A_DAY), "s").as_unit("s") + pd.Timestamp(
-        0
-    ).as_unit("s")
+    since_1970 = pd.to_timedelta(np.rint(values * SECONDS_A_DAY), "s").as_unit("s")
+    return since_1970 + pd.Timestamp(0).as_unit("s")
 
 
 def _inputs(schema: Schema, frame: pd.DataFrame) -> Inputs:

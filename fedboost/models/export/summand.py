@@ -13,7 +13,10 @@ Link = Literal["direct", "log odds", "logarithm"]
 
 @dataclass(frozen=True)
 class Summand:
-    """For labels, a single sum is that of the second of two."""
+    """A predictor as sums of a base, trees and other nodes, which `link` turns into answers.
+
+    For labels, a single sum is that of the second of two.
+    """
 
     base: Floats  # (sums,)
     link: Link = "direct"

@@ -14,9 +14,21 @@ from onnx import numpy_helper
 
 from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.models.export.graph import ML, TABLE, Graph
-from fedboost.models.export.sample import MISSING, OTHER
+from fedboost.models.export.layout import MISSING, OTHER
 
 _LARGEST = np.float64(np.finfo(float).max).view(np.int64)
+# The attributes of ONNX's TreeEnsembleRegressor, in the order of a node's row and of a leaf's.
+_NODE_FIELDS = (
+    "treeids",
+    "nodeids",
+    "modes",
+    "featureids",
+    "values_as_tensor",
+    "missing_value_tracks_true",
+    "truenodeids",
+    "falsenodeids",
+)
+_LEAF_FIELDS = ("treeids", "nodeids", "ids", "weights_as_tensor")
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,8 @@ class Term:
 
 @dataclass(frozen=True)
 class Branches:
+    """A forest of any predictor, with a function that says how its splits decide."""
+
     terms: Sequence[Term]
     roots: Any  # (trees,)
     first_outputs: Any  # (trees,): where each one's values are added
@@ -40,6 +54,8 @@ class Branches:
 
 
 class _Test(NamedTuple):
+    """A split, restated on a raw field."""
+
     field: int
     mode: str
     values: list[float]  # it holds if it does for any of them,
@@ -48,7 +64,7 @@ class _Test(NamedTuple):
 
 
 def add_trees(graph: Graph, forests: Sequence[tuple[Branches, int]], outputs: int) -> str:
-    """The sums of all leaves, shape (rows, outputs). Each forest comes with its first output."""
+    """Add the sums of all leaves, of shape (rows, outputs). Each forest names its first output."""
     nodes: list[list[Any]] = []
     leaves: list[tuple[int, int, int, float]] = []
     trees = 0
@@ -61,32 +77,37 @@ def add_trees(graph: Graph, forests: Sequence[tuple[Branches, int]], outputs: in
                 values = enumerate(forest.values[leaf].tolist(), first + int(output))
                 leaves += [(trees, at, target, value) for target, value in values]
             trees += 1
-    names = "treeids nodeids modes featureids values_as_tensor missing_value_tracks_true"
-    names += " truenodeids falsenodeids"
-    found = _named("nodes", names, nodes)
-    found |= _named("target", "treeids nodeids ids weights_as_tensor", leaves)
-    sums = graph.add("TreeEnsembleRegressor", TABLE, domain=ML, n_targets=outputs, **found)
+    attributes = _attributes("nodes", _NODE_FIELDS, nodes)
+    attributes |= _attributes("target", _LEAF_FIELDS, leaves)
+    sums = graph.add("TreeEnsembleRegressor", TABLE, domain=ML, n_targets=outputs, **attributes)
     return graph.doubles(sums)
 
 
-def _named(prefix: str, names: str, rows: Sequence[Sequence[Any]]) -> dict[str, Any]:
-    found = {}
-    for name, values in zip(names.split(), zip(*rows, strict=True), strict=True):
-        precise = name.endswith("tensor") and numpy_helper.from_array(np.array(values, float))
-        found[f"{prefix}_{name}"] = precise or values
+def _attributes(prefix: str, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> dict[str, Any]:
+    """Turn rows into the operator's attributes, one for each column. Only tensors hold doubles."""
+    found: dict[str, Any] = {}
+    for name, values in zip(names, zip(*rows, strict=True), strict=True):
+        if name.endswith("tensor"):
+            found[f"{prefix}_{name}"] = numpy_helper.from_array(np.array(values, float))
+        else:
+            found[f"{prefix}_{name}"] = values
     return found
 
 
 def _tree(
     forest: Branches, tests: dict[int, _Test], root: int
 ) -> tuple[list[list[Any]], list[tuple[int, int]]]:
-    """Its nodes, and its leaves' new and old numbers. A set of values is a chain of tests."""
+    """Return a tree's nodes, and its leaves' new and old numbers.
+
+    A split on a set of values becomes a chain of tests.
+    """
     nodes: list[list[Any]] = []
     ends: list[tuple[int, int]] = []
 
     def written(node: int) -> int:
         start = len(nodes)
-        if (test := tests.get(node)) is None:
+        test = tests.get(node)
+        if test is None:
             nodes.append(["LEAF", 0, 0.0, 0, 0, 0])
             ends.append((start, node))
             return start
@@ -103,45 +124,67 @@ def _tree(
 
 
 def _tests(graph: Graph, forest: Branches) -> dict[int, _Test]:
-    by_term, tests = defaultdict(list), dict[int, _Test]()
+    """Restate each split on its raw field, and return the tests by node."""
+    by_term = defaultdict(list)
     for node in np.flatnonzero(forest.looks_at >= 0).tolist():
         by_term[forest.looks_at[node]].append(node)
-    for at, listed in by_term.items():
-        term, splits = forest.terms[at], np.array(listed)
-        field, codes = graph.sample.fields[term.field], term.codes
-        if field.is_category:
-            codes = np.array(sorted({MISSING, *field.categories}), float)
+    tests: dict[int, _Test] = {}
+    for at, nodes in by_term.items():
+        term = forest.terms[at]
+        has_codes = graph.layout.fields[term.field].is_category or term.codes is not None
+        restate = _tests_of_codes if has_codes else _tests_of_numbers
         with np.errstate(all="ignore"):
-            gaps = forest.goes_right(splits, term.of(np.array([np.nan])))
-            if codes is None:
-                limits = _greatest_left(forest, splits, term).tolist()
-                graph.limits[term.field] += limits
-                for node, limit, gap in zip(listed, limits, gaps, strict=True):
-                    tests[node] = _Test(term.field, "BRANCH_LEQ", [limit], not gap, 0)
-                continue
-            if not field.is_category:
-                graph.codes[term.field] += codes.tolist()
-            seen, places = np.unique(term.of(np.append(codes, OTHER)), return_inverse=True)
-            sides = forest.goes_right(splits[:, None], seen[None])
-        for node, side, gap in zip(listed, sides, gaps, strict=True):
-            usual = side[places[-1]]
-            unusual = codes[side[places[:-1]] != usual].tolist()
-            gap = bool(gap != usual and not field.is_category)
-            graph.told_apart.update(unusual)
-            values = unusual or [np.inf] * gap
-            tests[node] = _Test(term.field, "BRANCH_EQ", values, gap, int(not usual))
+            tests.update(zip(nodes, restate(graph, forest, np.array(nodes), term), strict=True))
+    return tests
+
+
+def _tests_of_numbers(graph: Graph, forest: Branches, splits: Ints, term: Term) -> list[_Test]:
+    gaps_right = forest.goes_right(splits, term.of(np.array([np.nan])))
+    limits = _greatest_left(forest, splits, term).tolist()
+    graph.limits[term.field] += limits
+    return [
+        _Test(term.field, "BRANCH_LEQ", [limit], gap=not gap_right, side=0)
+        for limit, gap_right in zip(limits, gaps_right, strict=True)
+    ]
+
+
+def _tests_of_codes(graph: Graph, forest: Branches, splits: Ints, term: Term) -> list[_Test]:
+    """Return tests for the codes that go the other way than a new category does."""
+    field = graph.layout.fields[term.field]
+    if field.is_category:
+        codes = np.array(sorted({MISSING, *field.categories}), float)
+    else:
+        codes = np.asarray(term.codes)
+        graph.codes[term.field] += codes.tolist()
+    gaps_right = forest.goes_right(splits, term.of(np.array([np.nan])))
+    seen, places = np.unique(term.of(np.append(codes, OTHER)), return_inverse=True)
+    sides = forest.goes_right(splits[:, None], seen[None])
+    tests = []
+    for side, gap_right in zip(sides, gaps_right, strict=True):
+        usual = side[places[-1]]
+        unusual = codes[side[places[:-1]] != usual].tolist()
+        graph.told_apart.update(unusual)
+        is_gap_unusual = bool(gap_right != usual and not field.is_category)
+        if is_gap_unusual and not unusual:
+            unusual = [np.inf]  # a test that only a gap passes
+        tests.append(_Test(term.field, "BRANCH_EQ", unusual, is_gap_unusual, int(not usual)))
     return tests
 
 
 def _greatest_left(forest: Branches, splits: Ints, term: Term) -> Floats:
-    """By halving the range of all doubles, which are in the order of their bits. Hence exact."""
+    """Return the greatest number that each split sends left.
+
+    It bisects the range of all doubles, which are in the order of their bits, so it is exact.
+    """
 
     def number(rank: Ints) -> Floats:
         return np.asarray(np.copysign(np.abs(rank).view(float), rank))
 
-    low, high = np.full(len(splits), -_LARGEST - 1), np.full(len(splits), _LARGEST + 1)
+    low = np.full(len(splits), -_LARGEST - 1)
+    high = np.full(len(splits), _LARGEST + 1)
     for _ in range(64):
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)  # their sum would overflow
         right = forest.goes_right(splits, term.of(number(middle))) & (middle > low)
-        low, high = np.where(right, low, middle), np.where(right, middle, high)
+        low = np.where(right, low, middle)
+        high = np.where(right, middle, high)
     return number(low)

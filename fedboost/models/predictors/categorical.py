@@ -35,7 +35,7 @@ class Categorical:
 
     @classmethod
     def estimate(cls, symbols: Any, counts: Floats, alphabet: int) -> "Categorical":
-        """Smoothed frequencies, over `alphabet` symbols and one that stands for all others."""
+        """Return smoothed frequencies, over `alphabet` symbols and one for all others."""
         rest = SMOOTHING / (alphabet + 1)
         distinct, places = np.unique(symbols, return_inverse=True)
         shares = (1 - SMOOTHING) * np.bincount(places, counts) / counts.sum()

@@ -56,6 +56,7 @@ def full_name(thing: Any) -> str:
 
 
 def unregistered(names: str) -> str:
+    """Return the message for a model that uses classes or functions which are not registered."""
     return (
         f"it uses {names}, which this process has not been told to trust. If you do trust it, "
         "call fedboost.register on it first, in your program or in a module given to --plugin"

@@ -28,9 +28,9 @@ class JointClassifier(JointRegressor):
 
 
 def read_joint(body: bytes, kinds: list[Kind], labels: tuple[Label, ...]) -> JointRegressor:
+    """Load a joint model, and check it against its header's columns and labels."""
     model = Model.from_bytes(body)
-    require(
-        [kind == "category" for kind in kinds] == model.bins.categorical.tolist(), "its columns"
-    )
+    categorical = [kind == "category" for kind in kinds]
+    require(categorical == model.bins.categorical.tolist(), "its columns")
     require(len(labels) == model.target.labels, "its labels")
     return JointClassifier(model, classes_=labels) if labels else JointRegressor(model)

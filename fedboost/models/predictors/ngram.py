@@ -25,7 +25,7 @@ class NGram:
     """
 
     def __init__(self, known: Sequence[str], tables: Sequence[Ints]) -> None:
-        """`tables[k]` has a row for each run of k + 1 words: their places in `known`, its count."""
+        # `tables[k]` has a row for each run of k + 1 words: their places in `known`, and its count.
         self.known = list(known)
         self.tables = list(tables)
         self._bound: tuple[Vocabulary, Floats, list[_Level]] | None = None
@@ -38,12 +38,14 @@ class NGram:
 
     @classmethod
     def count(cls, windows: Ints, counts: Floats, vocabulary: Vocabulary, order: int) -> "NGram":
+        """Fit a model to windows of words, each of which occurred `counts` times."""
         if not 1 <= order <= MOST_ORDER or not len(windows):
             raise FedBoostError(f"an n-gram model needs words, and an order from 1 to {MOST_ORDER}")
         tables = [_tally(windows[:, -1:], counts)]
         for length in range(2, order + 1):
             table = _tally(windows[:, -length:], counts)
-            once, contexts = table[:, -1] == 1, vocabulary.pack(table[:, :-2])
+            once = table[:, -1] == 1
+            contexts = vocabulary.pack(table[:, :-2])
             table[once, -2] = RARE
             table = table[np.isin(contexts, contexts[~once])]
             tables.append(_tally(table[:, :-1], table[:, -1].astype(float)))
@@ -56,7 +58,7 @@ class NGram:
         return cls([names[number] for number in used], tables)
 
     def likelihoods(self, windows: Ints, vocabulary: Vocabulary) -> Floats:
-        """The probability of each window's last word, given the words before it."""
+        """Return the probability of each window's last word, given the words before it."""
         if self._bound is None or self._bound[0] is not vocabulary:
             self._bound = self._bind(vocabulary)
         _, unigrams, levels = self._bound
@@ -70,8 +72,10 @@ class NGram:
         return probabilities
 
     def _bind(self, vocabulary: Vocabulary) -> tuple[Vocabulary, Floats, list["_Level"]]:
+        """Restate the counts in a run's vocabulary, as unigrams and a level for each longer run."""
         numbers = np.array(vocabulary.numbers(self.known))
-        seen, counts = numbers[self.tables[0][:, 0]], self.tables[0][:, 1]
+        seen = numbers[self.tables[0][:, 0]]
+        counts = self.tables[0][:, 1]
         outcomes = vocabulary.unknown + 1
         unigrams = (1 - SMOOTHING) * np.bincount(seen, counts, outcomes) / counts.sum()
         levels = [_Level.of(table, numbers, vocabulary) for table in self.tables[1:]]
@@ -80,7 +84,8 @@ class NGram:
     def to_bytes(self) -> bytes:
         entries = {"words.txt": "\n".join(self.known).encode()}
         for order, table in enumerate(self.tables, 1):
-            np.save(buffer := io.BytesIO(), np.asfortranarray(table, "<i4"))
+            buffer = io.BytesIO()
+            np.save(buffer, np.asfortranarray(table, "<i4"))
             entries[f"{order}.npy"] = buffer.getvalue()
         return zipped(entries)
 
@@ -96,7 +101,10 @@ class NGram:
 
 @dataclass(frozen=True)
 class _Level:
-    """P(word | context) = direct[run] + backoff[context] × P(word | a shorter context)."""
+    """The probabilities for runs of one length.
+
+    P(word | context) = direct[run] + backoff[context] × P(word | a shorter context).
+    """
 
     runs: Ints
     direct: Floats
@@ -105,8 +113,10 @@ class _Level:
 
     @classmethod
     def of(cls, table: Ints, numbers: Ints, vocabulary: Vocabulary) -> "_Level":
-        runs, counts = vocabulary.pack(numbers[table[:, :-1]]), table[:, -1]
-        kept, radix = table[:, -2] != RARE, vocabulary.start + 1
+        runs = vocabulary.pack(numbers[table[:, :-1]])
+        counts = table[:, -1]
+        kept = table[:, -2] != RARE
+        radix = vocabulary.start + 1
         contexts, context_of = np.unique(runs // radix, return_inverse=True)
         shares = (counts - DISCOUNT) * kept / np.bincount(context_of, counts)[context_of]
         distinct, run_of = np.unique(runs[kept], return_inverse=True)
@@ -115,6 +125,7 @@ class _Level:
 
 
 def _tally(runs: Ints, counts: Floats) -> Ints:
+    """Return each distinct run, with the sum of its counts in a last column."""
     radix = runs.max(initial=0) + 2
     packed = (runs + 1) @ radix ** np.arange(runs.shape[1])[::-1]
     _, firsts, places = np.unique(packed, return_index=True, return_inverse=True)
@@ -122,7 +133,7 @@ def _tally(runs: Ints, counts: Floats) -> Ints:
 
 
 def _find(known: Ints, wanted: Ints) -> tuple[Ints, Ints]:
-    """Which of `wanted` are in the sorted `known`, and where."""
+    """Return which of `wanted` are in the sorted `known`, and where."""
     places = np.searchsorted(known, wanted)
     inside = np.flatnonzero(places < len(known))
     found = inside[known[places[inside]] == wanted[inside]]

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from importlib import import_module
-from itertools import cycle, pairwise
+from itertools import compress, cycle, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -30,66 +30,88 @@ _SCORES = ("tensor(float", "tensor(double", "seq(map")  # types of output that a
 
 
 class OnnxModel:
-    """Takes an input a column, named after it; or wider inputs, which take the columns in turn.
+    """An ONNX model that scores a table.
 
-    The metadata keys `features` and `classes`, each a JSON list, name those columns and the
-    probabilities'. `classes_` is None if the file gives no labels of its own.
+    The model has an input for each column, named after it; or wider inputs, which take the columns
+    in turn. The metadata keys `features` and `classes`, each a JSON list, name those columns and
+    the probabilities'.
+
+    Attributes
+    ----------
+    classes_ : list or None
+        None if the file gives no labels of its own.
+    widths : list of int
+        How many columns each input takes.
+    open_ended : list of str
+        Of several inputs, those with no fixed length.
+    lenient : OnnxModel
+        For made-up rows: the same model, but its encoders let unknown categories pass.
     """
 
     def __init__(self, content: bytes) -> None:
-        self.parsed = parsed = need_onnx().load_model_from_string(content)
+        self._content = content  # the session keeps these very bytes too
+        parsed = self.parse()
         if _external(parsed):  # the runtime would open whatever file it names
             raise FedBoostError("its weights are in another file")
-        self._session, self._is_named = session_of(content), False
+        self._session = session_of(content)
+        metadata = {entry.key: entry.value for entry in parsed.metadata_props}
+        attributes = [each for node in parsed.graph.node for each in node.attribute]
+        self._read_inputs(metadata)
+        self._read_outputs(parsed.graph, metadata)
+        self._spellings = _spellings(attributes)
+
+        self.lenient: OnnxModel = self
+        self._probability_outputs: list[str]
+        if strict := [each for each in attributes if each.name == "zeros" and not each.i]:
+            for each in strict:
+                each.i = 1
+            self.lenient = OnnxModel(parsed.SerializeToString())
+            self._probability_outputs = self.lenient._probability_outputs
+        else:
+            self._probability_outputs = self._find_probability_outputs()
+        has_probabilities = bool(self._probability_outputs)
+        self._gives_only_label = not has_probabilities and bool(self._labels and self._label_output)
+        self.gives_logits = not (has_probabilities or self._label_output or self._labels)
+
+    def parse(self) -> Any:
+        """Return the file as a `ModelProto`. It is not kept, since it holds all the weights."""
+        return need_onnx().load_model_from_string(self._content)
+
+    def _read_inputs(self, metadata: dict[str, str]) -> None:
         self.inputs = self._session.get_inputs()
         if unusable := {each.type for each in self.inputs} - set(_TYPES):
             raise FedBoostError(f"it takes {unusable.pop()}, which a table cannot give")
-
-        metadata = {entry.key: entry.value for entry in parsed.metadata_props}
+        has_several = len(self.inputs) > 1
         shapes = [each.shape[1:] for each in self.inputs]
         self.widths = [math.prod(n for n in shape if isinstance(n, int)) for shape in shapes]
-        if len(self.inputs) > 1 and max(self.widths) == 1:
+        if has_several and max(self.widths) == 1:
             self.feature_names_in_ = [each.name for each in self.inputs]
         elif "features" in metadata:
             self.feature_names_in_ = json.loads(metadata["features"])
-        elif shapes[1:] or (shapes[0] and all(isinstance(length, int) for length in shapes[0])):
+        elif has_several or (shapes[0] and _is_fixed(shapes[0])):
             self.n_features_in_ = sum(self.widths)
         self.open_ended = [
-            each.name
-            for each, shape in zip(self.inputs, shapes, strict=True)
-            if self.inputs[1:] and not all(isinstance(length, int) for length in shape)
+            each.name for each in self.inputs if has_several and not _is_fixed(each.shape[1:])
         ]
-        text = np.repeat([each.type == "tensor(string)" for each in self.inputs], self.widths)
+        is_text = np.repeat([each.type == "tensor(string)" for each in self.inputs], self.widths)
         names = getattr(self, "feature_names_in_", [self.inputs[0].name])
-        self.text_columns = [name for name, kept in zip(names, cycle(text)) if kept]
-        self.takes_only_text = all(text)
+        self.text_columns = list(compress(names, cycle(is_text)))
+        self.takes_only_text = all(is_text)
 
-        attributes = [each for node in parsed.graph.node for each in node.attribute]
-        listed = [each for each in attributes if each.name in ("cats_strings", "keys_strings")]
-        words = {word.decode() for each in listed for word in each.strings}
-        # A number is written as the model spells it, the shortest way if it has several.
-        longest_first = sorted(words, key=lambda word: (-len(word), word))
-        self._spellings: dict[str, str] = {value_key(word): word for word in longest_first}
-
-        first, *_ = outputs = self._session.get_outputs()
-        self._label = None if first.type.startswith(_SCORES) else first.name
+    def _read_outputs(self, graph: Any, metadata: dict[str, str]) -> None:
+        outputs = self._session.get_outputs()
+        self._label_output = None if outputs[0].type.startswith(_SCORES) else outputs[0].name
         scores = [each.name for each in outputs if each.type.startswith(_SCORES)]
-        self._scores = [name for name in scores if not name.endswith("std")] or [outputs[-1].name]
-        self._labels = _labels(parsed.graph, self._label is not None)
+        scores = [name for name in scores if not name.endswith("std")]
+        self._score_outputs = scores or [outputs[-1].name]
+        self._labels = _labels(graph, self._label_output is not None)
+        self._is_named = False
         self.is_classifier = bool(self._labels) or "classes" in metadata
-        numbered = self._labels == list(range(len(self._labels)))  # in sorted order, by most
-        self.classes_ = None if numbered else self._labels
+        # Most exporters number the labels in their sorted order.
+        is_numbered = self._labels == list(range(len(self._labels)))
+        self.classes_ = None if is_numbered else self._labels
         if "classes" in metadata:
             self.classes_ = json.loads(metadata["classes"])
-
-        strict = [each for each in attributes if each.name == "zeros" and not each.i]
-        for each in strict:
-            each.i = 1
-        # For made-up rows: the same model, but its encoders let unknown categories pass.
-        self.lenient: OnnxModel = OnnxModel(parsed.SerializeToString()) if strict else self
-        self._chances: list[str] = self.lenient._chances if strict else self._find_chances()
-        self._sure = not self._chances and bool(self._labels and self._label)
-        self.gives_logits = not (self._chances or self._label or self._labels)
 
     @property
     def keeps_numbers(self) -> bool:
@@ -99,74 +121,90 @@ class OnnxModel:
     @property
     def outcomes(self) -> int:
         """How many labels it would score, or 0 if the file does not show that."""
-        used = [
-            each for each in self._session.get_outputs() if each.name in self.outputs_used(True)
-        ]
-        widths = [(each.shape[1:] or [1])[-1] for each in used]
-        is_fixed = all(isinstance(width, int) for width in widths)
-        return len(self._labels) or (max(sum(widths), 2) if is_fixed else 0)
+        if self._labels:
+            return len(self._labels)
+        used = self.outputs_used(classifying=True)
+        shapes = [each.shape[1:] for each in self._session.get_outputs() if each.name in used]
+        widths = [shape[-1] if shape else 1 for shape in shapes]
+        return max(sum(widths), 2) if _is_fixed(widths) else 0
 
     def name_labels(self, labels: Sequence[Any]) -> None:
-        self.classes_ = self.lenient.classes_ = list(labels)
-        self.is_classifier = self._is_named = self.lenient._is_named = True
+        self.is_classifier = True
+        for model in (self, self.lenient):
+            model.classes_ = list(labels)
+            model._is_named = True
 
     def outputs_used(self, classifying: bool) -> list[str]:
-        return (self._chances if classifying else []) or self._scores[-1:]
+        """Return the names of the outputs that hold its answer."""
+        if classifying and self._probability_outputs:
+            return self._probability_outputs
+        return self._score_outputs[-1:]
 
     def predict(self, X: Any) -> Floats:
         if self.is_classifier:
             raise FedBoostError("it is a classifier")
-        return np.asarray(self._run(X, self._scores[-1:])[0], float)
+        return np.asarray(self._run(X, self.outputs_used(classifying=False))[0], float)
 
     def predict_proba(self, X: Any) -> Floats:
-        if self._sure:
-            return np.asarray(self._run(X, [self._label])[0] == self._labels, float)
-        found = np.hstack(self._run(X, self.outputs_used(True)), dtype=float)
+        if self._gives_only_label:
+            return np.asarray(self._run(X, [self._label_output])[0] == self._labels, float)
+        found = np.hstack(self._run(X, self.outputs_used(classifying=True)), dtype=float)
         if self.gives_logits:
             return from_log_odds(found)
         return np.hstack([1 - found, found]) if found.shape[1] == 1 else found
 
     def remarks(self, classifying: bool, gaps: list[str]) -> Iterator[str]:
-        """What a user should know before a run. `gaps` are its columns with missing values."""
-        if classifying and self._sure:
+        """Yield what a user should know before a run. `gaps` are columns with missing values."""
+        if classifying and self._gives_only_label:
             yield "An ONNX model that gives no probabilities counts as sure of its label"
         elif classifying and self.gives_logits:
             yield "An ONNX model whose outputs are not probabilities is taken to give logits"
-        elif classifying and not self._chances:
+        elif classifying and not self._probability_outputs:
             raise FedBoostError("its outputs are not probabilities; does it lack a softmax?")
-        if len(self._scores) > len(used := self.outputs_used(classifying)) and not self._sure:
-            yield f"Of an ONNX model's outputs {listing(self._scores)}, {used[0]} is used"
+        used = self.outputs_used(classifying)
+        if len(self._score_outputs) > len(used) and not self._gives_only_label:
+            yield f"Of an ONNX model's outputs {listing(self._score_outputs)}, {used[0]} is used"
         if gaps:
             yield (
                 f"Missing values in {listing(gaps)} go into an ONNX model, which may not treat "
                 "them as its original did: exports of scikit-learn's trees do not"
             )
 
-    def _find_chances(self) -> list[str]:
-        """The outputs that hold probabilities, judged once, on made-up rows near and far."""
-        if self._labels and self._scores == [self._label]:
+    def _find_probability_outputs(self) -> list[str]:
+        """Return the outputs that hold probabilities, judged on made-up rows near and far."""
+        scores = self._score_outputs
+        if self._labels and scores == [self._label_output]:
             return []
+        rows = self._made_up_rows()
+        try:
+            found = self._run(rows, scores)
+            outside = [((each < -1e-4) | (each > 1 + 1e-4)).any() for each in found]
+        except Exception:  # it takes only some values; real rows are checked as they come
+            outside = [False] * len(scores)
+        flat = [each.name for each in self._session.get_outputs() if each.shape[1:] in ([], [1])]
+        has_one_for_each_label = len(scores) == len(self._labels) > 1 and set(scores) <= set(flat)
+        if has_one_for_each_label:
+            return [] if any(outside) else scores
+        return [name for name, out in zip(scores, outside, strict=True) if not out][-1:]
+
+    def _made_up_rows(self) -> pd.DataFrame:
         sizes = np.repeat([0.0, 1, 1, 30, 1000], 4)[:, None]
         names = getattr(self, "feature_names_in_", range(getattr(self, "n_features_in_", 1)))
         X = (np.random.default_rng(0).normal(size=(len(sizes), len(names))) * sizes).round()
         if len(self.inputs) > 1 and len(names) == sum(self.widths):  # an embedding has few codes
             X[:, np.repeat(["int" in each.type for each in self.inputs], self.widths)] = 0
-        try:
-            found = self._run(pd.DataFrame(X, columns=names), self._scores)
-            outside = [((each < -1e-4) | (each > 1 + 1e-4)).any() for each in found]
-        except Exception:  # it takes only some values; real rows are checked as they come
-            outside = [False] * len(self._scores)
-        flat = [each.name for each in self._session.get_outputs() if each.shape[1:] in ([], [1])]
-        if len(self._scores) == len(self._labels) > 1 and set(self._scores) <= set(flat):
-            return [] if any(outside) else self._scores  # an output for each label
-        return [name for name, out in zip(self._scores, outside, strict=True) if not out][-1:]
+        return pd.DataFrame(X, columns=names)
 
     def _run(self, X: Any, names: list[Any]) -> list[Any]:
-        """Those outputs, each of shape (rows, values)."""
-        ends, table = np.cumsum([0, *self.widths]), pd.DataFrame(X, copy=False).iloc
-        parts = [table[:, a:b] for a, b in pairwise(ends)] if self.inputs[1:] else [X]
+        """Return the outputs of these names, each of shape (rows, values)."""
+        parts = [X]
+        if len(self.inputs) > 1:
+            table = pd.DataFrame(X, copy=False)
+            ends = np.cumsum([0, *self.widths])
+            parts = [table.iloc[:, start:end] for start, end in pairwise(ends)]
         feed = {
-            each.name: self._fed(each, part) for each, part in zip(self.inputs, parts, strict=True)
+            each.name: self._tensor(each, part)
+            for each, part in zip(self.inputs, parts, strict=True)
         }
         size = next(iter(self.inputs[0].shape), None)
         size = size if isinstance(size, int) and size > 0 else len(X)
@@ -174,10 +212,11 @@ class OnnxModel:
         for start in range(0, len(X), size):  # a batch of fixed size is filled up with the last row
             rows = np.arange(start, start + size).clip(max=len(X) - 1)
             found = self._session.run(names, {name: part[rows] for name, part in feed.items()})
-            batches.append([self._table(output).reshape(size, -1) for output in found])
+            batches.append([self._as_array(output).reshape(size, -1) for output in found])
         return [np.vstack(output)[: len(X)] for output in zip(*batches, strict=True)]
 
-    def _fed(self, wanted: Any, part: Any) -> Any:
+    def _tensor(self, wanted: Any, part: Any) -> Any:
+        """Return some columns in the type and shape of the input `wanted`."""
         values = np.asarray(part)
         if wanted.type == "tensor(string)":
             codes, distinct = pd.factorize(np.asarray(part, object).ravel())
@@ -192,17 +231,21 @@ class OnnxModel:
     def _spelled(self, value: object) -> str:
         if isinstance(value, str):
             return value
-        return self._spellings.get(key := value_key(value), key)
+        key = value_key(value)
+        return self._spellings.get(key, key)
 
-    def _table(self, output: Any) -> Any:
+    def _as_array(self, output: Any) -> Any:
+        """Return an output as an array. It may have come as a dictionary for each row."""
         if not isinstance(output, list):
             return output
-        own = () if self._is_named else self.classes_ or ()
-        labels = own if set(own) == set(output[0]) else self._labels or sorted(output[0])
-        return np.array([[row[label] for label in labels] for row in output])  # a dictionary a row
+        labels = self._labels or sorted(output[0])
+        if self.classes_ and not self._is_named and set(self.classes_) == set(output[0]):
+            labels = self.classes_
+        return np.array([[row[label] for label in labels] for row in output])
 
 
 def need_onnx() -> Any:
+    """Return the module `onnx`, or raise an error that names the extra to install."""
     try:
         import_module("onnxruntime").disable_telemetry_events()
         return import_module("onnx")
@@ -214,15 +257,21 @@ def session_of(content: bytes) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads = 1
+    options.inter_op_num_threads = 1
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
 
 def in_one_piece(content: bytes, folder: Path) -> bytes:
-    """With the weights that PyTorch puts in a second file. onnx reads none outside the folder."""
+    """Return a model's bytes with the weights that PyTorch puts in a second file.
+
+    onnx reads no file outside the folder.
+    """
     onnx = need_onnx()
-    if not (names := _external(parsed := onnx.load_model_from_string(content))):
+    parsed = onnx.load_model_from_string(content)
+    names = _external(parsed)
+    if not names:
         return content
     if lacking := [name for name in names if not (folder / name).is_file()]:
         raise FedBoostError(f"its weights are in {listing(lacking)}; put that file beside it")
@@ -237,8 +286,20 @@ def in_one_piece(content: bytes, folder: Path) -> bytes:
     return bytes(parsed.SerializeToString())
 
 
+def _is_fixed(lengths: Sequence[object]) -> bool:
+    return all(isinstance(length, int) for length in lengths)
+
+
+def _spellings(attributes: Sequence[Any]) -> dict[str, str]:
+    """Return how the encoders spell each value: the shortest way, if they have several."""
+    listed = [each for each in attributes if each.name in ("cats_strings", "keys_strings")]
+    words = {word.decode() for each in listed for word in each.strings}
+    longest_first = sorted(words, key=lambda word: (-len(word), word))
+    return {value_key(word): word for word in longest_first}
+
+
 def _external(part: Any) -> set[str]:
-    """The files that a model's tensors lie in, however deep in it they are.
+    """Return the files that a model's tensors lie in, however deep in it they are.
 
     onnx's own search passes over sparse tensors, which the runtime reads all the same.
     """
@@ -253,7 +314,7 @@ def _external(part: Any) -> set[str]:
 
 
 def _labels(graph: Any, gives_label: bool) -> list[Any]:
-    """The last list of labels in the graph: earlier ones belong to an ensemble's members."""
+    """Return the graph's last list of labels: earlier ones belong to an ensemble's members."""
     from onnx.numpy_helper import to_array
 
     stored = {each.name: each for each in graph.initializer if gives_label}

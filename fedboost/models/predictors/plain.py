@@ -17,7 +17,7 @@ _AT_ONCE = 2**15  # pairs of a row and a tree: few enough to stay in the process
 
 @dataclass(frozen=True)
 class Preparation:
-    """From encoded columns to a model's terms: numbers, flags of their gaps, and categories."""
+    """The step from encoded columns to a model's terms: numbers, flags of gaps, and categories."""
 
     numbers: Places  # the columns that hold numbers,
     fills: Floats  # and what stands in for a missing one
@@ -35,22 +35,29 @@ class Preparation:
         """Each term's column."""
         return np.concatenate([self.numbers, self.flagged, self.owners])
 
+    def hashes_in(self, column: int) -> Floats:
+        """Return the hashes of a column's categories that have a term. A gap is no category."""
+        hashes = self.categories[self.owners == column]
+        return np.asarray(hashes[hashes >= 0])
+
     def check(self, columns: int) -> None:
-        lists = self.numbers, self.flagged, self.owners
-        require(all(each.ndim == 1 and within(each, 0, columns) for each in lists), "its columns")
-        pairs = (self.fills, self.numbers), (self.categories, self.owners)
-        require(all(one.shape == other.shape for one, other in pairs), "its terms")
+        """Raise unless the arrays fit each other, and a table of that many columns."""
+        for places in (self.numbers, self.flagged, self.owners):
+            require(places.ndim == 1 and within(places, 0, columns), "its columns")
+        require(self.fills.shape == self.numbers.shape, "its terms")
+        require(self.categories.shape == self.owners.shape, "its terms")
         scaled = (len(self.numbers) + len(self.flagged),)
         require(self.means.shape == self.scales.shape == scaled, "its scales")
 
     def terms(self, X: Floats) -> Floats:
+        """Return all terms, of shape (rows, terms)."""
         numbers = X[:, self.numbers]
         filled = np.where(np.isnan(numbers), self.fills, numbers)
         scaled = (np.hstack([filled, np.isnan(X[:, self.flagged])]) - self.means) / self.scales
         return np.hstack([scaled, X[:, self.owners] == self.categories])
 
     def term(self, at: int, values: Floats) -> Floats:
-        """One of those, from the values of its column."""
+        """Return one term, from the values of its column."""
         if at >= len(self.means):
             return np.asarray(values == self.categories[at - len(self.means)], float)
         gaps = np.isnan(values)
@@ -60,7 +67,10 @@ class Preparation:
 
 @dataclass(frozen=True)
 class Forest:
-    """Nodes are numbered level by level through all trees, so a split's children need no record."""
+    """Trees, as flat arrays.
+
+    Nodes are numbered level by level through all trees, so a split's children need no record.
+    """
 
     trees: int
     turns: int  # boosting for several labels: a tree for each in turn. Otherwise 1
@@ -82,6 +92,7 @@ class Forest:
         return limits
 
     def check(self, terms: int, outputs: int) -> None:
+        """Raise unless every walk down a tree stays inside the arrays, and ends."""
         splits = np.flatnonzero(self.columns >= 0)
         require(0 < self.turns <= self.trees and self.trees % self.turns == 0, "its trees")
         require(self.columns.shape == (self.trees + 2 * len(splits),), "its nodes")
@@ -90,21 +101,32 @@ class Forest:
         require(self.values.shape == (self.trees + len(splits), outputs / self.turns), "its leaves")
 
     def sums(self, terms: Floats) -> Floats:
+        """Return the sum of each row's leaves, or their mean, of shape (rows, outputs)."""
         terms = terms.astype(np.float32) if self.averaged else terms
         step = max(_AT_ONCE // self.trees, 1)
         found = np.vstack([self._sums(terms[at : at + step]) for at in range(0, len(terms), step)])
         return found / self.trees if self.averaged else found
 
     def _sums(self, terms: Floats) -> Floats:
-        rows, flat = len(terms), terms.ravel()
+        # Each pair of a tree and a row walks down from the root, all pairs a level at a time.
+        rows = len(terms)
+        flat = terms.ravel()
         nodes = np.arange(self.trees).repeat(rows)
         starts = np.tile(np.arange(rows) * terms.shape[1], self.trees)
-        moving, at = np.arange(len(nodes)), nodes
-        while len(inner := np.flatnonzero((columns := self.columns.take(at)) >= 0)):
+        moving = np.arange(len(nodes))  # the pairs that have not reached a leaf,
+        at = nodes  # and the nodes where they are
+        while True:
+            columns = self.columns.take(at)
+            inner = np.flatnonzero(columns >= 0)
+            if not len(inner):
+                break
             if len(inner) < len(at):
-                moving, at, columns = moving.take(inner), at.take(inner), columns.take(inner)
+                moving = moving.take(inner)
+                at = at.take(inner)
+                columns = columns.take(inner)
             right = flat.take(starts.take(moving) + columns) > self.node_limits.take(at)
-            nodes[moving] = at = self.links.take(at) + right
+            at = self.links.take(at) + right
+            nodes[moving] = at
         leaves = self.values.take(self.links.take(nodes), axis=0)
         by_turn = leaves.reshape(self.trees // self.turns, self.turns, rows, -1).sum(axis=0)
         return np.asarray(by_turn.transpose(1, 0, 2).reshape(rows, -1))
@@ -121,7 +143,7 @@ class PlainModel:
     forest: Forest | None = None
 
     def predict(self, X: Floats) -> Floats:
-        """Shape (rows, labels), or (rows, 1) for regression."""
+        """Return probabilities of shape (rows, labels), or predictions of shape (rows, 1)."""
         total = np.tile(self.base, (len(X), 1))
         if self.preparation is not None:
             with np.errstate(over="ignore", invalid="ignore"):
@@ -135,10 +157,11 @@ class PlainModel:
 
 
 def from_log_odds(margins: Floats) -> Floats:
-    """Probabilities. One column is the second of two labels'."""
+    """Turn log-odds into probabilities. A single column is that of the second of two labels."""
     if margins.shape[1] > 1:
         return np.asarray(softmax(margins, axis=1))
-    return np.hstack([1 - (second := expit(margins)), second])
+    second = expit(margins)
+    return np.hstack([1 - second, second])
 
 
 @dataclass(frozen=True)
@@ -158,6 +181,7 @@ class PlainClassifier(PlainRegressor):
 
 
 def read_plain(body: bytes, columns: int, labels: tuple[Label, ...]) -> PlainRegressor:
+    """Load a plain model, and check it against its header's columns and labels."""
     model = records.from_bytes(PlainModel, body, MARK)
     outputs = 1 if model.log_odds and len(labels) == 2 else max(len(labels), 1)
     require(model.base.shape == (outputs,) and (labels or not model.log_odds), "its outputs")

@@ -1,4 +1,8 @@
-"""Some parts of a model are read in C with no bounds checks, so damage could crash the process."""
+"""Checks on a loaded model's trees and splines.
+
+scikit-learn and SciPy read those in C with no bounds checks, so damage could crash the process.
+The trees' classes are private, and `tests/test_internals.py` watches them.
+"""
 
 from typing import Any
 
@@ -14,6 +18,7 @@ from fedboost.models.parts import Owners, parts
 
 
 def check_bounds(model: Any) -> None:
+    """Raise if some part of a model points outside its own arrays."""
     for part, owners in parts(model):
         if isinstance(part, BSpline):
             BSpline(part.t, part.c, part.k)  # raises unless they fit each other
@@ -28,7 +33,8 @@ def _sound(part: Any, owners: Owners) -> bool:
         inner = part.children_left != -1
         return _leads_down(inner, part.children_left, part.children_right, part.feature, owners)
     if isinstance(part, TreePredictor):
-        nodes, inner = part.nodes, part.nodes["is_leaf"] == 0
+        nodes = part.nodes
+        inner = nodes["is_leaf"] == 0
         sets = nodes["bitset_idx"][inner & (nodes["is_categorical"] != 0)]
         known = bool((sets < len(part.raw_left_cat_bitsets)).all())
         return known and _leads_down(
@@ -46,6 +52,7 @@ def _sound(part: Any, owners: Owners) -> bool:
 
 
 def _leads_down(inner: Any, left: Any, right: Any, feature: Any, owners: Owners) -> bool:
+    """Say whether each split reads a column that exists, and leads to later nodes."""
     # An ensemble checks the width of X once, for all the trees that it holds directly.
     checkers = [*owners[-1:], *(each for each in owners[-2:-1] if isinstance(each, BaseEnsemble))]
     width = min((vars(each).get("n_features_in_", 0) for each in checkers), default=0)

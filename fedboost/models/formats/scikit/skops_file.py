@@ -64,8 +64,18 @@ _PARTS = {
 }
 _TRUSTED = {f"{module}.{name}" for module, names in _PARTS.items() for name in names.split()}
 # What scikit-learn's estimators need only for fitting. It is dropped where it is in the way.
-_FOR_FITTING = {"cv", "cv_results_", "param_distributions", "param_grid", "best_params_"}
-_FOR_FITTING |= {"score_func", "scoring", "scorer_", "_scorer", "_checked_cv_orig"}
+_FOR_FITTING = {
+    "_checked_cv_orig",
+    "_scorer",
+    "best_params_",
+    "cv",
+    "cv_results_",
+    "param_distributions",
+    "param_grid",
+    "score_func",
+    "scorer_",
+    "scoring",
+}
 _plain_types: set[bytes] = set()  # seen in models that load anywhere
 
 
@@ -79,7 +89,8 @@ def dumps(model: Any) -> tuple[bytes, str | None]:
             dropped |= {id(each): None for each in values if not isinstance(each, str | int)}
         elif isinstance(part, pd.Index | pd.Series | pd.api.extensions.ExtensionArray):
             takes_any = library_of(owners[-1]) == "sklearn" and not hasattr(owners[-1], "kw_args")
-            arrays |= {id(part): np.asarray(part)} if takes_any else {}
+            if takes_any:
+                arrays[id(part)] = np.asarray(part)
     try:
         content = skops.io.dumps(deepcopy(model, dict(arrays)) if arrays else model)
     except Exception:  # such as a search over a random distribution, which holds itself
@@ -118,7 +129,8 @@ def normalised(content: bytes, names: set[str] | None = None) -> tuple[bytes, st
 
 
 def loads(body: bytes) -> Any:
-    open_archive(body)
+    """Load a model that uses only trusted types, and check its bounds."""
+    open_archive(body)  # refuses one that unpacks to too much
     trusted = [*_TRUSTED, *TRUSTED_NAMES]
     try:
         try:
@@ -138,7 +150,7 @@ def loads(body: bytes) -> Any:
 
 
 def foreign_types(body: bytes) -> set[str]:
-    """What a new process must register before it can load the model."""
+    """Return what a new process must register before it can load the model."""
     schema = open_archive(body).read("schema.json")
     types = set(re.findall(rb'"__class__":[^{}]*?"__loader__":"\w+"', schema))
     if types and types <= _plain_types:  # an audit is slow, and a pool's models are much alike
@@ -150,6 +162,7 @@ def foreign_types(body: bytes) -> set[str]:
 
 
 def _for_predicting(body: bytes) -> bytes:
+    """Return a skops file without the attributes that only fitting needs."""
     nothing = {"__class__": "str", "__module__": "builtins", "__loader__": "JsonNode"}
 
     def trim(state: dict[str, Any]) -> dict[str, Any]:
@@ -166,6 +179,7 @@ def _for_predicting(body: bytes) -> bytes:
 
 
 def _without_padding(data: bytes) -> bytes:
+    """Return an array's file with zeros between its records' fields."""
     if b"'descr': [" not in data[:32]:  # only records have padding
         return data
     records = np.load(io.BytesIO(data), allow_pickle=False)

@@ -22,11 +22,12 @@ LIBRARIES: dict[str, type[Booster]] = {
 
 
 def is_booster(model: Any) -> bool:
+    """Say whether an object belongs to one of the three libraries."""
     return library_of(model) in LIBRARIES
 
 
 def from_fitted(model: Any, preparation: Preparation | None = None, labels: Any = None) -> Booster:
-    """`labels` name the classes of a library that only numbers them."""
+    """Wrap a library's fitted object. `labels` name the classes, if the library numbers them."""
     kind = LIBRARIES[library_of(model)]
     content, notes = kind.saved(model)
     if labels is not None:
@@ -35,12 +36,16 @@ def from_fitted(model: Any, preparation: Preparation | None = None, labels: Any 
 
 
 def library_that_saved(start: bytes) -> str | None:
-    """By how a file begins, since these libraries take any suffix."""
+    """Return the library whose files begin so, if any. These libraries take any suffix."""
     found = (name for name, kind in LIBRARIES.items() if re.match(kind.begins, start, re.DOTALL))
     return next(found, None)
 
 
-def from_file(content: bytes, library: str) -> Booster:
+def from_file(content: bytes) -> Booster:
+    """Wrap a file that one of the libraries wrote by `save_model`."""
+    library = library_that_saved(content)
+    if library is None:
+        raise FedBoostError("it is not a file of XGBoost, LightGBM or CatBoost")
     try:
         model = LIBRARIES[library](content, Notes(format=FORMAT, library=library))
         if implied := model.as_saved():
@@ -54,7 +59,9 @@ def from_file(content: bytes, library: str) -> Booster:
 
 
 def read_booster(body: bytes, columns: int) -> Booster:
-    archive, preparation = open_archive(body), None
+    """Load what `Booster.to_body` wrote, for a header that lists that many columns."""
+    archive = open_archive(body)
+    preparation = None
     notes = Notes.model_validate(check_format(archive.read("notes.json"), FORMAT))
     if "preparation" in archive.namelist():
         preparation = records.from_bytes(Preparation, archive.read("preparation"), PREPARED)

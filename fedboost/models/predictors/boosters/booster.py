@@ -33,7 +33,10 @@ class Notes(Record):
 
 
 class Booster(ABC):
-    """`classes_` is None if its library only numbers the labels, of which there are `outcomes`."""
+    """A library's own file, behind scikit-learn's prediction methods.
+
+    `classes_` is None if the library only numbers the labels, of which there are `outcomes`.
+    """
 
     begins: ClassVar[bytes]  # a pattern for the start of its library's files
     keeps_numbers: ClassVar[bool] = True  # whether labels 0 and 2 would stay 0 and 2 in its file
@@ -48,35 +51,39 @@ class Booster(ABC):
             raise FedBoostError(
                 f"it needs the extra: pip install 'fedboost[{notes.library}]'"
             ) from None
-        self.content, self.notes, self.preparation = content, notes, preparation
+        self.content = content
+        self.notes = notes
+        self.preparation = preparation
         self.classes_ = notes.labels
         self.outcomes = 0  # for regression
-        self.either = False  # whether its numbers may be a second label's chance, or predictions
+        self.suits_either_task = False  # its numbers may be probabilities, or predictions
         self.categories: dict[int, list[Any]] = {}  # by column, in the order of their codes
         self.open()
 
     @staticmethod
     @abstractmethod
     def saved(model: Any) -> tuple[bytes, dict[str, Any]]:
-        """A fitted object as its library's file, and fields of its `Notes`."""
+        """Return a fitted object as its library's file, and fields of its `Notes`."""
 
     def as_saved(self) -> dict[str, Any]:
-        """The fields of its `Notes` that a user's file implies."""
+        """Return the fields of its `Notes` that a user's file implies."""
         return {}
 
     @abstractmethod
     def open(self) -> None:
-        """Load `content`, and call `takes`."""
+        """Load `content`, and call `set_columns`."""
 
     @abstractmethod
     def answers(self, table: pd.DataFrame) -> Any:
-        """Predictions or probabilities, in the library's own shape."""
+        """Return predictions or probabilities, in the library's own shape."""
 
     def name_labels(self, labels: Sequence[Label]) -> None:
-        self.classes_, self.outcomes, self.either = tuple(labels), self.outcomes or 2, False
+        self.classes_ = tuple(labels)
+        self.outcomes = self.outcomes or 2
+        self.suits_either_task = False
 
-    def takes(self, names: Sequence[str], stand_in: str) -> None:
-        """The library names nameless columns by putting their place in `stand_in`."""
+    def set_columns(self, names: Sequence[str], stand_in: str) -> None:
+        """Record its columns. The library names nameless ones by their place in `stand_in`."""
         self.n_features_in_ = len(names)
         if list(names) != [stand_in.format(place) for place in range(len(names))]:
             self.feature_names_in_ = list(names)
@@ -93,7 +100,7 @@ class Booster(ABC):
         return [names[at] for at in worded] if names else []
 
     def remarks(self, names: Sequence[str], gaps: Sequence[str]) -> Iterator[str]:
-        """What a user should know before a run. `gaps` are the columns with missing values."""
+        """Yield what a user should know before a run. `gaps` are columns with missing values."""
         yield from ()
 
     def predict(self, X: Any) -> Floats:
@@ -101,19 +108,22 @@ class Booster(ABC):
         return np.asarray(self.answers(pd.DataFrame(X)), float).reshape(len(X), -1)
 
     def predict_proba(self, X: Any) -> Floats:
-        if (found := self.predict(X)).shape[1] == 1:
+        found = self.predict(X)
+        if found.shape[1] == 1:
             return np.hstack([1 - found, found])
         return np.asarray(found / found.sum(axis=1, keepdims=True))  # if one against the rest
 
     def numbers(self, table: pd.DataFrame) -> Floats:
+        """Return a table as the trees see it."""
         found = np.empty(table.shape)
         for at, (_, column) in enumerate(table.items()):
             found[:, at] = self.coded(at, column)
         return found
 
     def coded(self, at: int, column: Any) -> Floats:
-        """A column as the trees see it. A category that they never saw counts as missing."""
-        if (listed := self.categories.get(at)) is None:
+        """Return a column as the trees see it. A category that they never saw is missing."""
+        listed = self.categories.get(at)
+        if listed is None:
             return np.asarray(column.astype(float))
         places = label_places(column, listed)
         if "?" in listed:  # pandas reads that as a category, and we as a missing value

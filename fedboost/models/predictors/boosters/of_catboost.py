@@ -17,8 +17,22 @@ from fedboost.models.predictors.boosters.booster import Booster
 
 # CatBoost takes no missing category, so its users fill in a word.
 _FILLERS = (
-    *("nan", "", "?", "NA", "N/A", "NaN", "<NA>", "missing", "Missing", "MISSING", "__missing__"),
-    *("None", "null", "-999", "unknown", "Unknown"),
+    "nan",
+    "",
+    "?",
+    "NA",
+    "N/A",
+    "NaN",
+    "<NA>",
+    "missing",
+    "Missing",
+    "MISSING",
+    "__missing__",
+    "None",
+    "null",
+    "-999",
+    "unknown",
+    "Unknown",
 )
 _UNSEEN = "(a category that no model has seen)"
 # The rest of its metadata tells when and how it was fitted.
@@ -32,7 +46,8 @@ class CatBoostModel(Booster):
     def saved(model: Any) -> tuple[bytes, dict[str, Any]]:
         if not model.is_fitted():
             raise FedBoostError("it has not been fitted, and a pool never fits its models")
-        metadata = (model := model.copy()).get_metadata()
+        model = model.copy()
+        metadata = model.get_metadata()
         for key in [key for key in metadata if key not in _KEPT]:
             del metadata[key]
         return written(model, "cbm"), {}
@@ -42,11 +57,12 @@ class CatBoostModel(Booster):
         loss = self.booster.get_all_params().get("loss_function", "").partition(":")[0]
         labels = [plain_label(label) for label in self.booster.classes_]
         if labels or loss in ("Logloss", "CrossEntropy"):
-            self.classes_, self.outcomes = tuple(labels) or None, max(len(labels), 2)
+            self.classes_ = tuple(labels) or None
+            self.outcomes = max(len(labels), 2)
         self.exponential = loss in ("Poisson", "Tweedie")
         if self.booster.get_text_feature_indices() or self.booster.get_embedding_feature_indices():
             raise FedBoostError("CatBoost's text and embedding features are not supported")
-        self.takes(self.booster.feature_names_, "{}")
+        self.set_columns(self.booster.feature_names_, "{}")
         self._spellings: dict[tuple[Any, ...], str] = {}
 
     @property
@@ -63,7 +79,8 @@ class CatBoostModel(Booster):
         columns = {}
         for at, (_, column) in enumerate(table.items()):
             if at in self.categorical:
-                spell, filler = partial(self._spelled, at), self._known(at, *_FILLERS)
+                spell = partial(self._spelled, at)
+                filler = self._known(at, *_FILLERS)
                 columns[at] = pd.Series(by_distinct(spell, column, filler, object), dtype=object)
             else:
                 columns[at] = pd.Series(np.asarray(column.astype(float)))
@@ -77,19 +94,24 @@ class CatBoostModel(Booster):
         return self.library.Pool(table, cat_features=self.categorical, thread_count=1)
 
     def _spelled(self, at: int, value: Any) -> str:
-        """It knows a category by a hash of its text, and a number can be written in many ways."""
+        """Return a value as the model spells it.
+
+        CatBoost knows a category by a hash of its text, and a number can be written in many ways.
+        """
         key = value_key(value)
         ways = [value] if isinstance(value, str) else []
         ways += [key, f"{key}.0"] if key.lstrip("-").isdigit() else [key]
         ways += {"0": ["False"], "1": ["True"]}.get(key, [])
         ways = list(dict.fromkeys(ways))
-        if len(ways) == 1 or (found := self._known(at, *ways)) == _UNSEEN:
+        if len(ways) == 1:
             return ways[0]
-        return found
+        found = self._known(at, *ways)
+        return ways[0] if found == _UNSEEN else found
 
     def _known(self, at: int, *words: str) -> str:
-        """The first of these that the model treats otherwise than a category it never saw."""
-        if (key := (at, *words)) not in self._spellings:
+        """Return the first word that the model treats otherwise than a category it never saw."""
+        key = (at, *words)
+        if key not in self._spellings:
             row = [_UNSEEN if n in self.categorical else 0.0 for n in range(self.n_features_in_)]
             rows = [[*row[:at], word, *row[at + 1 :]] for word in (_UNSEEN, *words)]
             leaves = self.booster.calc_leaf_indexes(self._rows(pd.DataFrame(rows)), thread_count=1)
@@ -99,32 +121,34 @@ class CatBoostModel(Booster):
 
 
 def written(model: Any, form: str) -> bytes:
-    """CatBoost writes only to a path."""
+    """Return a model's file in one of CatBoost's formats. CatBoost writes only to a path."""
     with tempfile.TemporaryDirectory() as folder:
-        model.save_model(str(path := Path(folder, "model")), format=form)
+        path = Path(folder, "model")
+        model.save_model(str(path), format=form)
         return path.read_bytes()
 
 
 def load_into(model: Any, content: bytes) -> Any:
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "model")).write_bytes(content)
+        path = Path(folder, "model")
+        path.write_bytes(content)
         return model.load_model(str(path), "cbm" if content.startswith(b"CBM1") else "json")
 
 
 def leaf_sizes(model: Any) -> Any:
-    """The fewest rows that each leaf can have. `get_leaf_weights` fails on several labels."""
+    """Return a lower bound on each leaf's rows. `get_leaf_weights` fails on several labels."""
     weights: list[float] = []
 
     def noted(node: dict[str, Any]) -> None:
         weights.extend(np.ravel(node.get("leaf_weights", node.get("weight", ()))))
 
     json.loads(written(model, "json"), object_hook=noted)
-    return np.array(weights) / max([1, *model.get_all_params().get("class_weights", ())])
+    return np.array(weights) / _heaviest_row(model)
 
 
 def empty_thin_leaves(model: Any, fewest: int) -> None:
-    """No setting keeps CatBoost's leaves large, so a small one is made like one with no rows."""
-    least = fewest * max([1, *model.get_all_params().get("class_weights", ())])
+    """Make each leaf of too few rows like one with none, since no setting keeps leaves large."""
+    least = fewest * _heaviest_row(model)
 
     def emptied(node: dict[str, Any]) -> dict[str, Any]:
         for weights, values in ("leaf_weights", "leaf_values"), ("weight", "value"):
@@ -135,4 +159,9 @@ def empty_thin_leaves(model: Any, fewest: int) -> None:
                 node[values] = outputs.reshape(np.shape(node[values])).tolist()
         return node
 
-    load_into(model, json.dumps(json.loads(written(model, "json"), object_hook=emptied)).encode())
+    changed = json.loads(written(model, "json"), object_hook=emptied)
+    load_into(model, json.dumps(changed).encode())
+
+
+def _heaviest_row(model: Any) -> Any:
+    return max([1, *model.get_all_params().get("class_weights", ())])

@@ -42,15 +42,12 @@ class LightGbmModel(Booster):
         self.booster = self.library.Booster(model_str=re.sub(r"\ntree_sizes=.*", "", text, count=1))
         head = dict(re.findall(r"^(\w+)=(.*)", text.partition("\nTree=")[0], re.MULTILINE))
         self.objective: str = head.get("objective", "custom")
-        for_labels = (
-            self.objective.startswith(("binary", "multiclass")) and not self.notes.regresses
-        )
-        if self.notes.classifies or for_labels:
+        for_labels = self.objective.startswith(("binary", "multiclass"))
+        if self.notes.classifies or (for_labels and not self.notes.regresses):
             self.outcomes = max(int(head["num_class"]), 2)
-        self.either = self.objective == "cross_entropy" and not (
-            self.outcomes or self.notes.regresses
-        )
-        self.takes(self.booster.feature_name(), "Column_{}")
+        has_task = self.outcomes or self.notes.regresses
+        self.suits_either_task = self.objective == "cross_entropy" and not has_task
+        self.set_columns(self.booster.feature_name(), "Column_{}")
         self._doubtful = set[int]()
         if lists := self.booster.pandas_categorical:
             marked = self.booster.params.get("categorical_feature") or ()
@@ -70,7 +67,7 @@ class LightGbmModel(Booster):
 
 
 def _ways(lists: list[list[Any]], marked: set[int], ranges: list[str]) -> list[list[int]]:
-    """The columns that the lists of categories may belong to, the likeliest first.
+    """Return the columns that the lists of categories may belong to, the likeliest first.
 
     The file has the lists in the order of their columns, but does not name those. It marks the
     unordered ones, and columns of codes too. An ordered one shows by its range.
@@ -88,7 +85,8 @@ def _ways(lists: list[list[Any]], marked: set[int], ranges: list[str]) -> list[l
             if ranges[at] == f"[0:{last}]" or (at in marked and highest(at) == last):
                 yield from ([at, *rest] for rest in ways(done + 1, at + 1))
 
-    found, usual = list(islice(ways(0, 0), 20)), sorted(marked)
+    found = list(islice(ways(0, 0), 20))
+    usual = sorted(marked)
     pairs = zip(usual, lists, strict=False)
     if len(usual) == len(lists) and all(highest(at) < len(listed) for at, listed in pairs):
         return [usual, *found]

@@ -24,7 +24,8 @@ class XgBoostModel(Booster):
         notes: dict[str, Any] = {"classifies": hasattr(model, "predict_proba")}
         if booster is not model and not notes["classifies"] and _is_logistic(model.objective):
             notes["regresses"] = True
-        if not math.isnan(missing := getattr(model, "missing", math.nan)):
+        missing = getattr(model, "missing", math.nan)
+        if not math.isnan(missing):
             notes["missing"] = missing
         if booster is model and model.attr("best_iteration") and not model.attr("scikit_learn"):
             booster = model.copy()  # a bare booster predicts with all its trees
@@ -42,22 +43,30 @@ class XgBoostModel(Booster):
             self.rounds = int(best) + 1
         else:
             self.rounds = 0  # all
-        self.booster, self.objective = booster, learner["objective"]["name"]
+        self.booster = booster
+        self.objective = learner["objective"]["name"]
         weighting = learner["objective"].get("reg_loss_param", {})
         self.scale_pos_weight = float(weighting.get("scale_pos_weight", 1))
         for_labels = self.objective.startswith(("binary:", "multi:")) and not self.notes.regresses
         if self.notes.classifies or for_labels:
             self.outcomes = max(int(learner["learner_model_param"]["num_class"]), 2)
-        self.either = self.objective == "reg:logistic" and not (
-            self.outcomes or self.notes.regresses
-        )
-        self.takes(booster.feature_names or [f"f{n}" for n in range(booster.num_features())], "f{}")
-        stored = None if is_linear else booster.get_categories(export_to_arrow=True)
-        for at, (_, listed) in enumerate(() if not stored or stored.empty() else stored.to_arrow()):
+        has_task = self.outcomes or self.notes.regresses
+        self.suits_either_task = self.objective == "reg:logistic" and not has_task
+        names = booster.feature_names or [f"f{n}" for n in range(booster.num_features())]
+        self.set_columns(names, "f{}")
+        if not is_linear:
+            self._read_categories()
+
+    def _read_categories(self) -> None:
+        stored = self.booster.get_categories(export_to_arrow=True)
+        if not stored or stored.empty():
+            return
+        for at, (_, listed) in enumerate(stored.to_arrow()):
             if listed is None:
                 continue
             if listed.type == "string" and not listed.buffers()[-1].to_pybytes().isascii():
-                name = (booster.feature_names or range(at + 1))[at]
+                names = self.booster.feature_names
+                name = names[at] if names else at
                 raise FedBoostError(
                     f"XGBoost has cut short the categories of {name!r}, as it does if one has a "
                     "letter outside ASCII; fit it on plain names, and read yours so with --map"
@@ -65,8 +74,9 @@ class XgBoostModel(Booster):
             self.categories[at] = listed.to_pylist()
 
     def as_saved(self) -> dict[str, Any]:
-        """A file of XGBoost's scikit-learn classes says so. Any other is a bare booster's."""
-        if not (wrapper := self.booster.attr("scikit_learn")):
+        # A file of XGBoost's scikit-learn classes says so. Any other is a bare booster's.
+        wrapper = self.booster.attr("scikit_learn")
+        if not wrapper:
             return {"all_rounds": True} if self.rounds else {}
         if json.loads(wrapper).get("_estimator_type") == "classifier":
             return {} if self.outcomes else {"classifies": True}

@@ -115,7 +115,7 @@ def test_flwr_run_in_the_checkout_runs_the_demo(tmp_path):
     assert "uniform weights" in done.stdout
 
 
-@pytest.mark.parametrize("file", ["Makefile", "README.md"])
+@pytest.mark.parametrize("file", ["Makefile", "docs/how-to/flower-app.md"])
 def test_the_settings_for_a_bare_flwr_run_are_given(file):
     text = (ROOT / file).read_text()
     for name, value in (offline.SETTINGS | ray_session.LOCAL_RAY).items():

@@ -87,7 +87,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--data", type=Path, help="holds the files of docs/data-sources.md")
+    parser.add_argument("--data", type=Path, help="see docs/reference/measurements.md")
     parser.add_argument("--tables", nargs="+", help="only those with one of these in their name")
     parser.add_argument("--seeds", type=int, default=1, help="for each generated table")
     arguments = parser.parse_args()

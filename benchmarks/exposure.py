@@ -100,7 +100,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("data", type=Path, help="holds the files of docs/data-sources.md")
+    parser.add_argument("data", type=Path, help="see docs/reference/measurements.md")
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     print_header("seed", "rare values", "read exactly", "training rows that show", "test rows")

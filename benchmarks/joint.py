@@ -168,7 +168,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("data", type=Path, help="holds the files of docs/data-sources.md")
+    parser.add_argument("data", type=Path, help="see docs/reference/measurements.md")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--seeds", type=int, help="for each table; 20 for the hospitals, else 3")

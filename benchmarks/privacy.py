@@ -146,7 +146,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("data", type=Path, help="holds the files of docs/data-sources.md")
+    parser.add_argument("data", type=Path, help="see docs/reference/measurements.md")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--tables", nargs="+", choices=NAMES, default=list(NAMES))
     parser.add_argument("--epsilons", nargs="+", type=float, default=EPSILONS)

@@ -1,7 +1,9 @@
-"""What keeps a contributed model from standing for single rows. See docs/privacy.md.
+"""What keeps a contributed model from standing for single rows.
 
 Some of the parts of scikit-learn that are read here are private. A change in them could let a
 model through unnoticed, so `tests/test_internals.py` watches them.
+
+The rules are listed in docs/reference/what-leaves-a-site.md.
 """
 
 import math

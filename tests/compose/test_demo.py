@@ -1,4 +1,4 @@
-"""The top-level compose file, run as the README says, in a copy of the checkout."""
+"""The top-level compose file, run as docs/how-to/deploy.md says, in a copy of the checkout."""
 
 import json
 import os

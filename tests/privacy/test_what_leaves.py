@@ -1,4 +1,4 @@
-"""Every byte that reaches the server in a secure run, against the list in docs/privacy.md."""
+"""Every byte that a secure run's server gets, against docs/reference/what-leaves-a-site.md."""
 
 import json
 import zlib

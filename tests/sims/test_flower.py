@@ -14,7 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fedboost import FedBoost, FedBoostError, Run, offline, simulate
+from fedboost import FedBoost, FedBoostError, Run, simulate
+from fedboost.base import offline
 from fedboost.base.manifest import MANIFEST
 from fedboost.sims import flower_engine, ray_session
 from tests.support import command, pool, sites, table

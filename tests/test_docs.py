@@ -1,7 +1,7 @@
 """The docs' commands and code run as written, and the reference is complete.
 
 Blocks marked `python` or `bash` are run. Those marked `sh` need Docker, other hosts or the public
-data sets, or take minutes, so only their flags are checked.
+data sets, take minutes, or repeat a tutorial's step, so only their flags are checked.
 """
 
 import contextlib

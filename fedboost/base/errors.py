@@ -14,7 +14,7 @@ class FedBoostError(ValueError):
 
 
 class PredictorError(FedBoostError):
-    """A model of the pool fails. The message names it."""
+    """The failure of a model of the pool. The message names it."""
 
 
 def printable(text: str) -> str:
@@ -30,10 +30,11 @@ def listing(names: Iterable[object], most: int = 8) -> str:
 
 
 def gist(error: BaseException) -> str:
-    """Another library's error, on one line."""
+    """Return another library's error on one line."""
     return f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
 
 
 def last_line(error: BaseException) -> str:
-    """The reason in an error that quotes a traceback, as Ray's do."""
-    return (str(error).strip().splitlines() or [type(error).__name__])[-1]
+    """Return the reason in an error that quotes a traceback, as Ray's do."""
+    lines = str(error).strip().splitlines()
+    return lines[-1] if lines else type(error).__name__

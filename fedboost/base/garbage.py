@@ -9,13 +9,15 @@ OBJECTS_A_COLLECTION = 50_000
 
 @contextmanager
 def rare_collections() -> Iterator[None]:
-    """For a round's messages, and for importing large libraries.
+    """Collect garbage rarely inside the block, unless collection is off altogether.
 
-    Neither leaves cycles. But they live long enough to set off passes over every object of the
-    process, which took a seventh of a light round's time.
+    It is for a round's messages, and for importing large libraries. Neither leaves cycles, but
+    their objects live long enough to set off passes over every object of the process. Those cost a
+    seventh of a light round's time.
     """
     before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], OBJECTS_A_COLLECTION), *before[1:])
+    if before[0]:
+        gc.set_threshold(max(before[0], OBJECTS_A_COLLECTION), *before[1:])
     try:
         yield
     finally:

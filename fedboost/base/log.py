@@ -7,9 +7,10 @@ from fedboost.base.errors import printable
 log = logging.getLogger("fedboost")
 
 
-def _as_text(record: logging.LogRecord) -> bool:
-    record.msg, record.args = printable(record.getMessage()), ()
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg = printable(record.getMessage())
+    record.args = ()
     return True
 
 
-log.addFilter(_as_text)
+log.addFilter(_make_printable)

@@ -13,6 +13,7 @@ SETTINGS = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:0/",
 }
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 
 
 def stay_offline() -> None:
@@ -21,12 +22,13 @@ def stay_offline() -> None:
     A proxy that the environment names is kept from catching what is sent to this host.
     """
     os.environ.update(SETTINGS)
-    if {"http_proxy", "https_proxy", "all_proxy"} & set(map(str.lower, os.environ)):
-        given = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
-        listed = filter(None, map(str.strip, given.split(",")))
-        direct = ",".join(dict.fromkeys([*listed, *LOOPBACK]))
-        if "*" not in direct.split(","):
-            os.environ.update(no_proxy=direct, NO_PROXY=direct)
+    if not any(name.lower() in _PROXY_VARIABLES for name in os.environ):
+        return
+    given = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    hosts = [host.strip() for host in given.split(",") if host.strip()]
+    if "*" not in hosts:
+        direct = ",".join(dict.fromkeys([*hosts, *LOOPBACK]))
+        os.environ.update(no_proxy=direct, NO_PROXY=direct)
 
 
 @contextmanager

@@ -22,6 +22,7 @@ def import_named(reference: str) -> Any:
     try:
         found = importlib.import_module(module)
     except Exception as error:
+        # The module may be there, and lack something that it imports itself.
         if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
             raise FedBoostError(
                 f"{reference}: no module {module!r} is installed or in {Path.cwd()}"

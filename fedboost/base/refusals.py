@@ -6,10 +6,12 @@ an error can quote a cell.
 
 from enum import StrEnum
 
-from fedboost.base.errors import FedBoostError
+from fedboost.base.errors import FedBoostError, printable
 
 
 class Reason(StrEnum):
+    """The fixed texts in which a site says why it gives no answer."""
+
     # What its config does not allow.
     NOT_SECURE = "it answers only in secure runs, unless its node.toml says `secure = false`"
     NO_PEERS = "a secure run needs `peers` in its node.toml"
@@ -77,11 +79,12 @@ class Reason(StrEnum):
 
 
 class Refusal(FedBoostError):
-    """A site gives no answer. The server hears the `reason`, and never the `detail`."""
+    """A site's refusal to answer. The server hears the `reason`, and never the `detail`."""
 
     def __init__(self, reason: Reason, detail: str = "") -> None:
         super().__init__(reason, detail)
-        self.reason, self.detail = reason, detail
+        self.reason = reason
+        self.detail = detail
 
     def __str__(self) -> str:
-        return str(FedBoostError(f"{self.reason} ({self.detail})" if self.detail else self.reason))
+        return printable(f"{self.reason} ({self.detail})" if self.detail else str(self.reason))

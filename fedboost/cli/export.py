@@ -36,18 +36,22 @@ def export_model(
     plugins: tuple[str, ...],
     flags: dict[str, Any],
 ) -> None:
+    """Export the model in `source`, having checked it on the rows of `like`."""
     need_onnx()
     from fedboost.models.export.checked import exported
 
     refuse_foreign([out], Mark.EXPORT)
     if out.exists() and not overwrite:
         raise FedBoostError(f"{out} exists; choose another --out, or give --overwrite")
-    schema = (model := open_model(source, client, plugins)).schema
+    model = open_model(source, client, plugins)
+    schema = model.schema
     if schema.task not in ("classification", "regression"):
         raise FedBoostError(f"only classification and regression are exported, not {schema.task}")
     if not model.required_columns:
         raise FedBoostError("this model reads no column: it gives every row the same answer")
-    sample = read_sample(model, like, reading := reading_for(schema, like, flags))
+
+    reading = reading_for(schema, like, flags)
+    sample = read_sample(model, like, reading)
     export = exported(model, sample)
     lines = list(_costs(model, export.left_out, sample, like, reading))
     if not export.content:
@@ -57,22 +61,19 @@ def export_model(
         raise FedBoostError("\n".join(["not all of this model can be exported.", *lines, advice]))
     out.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(out, export.content)
-    product = "those predictors' answers" if export.left_out else "`fedboost predict`"
-    show(
-        [
-            *sample.notes,
-            *lines,
-            *_unspelled(sample, like),
-            f"Wrote {out}: {counted(len(model.pool) - len(export.left_out), 'predictor')}, "
-            f"{len(export.content) / 1e6:.2f} MB. On {counted(len(sample.inputs), 'row')} of "
-            f"{like.name} and {export.made_up:,} made-up ones it differs from {product} by at "
-            f"most {export.difference:.1g}.",
-            *_interface(sample),
-        ]
+
+    predictors = counted(len(model.pool) - len(export.left_out), "predictor")
+    reference = "those predictors' answers" if export.left_out else "`fedboost predict`"
+    wrote = (
+        f"Wrote {out}: {predictors}, {len(export.content) / 1e6:.2f} MB. "
+        f"On {counted(len(sample.inputs), 'row')} of {like.name} and {export.made_up:,} made-up "
+        f"ones it differs from {reference} by at most {export.difference:.1g}."
     )
+    show([*sample.notes, *lines, *_unspelled(sample, like), wrote, *_interface(sample)])
 
 
 def _interface(sample: Sample) -> Iterator[str]:
+    """Yield sentences on the exported file's inputs and outputs."""
     kinds = {
         "number": "As doubles, with NaN if missing",
         "date": "As doubles, in days since 1970",
@@ -91,6 +92,7 @@ def _interface(sample: Sample) -> Iterator[str]:
 
 
 def _unspelled(sample: Sample, like: Path) -> Iterator[str]:
+    """Yield a warning for each column with categories that the model knows and the file lacks."""
     hashed = hashed_categories(sample.model.pool, sample.schema)
     for field in sample.fields:
         known = hashed[column_key(field.column.name)]
@@ -105,13 +107,15 @@ def _unspelled(sample: Sample, like: Path) -> Iterator[str]:
 def _costs(
     model: Ensemble, left_out: dict[str, str], sample: Sample, like: Path, reading: Reading
 ) -> Iterator[str]:
+    """Yield sentences on each predictor that is left out, and on how the answers move for it."""
     kept = np.array([name not in left_out for name in model.pool.names]) * model.weights
     for name, weight in zip(model.pool.names, model.weights, strict=True):
         if name in left_out:
             yield f"{name!r}, with {weight:.1%} of the weight: {left_out[name]}."
     if not (left_out and kept.any()):
         return
-    schema, rest = model.schema, mixture(model.pool, kept / kept.sum(), model.schema)
+    schema = model.schema
+    rest = mixture(model.pool, kept / kept.sum(), schema)
     moves = np.abs(rest.mixed(sample.inputs) - model.mixed(sample.inputs))
     yield (
         f"Without {'it' if len(left_out) == 1 else 'them'}, the answers on {like.name} move by "

@@ -1,11 +1,11 @@
 """`fedboost predict`: a row of output for each row of a file."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
@@ -38,7 +38,12 @@ from fedboost.models.ensemble import (
     load,
 )
 
-Rule = tuple[int, float]  # a label's place, and the probability from which it is predicted
+
+class Threshold(NamedTuple):
+    """The probability from which one label is predicted, and below which it never is."""
+
+    place: int  # of the label
+    probability: float
 
 
 def predict_file(
@@ -52,6 +57,7 @@ def predict_file(
     threshold: str | None,
     flags: dict[str, Any],
 ) -> None:
+    """Write the model's answers for the rows of `file` to `out`, or else print them."""
     refuse_foreign([out] if out else [], Mark.PREDICTIONS)
     if out and out.exists() and (not overwrite or out.samefile(file)):
         raise FedBoostError(f"{out} exists; choose another file, or give --overwrite")
@@ -65,6 +71,7 @@ def predict_file(
 
 
 def open_model(source: Path, client: str | None, plugins: Sequence[str]) -> Ensemble:
+    """Return the model of a file or a run's folder, or a simulated site's own if it is named."""
     for plugin in plugins:
         import_named(plugin)
     if client is None:
@@ -86,19 +93,16 @@ def score_file(
     carry: Sequence[str] = (),
     threshold: str | None = None,
 ) -> pd.DataFrame:
-    """The `carry` columns as they are written, and then the answers."""
+    """Return a table of the `carry` columns as they are written, and then the answers."""
     schema = model.schema
-    rule = None if threshold is None else _rule(threshold, schema)
+    rule = None if threshold is None else _threshold(threshold, schema)
     settings = reading_for(schema, file, flags)
     if not schema.columns and suffix_of(file) in PLAIN_TEXT and not carry:
         return _answers(model, read_lines(file, settings, every_line=True))
-    required = model.required_columns if schema.columns else list(filter(None, [schema.target]))
+    target = [schema.target] if schema.target else []
+    required = model.required_columns if schema.columns else target
     cells = read_new_cells(schema, file, settings, [*required, *carry])
-    written = ColumnReader(replace(cells, columns=dict(cells.columns)), Reading())
-    keys = {
-        as_cell(name): list(map(as_cell, written.read(name, "text")))
-        for name in (cells.find(name, "--carry") for name in carry)
-    }
+    carried = _carried(cells, carry)
     disagreements = list[str]()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UnknownCategoryWarning)
@@ -112,51 +116,71 @@ def score_file(
     doubts = [*disagreements, *(warning.message for warning in caught)]
     for sentence in [*cells.notes, *(f"Warning: {doubt}" for doubt in doubts)]:
         click.echo(sentence, err=True)
-    return pd.concat([pd.DataFrame(keys), table], axis=1) if keys else table
+    return pd.concat([pd.DataFrame(carried), table], axis=1) if carried else table
 
 
-def _score_rows(model: Ensemble, frame: pd.DataFrame, rule: Rule | None) -> pd.DataFrame:
-    """A row of empty cells gets an empty answer, if the model cannot take missing values."""
+def _carried(cells: Cells, names: Sequence[str]) -> dict[str, list[str]]:
+    """Return these columns as they are written. They stay in `cells` for the model to read."""
+    reader = ColumnReader(replace(cells, columns=dict(cells.columns)), Reading())
+    found = [cells.find(name, "--carry") for name in names]
+    return {as_cell(name): list(map(as_cell, reader.read(name, "text"))) for name in found}
+
+
+def _score_rows(model: Ensemble, frame: pd.DataFrame, rule: Threshold | None) -> pd.DataFrame:
+    """Return each row's answer. An empty row gets none if the model takes no missing values."""
     usable = frame if get_tags(model).input_tags.allow_nan else frame.dropna(how="all")
     table = _answers(model, usable if model.schema.named else usable.to_numpy(), rule)
     return table.set_axis(usable.index).reindex(frame.index)
 
 
-def _rule(threshold: str, schema: Schema) -> Rule:
-    """From `0.2`, which is for the event, or from `LABEL=0.2`."""
+def _threshold(threshold: str, schema: Schema) -> Threshold:
+    """Parse `LABEL=0.2`, or just `0.2`, which is for the event."""
     if not schema.labels:
         raise FedBoostError("--threshold is for classification")
     label, named, least = threshold.rpartition("=")
     if not named and len(schema.labels) != 2:
         raise FedBoostError(f"--threshold needs a label here, as in '{schema.labels[-1]}=0.2'")
-    if (place := int(label_places([label], schema.labels)[0]) if named else schema.event) < 0:
+    place = int(label_places([label], schema.labels)[0]) if named else schema.event
+    if place < 0:
         raise FedBoostError(f"--threshold: {label!r} is not one of {listing(schema.labels)}")
     with suppress(ValueError):
-        if 0 <= (chance := float(least.rstrip("% ")) / (100 if "%" in least else 1)) <= 1:
-            return place, chance
+        probability = float(least.rstrip("% "))
+        if "%" in least:
+            probability /= 100
+        if 0 <= probability <= 1:
+            return Threshold(place, probability)
     raise FedBoostError(f"--threshold: {least!r} is not a probability from 0 to 1, such as 0.2")
 
 
-def _answers(model: Ensemble, X: Any, rule: Rule | None = None) -> pd.DataFrame:
+def _answers(model: Ensemble, X: Any, rule: Threshold | None = None) -> pd.DataFrame:
+    """Return the columns of answers that suit the model's task."""
     if isinstance(model, LanguageModel):
         return _language(model, X)
     if isinstance(model, EnsembleDensity):
         if known := set(model.schema.vocabulary):
-            X = [one if (one := one_spelling(s)) in known and s not in known else s for s in X]
+            X = [_known_spelling(symbol, known) for symbol in X]
         return pd.DataFrame({"log_likelihood": model.score_samples(X)})
     if not isinstance(model, EnsembleClassifier):
         return pd.DataFrame({"prediction": model.predict(X)})
-    probabilities, labels = model.predict_proba(X), list(map(str, model.schema.labels))
+    probabilities = model.predict_proba(X)
+    labels = list(map(str, model.schema.labels))
     table = pd.DataFrame(probabilities, columns=[f"probability_{label}" for label in labels])
     ranks = probabilities.copy()
     if rule:
-        ranks[:, rule[0]] = np.where(ranks[:, rule[0]] >= rule[1], np.inf, -np.inf)
+        is_reached = ranks[:, rule.place] >= rule.probability
+        ranks[:, rule.place] = np.where(is_reached, np.inf, -np.inf)
     table.insert(0, "prediction", np.array(list(map(as_cell, labels)))[ranks.argmax(axis=1)])
     return table
 
 
+def _known_spelling(symbol: Any, known: Collection[str]) -> Any:
+    """Return a symbol as it is, unless the model knows it only in its usual spelling."""
+    usual = one_spelling(symbol)
+    return usual if usual in known and symbol not in known else symbol
+
+
 def _text(schema: Schema, cells: Cells, settings: Reading) -> list[str]:
-    """The column that was trained on, or a table's only one."""
+    """Return the text of the column that was trained on, or of a table's only one."""
     name = cells.match(schema.target) if schema.target else None
     if name is None and len(cells.columns) > 1:
         raise FedBoostError(f"{cells.path} has no column {schema.target!r}. {cells.contents()}")
@@ -164,11 +188,18 @@ def _text(schema: Schema, cells: Cells, settings: Reading) -> list[str]:
 
 
 def _language(model: LanguageModel, lines: list[str]) -> pd.DataFrame:
+    """Return each line's perplexity and likely next words, and print the whole text's."""
     totals, counts = model.score_lines(lines)
     perplexities = np.exp(-totals / np.where(counts > 0, counts, np.nan))
     if counts.any():
-        whole, unknown = np.exp(-totals.sum() / counts.sum()), model.unknown_share(lines)
+        whole = np.exp(-totals.sum() / counts.sum())
+        unknown = model.unknown_share(lines)
         click.echo(f"Perplexity: {whole:.1f}, with {unknown:.1%} of the words unknown", err=True)
     following = (" ".join(word for word, _ in model.next_words(line, 3)) for line in lines)
-    table = {"words": counts, "perplexity": perplexities, "next_words": map(as_cell, following)}
-    return pd.DataFrame(table | {"unknown_share": [model.unknown_share([line]) for line in lines]})
+    table = {
+        "words": counts,
+        "perplexity": perplexities,
+        "next_words": map(as_cell, following),
+        "unknown_share": [model.unknown_share([line]) for line in lines],
+    }
+    return pd.DataFrame(table)

@@ -26,14 +26,16 @@ def report(runs: tuple[Path, ...], out: Path | None, figures: Path | None, overw
     from fedboost.runs.report.page import page_of
     from fedboost.runs.report.record import StoredRun
 
-    records = [StoredRun.load(folder) for folder in {run.resolve(): run for run in runs}.values()]
+    distinct = {run.resolve(): run for run in runs}
+    records = [StoredRun.load(folder) for folder in distinct.values()]
     page, drawings = page_of(records)
     own = runs[0] / REPORT if len(records) == 1 else None  # the run's own page is always renewed
     out = out or own or Path(REPORT)
     if out.is_dir():
         raise FedBoostError(f"--out: {out} is a folder; name a file, such as {out / REPORT}")
     refuse_foreign([out], Mark.PAGE)
-    for path in [out, *(plots.files_of(drawings, figures) if figures else ())]:
+    figure_files = plots.files_of(drawings, figures) if figures else []
+    for path in (out, *figure_files):
         if path != own and path.exists() and not overwrite:
             raise FedBoostError(f"{path} exists; choose another or give --overwrite")
     if figures:

@@ -6,7 +6,7 @@ experiment chooses among the uses that the config allows.
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from flwr.app import Context
 
@@ -20,29 +20,34 @@ from fedboost.data.client_data import ClientData
 from fedboost.protocol.messages import Parcel
 from fedboost.protocol.site.view import Site
 
+Kind = TypeVar("Kind", bound=Settings)
+
 
 def load_site(context: Context) -> ClientData:
+    """Return the rows that the node's config names, with the columns that the run asks for."""
     from fedboost.client.loading import site_rows  # a site with stored scores needs no pandas
 
     given = json.loads(str(context.run_config.get("settings") or "{}"))
-    return site_rows(_config_of(context), checked(Columns, _those_of(Columns, given)))
+    return site_rows(_config_of(context), _settings_among(Columns, given))
 
 
 def _config_of(context: Context) -> NodeConfig:
     with reading("the node's config", "config"):
         check_number(context.node_config.get("format", FORMAT), FORMAT)
-    return checked(NodeConfig, _those_of(NodeConfig, context.node_config))
+    return _settings_among(NodeConfig, context.node_config)
 
 
-def _those_of(kind: type[Settings], values: Mapping[str, Any]) -> dict[str, Any]:
+def _settings_among(kind: type[Kind], values: Mapping[str, Any]) -> Kind:
+    """Return checked settings of one kind, ignoring the keys that belong to others."""
     named = {key.replace("-", "_"): value for key, value in values.items()}
-    return {key: named[key] for key in kind.model_fields if key in named}
+    return checked(kind, {key: named[key] for key in kind.model_fields if key in named})
 
 
 _STOCK_STORE = DiskStore(load_site, guarded=True)
 
 
 def _open_on_stock_node(context: Context, parcel: Parcel) -> Site:
+    """Open the site, unless its config demands sums, which only `fedboost site` can keep to."""
     if _config_of(context).demands_sums:
         raise Refusal(Reason.STOCK_NODE)
     return _STOCK_STORE.open(context, parcel)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
 import httpx
 import tomli_w
@@ -34,16 +35,18 @@ from fedboost.protocol.privacy.ledger import SiteLedger
 from fedboost.protocol.privacy.masks import check_roster
 from fedboost.protocol.privacy.noise import allowance, epsilon_of
 
-NOTICE = timedelta(days=30)
+NOTICE = timedelta(days=30)  # that a site is given before the server's certificate ends
 
 
 class Checkup:
+    """The checks of a site. Each returns a sentence if all is well, and raises one if not."""
+
     def __init__(self, config: NodeConfig) -> None:
         self._config = config
         self.draft = ""  # lines for the config, if the findings call for some
 
     def findings(self) -> Iterator[tuple[str, bool, str]]:
-        """What was tried, whether it is sound, and a sentence on it."""
+        """Yield what was tried, whether it is sound, and a sentence on it."""
         steps: dict[str, Callable[[], str]] = {
             "Data": self._data,
             "Models": self._models,
@@ -69,7 +72,8 @@ class Checkup:
             self._draft_columns()
         if config.max_epsilon:
             self._compare_reading()
-        notes, used = list[str](), list[str]()
+        notes: list[str] = []
+        used: list[str] = []
         for asked in asks:
             try:
                 rows, _, found = read_own_file(config, asked)
@@ -81,21 +85,23 @@ class Checkup:
             raise FedBoostError(f"{misfits[0]} Under max-epsilon each line must be one whole row")
         if not len(rows):
             raise FedBoostError(". ".join([f"{config.data} has no usable row", *notes]).rstrip("."))
-        if not config.schema:
-            held = (
-                read_cells(ReadRequest(config.data, config, config.allow_columns)) if used else None
-            )
-            if absent := [name for name in config.allow_columns if held and not held.match(name)]:
-                raise FedBoostError(
-                    f"allow-columns: {config.data} has no {listing(map(repr, absent))}"
-                )
-        features = [name for name in dict.fromkeys(used) if name != config.person]
-        said = f"{len(rows):,} rows"
-        said += f". A run may learn from {listing(features, 30)}" if features else ""
-        return ". ".join([said, *(note.rstrip(".") for note in dict.fromkeys(notes))])
+        if used and not config.schema:
+            self._refuse_absent_columns(config.data)
+
+        sentences = [f"{len(rows):,} rows"]
+        if features := [name for name in dict.fromkeys(used) if name != config.person]:
+            sentences.append(f"A run may learn from {listing(features, 30)}")
+        sentences += [note.rstrip(".") for note in dict.fromkeys(notes)]
+        return ". ".join(sentences)
+
+    def _refuse_absent_columns(self, file: Path) -> None:
+        allowed = self._config.allow_columns
+        cells = read_cells(ReadRequest(file, self._config, allowed))
+        if absent := [name for name in allowed if not cells.match(name)]:
+            raise FedBoostError(f"allow-columns: {file} has no {listing(map(repr, absent))}")
 
     def _asks(self) -> list[Columns]:
-        """One experiment for each thing that the config lets a run predict."""
+        """Return one experiment for each thing that the config lets a run predict."""
         config = self._config
         texts = [None] if config.allow_text is True else config.allow_text
         asks = [Columns(target=target) for target in targets_of(config)]
@@ -104,6 +110,7 @@ class Checkup:
         return asks or [Columns(task="density")]
 
     def _drafted(self, reading: dict[str, Any]) -> Draft:
+        """Return the config that the site's file suggests, when it is read in this way."""
         config = self._config
         assert config.data is not None
         roles = {"target": next(iter(targets_of(config)), None), "person": config.person}
@@ -111,32 +118,34 @@ class Checkup:
         settings = Columns(**reading, **roles, drop=tuple(others))
         return drafts({"": config.data}, settings)[""]
 
-    def _draft_columns(self) -> None:
+    def _draft_columns(self) -> NoReturn:
+        """Draft the lines that would allow the file's columns, and raise to say so."""
         draft = self._drafted(self._config.part(Reading))
         lines = draft.keys()
         if self._config.person:
             lines.pop("person", None)
         self.draft = tomli_w.dumps(lines)
-        self.draft += "".join(f"# Left out, as {why}: {n}\n" for n, why in draft.left_out.items())
+        for name, why in draft.left_out.items():
+            self.draft += f"# Left out, as {why}: {name}\n"
         if not targets_of(self._config):
             self.draft += "# Move the column to predict from that list to: allow-targets = [...]\n"
         raise FedBoostError("the config allows no column yet; a draft follows")
 
     def _compare_reading(self) -> None:
-        """Under a cap nothing is guessed, so say where a guess would differ from the config."""
+        """Raise if a guess at how to read the file differs from the config, which a cap obeys."""
         config = self._config
         guessed = dict.fromkeys(["encoding", "separator", "header_row"])
         try:
             seen = self._drafted(config.part(Reading) | guessed).reading
         except FedBoostError:  # the site's own way of reading is tried next
             return
-        told = {"encoding": codecs.lookup(config.encoding or "utf-8").name}
-        told["separator"] = str(separator_named(config.separator) or ",")
-        named = config.as_node_config()
-        unlike = {key: value for key, value in seen.items() if key not in {*named, *told}}
-        if seen.get("separator") and separator_named(seen["separator"]) != told["separator"]:
+        encoding = codecs.lookup(config.encoding or "utf-8").name
+        separator = str(separator_named(config.separator) or ",")
+        settled = {"encoding", "separator", *config.as_node_config()}
+        unlike = {key: value for key, value in seen.items() if key not in settled}
+        if seen.get("separator") and separator_named(seen["separator"]) != separator:
             unlike["separator"] = seen["separator"]
-        if told["encoding"].startswith("utf-8") and seen.get("encoding", "utf-8") != "utf-8":
+        if encoding.startswith("utf-8") and seen.get("encoding", "utf-8") != "utf-8":
             unlike["encoding"] = seen["encoding"]
         if unlike.get("dates") == "day-first":  # as it is read anyway
             del unlike["dates"]
@@ -167,7 +176,8 @@ class Checkup:
         if self._config.insecure:
             return "none, since it is insecure"
         folder = self._config.keys
-        keys.read_site_key(private := folder / keys.SITE_KEY)
+        private = folder / keys.SITE_KEY
+        keys.read_site_key(private)
         if os.name == "posix" and private.stat().st_mode & 0o077:
             raise FedBoostError(f"others can read {private}; chmod 600 it")
         until = keys.expiry(keys.read_authority(folder / keys.AUTHORITY))
@@ -206,7 +216,8 @@ class Checkup:
         return f"{self._config.server} admits this site"
 
     def _clock(self) -> str:
-        if "_fleet" not in vars(self) or self._fleet.clock_lead is None:
+        has_fleet = "_fleet" in vars(self)  # not if its keys or its address could not be read
+        if not has_fleet or self._fleet.clock_lead is None:
             raise FedBoostError("it cannot be compared until the server answers")
         if fault := clock_fault(self._fleet):
             raise FedBoostError(fault)

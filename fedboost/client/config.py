@@ -26,7 +26,7 @@ _USES = (
 
 
 def _lines(entries: tuple[str, ...]) -> tuple[str, ...]:
-    """An entry may hold several, a line each, since a stock node's config has no lists."""
+    """Split each entry into its lines, since a stock node's config has no lists."""
     return tuple(line.strip() for entry in entries for line in entry.splitlines() if line.strip())
 
 
@@ -34,6 +34,8 @@ Allowed = Annotated[Names, AfterValidator(_lines)]
 
 
 class NodeConfig(Reading):
+    """The keys of `node.toml`, which are also the flags of `fedboost site`."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     name: str | None = setting(None, "The site's name in the experiment.")
@@ -97,6 +99,7 @@ class NodeConfig(Reading):
 
     @property
     def demands_sums(self) -> bool:
+        """Whether it answers only with its part of a sum over sites."""
         return self.secure or self.max_epsilon is not None
 
     @property
@@ -106,15 +109,19 @@ class NodeConfig(Reading):
 
     @property
     def allows_something(self) -> bool:
+        """Whether any run could use its file."""
         return self.names_columns or bool(self.allow_text or self.allow_symbols)
 
     def as_node_config(self) -> dict[str, Any]:
-        """As a Flower `Context` holds it."""
+        """Return the keys that were set, as a Flower `Context` holds them."""
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True)
 
 
 def read_node(file: Path | None, flags: Mapping[str, Any]) -> NodeConfig:
-    """Flags win over the file. Its paths stay as written: a site runs in the file's folder."""
+    """Return a site's config from its file and its flags, which win over the file.
+
+    Paths stay as they are written, since a site runs in the file's folder.
+    """
     typed = {key.replace("_", "-"): value for key, value in flags.items()}
     if file is None:
         return checked(NodeConfig, typed)

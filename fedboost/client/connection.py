@@ -20,16 +20,20 @@ from fedboost.protocol.flower_internals.wire import (
 
 
 def fleet_for(config: NodeConfig) -> Fleet:
+    """Return a connection to the config's server. Nothing is sent yet."""
     if not config.server:
         raise FedBoostError("name the server, with `server` in the config or with --server")
     address = str(Address.parse(config.server))
-    authority = None if config.insecure else keys.read_authority(config.keys / keys.AUTHORITY)
-    key = None if config.insecure else keys.read_site_key(config.keys / keys.SITE_KEY)
+    authority = key = None
+    if not config.insecure:
+        authority = keys.read_authority(config.keys / keys.AUTHORITY)
+        key = keys.read_site_key(config.keys / keys.SITE_KEY)
     with reading("the proxy that the environment names", "proxy of a known kind"):
         return Fleet(address, authority, key)
 
 
 def clock_fault(fleet: Fleet) -> str | None:
+    """Return what is wrong with this host's clock, if it is too far from the server's."""
     lead = fleet.clock_lead or 0
     if -CLOCK_BEHIND + 1 < lead < CLOCK_AHEAD - 1:
         return None
@@ -40,6 +44,7 @@ def clock_fault(fleet: Fleet) -> str | None:
 
 
 def explain(error: Exception, fleet: Fleet) -> str:
+    """Return why the server was not reached, and what to check."""
     if isinstance(error, UploadLost):
         return f"{error}; the link must carry 250 kbit/s or more"
     if isinstance(error, httpx.HTTPStatusError):
@@ -65,7 +70,7 @@ def explain(error: Exception, fleet: Fleet) -> str:
 def _explain_status(status: int, fleet: Fleet) -> str:
     if status in PROXY_STATUSES:
         return "the server's proxy answers, but its SuperLink is not running"
-    if status not in (401, 412):
+    if status not in (httpx.codes.UNAUTHORIZED, httpx.codes.PRECONDITION_FAILED):
         return f"the server answers with HTTP {status}; check that `server` names a SuperLink"
     return clock_fault(fleet) or (
         "the server refuses this site's key. Either it has not been added there, or it is in use: "

@@ -26,6 +26,7 @@ from fedboost.protocol.privacy.ledger import SiteLedger
 
 
 def site_rows(config: NodeConfig, asked: Columns) -> ClientData:
+    """Return a site's rows as the run asks for them, with its test rows set aside."""
     name = str(config.name)
     if config.max_epsilon:
         return _private_rows(config, asked)
@@ -43,10 +44,11 @@ def site_rows(config: NodeConfig, asked: Columns) -> ClientData:
 
 
 def read_own_file(config: NodeConfig, asked: Columns) -> tuple[Rows, Columns, list[str]]:
-    """The rows, the settings that they were read with, and notes for the site's own eyes."""
+    """Return the rows, the settings that they were read with, and notes for the site alone."""
     assert config.data is not None
-    permit, fixed = permit_for(config, asked), config.max_epsilon is not None
+    permit = permit_for(config, asked)
     settings = permit.settings
+    fixed = config.max_epsilon is not None  # nothing about the file is then guessed from its rows
     try:
         check_columns(settings)
         rows, notes = read_rows(config.data, settings, None, None, permit.columns, fixed)
@@ -55,7 +57,8 @@ def read_own_file(config: NodeConfig, asked: Columns) -> tuple[Rows, Columns, li
     # A schema's columns are declared public, and under epsilon no row may decide on a column.
     if settings.person or not settings.schema:
         rows = identified(_with_allowed_only(rows, config), settings)
-    if not settings.schema and (found := list(identifiers_of(rows.X))):
+    found = [] if settings.schema else list(identifiers_of(rows.X))
+    if found:
         notes.append(
             f"These columns name persons or records, so no run has them: {listing(found)}."
         )
@@ -64,23 +67,28 @@ def read_own_file(config: NodeConfig, asked: Columns) -> tuple[Rows, Columns, li
 
 
 def _with_allowed_only(rows: Rows, config: NodeConfig) -> Rows:
-    """A column that is allowed only for another use, such as domains, does not name persons."""
+    """Keep, of the dropped columns, only those that a run may learn from.
+
+    Persons are sought among them, and a column that is allowed only for another use, such as
+    domains, must not name persons.
+    """
     if rows.dropped is None:
         return rows
     allowed = set(map(column_key, features_of(config)))
-    return replace(
-        rows, dropped=rows.dropped[[n for n in rows.dropped if column_key(n) in allowed]]
-    )
+    kept = [name for name in rows.dropped if column_key(name) in allowed]
+    return replace(rows, dropped=rows.dropped[kept])
 
 
 def _private_rows(config: NodeConfig, asked: Columns) -> ClientData:
-    """A secret of the site's chooses the test rows. The run's seed is known to the server, which
-    could otherwise leave just one person on either side."""
-    name, secret = str(config.name), SiteLedger(config.record, may_create=False).secret()
-    if (
-        "test_fraction" not in config.model_fields_set
-        and asked.test_fraction != config.test_fraction
-    ):
+    """Return the rows of a site under epsilon, where a secret of its own chooses the test rows.
+
+    The run's seed is known to the server, which could otherwise leave just one person on either
+    side.
+    """
+    name = str(config.name)
+    secret = SiteLedger(config.record, may_create=False).secret()
+    is_own_choice = "test_fraction" in config.model_fields_set
+    if not is_own_choice and asked.test_fraction != config.test_fraction:
         raise Refusal(Reason.READING, f"test-fraction = {asked.test_fraction}")
     if config.data is None:
         client = _with_targets(as_client(name, _loaded(config)))
@@ -93,6 +101,7 @@ def _private_rows(config: NodeConfig, asked: Columns) -> ClientData:
 
 
 def _loaded(config: NodeConfig) -> object:
+    """Return whatever the site's own loader does."""
     try:
         return import_named(str(config.loader))()
     except Exception as error:
@@ -100,6 +109,7 @@ def _loaded(config: NodeConfig) -> object:
 
 
 def _with_pseudonyms(client: ClientData) -> ClientData:
+    """Replace the numbers of persons and groups, so that no split can show which a site has."""
     if client.person is None and client.group is None:
         return client
     given = ClientRows.training(replace(client, weight=None))
@@ -108,30 +118,32 @@ def _with_pseudonyms(client: ClientData) -> ClientData:
         return replace(client, group=groups)
     persons = pseudonyms(given.persons, given.hashes)
     if client.test is not None:  # a person among the test rows too must still be the same one
-        test, known = ClientRows.test(client), dict(zip(given.persons, persons, strict=True))
+        test = ClientRows.test(client)
+        known = dict(zip(given.persons, persons, strict=True))
         if test.persons is not None:
             tested = np.array([known.get(each, each) for each in test.persons], np.uint64)
-            beside = test.weights, tested, test.groups
-            client = replace(client, test=as_test(test.X, test.y, test.domains, *beside))
+            renamed = as_test(test.X, test.y, test.domains, test.weights, tested, test.groups)
+            client = replace(client, test=renamed)
     return replace(client, person=persons, group=groups)
 
 
 def _undeclared(X: pd.DataFrame, config: NodeConfig) -> list[str]:
+    """Return the columns that the site's config does not let a run learn from."""
     declared = set(map(column_key, features_of(config)))
     return [str(name) for name in X if column_key(name) not in declared] if has_names(X) else []
 
 
 def _without_identifiers(client: ClientData, config: NodeConfig) -> ClientData:
-    """Of a loader's table. The column of persons still says whose each row is."""
+    """Drop the columns of a loader's table that name persons or records, or are undeclared.
+
+    The column of persons still says whose each row is.
+    """
     if not isinstance(client.X, pd.DataFrame):
         return client
     if config.person or not config.schema:
         client = with_persons(client, config.person)
-    named = [name for name in client.X if column_key(name) == column_key(config.person or "")]
-    found = [
-        *named,
-        *(_undeclared(client.X, config) if config.schema else identifiers_of(client.X)),
-    ]
+    found = [name for name in client.X if column_key(name) == column_key(config.person or "")]
+    found += _undeclared(client.X, config) if config.schema else identifiers_of(client.X)
     if client.test and isinstance(client.test[0], pd.DataFrame):
         X, *rest = client.test
         client = replace(client, test=(X.drop(columns=found, errors="ignore"), *rest))

@@ -31,54 +31,70 @@ from fedboost.protocol.flower_internals.wire import HEARTBEAT_SECONDS, Announced
 from fedboost.protocol.privacy.ledger import SiteLedger
 
 IDLE_POLL_SECONDS = 2.0
-FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.25, 4.0
+FIRST_RETRY_SECONDS = 0.25
+LAST_RETRY_SECONDS = 4.0
 UPLOAD_SECONDS = 600  # for the server to upload a message that it has announced
 FIRST_STEP_SECONDS = 0.5  # under epsilon, a reply leaves after this, or twice it, and so on
 
 
 class Node:
+    """A site that polls its server for messages, and answers each under its guard."""
+
     def __init__(self, config: NodeConfig) -> None:
-        self._config, self._fleet = config, fleet_for(config)
+        self._config = config
+        self._fleet = fleet_for(config)
         self._record = SiteRecord(config.record)
         if config.plugin:  # it may add a method, whose query the app must know
             import_named(config.plugin)
         refuse_unready(config)
-        guard, self._store = Guard(policy_of(config)), ResidentStore(load_site)
+        guard = Guard(policy_of(config))
         if config.max_epsilon:
-            SiteLedger(config.record, may_create=False)
+            SiteLedger(config.record, may_create=False)  # refuse to start if it is missing
+        self._store = ResidentStore(load_site)
         self._app = serving(self._store.open, guard_of=lambda: guard)
-        self._own = config.as_node_config() | {"store": str(config.store)}
+        self._node_config = config.as_node_config() | {"store": str(config.store)}
         self._context = lru_cache(maxsize=RUNS)(self._new_context)
 
     def serve(self) -> NoReturn:
-        """After any failure it leaves and joins again, which tells the server to ask again."""
-        pause, trouble = FIRST_RETRY_SECONDS, ""
+        """Answer the server until the process is stopped, and then take leave of it."""
         with self._record.claimed():
             if (self._config.store / TUNING).exists():
-                self._store.start_tuning(self._own)
+                self._store.start_tuning(self._node_config)
             try:
-                while True:
-                    try:
-                        self._fleet.join()
-                        log.info("Joined %s as %s.", self._config.server, self._config.name)
-                        joined, trouble = time.monotonic(), ""
-                        with self._beating() as dropped:
-                            try:
-                                self._work(dropped)
-                            finally:
-                                if time.monotonic() - joined > LAST_RETRY_SECONDS:
-                                    pause = FIRST_RETRY_SECONDS
-                    except (httpx.HTTPError, ValueError) as error:
-                        if trouble != (trouble := explain(error, self._fleet)):
-                            log.warning("Trying again: %s.", trouble)
-                    time.sleep(pause)
-                    pause = min(2 * pause, LAST_RETRY_SECONDS)
+                self._keep_joining()
             finally:
                 self._store.stop_tuning()
                 with suppress(httpx.HTTPError):
                     self._fleet.leave()
 
+    def _keep_joining(self) -> NoReturn:
+        """Join again after any failure, which tells the server to ask again.
+
+        The pause between tries grows until the site has stayed joined for a while.
+        """
+        pause = FIRST_RETRY_SECONDS
+        last_trouble = ""  # so that a lasting one is logged once
+        while True:
+            joined = None
+            try:
+                self._fleet.join()
+                log.info("Joined %s as %s.", self._config.server, self._config.name)
+                joined = time.monotonic()
+                last_trouble = ""
+                with self._beating() as dropped:
+                    self._work(dropped)
+            except (httpx.HTTPError, ValueError) as error:
+                trouble = explain(error, self._fleet)
+                if trouble != last_trouble:
+                    log.warning("Trying again: %s.", trouble)
+                last_trouble = trouble
+            if joined is not None and time.monotonic() - joined > LAST_RETRY_SECONDS:
+                pause = FIRST_RETRY_SECONDS
+            time.sleep(pause)
+            pause = min(2 * pause, LAST_RETRY_SECONDS)
+
     def _work(self, dropped: threading.Event) -> None:
+        """Answer each message that comes, until the server drops the site."""
         pace = Polling(IDLE_POLL_SECONDS)
         while not dropped.wait(pace.pause):
             if announced := self._fleet.receive():
@@ -91,9 +107,8 @@ class Node:
                 pace.start()
 
     def _answer(self, announced: Announced) -> None:
-        context, pace = self._context(announced.metadata.run_id), Polling(IDLE_POLL_SECONDS)
-        while (request := announced.fetch()) is None and pace.waited < UPLOAD_SECONDS:
-            time.sleep(pace.pause)
+        context = self._context(announced.metadata.run_id)
+        request = _await_upload(announced)
         if request is None or request.has_error():  # the server has given it up
             return
         started = time.monotonic()
@@ -109,13 +124,13 @@ class Node:
 
     def _new_context(self, run: int) -> Context:
         log.info("Run %d has begun.", run)
-        return Context(run, 0, self._own, RecordDict(), self._fleet.run_config(run))
+        return Context(run, 0, self._node_config, RecordDict(), self._fleet.run_config(run))
 
     @contextmanager
     def _beating(self) -> Iterator[threading.Event]:
-        """Heartbeats go on while the site computes. The event is set if the server refuses one.
+        """Send heartbeats from another thread, and yield an event that is set when they end.
 
-        One that is lost on the way is soon sent again.
+        They end if the server refuses one. One that is lost on the way is soon sent again.
         """
         over = threading.Event()
 
@@ -143,8 +158,18 @@ class Node:
             over.set()
 
 
+def _await_upload(announced: Announced) -> Message | None:
+    """Return a message once the server has uploaded it, or None if that takes too long."""
+    pace = Polling(IDLE_POLL_SECONDS)
+    request = announced.fetch()
+    while request is None and pace.waited < UPLOAD_SECONDS:
+        time.sleep(pace.pause)
+        request = announced.fetch()
+    return request
+
+
 def held_back(reply: Message, request: Message, started: float) -> Message:
-    """Wait for the next step, so that the moment of a reply does not show how long it took."""
+    """Return a reply at the next step of time, so that its moment hides how long it took."""
     step = FIRST_STEP_SECONDS
     while step < time.monotonic() - started:
         step *= 2

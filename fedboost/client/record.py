@@ -29,10 +29,15 @@ _LONGEST = 100  # characters of what the server wrote
 
 
 class SiteRecord:
+    """The folder in which a site accounts for its replies."""
+
     def __init__(self, folder: Path) -> None:
-        self.folder, self.path = folder, folder / SENT
+        self.folder = folder
+        self.path = folder / SENT
+        self._alive = folder / "alive"
 
     def prepare(self) -> None:
+        """Make the folder and its list, or raise if a user's file has the list's name."""
         self.folder.mkdir(parents=True, exist_ok=True)
         if is_occupied(self.path) and not Mark.SENT.is_on(self.path):
             raise FedBoostError(f"{self.path} is not as fedboost wrote it; move it elsewhere")
@@ -40,6 +45,7 @@ class SiteRecord:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
+        """Hold the folder against another site's process."""
         self.prepare()
         try:
             held = FileLock(self.folder / "site.lock").acquire(blocking=False)
@@ -49,26 +55,48 @@ class SiteRecord:
             try:
                 yield
             finally:
-                (self.folder / "alive").unlink(missing_ok=True)
+                self._alive.unlink(missing_ok=True)
 
     def note(self, reply: Message) -> None:
-        """The file is opened anew each time, so it can be moved away while the site runs."""
-        about, error = reply.metadata, reply.error.reason or "" if reply.has_error() else ""
-        fields = {} if reply.has_error() else Messages().fields(reply)
+        """Add a line for a reply, and wait until it is on the disk.
+
+        The file is opened anew each time, so it can be moved away while the site runs.
+        """
+        if reply.has_error():
+            fields = {}
+            error = _as_one_cell(reply.error.reason or "")
+        else:
+            fields = Messages().fields(reply)
+            error = ""
+        about = reply.metadata
         kind = about.message_type.rpartition("fedboost_")[2]
-        texts = [about.group_id[:_LONGEST], kind[:_LONGEST], " ".join(fields), error]
-        stage, kind, holds, error = (as_cell(printable(" ".join(t.split()))) for t in texts)
-        now, size = datetime.now(UTC).isoformat(timespec="seconds"), size_of(fields) + len(error)
+        line = {
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "run": f"run {about.run_id}",
+            "stage": _as_one_cell(about.group_id[:_LONGEST]),
+            "kind": _as_one_cell(kind[:_LONGEST]),
+            "bytes": size_of(fields) + len(error),
+            "holds": _as_one_cell(" ".join(fields)),
+            "error": error,
+            "format": FORMAT,
+        }
         with self.path.open("a", encoding="utf-8", newline="") as file:
-            rows = [] if file.tell() else [COLUMNS]
-            line = now, f"run {about.run_id}", stage, kind, size, holds, error, FORMAT
-            csv.writer(file).writerows([*rows, line])
+            writer = csv.DictWriter(file, COLUMNS)
+            if not file.tell():
+                writer.writeheader()
+            writer.writerow(line)
             file.flush()
             os.fsync(file.fileno())
 
     def mark_alive(self) -> None:
-        (self.folder / "alive").touch()
+        """Note that the server counts the site in."""
+        self._alive.touch()
 
     def alive_within(self, seconds: float) -> bool:
-        alive = self.folder / "alive"
-        return alive.exists() and time.time() - alive.stat().st_mtime < seconds
+        """Return whether the server counted the site in this recently."""
+        return self._alive.exists() and time.time() - self._alive.stat().st_mtime < seconds
+
+
+def _as_one_cell(text: str) -> str:
+    """Return text on one line, such that neither a terminal nor a spreadsheet acts on it."""
+    return as_cell(printable(" ".join(text.split())))

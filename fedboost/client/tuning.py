@@ -1,4 +1,4 @@
-"""Under ε, a site makes its own model after it has replied, in a process of its own.
+"""The process in which, under ε, a site makes its own model after it has replied.
 
 How long that takes depends on its rows, so the server must not be able to time it. The task waits
 in the store as `tuning.json`, and a site that was stopped meanwhile takes it up when it starts.

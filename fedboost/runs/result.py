@@ -39,7 +39,7 @@ class Outcome(Record):
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """What `simulate` returns.
+    """A finished run, as `simulate` returns it.
 
     Attributes
     ----------
@@ -58,25 +58,26 @@ class Run:
 
     @cached_property
     def weights(self) -> Floats:
-        """One for every predictor of the pool, in its order."""
+        """The weight of each predictor of the pool, in its order."""
         return np.array(self._outcome.weights)
 
     @property
     def named_weights(self) -> "pd.Series[float]":
         """The weights by predictor, the heaviest first."""
-        weights = pd.Series(
-            self.weights, pd.Index(self.pool.names, name="predictor"), name="weight"
-        )
+        names = pd.Index(self.pool.names, name="predictor")
+        weights = pd.Series(self.weights, names, name="weight")
         return weights.sort_values(ascending=False, kind="stable")
 
     def figures(self) -> dict[str, "Figure"]:
-        """The report's figures by name, as matplotlib's."""
+        """Return the report's figures by name, as matplotlib's."""
         from fedboost.runs.report.page import plots_of
         from fedboost.runs.report.plots import figure_of
         from fedboost.runs.report.record import StoredRun
 
-        parts = self._summary, self.history, self.named_weights, self._beginning.settings
-        return {plot.name: figure_of(plot) for plot in plots_of(StoredRun.of(Path(), *parts))}
+        stored = StoredRun.of(
+            Path(), self._summary, self.history, self.named_weights, self._beginning.settings
+        )
+        return {plot.name: figure_of(plot) for plot in plots_of(stored)}
 
     def _repr_html_(self) -> str:
         from fedboost.runs.report.page import glance
@@ -96,7 +97,7 @@ class Run:
         return self._summary.model_dump(exclude_none=True)
 
     def ensemble_for(self, client: str) -> Ensemble:
-        """A simulated site's own ensemble, after a run with method `exact`."""
+        """Return a simulated site's own ensemble, after a run with method `exact`."""
         personal = self._outcome.personal
         if not personal:
             raise FedBoostError(
@@ -105,9 +106,11 @@ class Run:
             )
         if client not in personal:
             raise FedBoostError(f"the run has no client {client!r}, only {listing(personal)}")
-        every, by_key = self.pool + self._own, {each.key: each for each in self.pool.packed}
-        own = {every.names[at]: completed(every.packed[at], by_key) for at in personal[client]}
-        return mixture(Pool(own), np.array(list(personal[client].values())), self._schema)
+        weights = personal[client]
+        every = self.pool + self._own
+        by_key = {packed.key: packed for packed in self.pool.packed}
+        used = {every.names[place]: completed(every.packed[place], by_key) for place in weights}
+        return mixture(Pool(used), np.array(list(weights.values())), self._schema)
 
     def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
         """Write a run folder."""
@@ -119,16 +122,18 @@ class Run:
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> "Run":
         """Open a finished run's folder. Nothing is unpickled."""
-        summary = read_summary(path := Path(folder))
+        path = Path(folder)
+        summary = read_summary(path)
         with reading(path / files.OUTCOME, "run's outcome"):
             content = (path / files.OUTCOME).read_bytes()
             outcome = Outcome.model_validate(check_format(content, files.FORMAT))
         with reading(path / files.HISTORY, "run's history"):
             history = pd.read_csv(path / files.HISTORY)
-        if len(pool := Pool(read_saved(path / files.POOL))) != len(outcome.weights):
+        pool = Pool(read_saved(path / files.POOL))
+        if len(pool) != len(outcome.weights):
             raise FedBoostError(f"{path / files.POOL} has been changed since the run")
-        housed = any(max(weights) >= len(pool) for weights in outcome.personal.values())
-        own = read_model(path / files.OWN)[0] if housed else Pool()
+        uses_own_models = any(max(weights) >= len(pool) for weights in outcome.personal.values())
+        own = read_model(path / files.OWN)[0] if uses_own_models else Pool()
         return cls(pool, history, summary, outcome, RunFolder(path).beginning(), own)
 
     @property
@@ -140,6 +145,7 @@ class Run:
 
 
 def records_of(run: Run) -> tuple[Summary, Beginning, Outcome]:
+    """Return the records of a run that its folder keeps as JSON."""
     return run._summary, run._beginning, run._outcome
 
 
@@ -183,9 +189,16 @@ def with_own_models(
 
 
 def _site_row(site: SiteResult) -> dict[str, Any]:
-    row = {"site": as_cell(site.name), "test_rows": site.test_rows}
-    row |= {"alone": site.alone, "shared": site.shared, "personal": site.personal}
+    """Return a site's row of `sites.csv`."""
+    row = {
+        "site": as_cell(site.name),
+        "test_rows": site.test_rows,
+        "alone": site.alone,
+        "shared": site.shared,
+        "personal": site.personal,
+    }
     for name, gain in (("shared_gain", site.shared_gain), ("personal_gain", site.personal_gain)):
-        mean, low, high = (gain.mean, gain.low, gain.high) if gain else (None, None, None)
-        row |= {name: mean, f"{name}_low": low, f"{name}_high": high}
+        row[name] = gain.mean if gain else None
+        row[f"{name}_low"] = gain.low if gain else None
+        row[f"{name}_high"] = gain.high if gain else None
     return row | {"verdict": site.verdict}

@@ -30,21 +30,23 @@ class Population(Mapping[str, ClientData]):
         test: Any = None,
         person: str | None = None,
     ) -> None:
-        """`person` is the column that names each row's person."""
+        """Pair the clients with their test rows. `person` is the column that names persons."""
         self._person = person
-        if not isinstance(clients := numbered(clients), Mapping) or not clients:
+        clients = numbered(clients)
+        if not isinstance(clients, Mapping) or not clients:
             raise FedBoostError(
                 "give the clients as a Mapping from names to (X, y), or as a list of (X, y), "
                 "with some in it"
             )
-        if (numbers := numbers_of(clients)) and isinstance(test, Mapping):
+        numbers = numbers_of(clients)
+        if numbers and isinstance(test, Mapping):  # pad its keys as the clients' numbers are
             test = {str(key).zfill(len(numbers[0])): rows for key, rows in test.items()}
         self._clients = GivenClients(clients)
         if test is not None and not isinstance(test, Mapping):
             test = {TEST_SET: test}
         self._test = GivenClients(test or {})
         self._tested = set(self._test)
-        self._test_only = set[str]()
+        self._test_only = set[str]()  # clients that have test rows and no others
         if numbers:
             self._test_only = {name for name in self._tested if name not in numbers}
         elif self._tested:
@@ -60,8 +62,8 @@ class Population(Mapping[str, ClientData]):
             return self._clients[name]
         test = self._test[name]
         if name in self._test_only:
-            none = ClientRows.training(test).take(np.arange(0))
-            client = ClientData(name, none.X, none.y)
+            no_rows = ClientRows.training(test).take(np.arange(0))
+            client = ClientData(name, no_rows.X, no_rows.y)
         else:
             client = self._clients[name]
         return replace(client, test=rows_to_test(test))
@@ -75,7 +77,7 @@ class Population(Mapping[str, ClientData]):
 
 @dataclass(frozen=True)
 class SimulatedClients:
-    """What a worker is given. It comes from the user's own process, never from a client."""
+    """All that a worker is given. It comes from the user's own process, never from a client."""
 
     clients: Mapping[str, ClientData]
     models: "Chooser | None" = None

@@ -25,18 +25,19 @@ TRIES = 3  # of one call: clients that end every worker they meet must end the r
 def ray_grid(
     simulated: SimulatedClients, memory: float, workers: int | None, address: str | None
 ) -> Iterator["RayGrid"]:
+    """Yield a grid on the Ray at `address`, or on a private one, and then end its workers."""
     with ray_session(address, workers), closing(RayGrid(simulated, memory, workers)) as grid:
         yield grid
 
 
 class RayGrid(SimulatedGrid):
-    """A fixed group always goes to the same worker, which keeps its scores.
+    """A grid that sends each fixed group to the same worker, which keeps its scores.
 
     Workers hold nothing that cannot be recomputed, so one that dies is replaced and asked again.
     """
 
     def __init__(self, simulated: SimulatedClients, memory: float, workers: int | None) -> None:
-        """The workers divide `memory`. Each starts when it is first needed."""
+        """Put the clients in Ray. The workers divide `memory`, and start when first needed."""
         super().__init__(simulated)
         try:
             self._simulated: Any = ray.put(simulated)
@@ -44,22 +45,28 @@ class RayGrid(SimulatedGrid):
             reason = last_line(error.__cause__ or error)
             raise FedBoostError(f"the clients cannot be sent to Ray's workers: {reason}") from None
         self._actor_class = ray.remote(Shard)
-        self._free = _processors(ray.available_resources)
-        self._count = min(workers or _processors(ray.cluster_resources) or 1, self._most_groups())
-        self._memory = memory / self._count
+        self._free_processors = _processors(ray.available_resources)
+        wanted = workers or _processors(ray.cluster_resources) or 1
+        self._workers = min(wanted, self._most_groups())
+        self._memory = memory / self._workers
         self._actors: dict[int, Any] = {}
         self._loading: dict[int, list[Any]] = {}  # by worker: calls that precede its next one
         self._plan: bytes | None = None
         self._shared: Any = None
 
     def close(self) -> None:
+        """End the workers, and let Ray free what they were sent."""
         for actor in self._actors.values():
             ray.kill(actor)
-        self._actors, self._loading, self._simulated, self._shared = {}, {}, None, None
+        self._actors.clear()
+        self._loading.clear()
+        self._simulated = None
+        self._shared = None
 
     def share(self, plan: bytes, pool: Pool) -> None:
         super().share(plan, pool)
-        self._plan, self._shared = plan, ray.put((plan, pool))
+        self._plan = plan
+        self._shared = ray.put((plan, pool))
         for worker, actor in self._actors.items():
             self._loading.setdefault(worker, []).append(actor.share.remote(self._shared))
 
@@ -67,16 +74,19 @@ class RayGrid(SimulatedGrid):
         shards: dict[int, list[Group]] = defaultdict(list)
         for place, group in enumerate(groups):
             number = place if group.number is None else group.number
-            shards[number % self._count].append(group)
+            shards[number % self._workers].append(group)
         calls = []
         for worker, shard in shards.items():
-            if worker not in self._actors:  # it would wait for ever for a processor that is taken
-                self._start(worker, cpus=int(len(self._actors) < self._free))
+            if worker not in self._actors:
+                # A worker that reserved a processor which is taken would wait for ever.
+                has_processor = len(self._actors) < self._free_processors
+                self._start(worker, cpus=1 if has_processor else 0)
             bundles = [bundled(group, self._plan) for group in shard]
             calls.append((worker, bundles, self._actors[worker].handle.remote(bundles)))
         return [MESSAGES.of(*letter) for call in calls for letter in self._result(*call)]
 
     def _result(self, worker: int, bundles: list[Bundle], call: Any) -> list[Letter]:
+        """Return a worker's replies. If it dies, start another and ask that."""
         for attempt in range(TRIES):
             if attempt:
                 log.warning("Ray worker %d was lost; starting another in its place.", worker)

@@ -25,13 +25,12 @@ from ray._private.grpc_utils import init_grpc_channel
 
 from fedboost.base.errors import FedBoostError, last_line
 from fedboost.base.log import log
-from fedboost.base.offline import SETTINGS, environment
+from fedboost.base.offline import LOOPBACK, SETTINGS, environment
 
 CONNECT_SECONDS = 5
 LONGEST_SCRATCH_PARENT = 20  # Ray's sockets lie deep below it, and their paths may have 103 bytes
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
-# Binds a local Ray to loopback. Otherwise it finds its address by a route to a public name server.
-# And starts a new one, where Ray would join whichever cluster was last started on this machine.
+# The first binds a local Ray to loopback, where it would find its address by a route to a public
+# name server. The second starts a new Ray, where it would join the last cluster started here.
 LOCAL_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_ADDRESS": "local"}
 _QUIET = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 # Spare workers would only take memory, and Ray's usual low priority starves them on a busy machine.
@@ -40,7 +39,7 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THR
 
 
 def local_ray_environment(home: Path) -> dict[str, str]:
-    """The variables for processes that start a local Ray, with `home` as their home folder.
+    """Return the variables for processes that start a local Ray, whose home folder is `home`.
 
     Ray asks three clouds' metadata services who it is unless ~/ray_bootstrap_config.yaml exists,
     and has no switch for that. A scratch home holds the file, so the user's own stays as it is.
@@ -72,8 +71,10 @@ def ray_session(address: str | None, cpus: int | None) -> Iterator[None]:
 
 @contextmanager
 def _started(cpus: int | None) -> Iterator[None]:
+    """Run a private Ray inside the block."""
     parent = tempfile.gettempdir()
-    parent = "/tmp" if os.name == "posix" and len(parent) > LONGEST_SCRATCH_PARENT else parent
+    if os.name == "posix" and len(parent) > LONGEST_SCRATCH_PARENT:
+        parent = "/tmp"
     # Ray's own processes get a scratch home. Workers run the user's code, as it would run here.
     workers = {
         "HOME": str(Path.home()),
@@ -101,7 +102,8 @@ def _started(cpus: int | None) -> Iterator[None]:
 
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
-    on_loopback = address != "auto" and _reach(address) in _LOOPBACK
+    """Be connected to an existing cluster inside the block."""
+    on_loopback = address != "auto" and _reach(address) in LOOPBACK
     try:
         with _constants(ENABLE_RAY_CLUSTER=ray_constants.ENABLE_RAY_CLUSTER and not on_loopback):
             _connect(address)
@@ -124,7 +126,8 @@ def _reach(address: str) -> str:
     """Return the address's host, having seen that it answers. Ray would try for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
-        host, port = parts.hostname, parts.port
+        host = parts.hostname
+        port = parts.port
     except ValueError:
         host = port = None
     if not (host and port):
@@ -146,6 +149,7 @@ def _reach(address: str) -> str:
 
 @contextmanager
 def _constants(**values: Any) -> Iterator[None]:
+    """Change some of Ray's constants inside the block."""
     before = {name: getattr(ray_constants, name) for name in values}
     vars(ray_constants).update(values)
     try:
@@ -155,16 +159,18 @@ def _constants(**values: Any) -> Iterator[None]:
 
 
 def _shut_down(home: str) -> None:
-    """Ray's agents and workers would outlive `ray.shutdown` by seconds, and write to its folder."""
+    """Stop the Ray whose folder is `home`, and kill all its processes.
+
+    Its agents and workers would outlive `ray.shutdown` by seconds, and write to that folder.
+    """
     family = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             if any(home in word for word in child.cmdline()):
                 family += [child, *child.children(recursive=True)]
     node: Any = worker._global_node
-    started = (
-        [each.process for kind in node.all_processes.values() for each in kind] if node else []
-    )
+    kinds = node.all_processes.values() if node else ()
+    started = [each.process for kind in kinds for each in kind]
     ray.shutdown()
     for process in family:
         with suppress(psutil.NoSuchProcess):

@@ -24,40 +24,50 @@ MESSAGES = DirectMessages()
 
 
 class Shard:
-    """Loading is a method, not the constructor, so that its errors differ from a death."""
+    """The Ray actor that plays some of the groups of clients."""
 
     def load(self, simulated: SimulatedClients, memory: float) -> None:
+        """Take up the clients. This is no constructor, so that its errors differ from a death."""
         one_thread()
         self._worker = Worker(simulated, memory)
         self._plan = b""
         self._payloads: dict[int, bytes] = {}
 
     def share(self, shared: tuple[bytes, Pool]) -> None:
+        """Take up the run's plan and pool."""
         self._plan, pool = shared
         self._payloads = {packed.key: packed.payload for packed in pool.packed}
         self._worker.share(self._plan, pool)
 
     def handle(self, bundles: Sequence[Bundle]) -> list[Letter]:
+        """Return the replies to the bundles' messages."""
         replies: list[Message] = []
         with rare_collections():
             for group, letters in bundles:
                 messages = [MESSAGES.of(*self._restored(letter)) for letter in letters]
                 replies += self._worker.handle(replace(group, messages=messages))
-        return [(r.metadata, r.error if r.has_error() else MESSAGES.fields(r)) for r in replies]
+        return [
+            (reply.metadata, reply.error if reply.has_error() else MESSAGES.fields(reply))
+            for reply in replies
+        ]
 
     def _restored(self, letter: Letter) -> Letter:
-        fields = letter[1]
-        if not isinstance(fields, Error):
-            if fields.get("plan", b"") is None:
-                fields["plan"] = self._plan
-            if fields.get("predictors", ()) is None:
-                keys = read_keys(fields["keys"])
-                fields["predictors"] = [self._payloads[key] for key in keys]
+        """Put back what `bundled` replaced with None."""
+        _, fields = letter
+        if isinstance(fields, Error):
+            return letter
+        if "plan" in fields and fields["plan"] is None:
+            fields["plan"] = self._plan
+        if "predictors" in fields and fields["predictors"] is None:
+            fields["predictors"] = [self._payloads[key] for key in read_keys(fields["keys"])]
         return letter
 
 
 def bundled(group: Group, plan: bytes | None) -> Bundle:
-    """`plan` is the one that was shared with the pool, or None if that has yet to happen."""
+    """Return a group and its messages, with None for what the actor has already.
+
+    `plan` is the one that was shared with the pool, or None if that has yet to happen.
+    """
     letters: list[Letter] = []
     for message in group.messages:
         fields = MESSAGES.fields(message).copy()

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, product
@@ -28,7 +29,9 @@ from fedboost.studies.output import as_csv
 
 AXES = ("strategy", "method", "budget", "seed")
 FORMAT = 1
-MARKER, TABLE, RUNS = "sweep.json", "sweep.csv", "runs"
+MARKER = "sweep.json"  # the settings and the inputs that all its runs share
+TABLE = "sweep.csv"
+RUNS = "runs"
 _FREE = {*AXES, "engine", "workers", "ray-address", "store-memory"}  # may change when carrying on
 _FIXED = {"out", "overwrite", "resume", "engine", "workers", "ray-address", "sites"}
 _COUNTS = ("rounds", "bytes_down", "bytes_up")
@@ -37,6 +40,8 @@ _LOSSES = [key if key != "loss" else "test_loss" for key in METRICS]
 
 @dataclass(frozen=True)
 class Sweep:
+    """The runs at every point of a grid of settings, and the folder that holds them."""
+
     folder: Path
     base: Experiment
     runs: dict[str, Experiment]  # by the name of each one's folder
@@ -46,7 +51,10 @@ class Sweep:
     def of(
         cls, file: Path | None, flags: dict[str, Any], axes: Mapping[str, Sequence[str]], out: Path
     ) -> "Sweep":
-        """An axis with no values has the file's, or the default. Every point is checked now."""
+        """Return the sweep over some axes, having checked the settings at every point.
+
+        An axis with no values has the file's value, or the default.
+        """
         varied = {axis: values for axis, values in axes.items() if values}
         if fixed := _FIXED.intersection(varied):
             raise FedBoostError(f"a sweep cannot vary {listing(sorted(fixed))}")
@@ -63,17 +71,20 @@ class Sweep:
         for point in points:
             name = "-".join(str(getattr(point, axis)).replace(" ", "") for axis in AXES)
             name += "".join(f"-{key}={_safe(_text(point, key))}" for key in others)
-            place = {"engine": "local", "resume": True, "overwrite": False}
-            runs[name] = point.model_copy(update=place | {"out": (out / RUNS / name).absolute()})
+            folder = (out / RUNS / name).absolute()
+            placement = {"engine": "local", "out": folder, "resume": True, "overwrite": False}
+            runs[name] = point.model_copy(update=placement)
         return cls(out, points[0], runs, others)
 
     def carry_out(self, overwrite: bool, progress: Callable[[int], None]) -> pd.DataFrame:
-        """Run what is not finished. The table is rewritten as each run ends."""
+        """Run what is not finished, and return the table, which is saved as each run ends."""
         if self.folder.is_file():
             raise FedBoostError(f"{self.folder} is a file; --out needs a folder")
         with lock_folder(self.folder, "another sweep or run"):
             self._begin(overwrite)
-            rows = {n: _row(run) for n, run in self.runs.items() if RunFolder(run.out).finished}
+            rows = {
+                name: _row(run) for name, run in self.runs.items() if RunFolder(run.out).finished
+            }
             progress(len(rows))
             for name, error in self._on_ray([name for name in self.runs if name not in rows]):
                 rows[name] = _row(self.runs[name], error)
@@ -129,8 +140,9 @@ class Sweep:
         return begun
 
     def _inputs_digest(self) -> str:
-        """Of the files that the runs read. The sweep's own folder may lie among them."""
-        own, found = self.folder.resolve(), hashlib.sha256()
+        """Return a digest of the files that the runs read, apart from the sweep's own folder."""
+        own = self.folder.resolve()
+        found = hashlib.sha256()
         inputs = dict.fromkeys((run.data, run.test, *run.pool) for run in self.runs.values())
         for source in filter(None, chain(*inputs)):
             for path in (source, *sorted(source.rglob("[!.]*"))):
@@ -141,7 +153,7 @@ class Sweep:
         return found.hexdigest()
 
     def _on_ray(self, names: list[str]) -> Iterator[tuple[str, str]]:
-        """Each run's name and error, if any, as it ends."""
+        """Do these runs side by side, and yield each one's name and error, if any, as it ends."""
         if not names:
             return
         need_ray("a sweep", "start each run with `fedboost run`")
@@ -151,11 +163,12 @@ class Sweep:
 
         with ray_session(self.base.ray_address, self.base.workers):
             task = ray.remote(_attempt).options(num_cpus=1, max_retries=1)
-            waiting, most = names[::-1], self.base.workers or len(names)
+            waiting = deque(names)
+            most = self.base.workers or len(names)
             running: dict[Any, str] = {}
             while waiting or running:
                 while waiting and len(running) < most:
-                    name = waiting.pop()
+                    name = waiting.popleft()
                     running[task.remote(self.runs[name])] = name
                 (ended,), _ = ray.wait(list(running))
                 try:
@@ -165,6 +178,7 @@ class Sweep:
                 yield running.pop(ended), error
 
     def _write(self, rows: dict[str, dict[str, Any]]) -> pd.DataFrame:
+        """Save and return the table of the runs that have ended, in the order of the grid."""
         ordered = [
             {_heading(key): _text(run, key) for key in self.others}
             | rows[name]
@@ -180,21 +194,24 @@ class Sweep:
 
 
 def _text(experiment: Experiment, key: str) -> str:
+    """Return a setting's value as text."""
     value = as_toml(experiment).get(key, "")
     return " ".join(value) if isinstance(value, list) else as_text(value)
 
 
 def _safe(text: str) -> str:
-    """Short and fit for a folder's name on any system, and still unlike any other value's."""
+    """Return a short form of a value, unlike any other's, that may name a folder on any system."""
     plain = re.sub(r"[^a-z0-9_.+-]", "_", text.lower())[-24:].rstrip(".")
     return text if plain == text else f"{plain}-{digest(text.encode())[:6]}"
 
 
 def _heading(key: str) -> str:
+    """Return a setting's column. The column `rounds` has those that a run took."""
     return "most_rounds" if key == "rounds" else key.replace("-", "_")
 
 
 def _attempt(experiment: Experiment) -> str:
+    """Do one run, and return its error, or nothing if it succeeds."""
     try:
         run_experiment(experiment)
     except (FedBoostError, OSError) as error:
@@ -203,6 +220,7 @@ def _attempt(experiment: Experiment) -> str:
 
 
 def _row(experiment: Experiment, error: str = "") -> dict[str, Any]:
+    """Return a run's row of the table."""
     row = {axis: getattr(experiment, axis) for axis in AXES} | {"error": error}
     if error:
         return row

@@ -1,6 +1,7 @@
 """Descriptions of figures, and drawing them. Text from users' data is never read as markup."""
 
 import io
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,14 +24,13 @@ Scale = Literal["linear", "log", "bytes"]
 Estimate = tuple[float, float | None, float | None]  # and the ends of its interval, if it has one
 
 FORMATS = ("svg", "pdf", "png")
-WIDTH, HEIGHT = 5.0, 3.3  # inches: small enough that the text can be read at a phone's width
+WIDTH = 5.0  # inches: small enough that the text can be read at a phone's width
+HEIGHT = 3.3
 LONGEST_LABEL = 44
 MOST_BARS = 25
 # Okabe and Ito's colours, which the colour-blind can tell apart, and then four more.
-COLOURS = (
-    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"),
-    *("#7a4fb5", "#8c564b", "#999933", "#888888"),
-)
+_OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+COLOURS = (*_OKABE_ITO, "#7a4fb5", "#8c564b", "#999933", "#888888")
 _MARKERS = "osD^vP*X"
 _FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Noto Sans", "Arial Unicode MS", "Microsoft YaHei")
 _STYLE: dict[str, Any] = {
@@ -69,26 +69,28 @@ class Curve:
     def over(
         cls, label: str, runs: Sequence[pd.DataFrame], x: str, y: str, along: str | None = None
     ) -> "Curve":
-        """The mean of several runs, and their range, matched by the column `along` or else by x.
+        """Return the mean of several runs, with their range as its band.
 
-        A run that ends early stays where it ended.
+        The runs are matched by the column `along`, or else by x. A run that ends early stays
+        where it ended.
         """
         steps = [run[along or x].to_numpy(float) for run in runs]
         grid = np.unique(np.concatenate(steps))
         grid = grid[grid >= max(each[0] for each in steps)]
-        across, up = (
-            np.array([np.interp(grid, at, run[name]) for at, run in zip(steps, runs, strict=True)])
-            for name in (x, y)
-        )
+
+        def on_grid(column: str) -> Any:
+            pairs = zip(steps, runs, strict=True)
+            return np.array([np.interp(grid, at, run[column]) for at, run in pairs])
+
+        across = grid if along in (None, x) else on_grid(x).mean(axis=0)
+        up = on_grid(y)
         band = (up.min(axis=0), up.max(axis=0)) if len(runs) > 1 else None
-        return cls(
-            label, across.mean(axis=0) if along not in (None, x) else grid, up.mean(axis=0), band
-        )
+        return cls(label, across, up.mean(axis=0), band)
 
 
 @dataclass(frozen=True)
 class Lines:
-    """Curves, and `levels`: named horizontal lines. `name` is the stem of the figure's files."""
+    """A plot of curves, and of `levels`: named horizontal lines. `name` is its files' stem."""
 
     name: str
     title: str
@@ -105,8 +107,9 @@ class Lines:
         for name, level in self.levels.items():
             hidden = self.top is not None and level > self.top
             labels.append(f"{name}: {level:.4g}, off the chart" if hidden else name)
-        columns = int(max(1, min(4, WIDTH // (0.62 + 0.068 * max(map(len, labels))))))
-        legend_height = 0.2 * -(-len(labels) // columns)
+        entry_width = 0.62 + 0.068 * max(map(len, labels))  # of the legend, in inches
+        columns = int(max(1, min(4, WIDTH // entry_width)))
+        legend_height = 0.2 * math.ceil(len(labels) / columns)
         figure = Figure((WIDTH, HEIGHT + legend_height), layout="constrained")
         axes = figure.subplots()
         handles = [_draw(axes, curve, place) for place, curve in enumerate(self.curves)]
@@ -117,11 +120,10 @@ class Lines:
         axes.set_title(self.title, loc="left", fontsize=10, fontweight="bold")
         _scale(axes, "x", self.x_scale)
         _scale(axes, "y", self.y_scale)
-        if self.top is not None and axes.get_ylim()[1] > self.top > (least := axes.dataLim.ymin):
+        least = axes.dataLim.ymin
+        if self.top is not None and least < self.top < axes.get_ylim()[1]:
             axes.set_ylim(least - 0.05 * (self.top - least), self.top)
-        figure.legend(
-            handles, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9
-        )
+        _add_legend(figure, handles, labels, columns)
         return figure
 
 
@@ -135,24 +137,26 @@ class Bars:
     table: pd.DataFrame
 
     def figure(self) -> Figure:
-        table, kinds = self.table.head(MOST_BARS), len(self.table.columns)
-        height = 1.2 + len(table) * (0.14 + 0.06 * kinds) + 0.2 * (kinds > 1) * -(-kinds // 2)
+        table = self.table.head(MOST_BARS)
+        kinds = len(table.columns)
+        legend_height = 0.2 * math.ceil(kinds / 2) if kinds > 1 else 0
+        height = 1.2 + len(table) * (0.14 + 0.06 * kinds) + legend_height
         figure = Figure((WIDTH, height), layout="constrained")
-        axes, places = figure.subplots(), np.arange(len(table))
-        handles: list[Any] = [
-            axes.barh(places + 0.8 * (at + 0.5) / kinds - 0.4, values, 0.8 / kinds, color=colour)
-            for at, (values, colour) in enumerate(zip(table.to_numpy().T, COLOURS, strict=False))
-        ]
+        axes = figure.subplots()
+        places = np.arange(len(table))
+        handles = []
+        for kind, (values, colour) in enumerate(zip(table.to_numpy().T, COLOURS, strict=False)):
+            middles = places + 0.8 * (kind + 0.5) / kinds - 0.4
+            handles.append(axes.barh(middles, values, 0.8 / kinds, color=colour))
         axes.set_yticks(places, [_shortened(str(name), 28) for name in table.index], fontsize=9)
         axes.set(xlabel=self.x_label, ylim=(len(table) - 0.5, -0.5))
         axes.grid(False, axis="y")
-        cut = f" (the first {len(table)} of {len(self.table):,})" * (len(table) < len(self.table))
-        figure.suptitle(self.title + cut, fontsize=10, fontweight="bold")
+        title = self.title
+        if len(table) < len(self.table):
+            title += f" (the first {len(table)} of {len(self.table):,})"
+        figure.suptitle(title, fontsize=10, fontweight="bold")
         if kinds > 1:
-            labels = [_shortened(str(name), 28) for name in table.columns]
-            figure.legend(
-                handles, labels, loc="outside lower center", ncols=2, frameon=False, fontsize=9
-            )
+            _add_legend(figure, handles, [_shortened(str(name), 28) for name in table.columns])
         return figure
 
 
@@ -168,7 +172,8 @@ class Intervals:
     def figure(self) -> Figure:
         names = list(dict.fromkeys(name for each in self.series.values() for name in each))
         figure = Figure((WIDTH, 1.35 + 0.24 * len(names)), layout="constrained")
-        axes, handles = figure.subplots(), []
+        axes = figure.subplots()
+        handles = []
         axes.axvline(0, color="#555555", linewidth=1)
         for place, estimates in enumerate(self.series.values()):
             shift = 0.6 * ((place + 0.5) / len(self.series) - 0.5)
@@ -180,9 +185,7 @@ class Intervals:
         axes.set(xlabel=self.x_label, ylim=(len(names) - 0.5, -0.5))
         axes.grid(False, axis="y")
         figure.suptitle(self.title, fontsize=10, fontweight="bold")
-        figure.legend(
-            handles, [*self.series], loc="outside lower center", ncols=2, frameon=False, fontsize=9
-        )
+        _add_legend(figure, handles, list(self.series))
         return figure
 
 
@@ -190,7 +193,7 @@ Plot = Lines | Bars | Intervals
 
 
 def figure_of(plot: Plot) -> Figure:
-    """For a notebook, which shows it without pyplot."""
+    """Return a plot as a figure that a notebook shows without pyplot."""
     with _style():
         figure: Any = plot.figure()
     figure._repr_svg_ = partial(as_svg, plot)
@@ -198,21 +201,24 @@ def figure_of(plot: Plot) -> Figure:
 
 
 def as_svg(plot: Plot) -> str:
-    """An `<svg>` element to put in a page."""
+    """Return a plot as an `<svg>` element to put in a page."""
     document = _rendered(plot, "svg", _UNSIGNED).decode()
     return document[document.index("<svg") :]
 
 
 def files_of(plots: Sequence[Plot], folder: Path) -> list[Path]:
+    """Return the files that `save` writes."""
     return [folder / f"{plot.name}.{suffix}" for plot in plots for suffix in FORMATS]
 
 
 def save(plots: Sequence[Plot], folder: Path) -> None:
+    """Save each plot in every format, unless that would replace a user's file."""
     refuse_foreign(files_of(plots, folder), Mark.FIGURE)
     folder.mkdir(parents=True, exist_ok=True)
     for plot in plots:
         for path in files_of([plot], folder):
-            write_atomically(path, _rendered(plot, kind := path.suffix[1:], _SIGNED[kind]))
+            kind = path.suffix.removeprefix(".")
+            write_atomically(path, _rendered(plot, kind, _SIGNED[kind]))
 
 
 def _rendered(plot: Plot, kind: str, metadata: Any) -> bytes:
@@ -232,28 +238,29 @@ def _style() -> Iterator[None]:
         yield
 
 
+def _add_legend(figure: Figure, handles: list[Any], labels: list[str], columns: int = 2) -> None:
+    figure.legend(
+        handles, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9
+    )
+
+
 def _draw(axes: Axes, curve: Curve, place: int) -> Any:
+    """Draw a curve in the colour and marker of its place, and return its line."""
+    marker = _MARKERS[place % len(_MARKERS)]
     colour = COLOURS[place % len(COLOURS)]
     if curve.band is not None:
         axes.fill_between(curve.x, *curve.band, color=colour, alpha=0.15, linewidth=0)
     (line,) = axes.plot(curve.x, curve.y, color=colour, linestyle=curve.style, linewidth=1.2)
     line.set_zorder(3 - place / 100)  # the first curve is the one to see
     if curve.style == "solid":
-        line.set(
-            linewidth=1.8,
-            marker=_MARKERS[place % len(_MARKERS)],
-            markevery=[-1] * curve.ends,
-            markersize=5,
-        )
+        line.set(linewidth=1.8, marker=marker, markevery=[-1] if curve.ends else [], markersize=5)
     if len(curve.x) == 1:
-        line.set(
-            markevery=None, linestyle="none", marker=_MARKERS[place % len(_MARKERS)], markersize=6
-        )
+        line.set(markevery=None, linestyle="none", marker=marker, markersize=6)
     return line
 
 
 def _scale(axes: Axes, which: str, scale: Scale) -> None:
-    """Matplotlib's own labels for a log axis are markup, which is switched off."""
+    """Set an axis's scale, with plain labels. Matplotlib's own for a log axis need markup."""
     if scale == "linear":
         return
     axes.set(**{f"{which}scale": "log"})
@@ -268,6 +275,6 @@ def _scale(axes: Axes, which: str, scale: Scale) -> None:
 
 
 def _shortened(label: str, most: int = LONGEST_LABEL) -> str:
-    """On one line, and with both ends kept, since names often differ only at the end."""
+    """Return a label on one line, cut in the middle, since names often differ only at the end."""
     label = "".join(letter if letter.isprintable() else " " for letter in label)
     return label if len(label) <= most else f"{label[: most // 2]}…{label[1 - most // 2 :]}"

@@ -18,6 +18,7 @@ from fedboost.server.protection import contributes
 def disclosure_of(
     experiment: Experiment, sites: Collection[str], stock: Collection[str] = ()
 ) -> Disclosure:
+    """Return what leaves the sites in a run without secure sums. `stock` names stock nodes."""
     form: Any = "symbols" if experiment.task == "density" and experiment.target else "table"
     return Disclosure(
         sites=list(sites),
@@ -33,7 +34,7 @@ def disclosure_of(
 def write_statements(
     server: Path, experiment: Experiment, sites: Collection[str], own_keys: bool
 ) -> None:
-    """In the server's folder, and in each site's folder that lies beside it."""
+    """Write the statement in the server's folder, and in each site's folder beside it."""
     folders = sorted(path.parent for path in server.resolve().parent.glob("sites/*/node.toml"))
     if experiment.secure:
         paragraphs = secure_statement(_privacy_of(experiment, sites), experiment.joint)
@@ -54,6 +55,7 @@ def write_statements(
 
 
 def _privacy_of(experiment: Experiment, sites: Collection[str]) -> Privacy:
+    """Return the protection that a secure experiment will have."""
     found = Privacy(
         sites=list(sites),
         simulated=False,
@@ -66,5 +68,6 @@ def _privacy_of(experiment: Experiment, sites: Collection[str]) -> Privacy:
 
 
 def _is_stock(folder: Path) -> bool:
+    """Return whether a site's folder starts Flower's own node, and not `fedboost site`."""
     compose = folder / "docker-compose.yml"
     return compose.exists() and "flower-supernode" in compose.read_text(encoding="utf-8")

@@ -19,7 +19,7 @@ from scipy.stats import binom
 
 from benchmarks.speed.measure import print_header, print_row
 from fedboost import ClientData, FedBoost, simulate
-from fedboost.base.config import DELTA
+from fedboost.base.mode import DELTA
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import conform
 from fedboost.models.joint.additive import Additive

@@ -68,6 +68,11 @@ def test_private_parts_are_used_in_one_place_each():
     assert not files_with("unittest")
 
 
+def test_only_the_mode_reads_the_flags_that_make_it():
+    readers = files_with(r"(settings|experiment)\.(secure|epsilon|joint)\b")
+    assert readers == {"base/mode.py", "server/choice.py"}
+
+
 def test_only_the_federation_talks_to_a_grid():
     calls = r"grid\.(send_and_receive|push_messages|pull_messages|get_node\w+)\("
     assert {Path(file).parent.name for file in files_with(calls)} == {

@@ -12,13 +12,9 @@ WORKERS = 2
 
 
 class Clocked(FedBoost):
-    def start(self, *arguments):
-        self.result = super().start(*arguments)
-        return self.result
-
     def history_bytes(self):
         """The memory of what is recorded each round: our history, and Flower's `Result`."""
-        saved = pickle.dumps((self._weighing.run.history, self.result.train_metrics_clientapp))
+        saved = pickle.dumps((self._weighing.run.history, self.metrics))
         tracemalloc.start()
         copy = pickle.loads(saved)
         size = tracemalloc.get_traced_memory()[0]
@@ -36,13 +32,16 @@ class Clocked(FedBoost):
         started = time.perf_counter()
         result = super().aggregate_train(server_round, replies)
         self.seconds[-1] += time.perf_counter() - started
+        self.metrics[server_round] = result[1]
         self.clock.round_done(server_round)
         return result
 
 
 def run(work, models, clock, engine):
     strategy = Clocked(models, work.budget, work.cohort, ledger=work.ledger, cache=0)
-    strategy.clock, strategy.seconds = clock, []
+    strategy.clock = clock
+    strategy.seconds = []
+    strategy.metrics = {}
     clients = Clients(work.clients, work.rows)
     settings = {"workers": WORKERS, "evaluation_clients": work.evaluation_clients}
     with tempfile.TemporaryDirectory() as out:

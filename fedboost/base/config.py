@@ -22,6 +22,8 @@ from pydantic import (
 )
 
 from fedboost.base.errors import FedBoostError
+from fedboost.base.migrations import as_begun, stored_settings
+from fedboost.base.mode import COHORT, DELTA, Mode, asks_everyone, refuse_conflicts, with_implied
 
 SomeSettings = TypeVar("SomeSettings", bound="Settings")
 TaskName = Literal["classification", "regression", "density", "text"]
@@ -41,12 +43,9 @@ Notation = Literal[
     "by value",  # the same, of --categorical: a model is given `1.0` as `1`
     "verbatim",  # categories, among which `1.1` and `1.10` differ
 ]
-_TRUE = {"true", "1", "on", "t", "y", "yes"}  # as pydantic reads a flag
 # In `ill:<=5=low`, a sign of comparison keeps its `=`.
 RESPELLING = re.compile(r"(.+?)(?<![<>!])=(.*)")
-DELTA = 1e-5
 ALL = "all"  # a cache with no limit
-COHORT = 10
 _SCHEMA = "File that declares what is public: columns, ranges, categories and labels."
 _PERSON = "Column that names each row's person, whose rows stay together. Default: found."
 # pydantic keeps an outdated method of that name.
@@ -256,49 +255,18 @@ class Learning(Settings):
     def byte_budget(self) -> int | None:
         return size_in_bytes(self.budget) if isinstance(self.budget, str) else None
 
+    @property
+    def mode(self) -> Mode:
+        return Mode.of(self)
+
     @model_validator(mode="before")
     @classmethod
-    def _implied(cls, values: Any) -> Any:
-        if not isinstance(values, Mapping):
-            return values
-        values = {"secure": True, **values} if values.get("epsilon") else values
-        on_sums = {str(values.get(key)).lower() for key in ("joint", "secure")} & _TRUE
-        if not on_sums or "method" in values:
-            return values
-        cohort = values.get("clients_per_round", values.get("clients-per-round"))
-        if cohort and str(cohort) not in ("0", str(COHORT)):
-            raise ValueError(
-                "joint models and secure sums need every site in every round; "
-                "leave out clients-per-round"
-            )
-        return {"method": "exact", **values}
+    def _add_implied(cls, values: Any) -> Any:
+        return with_implied(values) if isinstance(values, Mapping) else values
 
     @model_validator(mode="after")
-    def _privacy_fits(self) -> Self:
-        if self.epsilon is None:
-            if self.delta != DELTA or self.colluding != 1:
-                raise ValueError("delta and colluding protect nothing without epsilon")
-        elif not self.secure:
-            raise ValueError(
-                "epsilon needs secure sums, since each site adds only a share of noise"
-            )
-        elif self.schema is None:
-            raise ValueError(
-                "epsilon needs a schema, since nothing may be read from the rows for free; "
-                "`fedboost check --write-schema FILE` drafts one"
-            )
-        elif self.class_weight or getattr(self, "weight", None):
-            raise ValueError("under epsilon each row counts once, so it takes no weights")
-        if self.secure and self.contributors:
-            raise ValueError("contributed models are no sums, so a secure run has no contributors")
-        return self
-
-    @model_validator(mode="after")
-    def _method_fits(self) -> Self:
-        if self.joint and self.cross_fit is False:
-            raise ValueError("joint models use every training row, so they need cross-fit")
-        if self.loss and (self.joint or self.epsilon or self.divergence):
-            raise ValueError("joint, epsilon and divergence have losses of their own; drop loss")
+    def _refuse_conflicts(self) -> Self:
+        refuse_conflicts(self)
         if self.method == "paper" and isinstance(self.budget, str):
             raise ValueError("method paper takes a budget in predictors, not in bytes")
         if self.sampling not in SAMPLINGS and isinstance(self.budget, str):
@@ -364,22 +332,12 @@ def checked(kind: type[SomeSettings], values: Mapping[str, Any]) -> SomeSettings
         raise FedBoostError("; ".join(problems)) from None
 
 
-def as_begun(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings of a run that is carried on. If its clients kept nothing, they still do."""
-    kept_nothing = before.get("cache", 0) == 0 and now.get("cache") == ALL
-    return {**now, "cache": 0} if kept_nothing else dict(now)
-
-
 def first_change(before: Mapping[str, Any], now: Mapping[str, Any], free: Set[str]) -> str | None:
-    """Name a setting that differs, other than those that are `free` to.
-
-    A key that is absent, as a new one is from an earlier release's run, counts as its default.
-    But before there was a `cache`, clients kept nothing.
-    """
+    """Name a setting that differs from a stored run's, other than those that are `free` to."""
     defaults = Experiment().model_dump(mode="json", by_alias=True)
-    defaults["cache"] = 0
-    before, now = defaults | dict(before), defaults | as_begun(before, now)
-    if before["secure"] or before["joint"]:  # earlier releases took a cohort, and asked all
+    now = stored_settings(as_begun(before, now), defaults)
+    before = stored_settings(before, defaults)
+    if asks_everyone(before):  # so the cohort changes nothing
         free = free | {"clients-per-round"}
     for key in sorted({*before, *now} - free):
         if before.get(key) != now.get(key):

@@ -61,12 +61,12 @@ def deploy(
     EXPERIMENT file, are those of `fedboost run`.
     """
     from fedboost.base.address import Address
+    from fedboost.server.choice import secure_unless_flagged
     from fedboost.server.deploy.folders import write_deployment
     from fedboost.server.experiment import resolve
 
     settings, address = resolve(experiment, given(values)), Address.parse(server or "localhost")
-    if values["secure"] is None:  # a simulation's file says `secure = false` without meaning this
-        settings = settings.model_copy(update={"secure": True})
+    settings = secure_unless_flagged(settings, values)
     out, own_keys = out.expanduser(), own_keys or server is not None
     written = write_deployment(settings, address, out, own_keys, stock_nodes, stock_site)
     for paragraph in (
@@ -81,10 +81,11 @@ def _what_was_chosen(written: "Written", out: Path) -> Iterator[str]:
     from fedboost.base.run_files import STATEMENT
 
     settings = written.experiment
-    way = "Joint models" if settings.joint else f"Method {settings.method}"
-    if settings.epsilon:
-        yield f"{way} under secure sums, with differential privacy at ε = {settings.epsilon:g}."
-    elif settings.secure:
+    mode = settings.mode
+    way = "Joint models" if mode.joint else f"Method {mode.method}"
+    if mode.terms:
+        yield f"{way} under secure sums, with differential privacy at ε = {mode.terms.epsilon:g}."
+    elif mode.only_sums:
         yield f"{way} under secure sums: the server gets only totals over all sites."
     else:
         yield f"{way}, NOT secure: the server sees each site's own replies."
@@ -96,7 +97,7 @@ def _what_was_chosen(written: "Written", out: Path) -> Iterator[str]:
         names = [name for name in left_out if left_out[name] == why]
         yield f"Left out of the sites' allow-columns, as {why}: {listing(names)}."
     persons = sorted({each.person for each in written.drafts.values() if each.person})
-    if persons and settings.epsilon and not settings.person:
+    if persons and mode.terms and not mode.terms.person:
         yield f"ε protects each row. To protect each person instead, give --person {persons[0]!r}."
 
 
@@ -119,7 +120,7 @@ def _next_steps(
         where = "" if out == Path("deployment") else f" --deployment {_shown(out)}"
         yield "Hand each site its folder. Its README has it make a key, and send you one line."
         yield f"Save the lines in a file, and admit them:\n\n    fedboost admit FILE{where}\n"
-        if settings.secure:
+        if settings.mode.only_sums:
             yield f"Then send {_shown(out / 'server/peers.toml')} to every site.\n"
     where = "on this host, the server's first" if address.local else "on its own host"
     yield f"In each folder, {where}:\n\n    docker compose up --detach --build\n"

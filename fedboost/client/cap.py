@@ -9,6 +9,7 @@ import numpy as np
 
 from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
+from fedboost.base.mode import Terms
 from fedboost.base.refusals import Reason, Refusal
 from fedboost.client.policy import Policy
 from fedboost.data.declared import declared_in
@@ -21,7 +22,7 @@ from fedboost.protocol.privacy.numbers import Coded, Figures
 from fedboost.protocol.queries.census import Consent
 from fedboost.protocol.query import NoisyQuery, Query
 from fedboost.protocol.site.view import Site
-from fedboost.runs.plan import Plan, Terms
+from fedboost.runs.plan import Plan
 
 
 def check_terms(

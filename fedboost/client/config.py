@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, field_validator, model_validator
 
-from fedboost.base.config import DELTA, Columns, Names, Paths, Reading, checked, setting
+from fedboost.base.config import Columns, Names, Paths, Reading, checked, setting
 from fedboost.base.files import read_toml, reading
+from fedboost.base.mode import DELTA
 
 NODE = "node.toml"
 FORMAT = 3  # in 1 and 2, an absent key allowed everything. They open, and allow what they name

@@ -106,7 +106,7 @@ def reading_keys(experiment: Experiment, draft: Draft | None) -> dict[str, Any]:
         mode="json", by_alias=True, exclude_none=True
     )
     keys = {key: value for key, value in own.items() if value != []}
-    if not experiment.epsilon:
+    if not experiment.mode.terms:
         return keys
     return (draft.reading if draft else {"encoding": "utf-8", "separator": ","}) | keys
 
@@ -132,12 +132,18 @@ def use_keys(experiment: Experiment, is_prose: bool) -> dict[str, Any]:
 def protection_keys(
     settings: Learning, peers: Path, schema: Path | None, pools: Sequence[Path], gives_models: bool
 ) -> dict[str, Any]:
-    """The keys by which a site holds the server to an experiment's privacy."""
-    found: dict[str, Any] = {"secure": settings.secure}
-    found |= {"peers": peers.as_posix()} if settings.secure else {"allow-models": gives_models}
-    found |= {"schema": schema.as_posix()} if schema else {}
-    if settings.epsilon:
-        found["max-epsilon"] = settings.epsilon
-        found |= settings.model_dump(include={"delta", "colluding", "person"}, exclude_none=True)
-        found |= {"allow-pool": [pool.as_posix() for pool in pools]} if pools else {}
+    """Return the keys by which a site holds the server to an experiment's privacy."""
+    mode = settings.mode
+    found: dict[str, Any] = {"secure": mode.only_sums}
+    if mode.only_sums:
+        found["peers"] = peers.as_posix()
+    else:
+        found["allow-models"] = gives_models
+    if schema:
+        found["schema"] = schema.as_posix()
+    if mode.terms:
+        found["max-epsilon"] = mode.terms.epsilon
+        found |= mode.terms.model_dump(exclude={"epsilon"}, exclude_none=True)
+        if pools:
+            found["allow-pool"] = [pool.as_posix() for pool in pools]
     return found

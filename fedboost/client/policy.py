@@ -7,13 +7,13 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 
 from fedboost.base.errors import FedBoostError
+from fedboost.base.mode import Terms
 from fedboost.client.config import NodeConfig
 from fedboost.client.permissions import features_of
 from fedboost.data.declared import Declared, read_declared
 from fedboost.data.drafting import refuse_draft
 from fedboost.models.pool import Pool
 from fedboost.protocol import keys
-from fedboost.runs.plan import Terms
 
 
 @dataclass(frozen=True)

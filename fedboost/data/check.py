@@ -127,7 +127,8 @@ def _examined(settings: Data, every: Collection[str], clients: Iterable[ClientDa
     count = len(every) - (TEST_SET in every)
     is_joint = TASKS[schema.task].supervised and count <= MOST_JOINT_CLIENTS
     used = schema.across_sites() if is_joint else schema
-    notes = [*column_remarks(used, descriptions), *_idle_columns(schema, descriptions, "constant")]
+    notes = column_remarks(used, [each for each in descriptions if each.rows])
+    notes += _idle_columns(schema, descriptions, "constant")
     return CheckedData(used, count, (*sites,), (*notes,), (*persons,), (*warnings,), (*parts,))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fedboost.base.errors import FedBoostError, listing
-from fedboost.data.agree import by_column
+from fedboost.data.census import Outline, by_column
 from fedboost.data.describe import Description, Spelling
 from fedboost.data.disagreement import among_sites, findings, pooled
 from fedboost.data.event import with_event
@@ -52,7 +52,7 @@ def person_remarks(descriptions: Sequence[Description]) -> list[str]:
 
 
 def column_remarks(
-    schema: Schema, descriptions: Sequence[Description], fits: bool = True, given: bool = False
+    schema: Schema, described: Sequence[Outline], fits: bool = True, given: bool = False
 ) -> list[str]:
     """Sentences on the columns that are not used as they stand.
 
@@ -60,7 +60,6 @@ def column_remarks(
     """
     by_whom = " by the models that the run fits" * given
     groups: dict[str, list[str]] = defaultdict(list)
-    described = [description for description in descriptions if description.rows]
     held = by_column(described)
     absent = "0" if all(description.sparse for description in described) else "missing"
     for column in schema.columns:

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fedboost.base.config import Columns
+from fedboost.base.config import Columns, Learning
 from fedboost.base.errors import FedBoostError
 from fedboost.data.client_rows import NO_DOMAIN, WEIGHTS_RULE, usable_weights
 from fedboost.data.declared_rows import declared_inputs
@@ -62,7 +62,7 @@ def wants_text(settings: Columns) -> bool:
 
 def is_private(settings: Columns) -> bool:
     """Under ε no row may decide anything about another, such as whose it is."""
-    return getattr(settings, "epsilon", None) is not None
+    return isinstance(settings, Learning) and settings.mode.terms is not None
 
 
 def is_prose(path: Path, settings: Columns) -> bool:

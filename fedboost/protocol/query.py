@@ -84,7 +84,7 @@ class Masked:
         return cls(whole.counts[offset:end], reals, max(length - end, 0) or None)
 
 
-class SecretQuery(SumQuery[Masked]):
+class MaskedQuery(SumQuery[Masked]):
     """A sum that only a secure run asks for."""
 
     reply = Masked
@@ -97,7 +97,7 @@ class SecretQuery(SumQuery[Masked]):
 
 
 @dataclass
-class NoisyQuery(SecretQuery):
+class NoisyQuery(MaskedQuery):
     """A sum under differential privacy. The site's guard bounds it, adds noise and counts the cost.
 
     No row may change another's vector, or whether the query fails.

@@ -1,13 +1,13 @@
 """What the server and the clients settle before round 1."""
 
 import hashlib
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
-from typing import Literal
 
 import numpy as np
-from pydantic import Field
 
+from fedboost.base.mode import Terms
 from fedboost.core.arrays import Floats, Ints
 from fedboost.core.loss_register import loss_named
 from fedboost.core.losses import Loss
@@ -15,15 +15,6 @@ from fedboost.core.tasks import TASKS
 from fedboost.data.schema import Record, Schema
 
 FEWEST_ROWS_TO_FIT = 5
-
-
-class Terms(Record):
-    """Of differential privacy."""
-
-    epsilon: float = Field(ge=0.001, le=100)
-    delta: float = Field(ge=1e-15, le=1e-3)
-    colluding: int = Field(ge=0)
-    person: str | None = None
 
 
 class Plan(Record):
@@ -50,6 +41,7 @@ class Plan(Record):
         return loss_named(self.loss) if self.loss else TASKS[self.data.task].loss
 
     def contributes(self, name: str, rows: int, fitting_rows: int) -> bool:
+        """Return whether a client with this many rows fits models for the pool."""
         enough = (rows // 2 if self.cross_fit else fitting_rows) >= FEWEST_ROWS_TO_FIT
         return enough and ticket(self.seed, name) <= self.contributing
 
@@ -63,7 +55,7 @@ class Member(Record):
     sizes: dict[str, float]  # of the rows that weigh the pool, by domain
 
 
-UNTOLD = Member(digest="", rows=0, test_rows=0, sizes={})  # a site of a secure run
+UNDESCRIBED = Member(digest="", rows=0, test_rows=0, sizes={})  # a site of a secure run
 ALL_SITES = "all sites"
 
 
@@ -82,36 +74,64 @@ class Setup(Record):
     weighted: bool = False  # whether rows have weights, which the members' sizes then add up
 
     @property
-    def told(self) -> dict[str, Member]:
+    def described(self) -> dict[str, Member]:
+        """The members whose sizes are known. In a secure run that is all sites, taken as one."""
         return {ALL_SITES: self.together} if self.together else self.members
 
-    def having(self, what: Literal["rows", "sizes"]) -> list[str]:
-        """The clients with rows to train on, or to weigh on. In a secure run any may have."""
-        return [name for name, each in self.members.items() if self.together or getattr(each, what)]
+    @property
+    def trainers(self) -> list[str]:
+        """The clients with rows to train on. In a secure run any site may have some."""
+        return [name for name, member in self.members.items() if self.together or member.rows]
+
+    @property
+    def weighers(self) -> list[str]:
+        """The clients with rows to weigh the pool on. In a secure run any site may have some."""
+        return [name for name, member in self.members.items() if self.together or member.sizes]
 
     @property
     def complete(self) -> bool:
+        """Whether the members are all clients, and not a sample."""
         return len(self.members) == self.population
 
     @property
     def domains(self) -> list[str]:
-        """Those that AFLBoost weighs; none for FedBoost."""
-        members = self.told.values() if self.plan.by_domain else ()
+        """The domains that AFLBoost weighs. FedBoost has none."""
+        members = self.described.values() if self.plan.by_domain else ()
         return sorted({domain for member in members for domain in member.sizes})
 
+    @property
+    def may_have_test_rows(self) -> bool:
+        """Under epsilon the server is not told."""
+        return bool(self.plan.terms) or any(each.test_rows for each in self.described.values())
+
+    def mean_weight(self, sites: Sequence[str]) -> float | None:
+        """Return the mean weight of these sites' training rows, or None if rows have no weights.
+
+        All those rows must weigh the pool, as they do in a joint or a secure run.
+        """
+        if not self.weighted:
+            return None
+        members = [self.together] if self.together else [self.members[name] for name in sites]
+        weight = sum(sum(member.sizes.values()) for member in members)
+        return weight / sum(member.rows for member in members)
+
     def cells(self) -> dict[str, tuple[Ints, Floats]]:
-        """For each client that weighs the pool: its domains' places, and its rows in each."""
-        places, cells = {name: at for at, name in enumerate(self.domains)}, {}
-        for name, member in self.told.items():
-            held = {places[key]: size for key, size in member.sizes.items()} if places else None
-            if member.sizes:
-                held = held or {0: sum(member.sizes.values())}
-                cells[name] = np.array([*held]), np.array([*held.values()], float)
+        """Return, by client that weighs the pool, its domains' places and its rows in each."""
+        places = {name: place for place, name in enumerate(self.domains)}
+        cells = {}
+        for name, member in self.described.items():
+            if not member.sizes:
+                continue
+            if places:
+                held = {places[domain]: size for domain, size in member.sizes.items()}
+            else:
+                held = {0: sum(member.sizes.values())}
+            cells[name] = np.array(list(held)), np.array(list(held.values()), float)
         return cells
 
 
 def ticket(seed: int, name: str) -> float:
-    """A client's seeded place in (0, 1]. The lowest contribute models."""
+    """Return a client's seeded place in (0, 1]. The lowest contribute models."""
     return (int(digest(f"{seed} {name}".encode()), 16) + 1) / 2**64
 
 
@@ -120,12 +140,12 @@ def digest(*parts: bytes) -> str:
 
 
 def summand_of(rows: str) -> int:
-    """A digest of a site's rows, cut so that those of all sites add up within 63 bits."""
+    """Cut the digest of a site's rows, so that those of all sites add up within 63 bits."""
     return int(rows, 16) >> 9
 
 
 @cache
 def versions() -> str:
-    """What both sides must have in common."""
+    """Return the versions that the server and its clients must have in common."""
     minor = ".".join(version("scikit-learn").split(".")[:2])
     return f"fedboost {version('fedboost')} with scikit-learn {minor}"

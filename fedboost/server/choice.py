@@ -1,29 +1,48 @@
-"""Whether a run fits joint models or samples a pool, where its settings leave that open."""
+"""Choosing a run's mode, where its settings leave that open.
 
+A run on a table fits joint models, unless a setting or the data speaks against them. A deployment
+is secure or it is refused, and engine `sites` rehearses it as secure wherever it can. A run that is
+resumed stays what it was. Each function returns settings in which the choice has been made.
+"""
+
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from fedboost.base.config import Experiment, checked
 from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
+from fedboost.base.plugins import import_named
+from fedboost.base.run_files import POOL
 from fedboost.core.tasks import TASKS
 from fedboost.data.check import CheckedData
+from fedboost.data.client_data import TEST_SET, ClientData
 from fedboost.models.joint import limits
+from fedboost.models.pool import Pool
+from fedboost.models.pool_folder import read_saved
+from fedboost.models.vetting import pool_task
+from fedboost.protocol.privacy.masks import FEWEST_SITES, MOST_SITES, check_roster
 from fedboost.runs.folder import RunFolder
+from fedboost.strategies.boost import FedBoost, given_pool, unstarted
+from fedboost.strategies.methods import method_named
+from fedboost.strategies.stages.inheritance import public_part
 from fedboost.strategies.stages.joining import refuse_joint
 
-# Whoever names one of these asks for sampled rounds.
-OF_SAMPLING = "clients_per_round", "sampling", "cache", "ledger"
+# Whoever names one of these asks for sampled rounds, or for a pool to be weighed.
+_OF_SAMPLING = "clients_per_round", "sampling", "cache", "ledger"
 _OF_A_POOL = "pool", "start_from", "method", "contributors", "loss"
-_STORED = "secure", "joint", "method"
+_NO_TABLE = "text and densities need the sites' own words or symbols"
+
+
+# Joint models, or not
 
 
 def chosen(experiment: Experiment, data: CheckedData | None = None) -> Experiment:
-    """With joint models, unless something speaks against them. It says which, in one line."""
-    said = "joint" in experiment.model_fields_set
-    against = None if said else _named(experiment) or _unsuited(experiment, data)
-    if not (said or against):
-        experiment = changed(experiment, {"joint": True})
+    """Choose joint models, unless something speaks against them, and log which it is."""
+    is_open = "joint" not in experiment.model_fields_set
+    against = _setting_against_joint(experiment) or _unsuited(experiment, data) if is_open else None
+    if is_open and not against:
+        experiment = _changed(experiment, {"joint": True})
         log.info("The sites fit joint models. --no-joint weighs models that each fits alone.")
     elif experiment.joint:
         log.info("The sites fit joint models.")
@@ -33,40 +52,31 @@ def chosen(experiment: Experiment, data: CheckedData | None = None) -> Experimen
     return experiment
 
 
-def as_stored(experiment: Experiment) -> Experiment:
-    """A run resumes as what it was."""
-    stored = chosen_before(experiment.out if experiment.resume else None)
-    unsaid = {key: stored[key] for key in stored.keys() - experiment.model_fields_set}
-    return changed(experiment, unsaid) if unsaid else experiment
-
-
-def chosen_before(folder: Path | None) -> dict[str, Any]:
-    if folder is None or not RunFolder(folder).resumable:
-        return {}
-    settings, usual = RunFolder(folder).beginning().settings, Experiment()
-    return {key: settings.get(key, getattr(usual, key)) for key in _STORED}
-
-
-def changed(experiment: Experiment, changes: dict[str, Any]) -> Experiment:
-    named = {key: getattr(experiment, key) for key in experiment.model_fields_set}
-    return checked(Experiment, named | changes)
-
-
 def is_on_table(experiment: Experiment, task: str | None = None) -> bool:
-    """As far as the settings show."""
+    """Return whether the run learns a table's target, as far as the settings show."""
     is_density = experiment.point_masses or experiment.divergence
     known: Any = experiment.task or task
     return not (experiment.text or is_density or (known and not TASKS[known].supervised))
 
 
-def _named(experiment: Experiment) -> str | None:
-    """The setting that asks for another way. A secure run has no other, unless it has a pool."""
+def contributes(experiment: Experiment) -> bool:
+    """Return whether the sites may be asked for models."""
+    if experiment.secure or experiment.contributors is not None:
+        return bool(experiment.contributors)
+    if experiment.joint:
+        return experiment.strategy == "aflboost"
+    return bool(experiment.models) or not (experiment.pool or experiment.point_masses)
+
+
+def _setting_against_joint(experiment: Experiment) -> str | None:
+    """Name the setting that asks for another way. A secure run has none but to weigh a pool."""
     named = {
         key for key in experiment.model_fields_set if getattr(experiment, key) not in (None, ())
     }
-    telling = ("pool", "loss") if experiment.secure else (*_OF_A_POOL, *OF_SAMPLING)
-    if key := next((key for key in telling if key in named), None):
-        return f"--{key.replace('_', '-')} is given"
+    telling = ("pool", "loss") if experiment.secure else (*_OF_A_POOL, *_OF_SAMPLING)
+    for key in telling:
+        if key in named:
+            return f"--{key.replace('_', '-')} is given"
     if experiment.cross_fit is False:
         return "--no-cross-fit is given"
     if "budget" in named and experiment.byte_budget is None and not experiment.secure:
@@ -75,22 +85,166 @@ def _named(experiment: Experiment) -> str | None:
 
 
 def _unsuited(experiment: Experiment, data: CheckedData | None) -> str | None:
+    """Say why joint models do not suit the data or the budget, if they do not."""
     if not is_on_table(experiment, data.schema.task if data else None):
         return "those are for a table with a target"
     if experiment.secure:  # which is refused, with its cause, if joint models cannot be had
         return None
-    if (budget := experiment.byte_budget) and budget < 2 * limits.LEAST_BYTES:
+    budget = experiment.byte_budget
+    if budget and budget < 2 * limits.LEAST_BYTES:
         return "the budget is too small for those"
     if data is None:
         return None
     schema = data.schema.across_sites()
+    rows = sum(site.description.rows for site in data.sites)
     terms = sum(len(each.known) + 1 + each.gaps for each in schema.columns if not each.set_aside)
     try:
         refuse_joint(schema, data.clients)
-        limits.refuse_beyond(
-            sum(site.description.rows for site in data.sites), limits.MOST_ROWS, "rows"
-        )
+        limits.refuse_beyond(rows, limits.MOST_ROWS, "rows")
         limits.refuse_beyond(terms * len(schema.labels), limits.MOST_WEIGHTS, "linear weights")
     except FedBoostError as error:
         return str(error)
     return None
+
+
+# Secure, or not
+
+
+def secure_unless_flagged(experiment: Experiment, flags: Mapping[str, Any]) -> Experiment:
+    """Let only a flag opt out of secure sums: a simulation's file says `secure = false` anyway."""
+    return experiment.model_copy(update={"secure": True}) if flags["secure"] is None else experiment
+
+
+def for_deployment(experiment: Experiment, sites: list[str], has_stock_nodes: bool) -> Experiment:
+    """Make a deployment secure. One that cannot be is refused, unless it opts out."""
+    if "secure" in experiment.model_fields_set and not experiment.secure:
+        return chosen(experiment)
+    reason = _obstacle(experiment, sites)
+    if has_stock_nodes:
+        reason = "a stock node runs the server's code"
+    if reason and experiment.epsilon:
+        raise FedBoostError(f"epsilon needs a secure run, and this cannot be one: {reason}")
+    if reason:
+        raise FedBoostError(
+            f"this run cannot be secure: {reason}. With --no-secure it runs all the same, and "
+            "the server sees each site's own replies, which can show single rows"
+        )
+    experiment = _secured(experiment)
+    check_roster(len(sites), experiment.colluding)
+    return experiment
+
+
+def rehearsed(experiment: Experiment, clients: Mapping[str, ClientData]) -> Experiment:
+    """Make a rehearsal secure wherever a deployment could be."""
+    if "secure" in experiment.model_fields_set:
+        return experiment
+    if reason := _obstacle_in_rows(clients) or _obstacle(experiment, list(clients)):
+        log.info("The rehearsal is not secure: %s. A deployment would need --no-secure.", reason)
+        return experiment
+    log.info("The rehearsal is secure, as a deployment would be; --no-secure changes that.")
+    return _secured(experiment)
+
+
+def rehearsed_strategy(
+    strategy: FedBoost, clients: Mapping[str, ClientData], resumed: Path | None
+) -> FedBoost:
+    """Return the same strategy, under masks if it asks for nothing but sums."""
+    settings = strategy.settings
+    if "secure" in settings.model_fields_set or not method_named(settings.method).needs.all_clients:
+        return strategy
+    named = {key: getattr(settings, key) for key in settings.model_fields_set}
+    named |= {"joint": settings.joint, "strategy": "aflboost" if strategy.by_domain else "fedboost"}
+    experiment = checked(Experiment, named)
+    pool = given_pool(strategy)
+    is_possible = not (_obstacle_in_rows(clients) or _obstacle(experiment, list(clients), pool))
+    secure = _stored_mode(resumed).get("secure", is_possible)
+    strategy = unstarted(strategy)
+    strategy.settings = settings.model_copy(update={"secure": secure})
+    return strategy
+
+
+def _secured(experiment: Experiment) -> Experiment:
+    """Turn on secure sums; and joint models too, unless there is a pool to weigh."""
+    changes = {"secure": True}
+    if not len(_given(experiment)):
+        changes["joint"] = True
+    return _changed(experiment, changes)
+
+
+def _obstacle(
+    experiment: Experiment, sites: Collection[str], pool: Pool | None = None
+) -> str | None:
+    """Say why the run cannot be made of masked sums alone. A `pool` stands for the experiment's."""
+    given = _given(experiment) if pool is None else pool
+    if not FEWEST_SITES <= len(sites) <= MOST_SITES:
+        return f"secure sums are among {FEWEST_SITES} to {MOST_SITES} sites, not {len(sites):,}"
+    if not is_on_table(experiment, pool_task(given)):
+        return _NO_TABLE
+    if _asks_for_sampling(experiment):
+        return "the sampled methods need each site's own reply"
+    if experiment.contributors or not (len(given) or _can_be_joint(experiment)):
+        return "the sites would contribute models, which are no sums"
+    if experiment.strategy == "aflboost" and not experiment.domain:
+        return "without --domain, AFLBoost needs each site's own loss"
+    for name, packed in given.items():
+        if packed.header.fitted_at() & set(sites):
+            return f"the predictor {name!r} was fitted at one of the sites"
+    return None
+
+
+def _obstacle_in_rows(clients: Mapping[str, ClientData]) -> str | None:
+    """Say why the run cannot be secure, where only the clients' rows show it."""
+    first = next(iter(clients.values()))
+    if first.X is None or first.y is None:
+        return _NO_TABLE
+    if TEST_SET in clients:
+        return "the test rows belong to no site"
+    return None
+
+
+def _given(experiment: Experiment) -> Pool:
+    """Load the experiment's pool, with the public part of the run that it starts from."""
+    for plugin in experiment.plugin:
+        import_named(plugin)
+    pools = [Pool.load(path) for path in experiment.pool]
+    if experiment.start_from and (experiment.start_from / POOL).exists():
+        pools.insert(0, public_part(Pool(read_saved(experiment.start_from / POOL))))
+    return Pool({name: packed for pool in pools for name, packed in pool.items()})
+
+
+def _asks_for_sampling(experiment: Experiment) -> bool:
+    named = experiment.model_fields_set
+    if experiment.clients_per_round not in (Experiment().clients_per_round, 0, None):
+        return True
+    if "method" in named:
+        needs = method_named(experiment.method).needs
+        return needs.single_replies or not needs.all_clients
+    return any(key in named for key in _OF_SAMPLING if key != "clients_per_round")
+
+
+def _can_be_joint(experiment: Experiment) -> bool:
+    declined = "joint" in experiment.model_fields_set and not experiment.joint
+    return not (declined or experiment.loss or experiment.cross_fit is False)
+
+
+# Resuming
+
+
+def as_stored(experiment: Experiment) -> Experiment:
+    """Give a run that is resumed the mode that it began with, unless its settings name another."""
+    stored = _stored_mode(experiment.out if experiment.resume else None)
+    unnamed = {key: stored[key] for key in stored.keys() - experiment.model_fields_set}
+    return _changed(experiment, unnamed) if unnamed else experiment
+
+
+def _stored_mode(folder: Path | None) -> dict[str, Any]:
+    if folder is None or not RunFolder(folder).resumable:
+        return {}
+    settings = RunFolder(folder).beginning().settings
+    defaults = Experiment()
+    return {key: settings.get(key, getattr(defaults, key)) for key in ("secure", "joint", "method")}
+
+
+def _changed(experiment: Experiment, changes: Mapping[str, Any]) -> Experiment:
+    named = {key: getattr(experiment, key) for key in experiment.model_fields_set}
+    return checked(Experiment, {**named, **changes})

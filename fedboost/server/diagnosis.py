@@ -1,6 +1,5 @@
 """From the sums over test rows, to the shared model's baseline, curves and important columns."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,13 +7,12 @@ from scipy.special import entr, expit, logit
 
 from fedboost.core.arrays import Floats
 from fedboost.data.schema import Schema
-from fedboost.protocol.site.tallies import (
+from fedboost.protocol.site.report import (
     AUC_BINS,
     AUC_REACH,
     PREDICTION_BINS,
-    TestReport,
-    spread_length,
 )
+from fedboost.protocol.site.tally import Tally
 from fedboost.runs.plan import Setup
 from fedboost.runs.summary import THRESHOLDS, Baseline, Curves, Diagnosis, Errors
 
@@ -22,40 +20,36 @@ GROUPS = 10
 POINTS = 40  # along each label's share of a curve
 
 
-def diagnosis(reports: Iterable[TestReport], setup: Setup) -> Diagnosis | None:
-    tested, schema = [each for each in reports if "ensemble" in each.tallies], setup.data
-    spread = _total([each.spread for each in tested], spread_length(schema))
+def diagnosis(tally: Tally, setup: Setup) -> Diagnosis | None:
+    """Return the diagnosis of the shared model, unless the tally lacks the sums for one."""
+    schema = setup.data
+    ensemble = tally.mixtures["ensemble"]
+    if not ensemble.sites:
+        return None
+    ranks = ensemble.ranks
     found: dict[str, Any] = {}
-    if (
-        tested
-        and len(schema.labels) == 2
-        and all(each.tallies["ensemble"].ranks for each in tested)
-    ):
-        ranks = np.sum([each.tallies["ensemble"].ranks or () for each in tested], axis=0)
+    if ranks.size:
         found["baseline"] = _commonest(ranks.sum(axis=1).clip(1e-9), schema)
         if ranks.shape[1] == AUC_BINS and ranks.any(axis=1).all():  # noisy ones are too coarse
             of_event = ranks if schema.event else ranks[::-1, ::-1]
-            found["curves"] = _curves(of_event.astype(float), str(schema.labels[schema.event]))
-    elif spread is None:
+            found["curves"] = _curves(of_event, str(schema.labels[schema.event]))
+    elif not tally.spread.size or np.isnan(tally.spread).any():
         return None
     elif schema.labels:
-        table, rows = spread.reshape(3, -1), sum(sum(each.sizes) for each in tested)
-        found["baseline"] = _commonest(np.append(table[0], rows - table[0].sum()), schema)
-        found["labels"] = dict(zip(map(str, schema.labels), (table.T / rows).tolist(), strict=True))
+        table = tally.spread.reshape(3, -1)
+        unlisted = ensemble.size - table[0].sum()
+        found["baseline"] = _commonest(np.append(table[0], unlisted), schema)
+        shares = (table.T / ensemble.size).tolist()
+        found["labels"] = dict(zip(map(str, schema.labels), shares, strict=True))
     else:
-        found["baseline"], found["errors"] = _errors(spread.reshape(3, -1), schema)
-    if (rises := _total([each.shuffled for each in tested], len(schema.columns))) is not None:
-        rises /= sum(sum(each.sizes) for each in tested)
+        found["baseline"], found["errors"] = _errors(tally.spread.reshape(3, -1), schema)
+    if tally.shufflers == ensemble.sites:
+        rises = tally.shuffled / ensemble.size
         order = np.argsort(-rises, kind="stable")
         found["importance"] = {schema.columns[at].name: rises[at] for at in order}
     if setup.plan.loss:  # these sums give only the task's usual loss
         found["baseline"].loss = None
     return Diagnosis(weighted=setup.weighted, **found)
-
-
-def _total(parts: Sequence[list[float]], length: int) -> Floats | None:
-    """None unless every site gave its part."""
-    return np.sum(parts, axis=0) if length and {*map(len, parts)} == {length} else None
 
 
 def _commonest(sizes: Floats, schema: Schema) -> Baseline:

@@ -8,6 +8,7 @@ import tomli_w
 from fedboost.base.config import Data, Experiment, Settings, checked
 from fedboost.base.errors import FedBoostError
 from fedboost.base.files import read_toml, reading
+from fedboost.base.mode import not_inherited
 from fedboost.base.run_files import EXPERIMENT, FORMAT
 from fedboost.strategies.methods import method_for
 
@@ -23,16 +24,10 @@ def resolve(file: Path | None, flags: dict[str, Any]) -> Experiment:
             raise FedBoostError(f"{earlier} is not the folder of a finished run")
         inherited = _read(Path(earlier) / EXPERIMENT)
         # Its pool comes from its folder, and new data takes the place of its data.
-        replaced = ["data", "loader", "test", "sites"] if {"data", "loader"} & set(values) else []
-        if any(values.get(key) and not inherited.get(key) for key in ("joint", "secure")):
-            replaced += ["method", "cross-fit", "clients-per-round"]
-        if not inherited.get("secure"):  # it was its default, and no word against secure sums
-            replaced.append("secure")
-        if values.get("secure"):
-            replaced += ["contributors", "cache"]
-        values = {
-            k: v for k, v in inherited.items() if k not in ("pool", "pool-labels", *replaced)
-        } | values
+        replaced = {"pool", "pool-labels"} | not_inherited(inherited, values)
+        if {"data", "loader"} & set(values):
+            replaced |= {"data", "loader", "test", "sites"}
+        values = {key: value for key, value in inherited.items() if key not in replaced} | values
     experiment = checked(Experiment, values)
     if not experiment.plugin:  # which may add a method
         method_for(experiment)
@@ -40,7 +35,7 @@ def resolve(file: Path | None, flags: dict[str, Any]) -> Experiment:
     for name in ("data", "test", "start_from", "schema"):
         if path := getattr(experiment, name):
             paths[name] = path.expanduser().absolute()
-    if experiment.epsilon and (experiment.test_latest or experiment.test_group):
+    if experiment.mode.terms and (experiment.test_latest or experiment.test_group):
         raise FedBoostError(
             "under epsilon a row's own values must decide whether it is a test row; "
             "in place of test-latest or test-group, give --person"

@@ -8,9 +8,9 @@ from fedboost.base.config import Experiment, Learning, Running
 from fedboost.base.plugins import import_named
 from fedboost.models.pool import Pool
 from fedboost.server.experiment import as_toml
-from fedboost.server.run import RunOptions
 from fedboost.strategies.boost import AFLBoost, FedBoost
-from fedboost.strategies.stages.agreement import CONTRIBUTORS
+from fedboost.strategies.stages.census.described import CONTRIBUTORS
+from fedboost.strategies.stages.context import RunOptions
 
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
 
@@ -20,7 +20,8 @@ def strategy_for(experiment: Experiment) -> FedBoost:
         import_named(plugin)
     pool = _labelled(sum(map(Pool.load, experiment.pool), Pool()), experiment.pool_labels)
     settings = experiment.part(Learning)
-    at_home = experiment.secure or (experiment.joint and experiment.strategy != "aflboost")
+    mode = experiment.mode
+    at_home = mode.only_sums or (mode.joint and experiment.strategy != "aflboost")
     if experiment.models and experiment.contributors is None and not at_home:
         settings["contributors"] = CONTRIBUTORS
     kind = AFLBoost if experiment.strategy == "aflboost" else FedBoost

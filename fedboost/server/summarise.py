@@ -1,6 +1,6 @@
-"""Adding the clients' test reports up into a run's summary."""
+"""Turning what the stages found into a finished run, with its summary."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -16,9 +16,9 @@ from fedboost.models.packed import Packed
 from fedboost.models.pool import Pool
 from fedboost.protocol.privacy.noise import epsilon_of
 from fedboost.protocol.queries.evaluation import HomeModels
-from fedboost.protocol.site.tallies import SITE_RATE
+from fedboost.protocol.site.report import SITE_RATE
+from fedboost.protocol.site.tally import Tally
 from fedboost.protocol.site.verdict import site_result
-from fedboost.runs.folder import Beginning
 from fedboost.runs.result import Outcome, Run
 from fedboost.runs.summary import (
     Certificate,
@@ -30,7 +30,7 @@ from fedboost.runs.summary import (
     Summary,
 )
 from fedboost.server.diagnosis import diagnosis
-from fedboost.strategies.federation.secure import SecureFederation
+from fedboost.strategies.stages.context import RunContext
 from fedboost.strategies.stages.evaluation import Evaluation
 from fedboost.strategies.stages.scoring import DomainLosses, domain_losses, score_of
 from fedboost.strategies.stages.state import JOINT
@@ -39,14 +39,13 @@ from fedboost.strategies.stages.weighing import Weighing
 _COUNTS = ["round", "bytes_down", "bytes_up", "asked", "replies"]
 
 
-def finished_run(
-    weighing: Weighing,
-    evaluation: Evaluation,
-    beginning: Beginning,
-    notes: Sequence[str],
-    warnings: Sequence[str],
-    seconds: float,
-) -> Run:
+def finished_run(context: RunContext, seconds: float) -> Run:
+    """Return the run that has been through all stages."""
+    weighing = context.weighing
+    evaluation = context.evaluation
+    beginning = context.beginning
+    notes = context.options.notes
+    warnings = context.options.warnings
     rows = weighing.run.history  # there are none if there was nothing to weigh
     history = pd.DataFrame(rows, columns=None if rows else ["round", "loss", *_COUNTS[1:]])
     history = history.astype(dict.fromkeys(_COUNTS, int))
@@ -59,9 +58,9 @@ def finished_run(
         personal=personal,
         holders=evaluation.holders,
     )
-    every = dict.fromkeys([*warnings, *notes, *beginning.setup.remarks])
-    summary = _summary(weighing, evaluation, [*every], seconds)
-    summary.warnings = [*dict.fromkeys([*warnings, *beginning.setup.warnings])]
+    every_note = list(dict.fromkeys([*warnings, *notes, *beginning.setup.remarks]))
+    summary = _summary(weighing, evaluation, every_note, seconds)
+    summary.warnings = list(dict.fromkeys([*warnings, *beginning.setup.warnings]))
     summary.outcome = outcome_in_words(beginning.setup.data, beginning.settings.get("target"))
     engine = beginning.settings.get("engine")
     summary.privacy = _privacy(weighing, evaluation, engine == "sites")
@@ -71,10 +70,15 @@ def finished_run(
 
 
 def _own_models(evaluation: Evaluation, shared: int) -> tuple[dict[str, dict[int, float]], Pool]:
-    """Simulated sites' weights, by place in the pool and then in one pool of all their models."""
-    personal, own = {}, dict[str, Packed]()
+    """Return simulated sites' own weights, and one pool of all the models that they made.
+
+    The weights are by place in the shared pool, and then in that one.
+    """
+    personal = {}
+    own: dict[str, Packed] = {}
     for site, report in evaluation.reports.items():
-        home, weights = evaluation.homes.get(site, HomeModels()), report.personal or {}
+        home = evaluation.homes.get(site, HomeModels())
+        weights = report.personal or {}
         places = [at for at in weights if at < shared]
         places += range(shared + len(own), shared + len(own) + len(home.names))
         if weights and len(places) == len(weights):
@@ -87,22 +91,29 @@ def _own_models(evaluation: Evaluation, shared: int) -> tuple[dict[str, dict[int
 def _summary(
     weighing: Weighing, evaluation: Evaluation, notes: list[str], seconds: float
 ) -> Summary:
-    run, solution = weighing.run, weighing.solution()
-    setup, pool, history = run.setup, run.pool, run.history
-    secure, fit = evaluation.summed is not None, evaluation.fit
-    reports = evaluation.reports if evaluation.summed is None else evaluation.summed
+    run = weighing.run
+    setup = run.setup
+    pool = run.pool
+    history = run.history
+    mode = weighing.settings.mode
+    solution = weighing.solution()
+    fit = evaluation.fit
+    tally = evaluation.tally or Tally.blank(setup.data, domains=())
     kept = np.flatnonzero(heaviest(solution.weights, evaluation.kept))
-    mixtures = dict.fromkeys(name for report in reports.values() for name in report.tallies)
-    if len(kept) == len(pool):
-        mixtures.pop("unpruned", None)
-    by_domain = {name: domain_losses(reports, name) for name in mixtures if name != SITE_RATE}
-    test = {name: score_of(reports, name, setup.plan) for name in mixtures}
+
+    tested = [name for name in tally.tested if name != "unpruned" or len(kept) < len(pool)]
+    by_domain = {name: domain_losses(tally, name) for name in tested if name != SITE_RATE}
+    test = {name: score_of(tally, name, setup.plan) for name in tested}
     if SITE_RATE in test and test[SITE_RATE].rows != test["ensemble"].rows:
         del test[SITE_RATE]  # some test rows have no training rows at their site
     if "best_single" in test:
         test["best_single"].predictor = pool.names[evaluation.best]
-    rows = sum(member.rows + member.test_rows for member in setup.told.values())
-    rows = rows if evaluation.rows is None else evaluation.rows
+    # Without domains of its own, a secure run has only all sites together.
+    has_domains = bool(setup.domains) or not mode.only_sums
+
+    rows = sum(member.rows + member.test_rows for member in setup.described.values())
+    if evaluation.noise:
+        rows = evaluation.noise.rows
     certificate = None
     if solution.bounds and np.isfinite(solution.bounds[0]):
         loss, lower = solution.bounds
@@ -116,11 +127,11 @@ def _summary(
     return Summary(
         version=version("fedboost"),
         strategy="aflboost" if setup.plan.by_domain else "fedboost",
-        method="private" if setup.plan.terms else weighing.settings.method,
+        method=mode.method_title,
         ledger=solution.ledger,
         task=setup.data.task,
         rows=round(rows * setup.population / len(setup.members)),
-        rows_estimated=not setup.complete or bool(setup.plan.terms),
+        rows_estimated=not setup.complete or bool(mode.terms),
         clients=setup.population - (TEST_SET in setup.members),
         predictors=len(pool),
         rounds=len(history),
@@ -129,11 +140,11 @@ def _summary(
         bytes_up=int(sum(row["bytes_up"] for row in history)),
         bytes_whole_pool=int(sum(row["asked"] for row in history)) * sum(pool.sizes),
         pool_bytes=sum(pool.sizes),
-        joint=joint if setup.plan.joint else None,
+        joint=joint if mode.joint else None,
         tree_losses=run.tree_losses or None,
         setup_bytes=run.accounts.traffic["set-up"],
         evaluation_bytes=run.accounts.traffic["evaluation"],
-        evaluated_clients=evaluation.tested or sum(bool(r.domains) for r in reports.values()),
+        evaluated_clients=int(tally.mixtures["ensemble"].sites),
         fit=fit,
         test=test,
         certificate=certificate,
@@ -142,30 +153,40 @@ def _summary(
             size=sum(pool.sizes[place] for place in kept),
             cost=fit["ensemble"] - fit["unpruned"] if fit else None,
         ),
-        domains=[]
-        if secure and not setup.domains
-        else _domains(by_domain, weighing.domain_weights()),
+        domains=_domains(by_domain, weighing.domain_weights()) if has_domains else [],
         sites=[site_result(name, report) for name, report in verdicts if name != TEST_SET],
         faults=list(run.accounts.faults.values()),
         notes=notes,
-        diagnosis=diagnosis(reports.values(), setup),
+        diagnosis=diagnosis(tally, setup),
         loss=setup.plan.objective.title if setup.plan.loss else None,
     )
 
 
 def _privacy(weighing: Weighing, evaluation: Evaluation, rehearsed: bool) -> Privacy | None:
-    if not isinstance(federation := weighing.federation, SecureFederation):
+    """Return what a secure run's statement needs to say. A plain run has none."""
+    mode = weighing.settings.mode
+    if not mode.only_sums:
         return None
-    plan, spent = weighing.run.setup.plan, federation.spending
-    simulated = rehearsed or federation.abilities.simulated
-    found = Privacy(sites=federation.sites, simulated=simulated, declared=bool(plan.declared))
-    if plan.terms is None:
-        facts: dict[str, Any] = {"domains": bool(plan.domains), "fewest_persons": FEWEST_ROWS}
-        return found.model_copy(update=facts | {"margins": evaluation.margins})
-    facts = {"epsilon": epsilon_of(spent.cost, plan.terms.delta), "sums": spent.sums}
-    noises = {"test_noise": evaluation.blur, "loss_noise": evaluation.loss_blur}
-    facts |= {"loss_cap": evaluation.loss_cap, "loss_is_bound": evaluation.loss_is_bound or None}
-    return found.model_copy(update=plan.terms.model_dump() | facts | noises)
+    aggregator = weighing.federation.aggregator
+    plan = weighing.run.setup.plan
+    facts: dict[str, Any] = {}
+    if mode.terms is None:
+        facts["domains"] = bool(plan.domains)
+        facts["fewest_persons"] = FEWEST_ROWS
+        facts["margins"] = evaluation.tally.gain_margins() if evaluation.tally else None
+    else:
+        facts |= mode.terms.model_dump()
+        facts["epsilon"] = epsilon_of(aggregator.spending.cost, mode.terms.delta)
+        facts["sums"] = aggregator.spending.sums
+    if noise := evaluation.noise:
+        facts["test_noise"] = noise.count_deviation
+        facts["loss_noise"] = noise.loss_deviation
+        facts["loss_cap"] = noise.loss_cap
+        facts["loss_is_bound"] = noise.loss_is_bound or None
+    simulated = rehearsed or weighing.federation.abilities.simulated
+    return Privacy(
+        sites=aggregator.sites, simulated=simulated, declared=bool(plan.declared), **facts
+    )
 
 
 def _disclosure(weighing: Weighing, settings: Mapping[str, Any]) -> Disclosure:
@@ -175,7 +196,7 @@ def _disclosure(weighing: Weighing, settings: Mapping[str, Any]) -> Disclosure:
         sites=[name for name in setup.members if name != TEST_SET],
         simulated=settings.get("engine") == "sites",
         form="symbols" if setup.data.symbol_count else form,
-        joint=setup.plan.joint,
+        joint=weighing.settings.mode.joint,
         models=any(packed.header.origin for packed in weighing.run.pool.packed),
         domains="domain" in settings,
     )

@@ -21,10 +21,10 @@ from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
 from fedboost.base.run_files import STORES
 from fedboost.runs.folder import RunFolder
-from fedboost.server.run import RunOptions
 from fedboost.sims.population import SimulatedClients
 from fedboost.sims.supervisor import EACH_ALONE, NEXT, SCRATCH_VARIABLE
 from fedboost.strategies.boost import FedBoost, unstarted
+from fedboost.strategies.stages.context import RunOptions
 from fedboost.strategies.stages.state import Progress
 
 SERVER_APP = "fedboost.sims.flower_app:server"

@@ -20,17 +20,17 @@ from fedboost.models.pool import Pool
 from fedboost.models.pool_folder import read_saved
 from fedboost.runs.folder import RunFolder
 from fedboost.runs.result import Run
-from fedboost.server.choice import as_stored, chosen, is_on_table
+from fedboost.server.choice import as_stored, chosen, is_on_table, rehearsed, rehearsed_strategy
 from fedboost.server.experiment import as_toml
 from fedboost.server.preparation import options_for, strategy_for
-from fedboost.server.run import RunOptions, run_on_grid
+from fedboost.server.run import run_on_grid
 from fedboost.sims.grid import LocalGrid, SimulatedGrid
 from fedboost.sims.guards import keyring
 from fedboost.sims.population import Population, SimulatedClients
-from fedboost.sims.rehearsal import rehearsed, rehearsed_strategy
 from fedboost.sims.tuning import one_thread
 from fedboost.strategies.boost import AFLBoost, FedBoost
 from fedboost.strategies.stages.agreement import given_text
+from fedboost.strategies.stages.context import RunOptions
 from fedboost.strategies.stages.state import Progress
 
 if TYPE_CHECKING:
@@ -80,9 +80,9 @@ def simulate(
     if not isinstance(strategy, FedBoost):
         raise FedBoostError("the strategy must be a FedBoost or an AFLBoost")
     options = checked(_Options, settings | {"rounds": rounds, "engine": engine})
-    population = Population(
-        clients, test, None if strategy.settings.epsilon else strategy.settings.person
-    )
+    # Under epsilon, `person` names the unit that is protected, and each site sees to that itself.
+    person = None if strategy.settings.mode.terms else strategy.settings.person
+    population = Population(clients, test, person)
     if len(population) > MOST_ASKED and test is not None and not isinstance(test, Mapping):
         raise FedBoostError(f"with over {MOST_ASKED:,} clients, give the test rows by client")
     name = "aflboost" if isinstance(strategy, AFLBoost) else "fedboost"
@@ -110,7 +110,8 @@ def run_experiment(
     if saved:
         with RunFolder(experiment.out).claimed(experiment.overwrite, experiment.resume):
             pass  # refuse a folder that is taken before reading any data
-    strategy_for(experiment := as_stored(experiment))  # and likewise what the settings show
+    experiment = as_stored(experiment)
+    strategy_for(experiment)  # and likewise refuse what the settings show
     simulated, notes = simulated_clients(experiment)
     if experiment.engine == "sites":
         experiment = rehearsed(experiment, simulated.clients)
@@ -161,7 +162,7 @@ def _run(
 ) -> Run:
     if options.ray_address and options.engine != "ray":
         raise FedBoostError(f"ray-address is for engine ray, not {options.engine}")
-    if strategy.settings.secure and options.engine == "flower":
+    if strategy.settings.mode.only_sums and options.engine == "flower":
         raise FedBoostError("engine flower has no secure runs; use engine local, ray or sites")
     if options.engine in ("ray", "flower"):
         need_ray(f"engine {options.engine}", "use engine local")
@@ -172,7 +173,7 @@ def _run(
             "timeout does not apply to engine %s, which awaits every client.", options.engine
         )
     with ExitStack() as stack:
-        if strategy.settings.secure:
+        if strategy.settings.mode.only_sums:
             ring = keyring(simulated.clients, run_options.out, remote=bool(options.ray_address))
             simulated = replace(simulated, keyring=stack.enter_context(ring))
         with one_thread(), rare_collections(), _grid(simulated, options) as grid:

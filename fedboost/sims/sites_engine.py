@@ -49,15 +49,16 @@ def run_on_sites(launch: Launch, simulated: SimulatedClients, strategy: FedBoost
 
     numbers = {name: str(number) for number, name in enumerate(sorted(simulated.clients))}
     public_keys, pool, peers = {}, secrets / POOL, secrets / keys.PEERS
-    settings, given = strategy.settings, given_pool(strategy)
-    if settings.epsilon and len(given):
+    settings = strategy.settings
+    given = given_pool(strategy)
+    if settings.mode.terms and len(given):
         given.save(pool)
     schema = settings.schema and settings.schema.absolute()
     if schema:  # nothing leaves this machine, so a draft will do
         declared = tomli_w.dumps(read_toml(schema, SCHEMA_FORMAT))
         (schema := secrets / "schema.toml").write_text(declared, encoding="utf-8")
     demands = protection_keys(settings, peers, schema, [pool] * pool.exists(), gives_models=True)
-    demands |= {"test-fraction": 0} if settings.epsilon else {}
+    demands |= {"test-fraction": 0} if settings.mode.terms else {}
     for name, number in numbers.items():
         (folder := launch.scratch / number).mkdir()
         private, public_keys[name] = keys.site_key()

@@ -13,25 +13,22 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fedboost.base.config import COHORT, Learning, checked
+from fedboost.base.config import Learning, Running, checked
 from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
+from fedboost.base.mode import COHORT
 from fedboost.core.arrays import Floats
 from fedboost.core.loss_register import loss_named
 from fedboost.models.ensemble import Ensemble, mixture
 from fedboost.models.pool import Pool
 from fedboost.protocol.flower_internals import keep_flower_offline, refuse_privacy_tools
+from fedboost.protocol.privacy.noise import allowance
 from fedboost.runs.summary import Fault
 from fedboost.strategies.federation.accounts import all_failed
-from fedboost.strategies.federation.roll_call import call_roll
-from fedboost.strategies.federation.secure import federation_for
 from fedboost.strategies.methods import method_for
-from fedboost.strategies.stages.agreement import announce, task_of
-from fedboost.strategies.stages.joining import is_due
-from fedboost.strategies.stages.opening import open_run
-from fedboost.strategies.stages.private_joining import joining_for
-from fedboost.strategies.stages.scoring import final_score
-from fedboost.strategies.stages.secret_agreement import refuse_unprotected
+from fedboost.strategies.stages.context import RunContext, RunOptions
+from fedboost.strategies.stages.scoring import score_of
+from fedboost.strategies.stages.sequence import SET_UP, STAGES, go_through
 from fedboost.strategies.stages.weighing import Weighing
 
 TIMEOUT = 3600.0  # Flower's own default
@@ -68,8 +65,9 @@ class FedBoost(Strategy):
         **settings: Any,
     ) -> None:
         keep_flower_offline()
-        settings |= {"budget": budget, "clients_per_round": clients_per_round or 0}
-        settings |= {"seed": seed} if method is None else {"seed": seed, "method": method}
+        settings |= {"budget": budget, "clients_per_round": clients_per_round or 0, "seed": seed}
+        if method is not None:
+            settings["method"] = method
         self.settings = checked(Learning, settings)
         method_for(self.settings)
         if self.settings.loss:
@@ -77,9 +75,8 @@ class FedBoost(Strategy):
         self._given = Pool(() if models is None else models)
         if models is not None and not len(self._given):
             raise FedBoostError("the pool is empty; leave it out to have the clients contribute")
-        refuse_unprotected(self.settings, self.by_domain)
+        _refuse_unprotected(self.settings, self.by_domain)
         self._weighing: Weighing | None = None
-        self._handed_over = False
 
     @property
     def pool(self) -> Pool:
@@ -92,8 +89,9 @@ class FedBoost(Strategy):
         return list(self._weighing.run.accounts.faults.values()) if self._weighing else []
 
     def ensemble(self, arrays: ArrayRecord) -> Ensemble:
-        """The estimator for the weights in `Result.arrays`, or in those given to `evaluate_fn`."""
-        run, weights = weighing_of(self).run, _weights(arrays)
+        """Return the estimator for the weights in `Result.arrays`, or those `evaluate_fn` gets."""
+        run = weighing_of(self).run
+        weights = _weights(arrays)
         if weights is None or len(weights) != len(run.pool):
             raise FedBoostError(f"the arrays must hold {len(run.pool)} 'weights'")
         if not (weights.min() >= 0 and abs(weights.sum() - 1) < 1e-4):
@@ -117,26 +115,20 @@ class FedBoost(Strategy):
         test rows, `evaluate_metrics_clientapp` scores the last round's weights on those, unless
         `evaluate_config` has `test` set to false.
         """
-        alone = not self._handed_over  # a whole run has an evaluation of its own
-        weighing = self._set_up(grid, initial_arrays, timeout)
-        result, history = Result(arrays=_record(weighing.solution().weights)), weighing.run.history
-        while True:
-            if evaluate_fn and (metrics := evaluate_fn(len(history), result.arrays)) is not None:
-                result.evaluate_metrics_serverapp[len(history)] = metrics
-            number = len(history) + 1
-            if number > num_rounds or weighing.method.solution(weighing.state).finished:
-                break
-            config = train_config or ConfigRecord()
-            messages = list(self.configure_train(number, result.arrays, config, grid))
-            arrays, metrics = self.aggregate_train(number, weighing.federation.carry(messages))
-            result.arrays = arrays or result.arrays
-            result.train_metrics_clientapp[number] = metrics or MetricRecord()
-        if any(row["asked"] for row in history) and not any(row["replies"] for row in history):
-            errors = {each.client: each.detail for each in self.faults if each.kind != "missing"}
-            raise all_failed(errors, "in every round" if errors else "in any round")
-        wanted = alone and num_rounds > 0 and (evaluate_config or ConfigRecord()).get("test", True)
-        if wanted and (tested := _test_metrics(weighing)):
-            result.evaluate_metrics_clientapp[len(history)] = tested
+        result = Result()
+        changes: dict[str, Any] = {"timeout": timeout, "importance": 0}
+        if num_rounds < 1 or not (evaluate_config or ConfigRecord()).get("test", True):
+            changes["evaluation_clients"] = 0
+        running = Running().model_copy(update=changes)
+
+        def hold_rounds(weighing: Weighing) -> None:
+            self._begin(weighing, initial_arrays)
+            self._hold_rounds(grid, num_rounds, result, train_config, evaluate_fn)
+
+        context = self._context(grid, RunOptions(running, settings={}), hold_rounds)
+        go_through(STAGES, context)
+        if metrics := _test_metrics(context):
+            result.evaluate_metrics_clientapp[len(context.run.history)] = metrics
         return result
 
     def configure_train(
@@ -144,7 +136,12 @@ class FedBoost(Strategy):
     ) -> Iterable[Message]:
         """Address this round's messages. The method's own state, not `arrays`, decides them."""
         refuse_privacy_tools()
-        weighing = self._weighing or self._set_up(grid, arrays, TIMEOUT)
+        if self._weighing is None:  # another loop than `start` is calling
+            options = RunOptions(Running(timeout=TIMEOUT), settings={})
+            context = self._context(grid, options, hold_rounds=lambda weighing: None)
+            go_through(SET_UP, context)
+            self._begin(context.weighing, arrays)
+        weighing = weighing_of(self)
         request = self._request = weighing.method.ask(weighing.state, server_round)
         return weighing.federation.open_round(
             f"round {server_round}", request.queries, request.draw
@@ -154,7 +151,8 @@ class FedBoost(Strategy):
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """Take a step. Returns the output weights so far, and the round's loss and bytes."""
-        weighing, loss = weighing_of(self), np.nan
+        weighing = weighing_of(self)
+        loss = np.nan
         returns = weighing.federation.close_round(replies, weighing.method.needs.single_replies)
         if returns.departures:  # what the method has learnt was about another objective
             weighing.start()
@@ -170,7 +168,7 @@ class FedBoost(Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """Nothing: a round is one exchange, and its replies carry the loss."""
+        """Send nothing: a round is one exchange, and its replies carry the loss."""
         return []
 
     def aggregate_evaluate(
@@ -179,30 +177,58 @@ class FedBoost(Strategy):
         return None
 
     def summary(self) -> None:
-        settings = self.settings
-        if settings.epsilon and len(self.pool) == 1:  # there is nothing to weigh
+        mode = self.settings.mode
+        if mode.terms and len(self.pool) == 1:  # there is nothing to weigh
             return
-        method = "private" if settings.epsilon else settings.method
         log.info(
             "%s, method %s: %d predictors, budget %s.",
-            *(type(self).__name__, method, len(self.pool), settings.budget),
+            type(self).__name__,
+            mode.method_title,
+            len(self.pool),
+            self.settings.budget,
         )
 
-    def _set_up(self, grid: Grid, arrays: ArrayRecord, timeout: float) -> Weighing:
-        """The first stages of a run, unless a whole run has been through them."""
-        if not self._handed_over:
-            settings, given, self._weighing = self.settings, self._given, None
-            federation, task = federation_for(grid, settings, timeout), task_of(settings, given)
-            roster = call_roll(federation, settings, task)
-            run = open_run(federation, roster, settings, given, task, self.by_domain)
-            announce(settings, run.setup)
-            if is_due(settings, run):
-                joining_for(federation, run, settings).fit()
-            hand_over(self, Weighing(federation, run, settings, roster.names))
-        weighing, self._handed_over = weighing_of(self), False
-        if arrays and not weighing.run.history:
+    def _context(
+        self, grid: Grid, options: RunOptions, hold_rounds: Callable[[Weighing], None]
+    ) -> RunContext:
+        """Forget any earlier run, and return the context for a new one."""
+        self._weighing = None
+        return RunContext(grid, self.settings, self._given, self.by_domain, options, hold_rounds)
+
+    def _begin(self, weighing: Weighing, arrays: ArrayRecord) -> None:
+        """Take up a weighing, from the weights in `arrays` if there are any."""
+        self._weighing = weighing
+        self.summary()
+        if arrays:
             weighing.start(_weights(arrays))
-        return weighing
+
+    def _hold_rounds(
+        self,
+        grid: Grid,
+        rounds: int,
+        result: Result,
+        config: ConfigRecord | None = None,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+    ) -> None:
+        """Hold rounds until the method has finished or there have been so many, into `result`."""
+        weighing = weighing_of(self)
+        history = weighing.run.history
+        result.arrays = _record(weighing.solution().weights)
+        while True:
+            evaluated = evaluate_fn(len(history), result.arrays) if evaluate_fn else None
+            if evaluated is not None:
+                result.evaluate_metrics_serverapp[len(history)] = evaluated
+            number = len(history) + 1
+            if number > rounds or weighing.solution().finished:
+                break
+            messages = self.configure_train(number, result.arrays, config or ConfigRecord(), grid)
+            replies = weighing.federation.carry(list(messages))
+            arrays, metrics = self.aggregate_train(number, replies)
+            result.arrays = arrays or result.arrays
+            result.train_metrics_clientapp[number] = metrics or MetricRecord()
+        if any(row["asked"] for row in history) and not any(row["replies"] for row in history):
+            errors = {each.client: each.detail for each in self.faults if each.kind != "missing"}
+            raise all_failed(errors, "in every round" if errors else "in any round")
 
 
 class AFLBoost(FedBoost):
@@ -224,10 +250,22 @@ def weighing_of(strategy: FedBoost) -> Weighing:
     return strategy._weighing
 
 
-def hand_over(strategy: FedBoost, weighing: Weighing) -> None:
-    """Have the strategy's next start carry on with this, and say what it will do."""
-    strategy._weighing, strategy._handed_over = weighing, True
-    strategy.summary()
+def whole_run_context(strategy: FedBoost, grid: Grid, options: RunOptions) -> RunContext:
+    """Return the context of a run that will be saved and reported on."""
+
+    def hold_rounds(weighing: Weighing) -> None:
+        result = Result()
+        strategy._begin(weighing, ArrayRecord())
+        strategy._hold_rounds(grid, options.running.rounds, result)
+        if result.arrays["weights"].numpy().tolist() != weighing.solution().weights.tolist():
+            raise FedBoostError(
+                f"{type(strategy).__name__} changes the weights that aggregate_train returns, "
+                "but a run saves and tests the method's own; call the strategy's start instead"
+            )
+
+    context = strategy._context(grid, options, hold_rounds)
+    context.wants_report = True
+    return context
 
 
 def given_pool(strategy: FedBoost) -> Pool:
@@ -235,20 +273,30 @@ def given_pool(strategy: FedBoost) -> Pool:
 
 
 def unstarted(strategy: FedBoost) -> FedBoost:
-    """A copy without any earlier run, whose grid could not go to another process."""
+    """Return a copy without any earlier run, whose grid could not go to another process."""
     fresh = copy.copy(strategy)
     fresh._weighing = None
     return fresh
 
 
-def _test_metrics(weighing: Weighing) -> MetricRecord | None:
-    try:
-        score = final_score(weighing)
-    except FedBoostError as error:  # the weights are still worth returning
-        log.warning("There are no test metrics: %s", str(error).partition(". --resume")[0])
+def _refuse_unprotected(settings: Learning, by_domain: bool) -> None:
+    """Refuse, before any site is asked, what the mode's protection cannot cover."""
+    mode = settings.mode
+    if mode.only_sums and (settings.point_masses or settings.divergence):
+        raise FedBoostError("a secure run is for classification or regression, not for a density")
+    if mode.terms and by_domain:
+        raise FedBoostError("AFLBoost has no private form; use it with --secure alone")
+    if mode.terms:
+        allowance(mode.terms.epsilon, mode.terms.delta)  # which raises if its library is missing
+
+
+def _test_metrics(context: RunContext) -> MetricRecord | None:
+    """Return the score of the method's weights on the test rows, if clients have any."""
+    tally = context.evaluation.tally
+    if tally is None or not tally.tested:
         return None
-    if score is None:
-        return None
+    name = "unpruned" if "unpruned" in tally.tested else "ensemble"  # epsilon pays for only one
+    score = score_of(tally, name, context.run.setup.plan)
     values = score.model_dump(exclude_none=True, exclude={"rows"}) | {"num-examples": score.rows}
     return MetricRecord({name.replace("_", "-"): value for name, value in values.items()})
 

@@ -13,10 +13,11 @@ from typing import Any
 
 import pandas as pd
 
-from fedboost.base.config import Experiment, as_begun, first_change
+from fedboost.base.config import Experiment, first_change
 from fedboost.base.errors import FedBoostError, last_line, listing
 from fedboost.base.files import check_format, reading
 from fedboost.base.manifest import OwnedFolder
+from fedboost.base.migrations import as_begun
 from fedboost.base.run_files import SETUP
 from fedboost.runs.folder import RunFolder, lock_folder
 from fedboost.runs.plan import digest

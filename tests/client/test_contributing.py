@@ -15,7 +15,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from fedboost import ClientData, FedBoost, FedBoostError, load, simulate
 from fedboost.base.config import Running
-from fedboost.server.run import RunOptions, run_on_grid
+from fedboost.server.run import run_on_grid
+from fedboost.strategies.stages.context import RunOptions
 from tests.support import SITES, Wire, linear_only, models, pool, rows, sites, table, weights_on
 
 

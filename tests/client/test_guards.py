@@ -23,7 +23,8 @@ from fedboost import FedBoost, FedBoostError, simulate
 from fedboost.base.config import Running
 from fedboost.models.guards import refuse_if_revealing
 from fedboost.protocol.site import recipes
-from fedboost.server.run import RunOptions, run_on_grid
+from fedboost.server.run import run_on_grid
+from fedboost.strategies.stages.context import RunOptions
 from tests.support import Wire, models, sites
 
 rng = np.random.default_rng(0)

@@ -5,7 +5,7 @@ from contextlib import closing
 from itertools import dropwhile
 
 from fedboost import Run
-from fedboost.base.config import DELTA
+from fedboost.base.mode import DELTA
 from fedboost.protocol.privacy.noise import epsilon_of
 from tests.compose.harness import fedboost, kill, running, slow_down
 

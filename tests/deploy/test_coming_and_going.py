@@ -11,7 +11,8 @@ from flwr.proto.node_pb2 import NodeInfo
 from fedboost import ClientData, FedBoost, FedBoostError
 from fedboost.base.config import Running
 from fedboost.protocol.flower_internals import Abilities
-from fedboost.server.run import RunOptions, run_on_grid
+from fedboost.server.run import run_on_grid
+from fedboost.strategies.stages.context import RunOptions
 from tests.support import SITES, Wire, pool, sites, weights_on
 
 BERN = 12  # its node

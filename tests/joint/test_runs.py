@@ -13,8 +13,9 @@ from fedboost import AFLBoost, ClientData, FedBoost, FedBoostError, Pool, Run, l
 from fedboost.base.config import Running
 from fedboost.protocol.messages import framed_size
 from fedboost.runs.folder import RunFolder
-from fedboost.server.run import RunOptions, run_on_grid
+from fedboost.server.run import run_on_grid
 from fedboost.strategies.stages import state
+from fedboost.strategies.stages.context import RunOptions
 from fedboost.strategies.stages.state import RunState
 from tests.support import Wire, linear_only, pool, rows, sites, table
 

@@ -14,7 +14,7 @@ from fedboost.client.config import read_node
 from fedboost.client.loading import site_rows
 from fedboost.protocol.flower_internals import Messages
 from fedboost.protocol.privacy.ledger import LEDGER, SiteLedger
-from fedboost.protocol.queries.secret import SumSteps
+from fedboost.protocol.queries.private import SumSteps
 from tests.privacy.consortium import Consortium, private, stop_at
 
 

@@ -19,7 +19,7 @@ from fedboost.data.rows import read_rows
 from fedboost.models.packed import Packed
 from fedboost.protocol import messages as protocol
 from fedboost.protocol.queries.census import Compare
-from fedboost.protocol.queries.secret import SumSteps
+from fedboost.protocol.queries.private import SumSteps
 from tests.privacy.consortium import SCHEMA, Consortium, patients, private, write_pool
 
 

@@ -12,8 +12,7 @@ from fedboost.protocol import messages as protocol
 from fedboost.protocol.privacy import masks, noise
 from fedboost.protocol.privacy.ledger import SiteLedger
 from fedboost.protocol.queries.census import Compare, CountNames, CountRows, Outline, ShowCard
-from fedboost.protocol.queries.rounds import SumGradients
-from fedboost.protocol.queries.secret import SumSteps
+from fedboost.protocol.queries.private import SumGradients, SumSteps
 from fedboost.protocol.queries.setup import Describe, Name
 from tests.privacy.consortium import (
     Consortium,

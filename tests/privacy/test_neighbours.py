@@ -23,8 +23,7 @@ from fedboost.protocol.messages import encode
 from fedboost.protocol.privacy import noise
 from fedboost.protocol.privacy.ledger import SiteLedger
 from fedboost.protocol.queries.census import Consent
-from fedboost.protocol.queries.rounds import SumGradients
-from fedboost.protocol.queries.secret import CountTestRows, SumSteps, TuneAtHome
+from fedboost.protocol.queries.private import CountTestRows, SumGradients, SumSteps, TuneAtHome
 from fedboost.protocol.query import NoisyQuery
 from tests.privacy.consortium import SCHEMA, Consortium, enclosing, patients, private, stop_at
 from tests.support import QUERIES, table

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from fedboost import AFLBoost, FedBoost, FedBoostError, Run, load, simulate
 from fedboost.protocol.privacy import noise
-from fedboost.protocol.queries.secret import CountTestRows, SumSteps
+from fedboost.protocol.queries.private import CountTestRows, SumSteps
 from fedboost.strategies.stages.state import RunState
 from fedboost.studies.central import optimum
 from tests.privacy.accounts import renyi_epsilon

@@ -10,8 +10,9 @@ from sklearn.preprocessing import FunctionTransformer
 from fedboost import FedBoost, FedBoostError, Pool, Run, load, simulate
 from fedboost.base.config import Running
 from fedboost.server.experiment import resolve
-from fedboost.server.run import RunOptions, run_on_grid
+from fedboost.server.run import run_on_grid
 from fedboost.sims.simulation import run_experiment
+from fedboost.strategies.stages.context import RunOptions
 from fedboost.studies.central import optimum
 from tests.support import SITES, Wire, linear_only, models, pool, pooled, rows, sites
 

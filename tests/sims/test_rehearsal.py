@@ -7,9 +7,8 @@ import pytest
 
 from fedboost import ClientData, FedBoost, FedBoostError, simulate
 from fedboost.client.record import SiteRecord
-from fedboost.server.choice import chosen
+from fedboost.server.choice import chosen, rehearsed, rehearsed_strategy
 from fedboost.server.experiment import resolve
-from fedboost.sims.rehearsal import rehearsed, rehearsed_strategy
 from tests.support import pool, sites
 
 TABLES = {name: ClientData(name, *rows) for name, rows in sites().items()}

@@ -8,7 +8,8 @@ from flwr.app import Error, Message, RecordDict
 
 from fedboost import AFLBoost, ClientData, FedBoost, FedBoostError, simulate
 from fedboost.base.config import Running
-from fedboost.server.run import RunOptions, run_on_grid
+from fedboost.server.run import run_on_grid
+from fedboost.strategies.stages.context import RunOptions
 from fedboost.studies.central import optimum
 from tests.support import SITES, Wire, linear_only, pool, pooled, sites, weights_on
 

@@ -29,7 +29,8 @@ from fedboost import (
     simulate,
 )
 from fedboost.base.config import Running
-from fedboost.server.run import RunOptions, run_on_grid
+from fedboost.server.run import run_on_grid
+from fedboost.strategies.stages.context import RunOptions
 from fedboost.studies.central import optimum
 from tests.support import SITES, Wire, linear_only, models, pool, pooled, rows, sites, weights_on
 

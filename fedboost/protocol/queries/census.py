@@ -13,7 +13,7 @@ from fedboost.protocol.messages import Malformed
 from fedboost.protocol.privacy import names
 from fedboost.protocol.privacy.numbers import Figures
 from fedboost.protocol.queries.setup import as_declared, habits_at, refuse_rare_labels
-from fedboost.protocol.query import Part, Query, SecretQuery
+from fedboost.protocol.query import MaskedQuery, Part, Query
 from fedboost.protocol.site.view import Site
 from fedboost.runs.plan import summand_of
 
@@ -91,7 +91,7 @@ class Outline(Query[Headed]):
 
 
 @dataclass
-class CountColumns(SecretQuery):
+class CountColumns(MaskedQuery):
     """Rows, sites whose target is text, and whose is no list of labels; each column's counts."""
 
     kind = "query.fedboost_columns"
@@ -99,7 +99,7 @@ class CountColumns(SecretQuery):
     columns: list[str] = field(default_factory=list)
 
     def part(self, site: Site) -> Part:
-        from fedboost.data.agree import counts_of
+        from fedboost.data.census import counts_of
         from fedboost.data.describe import ColumnSummary
         from fedboost.data.values import column_key
 
@@ -111,7 +111,7 @@ class CountColumns(SecretQuery):
 
 
 @dataclass
-class CountHolders(SecretQuery):
+class CountHolders(MaskedQuery):
     """For each column of a schema, how many sites have a value of it."""
 
     kind = "query.fedboost_holders"
@@ -126,7 +126,7 @@ class CountHolders(SecretQuery):
 
 
 @dataclass
-class CountTargets(SecretQuery):
+class CountTargets(MaskedQuery):
     """How many targets lie between each two powers of two."""
 
     kind = "query.fedboost_targets"
@@ -140,7 +140,7 @@ class CountTargets(SecretQuery):
 
 
 @dataclass
-class CountDomains(SecretQuery):
+class CountDomains(MaskedQuery):
     """How many sites have a domain in each bucket. It finds a lone domain without its name."""
 
     kind = "query.fedboost_domains"
@@ -156,7 +156,7 @@ class CountDomains(SecretQuery):
 
 
 @dataclass
-class CountNames(SecretQuery):
+class CountNames(MaskedQuery):
     """The labels or the domains that the sites hold, as `privacy.names` scatters them."""
 
     kind = "query.fedboost_names"
@@ -172,7 +172,7 @@ class CountNames(SecretQuery):
 
 
 @dataclass
-class CountRows(SecretQuery):
+class CountRows(MaskedQuery):
     """Under the plan: a hash that adds up, test rows, and training rows by domain."""
 
     kind, needs = "query.fedboost_rows", "plan"
@@ -198,7 +198,7 @@ class CountRows(SecretQuery):
 
 
 @dataclass
-class CountHabits(SecretQuery):
+class CountHabits(MaskedQuery):
     """The rows of each of two labels, and then the `votes` of each column's habit."""
 
     kind = "query.fedboost_habits"

@@ -9,14 +9,16 @@ from fedboost.core.arrays import Floats
 from fedboost.core.losses import finite
 from fedboost.core.pruning import losses_by_count
 from fedboost.protocol.messages import encode, framed_size
-from fedboost.protocol.query import DomainFigures, MixtureQuery, Query
-from fedboost.protocol.site.tallies import TestReport
+from fedboost.protocol.privacy.numbers import Figures
+from fedboost.protocol.query import DomainFigures, MaskedQuery, MixtureQuery, Part, Query
+from fedboost.protocol.site.report import TestReport
+from fedboost.protocol.site.tally import Tally
 from fedboost.protocol.site.view import Site
 
 MOST_CONFUSED = 200  # labels
 
 
-class Survey(MixtureQuery):
+class ScorePrunings(MixtureQuery):
     """The loss of each predictor alone, and then that of the heaviest one, two, and so on."""
 
     kind, needs = "evaluate.fedboost_survey", "pool"
@@ -96,6 +98,43 @@ class ScoreTestRows(Query[Tested]):
         if site.limit and framed_size(encode(Tested(report))) > site.limit:
             report = report.model_copy(update={"spread": [], "shuffled": []})
         return Tested(report)
+
+
+class ShowVerdict(ScoreTestRows):
+    """A site's report in a secure simulation, which no real server sees. A real site refuses."""
+
+    kind = "evaluate.fedboost_show"
+    counted = False
+
+    def answer(self, site: Site) -> Tested:
+        if not site.simulated:
+            raise Refusal(Reason.OWN_MODELS)
+        return super().answer(site)
+
+
+@dataclass
+class SumTestRows(MaskedQuery):
+    """The tally of the site's test rows, as its part of a secure sum."""
+
+    kind = "evaluate.fedboost_test_sum"
+    needs = "pool"
+    weights: Floats
+    kept: int
+    best: int
+    unit: Floats  # (1,): a typical row's weighted loss
+    shuffles: int | None = None
+    grain: int = 0  # weights are counted in steps of 2 to this power
+
+    def part(self, site: Site) -> Part:
+        from fedboost.protocol.site.testing import report_on_test_rows
+
+        report = report_on_test_rows(site, self.weights, self.kept, self.best, self.shuffles or 0)
+        tally = Tally.for_sum(site.rows().plan, self.unit[0])
+        tally.add([report])
+        return Part(tally.as_part(self.grain))
+
+    def arranged(self, total: Figures) -> Floats:
+        return np.concatenate([total.counts.astype(float), total.reals])[None]
 
 
 @dataclass

@@ -130,7 +130,7 @@ class Holds(Query[Holding]):
 
 
 @dataclass
-class Gift:
+class Contribution:
     next: int = 0  # where to go on, if the budget cut the reply short
     names: list[str] = field(default_factory=list)
     predictors: list[bytes] = field(default_factory=list)
@@ -140,19 +140,19 @@ class Gift:
 
 
 @dataclass
-class Contribute(Query[Gift]):
+class Contribute(Query[Contribution]):
     """A client's models from the `first` on: those that it has, and with `fit` those it can fit."""
 
-    kind, reply, needs = "train.fedboost_contribute", Gift, "plan"
+    kind, reply, needs = "train.fedboost_contribute", Contribution, "plan"
     fit: int
     first: int
 
-    def answer(self, site: Site) -> Gift:
+    def answer(self, site: Site) -> Contribution:
         from fedboost.protocol.site.contribution import offers
 
         if not site.gives_models:
-            return Gift(failures=[Reason.MODELS.value])
-        gift, makers = Gift(), offers(site.rows(), bool(self.fit), site.own_models)
+            return Contribution(failures=[Reason.MODELS.value])
+        gift, makers = Contribution(), offers(site.rows(), bool(self.fit), site.own_models)
         for place, (name, make) in list(enumerate(makers.items()))[self.first :]:
             try:
                 payload = make().payload
@@ -166,11 +166,11 @@ class Contribute(Query[Gift]):
             )
             if site.limit and framed_size(encode(fuller)) > site.limit:
                 cut_short = replace(gift, next=place)
-                return cut_short if gift.names else Gift(too_large=name, size=len(payload))
+                return cut_short if gift.names else Contribution(too_large=name, size=len(payload))
             gift = fuller
         return gift
 
-    def check(self, reply: Gift, client: str, sizes: Floats | None) -> None:
+    def check(self, reply: Contribution, client: str, sizes: Floats | None) -> None:
         try:
             sent = zip(reply.names, reply.predictors, strict=True)
             origins = [Packed(payload).header.origin for _, payload in sent]

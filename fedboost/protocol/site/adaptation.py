@@ -15,10 +15,10 @@ from fedboost.data.values import column_key
 from fedboost.models.ensemble import Ensemble
 from fedboost.models.pool import Pool
 from fedboost.protocol.site.recipes import Chooser
+from fedboost.protocol.site.report import TestReport
 from fedboost.protocol.site.rows import SiteRows
 from fedboost.protocol.site.scores import GroupScores
 from fedboost.protocol.site.store import Memory, MemoryStore
-from fedboost.protocol.site.tallies import TestReport
 from fedboost.protocol.site.testing import own_ensemble, report_on_test_rows
 from fedboost.protocol.site.view import Site, Source
 from fedboost.runs.plan import Plan

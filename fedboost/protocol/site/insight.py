@@ -13,7 +13,7 @@ from fedboost.core.tasks import TASKS
 from fedboost.data.inputs import Batch, Inputs
 from fedboost.data.schema import Schema
 from fedboost.models.outputs import observed, pieces
-from fedboost.protocol.site.tallies import MOST_COLUMNS, PREDICTION_BINS
+from fedboost.protocol.site.report import MOST_COLUMNS, PREDICTION_BINS
 
 MOST_SHUFFLES = 10  # of each row, for each column
 PARTS = 10**6  # shuffles of a row are counted in millionths

@@ -23,11 +23,11 @@ from fedboost.models.outputs import observed, outputs, pieces, with_term
 from fedboost.models.pool import Pool
 from fedboost.protocol.site import insight
 from fedboost.protocol.site.home import home_of
-from fedboost.protocol.site.tallies import (
+from fedboost.protocol.site.report import (
     AUC_BINS,
     AUC_REACH,
     SITE_RATE,
-    Tally,
+    MixtureReport,
     TestReport,
     ranked_within,
 )
@@ -96,7 +96,7 @@ def _report(site: Site, weights: Floats, kept: int, best: int, shuffles: int) ->
     tallies = {}
     for name, found, given in zip(names, scores, answers, strict=True):
         ranks = _ranks(found, test) if labels == 2 else None
-        tallies[name] = Tally(
+        tallies[name] = MixtureReport(
             losses=examples.losses(found).tolist(),
             correct=float(test.counts @ (given == targets)) if labels else None,
             ranks=ranks,

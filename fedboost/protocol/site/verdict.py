@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fedboost.protocol.site.tallies import TestReport, auc
+from fedboost.protocol.site.report import TestReport, auc
 from fedboost.runs.summary import SiteGain, SiteResult
 
 _RANKED = "ensemble", "personal", "alone"

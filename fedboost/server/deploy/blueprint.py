@@ -21,9 +21,9 @@ from fedboost.data.rows import is_prose, wants_text
 from fedboost.protocol import keys
 from fedboost.protocol.privacy.ledger import LEDGER, SiteLedger
 from fedboost.runs.report.privacy import what_leaves
+from fedboost.server.choice import contributes
 from fedboost.server.deploy.parties import SiteEntry
 from fedboost.server.deploy.statement import disclosure_of
-from fedboost.server.protection import contributes
 
 Files = dict[str, bytes | str | Path]  # by path in the folder: the content, or a file to copy
 
@@ -85,8 +85,7 @@ class Blueprint(Settings):
             "site": site,
             "stock": stock,
             "keyless": key is None,
-            "secure": experiment.secure,
-            "epsilon": experiment.epsilon,
+            "mode": experiment.mode,
             "has_pool": "allow-pool" in protection,
             "unapproved": disclosure.form == "table" and "allow-columns" not in uses,
             "leaves": what_leaves(disclosure),
@@ -110,7 +109,7 @@ def _uses(site: SiteEntry, experiment: Experiment, draft: Draft | None) -> dict[
     uses = use_keys(experiment, prose) | (draft.keys() if draft else {})
     if experiment.schema:
         uses["allow-columns"] = list(read_declared(experiment.schema).columns)
-    if experiment.epsilon:  # then `person` is the unit that is protected, which the run names
+    if experiment.mode.terms:  # then `person` is the unit that is protected, which the run names
         uses.pop("person", None)
     elif experiment.person:
         uses["person"] = experiment.person
@@ -119,12 +118,14 @@ def _uses(site: SiteEntry, experiment: Experiment, draft: Draft | None) -> dict[
 
 def _protection(experiment: Experiment) -> tuple[dict[str, Any], Files]:
     """The keys by which a site holds the server to the experiment, and the files that they name."""
-    schema, pools = experiment.schema, pool_places(experiment) if experiment.epsilon else {}
+    schema = experiment.schema
+    pools = pool_places(experiment) if experiment.mode.terms else {}
     places = Path(keys.PEERS), schema and Path(SCHEMA), [*map(Path, pools)]
     found = protection_keys(experiment, *places, contributes(experiment))
     files: Files = {SCHEMA: schema} if schema else {}
-    files |= {keys.PEERS: keys.register_text({}, of_peers=True)} if experiment.secure else {}
-    if experiment.epsilon:
+    if experiment.mode.only_sums:
+        files[keys.PEERS] = keys.register_text({}, of_peers=True)
+    if experiment.mode.terms:
         found["test-fraction"] = experiment.test_fraction
         files[f"record/{LEDGER}"] = SiteLedger.blank()
     for name, source in pools.items():

@@ -22,8 +22,7 @@ from fedboost.data.drafting import refuse_draft
 from fedboost.models.pool import Pool
 from fedboost.models.predictors.boosters import LIBRARIES
 from fedboost.protocol import keys
-from fedboost.protocol.privacy.masks import check_roster
-from fedboost.server.choice import chosen
+from fedboost.server.choice import for_deployment
 from fedboost.server.deploy.blueprint import (
     BLUEPRINT,
     SCHEMA,
@@ -40,7 +39,6 @@ from fedboost.server.deploy.parties import SiteEntry, drafts_for, sites_of
 from fedboost.server.deploy.statement import write_statements
 from fedboost.server.experiment import as_toml
 from fedboost.server.preparation import strategy_for
-from fedboost.server.protection import obstacle, opts_out, secured
 from fedboost.strategies.stages.agreement import given_text
 
 # A simulation's ways to make up clients and test rows. A real site has its own rows.
@@ -69,7 +67,8 @@ def write_deployment(
     names, stock = [s.name for s in sites], {unicodedata.normalize("NFC", n) for n in stock_sites}
     if unknown := stock.difference(names):
         raise FedBoostError(f"--stock-site: there is no site {min(unknown)!r}")
-    experiment = _protected(experiment, names, stock_nodes or bool(stock))
+    experiment = for_deployment(experiment, names, stock_nodes or bool(stock))
+    strategy_for(experiment)  # refuse now what would fail only once every site has started
     if text := given_text(map(Pool.load, experiment.pool)):  # or a site would read 01 as 1
         experiment = experiment.model_copy(
             update={"categorical": tuple(sorted({*experiment.categorical, *text}))}
@@ -104,33 +103,13 @@ def write_deployment(
             draft = drafted.get(site.name)
             own = blueprint.site_files(site, experiment, draft, key, is_stock, place)
             write_files(whole / "sites" / site.label, common | own)
-        if experiment.secure:
+        if experiment.mode.only_sums:
             tell_peers(whole / "server", names, public_keys)
         write_statements(whole / "server", experiment, names, own_keys)
         (whole / "sites").chmod(0o755)
         whole.chmod(0o700)
         whole.rename(out)
     return Written(experiment, sites, drafted)
-
-
-def _protected(experiment: Experiment, sites: list[str], has_stock_nodes: bool) -> Experiment:
-    if opts_out(experiment):
-        experiment = chosen(experiment)
-    else:
-        reason = obstacle(experiment, sites)
-        if has_stock_nodes:
-            reason = "a stock node runs the server's code"
-        if reason and experiment.epsilon:
-            raise FedBoostError(f"epsilon needs a secure run, and this cannot be one: {reason}")
-        if reason:
-            raise FedBoostError(
-                f"this run cannot be secure: {reason}. With --no-secure it runs all the same, and "
-                "the server sees each site's own replies, which can show single rows"
-            )
-        experiment = secured(experiment)
-        check_roster(len(sites), experiment.colluding)
-    strategy_for(experiment)  # refuse now what would fail only once every site has started
-    return experiment
 
 
 def write_authority(root: Path, authority: keys.Certified) -> None:
@@ -162,11 +141,10 @@ def _server_files(
     local = ["proxy", "localhost"] if blueprint.address.local else []
     own = keys.certify([blueprint.address.host, *local, "superlink", "127.0.0.1"], authority)
     facts = {"wait": f"{experiment.wait:g}", "expiry": keys.expiry(own.certificate).date()}
-    facts |= {"secure": experiment.secure, "epsilon": experiment.epsilon}
     files: Files = {
         ".env": f"COMPOSE_PROJECT_NAME={blueprint.project}\n",
         "docker-compose.yml": blueprint.render("server-compose.yml"),
-        "README.md": blueprint.render("server-README.md", **facts),
+        "README.md": blueprint.render("server-README.md", mode=experiment.mode, **facts),
         "nginx.conf": blueprint.render("nginx.conf"),
         BLUEPRINT: blueprint.text(),
         EXPERIMENT: tomli_w.dumps({"format": FORMAT, **settings}),
@@ -187,7 +165,7 @@ def _extras(experiment: Experiment) -> list[str]:
     if experiment.models:
         import_named(experiment.models)
         found |= LIBRARIES.keys() & sys.modules.keys()
-    return sorted(found) + ["privacy"] * (experiment.epsilon is not None)
+    return sorted(found) + ["privacy"] * (experiment.mode.terms is not None)
 
 
 def _check(experiment: Experiment, out: Path) -> None:

@@ -46,7 +46,7 @@ def drafts_for(sites: Collection[SiteEntry], experiment: Experiment) -> dict[str
     if wants_text(experiment) or (experiment.task == "density" and experiment.target):
         return {}
     files = {site.name: site.data for site in sites if site.data}
-    if experiment.epsilon:
+    if experiment.mode.terms:
         for path in files.values():
             fixed_reader(path)  # which refuses now a format that the site would refuse
     return drafts(files, experiment)

@@ -12,7 +12,7 @@ from fedboost.data.rows import wants_text
 from fedboost.models.joint.limits import FEWEST_ROWS
 from fedboost.runs.report.privacy import as_text, open_statement, secure_statement
 from fedboost.runs.summary import Disclosure, Privacy
-from fedboost.server.protection import contributes
+from fedboost.server.choice import contributes
 
 
 def disclosure_of(
@@ -24,7 +24,7 @@ def disclosure_of(
         sites=list(sites),
         simulated=False,
         form="text" if wants_text(experiment) else form,
-        joint=experiment.joint,
+        joint=experiment.mode.joint,
         models=contributes(experiment),
         domains=experiment.domain is not None,
         stock=sorted(stock),
@@ -36,8 +36,8 @@ def write_statements(
 ) -> None:
     """Write the statement in the server's folder, and in each site's folder beside it."""
     folders = sorted(path.parent for path in server.resolve().parent.glob("sites/*/node.toml"))
-    if experiment.secure:
-        paragraphs = secure_statement(_privacy_of(experiment, sites), experiment.joint)
+    if experiment.mode.only_sums:
+        paragraphs = secure_statement(_privacy_of(experiment, sites), experiment.mode.joint)
     else:
         stock = [folder.name for folder in folders if _is_stock(folder)]
         paragraphs = open_statement(disclosure_of(experiment, sites, stock))
@@ -63,8 +63,8 @@ def _privacy_of(experiment: Experiment, sites: Collection[str]) -> Privacy:
         domains=experiment.strategy == "aflboost",
         fewest_persons=FEWEST_ROWS,
     )
-    terms = experiment.model_dump(include={"epsilon", "delta", "person", "colluding"})
-    return found.model_copy(update=terms) if experiment.epsilon else found
+    terms = experiment.mode.terms
+    return found.model_copy(update=terms.model_dump()) if terms else found
 
 
 def _is_stock(folder: Path) -> bool:

@@ -42,7 +42,7 @@ class Deployment:
 
     @property
     def secure(self) -> bool:
-        return self._experiment.secure
+        return self._experiment.mode.only_sums
 
     def awaits(self, name: str) -> bool:
         return unicodedata.normalize("NFC", name) in self._experiment.sites

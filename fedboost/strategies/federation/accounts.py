@@ -20,7 +20,8 @@ class Accounts:
 
     def blame(self, client: str, kind: FaultKind, stage: str, detail: str = "") -> None:
         if (client, kind) not in self.faults and len(self.faults) >= MOST_LISTED:
-            client, detail = "(other clients)", ""
+            client = "(other clients)"
+            detail = ""
         if (client, kind) not in self.faults:
             self.faults[client, kind] = Fault(client=client, kind=kind, first=stage, detail=detail)
             if len(self.faults) <= MOST_LOGGED or kind == "left":

@@ -1,6 +1,7 @@
 """Who answered, who is still awaited, and when to give up on a client or on them all."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -25,10 +26,14 @@ class Replies(Generic[Reply]):
     kept: set[str] = field(default_factory=set)  # they took a parcel, and have yet to be asked
     lost: set[str] = field(default_factory=set)  # they must be sent the pool again
 
+    def lacking(self, names: Iterable[str]) -> list[str]:
+        """Return those of these clients that gave no answer."""
+        return [name for name in names if name not in self.answers]
+
 
 @dataclass
 class Attendance:
-    """For a sum over all clients, which may take several rounds. It is checkpointed."""
+    """The progress of a sum over all clients, which may take several rounds. It is checkpointed."""
 
     present: Flags  # (clients,): not gone for good
     awaited: Flags  # (clients,): yet to answer the current query
@@ -38,6 +43,11 @@ class Attendance:
     @classmethod
     def of(cls, count: int) -> "Attendance":
         return cls(np.ones(count, bool), np.ones(count, bool), np.zeros(count, int), np.empty(0))
+
+    def begin_sum(self) -> None:
+        """Await all clients that are present again."""
+        self.awaited = self.present.copy()
+        self.sums = np.empty(0)
 
 
 class Patience:
@@ -57,11 +67,14 @@ class Patience:
         heard = name in replies.kept or name in replies.lost
         if heard or not strikes[place]:
             self._silent_since.pop(name, None)
-        if name in replies.kept:  # an earlier loss of its store still counts
-            strikes[place] *= strikes[place] >= STRIKES_AN_ERROR
+        if name in replies.kept:
+            if strikes[place] < STRIKES_AN_ERROR:  # an earlier loss of its store still counts
+                strikes[place] = 0
+        elif heard or name in replies.errors:
+            strikes[place] += STRIKES_AN_ERROR
         else:
-            strikes[place] += STRIKES_AN_ERROR if heard or name in replies.errors else 1
-        waited = not heard and time.monotonic() - self._silent_since.setdefault(name, asked_at)
+            strikes[place] += 1
+        waited = 0.0 if heard else time.monotonic() - self._silent_since.setdefault(name, asked_at)
         return bool(strikes[place] >= STRIKES or (strikes[place] >= 2 and waited > self._wait))
 
     def bear_silence(
@@ -69,10 +82,12 @@ class Patience:
     ) -> None:
         """End a run of draws in which every client fails, but not one with a few poor rounds."""
         if not self.empty_rounds:
-            self._errors, self._empty_since = {}, asked_at
+            self._errors = {}
+            self._empty_since = asked_at
         self._errors |= replies.errors
         self.empty_rounds += 1
-        rounds, seconds = self.empty_rounds, time.monotonic() - self._empty_since
+        rounds = self.empty_rounds
+        seconds = time.monotonic() - self._empty_since
         failing = len(self._errors) >= min(clients, 30) and (rounds >= 3 or seconds > 5)
         if failing or rounds >= 200 or (rounds >= 5 and seconds > 120):
             raise all_failed(self._errors, f"by {label}")

@@ -51,7 +51,10 @@ class Delivery:
         """A message may hold `count` predictors, or `limit` bytes, of which some are `taken`."""
         self._taken = taken + FIELD_NAMES
         self._places = {name: place for place, name in enumerate(names)}
-        self._plan, self._pool, self._count, self._limit = plan, pool, count or len(pool), limit
+        self._plan = plan
+        self._pool = pool
+        self._count = count or len(pool)
+        self._limit = limit
         self._keys = key_bytes(packed.key for packed in pool.packed)
         self._catalogue = digest(plan, self._keys)
         self._sizes = np.array(pool.sizes) + _BESIDE
@@ -66,15 +69,20 @@ class Delivery:
         )
 
     def check_budget(self) -> None:
-        """A joint model's size is not the user's choice, so it alone may go in pieces."""
+        """Raise if a predictor fits in no message.
+
+        A joint model's size is not the user's choice, so it alone may go in pieces.
+        """
         whole = Pool({name: each for name, each in self._pool.items() if not each.header.joint})
         largest = max(whole.sizes, default=0) + _BESIDE
-        if self._limit and largest > (room := self._room(Parcel(catalogue=self._catalogue))):
+        room = self._room(Parcel(catalogue=self._catalogue))
+        if self._limit and largest > room:
             raise too_large(whole, self._limit, int(largest + self._limit - room))
 
     def limit_caches(self, sizes: Floats, room: float) -> None:
-        """Between rounds, a client keeps only so many predictors of these sizes. Scores stay."""
-        self._cache, self.holdings.dropped = (sizes, room), np.zeros_like(self.holdings.held)
+        """Let a client keep only so much room's worth of predictors between rounds. Scores stay."""
+        self._cache = sizes, room
+        self.holdings.dropped = np.zeros_like(self.holdings.held)
 
     def assume_held(self, holders: Collection[str], keys: Collection[int]) -> None:
         """Trust that these clients still have these predictors. One that does not will say so."""
@@ -89,33 +97,38 @@ class Delivery:
         return np.asarray(self.holdings.held[self._places[name]])
 
     def scored_by(self, name: str) -> Flags:
-        dropped, held = self.holdings.dropped, self.held_by(name)
+        dropped = self.holdings.dropped
+        held = self.held_by(name)
         return held if dropped is None else held | dropped[self._places[name]]
 
     def scored_among(self, names: Sequence[str]) -> Callable[[int], Flags]:
-        """The same, by a client's place among these names."""
+        """Return `scored_by` as a function of a client's place among these names."""
         return lambda place: self.scored_by(names[place])
 
     def enclose_draw(self, name: str, judged: Ints) -> Fields:
-        """Those of the judged predictors that a client has not scored.
+        """Return a parcel of the judged predictors that a client has not scored.
 
         They count as there only once it replies.
         """
-        parcel, lacking = self._opened(name), judged[~self.scored_by(name)[judged]]
+        parcel = self._opened(name)
+        lacking = judged[~self.scored_by(name)[judged]]
         parcel.judged = bits(judged, len(self._sizes))
         self._fill(parcel, lacking.tolist())
         if self._cache:
-            (sizes, room), held = self._cache, self.held_by(name)
+            sizes, room = self._cache
+            held = self.held_by(name)
             fits = fitting(sizes[lacking], room - float(sizes @ held))
-            self._passing[name], lacking = lacking[~fits], lacking[fits]
+            self._passing[name] = lacking[~fits]
+            lacking = lacking[fits]
             parcel.keeps = bits(np.append(np.flatnonzero(held), lacking), len(held))
         self._in_transit[name] = lacking.tolist()
         return encode(parcel)
 
     def enclose(self, name: str, kind: str, query: Fields) -> tuple[str, Fields]:
-        """The next parcel for a client. The query rides with the last one, if it fits."""
+        """Return the next message for a client. The query rides with the last one, if it fits."""
         parcel = self._opened(name)
-        room, lacking = self._room(parcel), np.flatnonzero(~self.held_by(name)).tolist()
+        room = self._room(parcel)
+        lacking = np.flatnonzero(~self.held_by(name)).tolist()
         chosen = self._in_transit[name] = []
         self._reached.pop(name, None)
         for predictor in lacking:
@@ -131,8 +144,11 @@ class Delivery:
         return Deliver.kind, encode(parcel)
 
     def note(self, name: str, receipt: Receipt) -> None:
-        place, holdings = self._places[name], self.holdings
-        holdings.briefed[place], holdings.begun[place] = not receipt.lost, 0
+        """Update what a client holds, now that it has replied."""
+        place = self._places[name]
+        holdings = self.holdings
+        holdings.briefed[place] = not receipt.lost
+        holdings.begun[place] = 0
         passing = self._passing.pop(name, np.empty(0, np.int64))
         if holdings.dropped is not None:
             holdings.dropped[place, passing] = True
@@ -149,7 +165,8 @@ class Delivery:
     def _opened(self, name: str) -> Parcel:
         parcel = Parcel(catalogue=self._catalogue)
         if not self.holdings.briefed[self._places[name]]:
-            parcel.plan, parcel.catalogue_keys = self._plan, self._keys
+            parcel.plan = self._plan
+            parcel.catalogue_keys = self._keys
         return parcel
 
     def _fill(self, parcel: Parcel, predictors: list[int]) -> None:
@@ -158,8 +175,10 @@ class Delivery:
             parcel.predictors = [self._pool.packed[at].payload for at in predictors]
 
     def _piece(self, name: str, predictor: int, room: int) -> Piece:
-        packed, start = self._pool.packed[predictor], int(self.holdings.begun[self._places[name]])
-        if (end := start + room) < len(packed.payload):
+        packed = self._pool.packed[predictor]
+        start = int(self.holdings.begun[self._places[name]])
+        end = start + room
+        if end < len(packed.payload):
             self._reached[name] = end
         else:
             self._in_transit[name] = [predictor]

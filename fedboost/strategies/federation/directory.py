@@ -15,14 +15,19 @@ Greet = Callable[[list[int]], dict[int, Greeting]]
 
 class Directory:
     def __init__(self, online: Online, greet: Greet, blame: Callable[..., None]) -> None:
-        self._online, self._greet, self._blame = online, greet, blame
+        self._online = online
+        self._greet = greet
+        self._blame = blame
         self.nodes: dict[str, int] = {}
         self.silent: set[str] = set()  # they missed their last reply, so may be on another node
         self._greetings: Counter[int] = Counter()  # how often a new node was asked its name
         self._claims: dict[int, str] = {}  # the names that new nodes gave
 
+    def name_of(self, node: int) -> str | None:
+        return next((name for name, known in self.nodes.items() if known == node), None)
+
     def offline(self, names: Collection[str], wait: float) -> set[str]:
-        """Which of these are offline. If all are, wait for one.
+        """Return those of these clients that are offline. If all are, wait for one.
 
         A site that restarts without a key comes back as a new node. It takes over its name only
         from a node that has fallen silent, so a second site of that name displaces nobody. A node
@@ -53,5 +58,5 @@ class Directory:
 
 
 def stranger(node: int) -> str:
-    """What a node is called until it has given its name."""
+    """Return what a node is called until it has given its name."""
     return f"node {node}"

@@ -15,13 +15,16 @@ ROLL_SECONDS = 2.0  # how often to see whether those awaited are still there
 
 class LiveExchange:
     def __init__(self, grid: Grid, timeout: float) -> None:
-        self._grid, self._timeout = grid, timeout
-        self._mailbox, self._polling = mailbox_of(grid), Polling(SLOWEST_POLL_SECONDS)
+        self._grid = grid
+        self._timeout = timeout
+        self._mailbox = mailbox_of(grid)
+        self._polling = Polling(SLOWEST_POLL_SECONDS)
 
     def __call__(self, messages: list[Message]) -> list[Message]:
-        """The replies that come in time. The upload of the messages is not the sites' time."""
+        """Send messages, and return the replies that come within the timeout after their upload."""
         awaited = self._mailbox.push(messages) if self._mailbox else self._push(messages)
-        replies, next_roll = [], ROLL_SECONDS
+        replies = []
+        next_roll = ROLL_SECONDS
         pull = self._mailbox.pull if self._mailbox else self._grid.pull_messages
         self._polling.start()
         if self._mailbox:
@@ -30,7 +33,8 @@ class LiveExchange:
             time.sleep(self._polling.pause)
             hopeless = []
             if self._polling.waited > next_roll:  # before the pull: a node may answer, then leave
-                hopeless, next_roll = self._hopeless(awaited), next_roll + ROLL_SECONDS
+                hopeless = self._hopeless(awaited)
+                next_roll += ROLL_SECONDS
             arrived = list(pull(list(awaited)))
             replies += arrived
             for identifier in (*hopeless, *(each.metadata.reply_to_message_id for each in arrived)):
@@ -46,7 +50,7 @@ class LiveExchange:
         return {identifier: message for identifier, message in pushed if identifier}
 
     def _hopeless(self, awaited: dict[str, Message]) -> list[str]:
-        """Those sent to a node that has since left, or joined anew: a message is delivered once.
+        """Return the messages whose node has left or joined anew, since each is delivered once.
 
         An upload can crowd out a node's heartbeats, so a reply that is on its way is still awaited.
         """
@@ -60,7 +64,7 @@ class LiveExchange:
 
 
 def _was_away(joined: str | None, message: Message) -> bool:
-    """`joined` is when the message's node last came online, or None if it is offline."""
+    """Return whether a node missed a message. `joined` is when it came online; None if offline."""
     if joined is None:
         return True
     return bool(joined) and datetime.fromisoformat(joined).timestamp() > message.metadata.created_at

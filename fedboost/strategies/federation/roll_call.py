@@ -4,14 +4,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedboost.base.config import Learning, TaskName
+from fedboost.base.config import Learning
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.base.log import log
 from fedboost.core.sampling import generator
-from fedboost.data.declared import read_declared
 from fedboost.data.describe import MOST_ASKED, SAMPLE, Description
 from fedboost.data.names import sorted_names
-from fedboost.protocol.queries.setup import Describe, Greeting, Name
+from fedboost.protocol.queries.setup import Greeting, Name
 from fedboost.protocol.query import Query
 from fedboost.runs.plan import versions
 from fedboost.strategies.federation.accounts import all_failed
@@ -23,31 +22,31 @@ SETTLE_SECONDS = 2
 
 
 @dataclass(frozen=True)
-class Roster:
-    """`names` is sorted and quick to search, but may be far too long to copy.
+class Roll:
+    """The clients that answered the roll call."""
 
-    `descriptions` covers them all, or a sample of a large population. In a secure run it is empty.
-    """
-
-    names: Sequence[str]
-    descriptions: list[Description]
+    names: Sequence[str]  # sorted and quick to search, but perhaps far too long to copy
+    descriptions: list[Description]  # of all, or a sample of a large population; none if secure
     offering: list[str]  # sites with a model of their own
 
 
 def call_roll(
-    federation: Federation, settings: Learning, task: TaskName | None, optional: Sequence[str] = ()
-) -> Roster:
-    """Wait for the expected sites. The `optional` ones are waited for, but may stay away."""
-    declared = read_declared(settings.schema).text() if settings.schema else None
+    federation: Federation,
+    settings: Learning,
+    request: Query[Greeting],
+    optional: Sequence[str] = (),
+) -> Roll:
+    """Find the clients, and have each answer the request with its name.
+
+    It waits for the sites that the settings name. The `optional` ones may stay away.
+    """
     live = federation.abilities.live
-    request: Query[Greeting] = Name()
-    if not settings.secure:
-        request = Describe(settings.seed, settings.vocabulary, task, declared)
-    if federation.crowd:
-        return _sample(federation, federation.crowd, request, settings.seed)
+    if federation.messenger.crowd:
+        return _sample(federation, federation.messenger.crowd, request, settings.seed)
     optional = optional if live else ()  # any other grid has all of its nodes at once
-    expected, deadline = {*settings.sites, *optional}, time.monotonic() + settings.wait
-    directory = federation.directory
+    expected = {*settings.sites, *optional}
+    deadline = time.monotonic() + settings.wait
+    directory = federation.messenger.directory
     found: dict[str, tuple[int, Greeting]] = {}
     errors: dict[str, str] = {}
     asked: set[int] = set()
@@ -77,35 +76,42 @@ def call_roll(
         raise FedBoostError(f"nobody connected within {settings.wait:g} s; absent: {who}")
     if not found:
         raise all_failed(errors, "to describe its data")
-    if settings.secure and errors:
-        federation.lose(sorted(errors), Replies({}, errors), "")
+    federation.aggregator.lose(sorted(errors), errors)
     if absent := [name for name in awaited if name not in optional]:
         causes = "".join(f"; {name} failed: {error}" for name, error in errors.items())
         raise FedBoostError(f"sites absent{causes and ' or failing'}: {listing(absent)}{causes}")
     directory.nodes = {name: node for name, (node, _) in found.items()}
     directory.nodes |= {stranger(node): node for node in asked.difference(directory.nodes.values())}
     directory.silent.update(awaited)
-    return _roster(sorted_names(found), [greeting for _, greeting in found.values()])
+    return _roll(sorted_names(found), [greeting for _, greeting in found.values()])
 
 
 def _new_nodes(federation: Federation, asked: set[int], settle: bool) -> dict[str, int]:
-    """Nodes by the name that the grid has for them, or by their id."""
+    """Return the nodes not yet asked, by the name that the grid has for them, or by their id."""
     if settle and federation.abilities.live:  # with no list of sites, go once they stop arriving
-        count = -1
-        while count != (count := len(list(federation.online()))):
-            time.sleep(SETTLE_SECONDS)
+        _wait_until_settled(federation)
     nodes: dict[str, int] = {}
-    for node, name in federation.online():
+    for node, name in federation.messenger.online():
         if node not in asked:
             nodes[name if name and name not in nodes else stranger(node)] = node
     return nodes
+
+
+def _wait_until_settled(federation: Federation) -> None:
+    before = None
+    while True:
+        count = len(list(federation.messenger.online()))
+        if count == before:
+            return
+        before = count
+        time.sleep(SETTLE_SECONDS)
 
 
 def _hail(
     federation: Federation, nodes: dict[str, int], request: Query[Greeting], asked: set[int]
 ) -> Replies[Greeting]:
     """Ask nodes, and add to `asked` those that need not be asked again."""
-    federation.directory.nodes |= nodes
+    federation.messenger.directory.nodes |= nodes
     requests = dict.fromkeys(nodes, request)
     if nodes and federation.abilities.live:  # a silent one is asked again if it is still online
         replies = federation.each("set-up", requests, tries=1)
@@ -129,37 +135,37 @@ def _admit(
 
 
 def _answers(federation: Federation, node: int) -> bool:
-    """A node that was killed counts as online for up to a minute, so only an answer tells."""
-    federation.directory.nodes[stranger(node)] = node
+    """Return whether a node answers. One that was killed counts as online for up to a minute."""
+    federation.messenger.directory.nodes[stranger(node)] = node
     replies = federation.each("set-up", {stranger(node): Name()}, tries=1)
     return bool(replies.answers or replies.errors)
 
 
 def _names(federation: Federation, nodes: dict[str, int]) -> Sequence[str]:
-    """Of many nodes, only those that the grid has no name for are asked."""
-    federation.directory.nodes = nodes
+    """Return the names of many nodes. Only those that the grid has no name for are asked."""
+    federation.messenger.directory.nodes = nodes
     if unnamed := [name for name, node in nodes.items() if name.startswith("node ")]:
         replies = federation.each("set-up", dict.fromkeys(unnamed, Name()))
-        for label, node in [(label, nodes.pop(label)) for label in unnamed]:
-            if (
-                label in replies.answers
-                and nodes.setdefault(replies.answers[label].name, node) != node
-            ):
-                raise FedBoostError(f"two clients are named {replies.answers[label].name!r}")
+        unnamed_nodes = {label: nodes.pop(label) for label in unnamed}
+        for label, greeting in replies.answers.items():
+            if greeting.name in nodes:
+                raise FedBoostError(f"two clients are named {greeting.name!r}")
+            nodes[greeting.name] = unnamed_nodes[label]
     return sorted_names(nodes)
 
 
 def _sample(
     federation: Federation, names: Sequence[str], request: Query[Greeting], seed: int
-) -> Roster:
+) -> Roll:
     chosen = generator(seed, "sample").choice(len(names), min(SAMPLE, len(names)), replace=False)
     replies = federation.each("set-up", {names[at]: request for at in sorted(chosen)})
     if not replies.answers:
         raise all_failed(replies.errors, "to describe its data")
-    return _roster(names, list(replies.answers.values()))
+    return _roll(names, list(replies.answers.values()))
 
 
-def _roster(names: Sequence[str], greetings: list[Greeting]) -> Roster:
+def _roll(names: Sequence[str], greetings: list[Greeting]) -> Roll:
     greetings.sort(key=lambda greeting: greeting.name)
     descriptions = [greeting.described for greeting in greetings if greeting.described]
-    return Roster(names, descriptions, [greeting.name for greeting in greetings if greeting.offers])
+    offering = [greeting.name for greeting in greetings if greeting.described and greeting.offers]
+    return Roll(names, descriptions, offering)

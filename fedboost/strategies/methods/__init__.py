@@ -4,6 +4,7 @@ from typing import Any
 
 from fedboost.base.config import ALL, SAMPLINGS, Learning
 from fedboost.base.errors import FedBoostError, listing
+from fedboost.base.migrations import STEADY
 from fedboost.strategies.methods.adaptive import Adaptive
 from fedboost.strategies.methods.em import ExpectationMaximisation
 from fedboost.strategies.methods.exact import Exact
@@ -17,7 +18,6 @@ METHODS: dict[str, type[Method[Any]]] = {
     "paper": Paper,
     "em": ExpectationMaximisation,
 }
-STEADY = "steady"  # in stored experiments: method adaptive with no ledger
 
 
 def method_named(name: str) -> type[Method[Any]]:
@@ -29,21 +29,23 @@ def method_named(name: str) -> type[Method[Any]]:
 
 
 def method_for(settings: Learning) -> type[Method[Any]]:
-    method = method_named(settings.method)
-    if settings.joint and not method.needs.all_clients:
+    """Return the method that learns the weights, or raise if it does not suit the mode."""
+    mode = settings.mode
+    method = method_named(mode.method)
+    if mode.joint and not method.needs.all_clients:
         raise FedBoostError(
             f"joint models need every site in every round, but method {settings.method} samples "
             "them; use method exact"
         )
-    if settings.secure and (method.needs.single_replies or not method.needs.all_clients):
+    if mode.only_sums and (method.needs.single_replies or not method.needs.all_clients):
         raise FedBoostError(
             f"a secure run has only sums over all sites, but method {settings.method} samples "
             "them; use method exact"
         )
-    if settings.epsilon and method is not Exact:
+    if mode.terms and method is not Exact:
         raise FedBoostError(f"epsilon has a method of its own; leave out method {settings.method}")
     if settings.cache not in (0, ALL) and method is not Adaptive:
         raise FedBoostError(f"cache is for method adaptive, not {settings.method}; leave it out")
     if settings.sampling not in SAMPLINGS and method.needs.all_clients:
         raise FedBoostError(f"sampling: method {settings.method} draws no predictors")
-    return PrivateWeights if settings.epsilon else method
+    return PrivateWeights if mode.terms else method

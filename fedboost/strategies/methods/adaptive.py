@@ -1,4 +1,4 @@
-"""Method `adaptive`: sampled rounds with nothing to tune. `choice` picks among its rules."""
+"""Method `adaptive`: sampled rounds with nothing to tune. `rules.py` picks among its rules."""
 
 from abc import abstractmethod
 from dataclasses import dataclass

@@ -9,7 +9,7 @@ from fedboost.base.config import Learning
 from fedboost.core.arrays import Floats
 from fedboost.core.problem import Problem
 from fedboost.protocol.privacy.budget import Budget
-from fedboost.protocol.queries.rounds import CLIP, COUNTED, GRADIENT_LENGTH, SumGradients
+from fedboost.protocol.queries.private import CLIP, COUNTED, GRADIENT_LENGTH, SumGradients
 from fedboost.protocol.query import Total
 from fedboost.strategies.methods.method import Method, Needs, Request, Solution
 
@@ -32,7 +32,7 @@ class PrivateWeights(Method[NoisyDescent]):
 
     def __init__(self, problem: Problem, settings: Learning) -> None:
         super().__init__(problem, settings)
-        self._budget = Budget.of(settings, problem.clients, weighs=True)
+        self._budget = Budget.of(settings.mode, problem.clients, weighs=True)
 
     def start(self, weights: Floats) -> NoisyDescent:
         return NoisyDescent(np.sqrt(weights), 0 * weights, 1e-9 * weights)
@@ -43,13 +43,15 @@ class PrivateWeights(Method[NoisyDescent]):
     def update(
         self, state: NoisyDescent, round_number: int, request: Request, answer: Total
     ) -> float:
-        gradient, count = answer.sums[0, :-1] * CLIP / GRADIENT_LENGTH, answer.sums[0, -1] / COUNTED
-        state.steps, state.counted = state.steps + 1, state.counted + count
-        blur = self._budget.deviation("weights", 1 / STEPS) / COUNTED / math.sqrt(state.steps)
-        state.speed = MOMENTUM * state.speed - RATE * gradient / max(
-            state.counted / state.steps, blur
-        )
-        state.point = (state.point + state.speed) / np.linalg.norm(state.point + state.speed)
+        gradient = answer.sums[0, :-1] * CLIP / GRADIENT_LENGTH
+        state.steps += 1
+        state.counted += answer.sums[0, -1] / COUNTED
+        # The mean count of rows is noisy, so it is never taken to be less than its own deviation.
+        deviation = self._budget.deviation("weights", 1 / STEPS) / COUNTED / math.sqrt(state.steps)
+        rows = max(state.counted / state.steps, deviation)
+        state.speed = MOMENTUM * state.speed - RATE * gradient / rows
+        moved = state.point + state.speed
+        state.point = moved / np.linalg.norm(moved)
         state.total = state.total + state.steps**3 * state.point**2
         return np.nan
 

@@ -1,15 +1,15 @@
 """Fitting the joint models across the sites, and adding them to the pool."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
-from fedboost.base.config import Learning
 from fedboost.base.errors import FedBoostError
-from fedboost.base.mode import MOST_JOINT_CLIENTS
+from fedboost.base.mode import MOST_JOINT_CLIENTS, Mode
 from fedboost.core.arrays import Flags, Ints
 from fedboost.core.tasks import TASKS
 from fedboost.data.schema import Schema
@@ -17,13 +17,11 @@ from fedboost.models.joint import Fitting, Model, limits
 from fedboost.models.packed import Header, Packed, Together
 from fedboost.models.pool import Pool
 from fedboost.protocol.messages import FRAMING
-from fedboost.protocol.queries.joint import FitJointly
+from fedboost.protocol.queries.joint import FitJointly, JointSums
 from fedboost.protocol.queries.setup import Piece
 from fedboost.runs.plan import digest
 from fedboost.strategies.federation.accounts import all_failed
-from fedboost.strategies.federation.attendance import Replies
 from fedboost.strategies.federation.federation import Federation
-from fedboost.strategies.stages.balancing import mean_weight
 from fedboost.strategies.stages.state import JOINT, RunState
 
 NAMES = "joint/trees", "joint/linear"
@@ -48,47 +46,69 @@ def refuse_namesakes(given: Pool) -> None:
         raise FedBoostError(f"the pool has a {min(taken)!r} already; start from its run instead")
 
 
-def add_to_pool(run: RunState, models: Mapping[str, Model], sites: list[str], whole: bool) -> None:
-    """`whole` says whether the models saw the rows of all the run's sites."""
-    plan, features = run.setup.plan, run.setup.data.across_sites().features
-    digest = plan.digest if whole else ""
-    together = Together(labels=plan.data.labels, seed=plan.seed, sites=tuple(sites), digest=digest)
-    header = Header(format="joint", features=features, joint=together)
-    run.checkpoint()
-    run.add(Pool({name: Packed.of(header, each.to_bytes()) for name, each in models.items()}), [])
-    if run.folder:
-        run.folder.extend_pool(run.pool)
-    run.sources.pop(JOINT)
+class JointFit(ABC):
+    """One way to fit models across the sites."""
 
+    model_names: ClassVar[tuple[str, ...]]  # of the models that it adds to the pool
 
-def overhead_of(federation: Federation) -> int:
-    """The bytes of a joint round's message that are not its question."""
-    return FRAMING + _FIELDS + len(federation.plan) + federation.seal_bytes
+    def __init__(self, federation: Federation, run: RunState, mode: Mode) -> None:
+        """Begin, or carry on from the run's checkpoint."""
+        self._federation = federation
+        self._run = run
+        federation.use_plan(run.setup.plan)
+        federation.check_budget(run.pool)  # now, and not once the fit is done
 
+    @property
+    @abstractmethod
+    def departed(self) -> list[str]:
+        """The sites that have left for good."""
 
-def is_due(settings: Learning, run: RunState) -> bool:
-    """Not if the pool has this run's joint models already, from before a kill or an earlier run."""
-    return settings.joint and not {*([ADDITIVE] if settings.epsilon else NAMES)} <= {
-        *run.pool.names
-    }
+    @abstractmethod
+    def survey(self) -> None:
+        """Hold the rounds after which nothing about the data can be refused."""
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Hold the other rounds, and add the models to the pool."""
+
+    @property
+    def _overhead(self) -> int:
+        """The bytes of a joint round's message that are not its question."""
+        return FRAMING + _FIELDS + self._federation.overhead
+
+    def _add_to_pool(self, models: Mapping[str, Model], sites: list[str]) -> None:
+        run = self._run
+        plan = run.setup.plan
+        rows = "" if self.departed else plan.digest  # a later run may reuse models of all its rows
+        origin = Together(labels=plan.data.labels, seed=plan.seed, sites=tuple(sites), digest=rows)
+        features = run.setup.data.across_sites().features
+        header = Header(format="joint", features=features, joint=origin)
+        run.checkpoint()
+        packed = {name: Packed.of(header, model.to_bytes()) for name, model in models.items()}
+        run.add(Pool(packed), [])
+        if run.folder:
+            run.folder.extend_pool(run.pool)
+        run.sources.pop(JOINT)
 
 
 @dataclass
 class Partners:
-    """It is checkpointed, beside the fitting."""
+    """The sites of a joint fit. It is checkpointed, beside the fitting."""
 
     present: Flags  # (sites,): not gone for good
 
 
-class Joining:
-    """Every sum is over all partners. If one leaves, the others begin again without it."""
+class ExactFit(JointFit):
+    """Fits trees and a linear model from exact sums over all partners.
 
-    def __init__(self, federation: Federation, run: RunState) -> None:
-        self._federation, self._run, setup = federation, run, run.setup
-        federation.adopt(setup.plan)
-        federation.check_budget(run.pool)  # before, not after
-        self._names = setup.having("rows")
-        self._features = setup.data.across_sites().features
+    If one partner leaves, the others begin again without it.
+    """
+
+    model_names = NAMES
+
+    def __init__(self, federation: Federation, run: RunState, mode: Mode) -> None:
+        super().__init__(federation, run, mode)
+        self._names = run.setup.trainers
         self._partners = run.keep("partners", Partners(np.ones(len(self._names), bool)))
         restored = run.restored(JOINT)
         self._adopt(Fitting.from_arrays(restored) if restored else self._fresh())
@@ -100,29 +120,32 @@ class Joining:
         return sorted(set(self._names).difference(self._sites))
 
     def survey(self) -> None:
-        """The rounds that agree on bins. After them, nothing about the data can be refused."""
+        """Hold the rounds that agree on the bins."""
         while self._fitting.survey is not None:
             self._round()
 
-    def fit(self) -> None:
+    def finish(self) -> None:
         while not self._fitting.finished:
             self._round()
         self._run.tree_losses = self._fitting.tree_losses()
         models = {f"joint/{name}": model for name, model in self._fitting.result().items()}
-        add_to_pool(self._run, models, self._sites, whole=not self.departed)
+        self._add_to_pool(models, self._sites)
 
     @property
     def _sites(self) -> list[str]:
         return [self._names[at] for at in np.flatnonzero(self._partners.present)]
 
     def _fresh(self) -> Fitting:
-        plan, kinds = self._run.setup.plan, [kind == "category" for _, kind in self._features]
-        overhead = overhead_of(self._federation)
-        limit, unit = self._federation.limit, mean_weight(self._run.setup, self._sites)
-        return Fitting.start(kinds, len(plan.data.labels), plan.seed, limit, overhead, unit)
+        setup = self._run.setup
+        kinds = [kind == "category" for _, kind in setup.data.across_sites().features]
+        limit = self._federation.limit
+        unit = setup.mean_weight(self._sites)
+        plan = setup.plan
+        return Fitting.start(kinds, len(plan.data.labels), plan.seed, limit, self._overhead, unit)
 
     def _adopt(self, fitting: Fitting) -> None:
-        self._fitting, self._run.sources[JOINT] = fitting, fitting.to_arrays
+        self._fitting = fitting
+        self._run.sources[JOINT] = fitting.to_arrays
 
     def _round(self) -> None:
         if self._warming:
@@ -138,34 +161,43 @@ class Joining:
         self._run.end_joint_round()
 
     def _whole_sum(self) -> tuple[Ints, list[str]]:
-        """The sum over all partners, and those who did not give their part."""
-        fitting, federation, sites = self._fitting, self._federation, self._sites
-        heard, setbacks = Replies[Any](), Counter[str]()
-        queries = self._queries(sites, question=fitting.question())
-        gone, query = list[str](), queries[sites[0]]
+        """Return the sum over all partners, or else those who did not give their part."""
+        federation = self._federation
+        sites = self._sites
+        queries = self._queries(sites, question=self._fitting.question())
+        query = queries[sites[0]]
+        answers: dict[str, JointSums] = {}
+        errors: dict[str, str] = {}
+        setbacks: Counter[str] = Counter()
+        gone: list[str] = []
         while queries:
             replies = federation.each(JOINT, queries)
-            heard.errors |= replies.errors
+            errors |= replies.errors
             behind = [name for name, reply in replies.answers.items() if reply.sums is None]
-            heard.answers |= {n: reply for n, reply in replies.answers.items() if n not in behind}
+            answers |= {name: each for name, each in replies.answers.items() if name not in behind}
+            troubled = [*behind, *replies.errors]
+            setbacks.update(troubled)
             gone += queries.keys() - {*replies.answers, *replies.errors}
-            setbacks.update([*behind, *replies.errors])
-            gone += [name for name in (*behind, *replies.errors) if setbacks[name] >= SETBACKS]
+            gone += [name for name in troubled if setbacks[name] >= SETBACKS]
             if gone:
                 break
             queries = {name: queries[name] for name in replies.errors} | self._renewed(behind)
         if len(gone) == len(sites):
-            raise all_failed(heard.errors, "to fit the joint models")
+            raise all_failed(errors, "to fit the joint models")
         if gone:
-            federation.lose(sorted(gone), heard, "the joint models start again")
+            federation.lose(sorted(gone), errors, "the joint models start again")
             return np.empty(0, np.int64), gone
-        return federation.total(query, heard)[0], []
+        return federation.total(query, answers)[0], []
 
     def _renewed(self, names: list[str], stage: str = JOINT) -> dict[str, FitJointly]:
-        """The question for sites that remember nothing. Over a budget, it goes ahead in pieces."""
+        """Return the question for sites that remember nothing.
+
+        If a budget cannot hold it, it is sent ahead in pieces.
+        """
         if not names:
             return {}
-        question, limit = self._fitting.catch_up(), self._federation.limit
+        question = self._fitting.catch_up()
+        limit = self._federation.limit
         room = limit - self._fitting.overhead if limit else len(question)
         if len(question) <= room:
             return self._queries(names, question=question)
@@ -178,5 +210,6 @@ class Joining:
     def _queries(
         self, names: list[str], question: bytes = b"", kept_as: str | None = None
     ) -> dict[str, FitJointly]:
-        members, length = self._run.setup.members, self._fitting.reply_length
+        members = self._run.setup.members
+        length = self._fitting.reply_length
         return {name: FitJointly(members[name].digest, length, question, kept_as) for name in names}

@@ -10,22 +10,26 @@ from fedboost.protocol.queries.evaluation import MOST_CONFUSED, Confusion
 from fedboost.strategies.federation.federation import Federation
 from fedboost.strategies.stages.state import RunState
 
-MOST_CLIENTS, MOST_MODELS = 10, 20
-PLAIN_GAIN, PLAIN_ERRORS = 0.2, 4  # in the mean share of a label's rows that a model gets right
+MOST_CLIENTS = 10
+MOST_MODELS = 20
+PLAIN_GAIN = 0.2  # in the mean share of a label's rows that a model gets right
+PLAIN_ERRORS = 4  # standard errors of that gain
 
 
 def refuse_contradicted_labels(federation: Federation, run: RunState) -> None:
     """Raise if the rows plainly show another order. Under ε they cannot be asked for free."""
-    setup, labels = run.setup, run.setup.data.labels
+    setup = run.setup
+    labels = setup.data.labels
     size = 8 * len(labels) ** 2 * max(len(setup.domains), 1)
     if setup.plan.terms or len(labels) > MOST_CONFUSED or size > (federation.limit or np.inf) / 2:
         return
-    largest = sorted(setup.having("sizes"), key=lambda name: -setup.members[name].rows)
+    largest = sorted(setup.weighers, key=lambda name: -setup.members[name].rows)
     for name in setup.guessed[:MOST_MODELS]:
         chosen = np.array([each == name for each in run.pool.names], float)
         total = federation.sum("set-up", Confusion(chosen, len(labels)), largest[:MOST_CLIENTS])
         table = total.sums.sum(axis=0)[:-2].reshape(len(labels), -1)
-        if (order := plainly_better_order(table)) is not None:
+        order = plainly_better_order(table)
+        if order is not None:
             width = dict(run.pool.items())[name].model.outcomes or len(labels)
             meant = ",".join(str(labels[at]) for at in order[:width])
             raise FedBoostError(
@@ -36,12 +40,13 @@ def refuse_contradicted_labels(federation: Federation, run: RunState) -> None:
 
 
 def plainly_better_order(table: Floats) -> Ints | None:
-    """From rows by answer and by label: the label that each answer rather stands for.
+    """Return the label that each answer rather stands for, from rows by answer and by label.
 
     Each label counts the same, so a model that always gives one answer suits every order alike.
     """
     rows = table.sum(axis=0)
-    shares, held = table / np.maximum(rows, 1), np.count_nonzero(rows)
+    shares = table / np.maximum(rows, 1)
+    held = np.count_nonzero(rows)
     answers, order = linear_sum_assignment(shares, maximize=True)
     gain = (shares[answers, order].sum() - np.trace(shares)) / held
     error = np.sqrt((1 / rows[rows > 0]).sum()) / held  # at most

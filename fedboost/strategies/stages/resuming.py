@@ -13,16 +13,16 @@ from fedboost.models.pool_folder import read_saved
 from fedboost.protocol.messages import key_bytes
 from fedboost.runs.folder import RunFolder
 from fedboost.runs.plan import digest
-from fedboost.strategies.federation.federation import Federation
-from fedboost.strategies.federation.roll_call import Roster
+from fedboost.strategies.federation.accounts import Accounts
+from fedboost.strategies.federation.roll_call import Roll
 from fedboost.strategies.stages.state import RunState
 
-# These change no weight, so a resumed run may have others. Files are compared by their contents.
-_FREE = {
-    *("rounds", "timeout", "wait", "evaluation-clients", "keep", "prune-tolerance"),
-    *("engine", "workers", "ray-address", "store-memory", "data", "test", "pool", "start-from"),
-    *("schema", "importance"),
-}
+# These change no weight, so a resumed run may have others.
+_OF_RUNNING = {"rounds", "timeout", "wait", "evaluation-clients", "importance"}
+_OF_PRUNING = {"keep", "prune-tolerance"}
+_OF_ENGINES = {"engine", "workers", "ray-address", "store-memory"}
+_FILES = {"data", "test", "pool", "start-from", "schema"}  # which are compared by their contents
+_FREE = _OF_RUNNING | _OF_PRUNING | _OF_ENGINES | _FILES
 
 
 class RowsChanged(FedBoostError):
@@ -34,7 +34,10 @@ def pool_digest(pool: Pool) -> str:
 
 
 def _as_first_packed(given: Pool, folder: RunFolder) -> Pool:
-    """A stored run may hold a booster as a skops file, or with other notes on the same file."""
+    """Return the given pool with each booster in the form in which the stored run packed it.
+
+    A stored run may hold a booster as a skops file, or with other notes on the same file.
+    """
     models = dict(given.items())
     if not any(packed.header.format == "booster" for packed in given.packed):
         return given
@@ -51,7 +54,10 @@ def _as_first_packed(given: Pool, folder: RunFolder) -> Pool:
 
 
 class Resumption:
+    """A stored run that is to be carried on."""
+
     def __init__(self, folder: RunFolder, settings: dict[str, Any], given: Pool) -> None:
+        """Raise unless the settings, the pool and the schema are those that it began with."""
         former = folder.beginning()
         if change := first_change(former.settings, settings, _FREE):
             raise FedBoostError(f"cannot resume: {change}")
@@ -60,8 +66,9 @@ class Resumption:
         declared = read_declared(Path(settings["schema"])).text() if "schema" in settings else None
         if declared != former.setup.plan.declared:
             raise FedBoostError("cannot resume: the schema is not the one that the run began with")
+        self._folder = folder
+        self._setup = former.setup
         self.session = former.setup.plan.session
-        self._folder, self._setup = folder, former.setup
         self.clients = list(former.setup.members) if former.setup.complete else []
 
     @property
@@ -69,20 +76,14 @@ class Resumption:
         """Whether it is unfinished, and began before a person's rows were kept together."""
         return not (self._setup.by_person or self._setup.plan.terms or self._folder.finished)
 
-    def state(self, federation: Federation, roster: Roster) -> RunState:
-        setup, members = self._setup, self._setup.members
-        if new := [each.name for each in roster.descriptions if each.name not in members]:
-            raise FedBoostError(f"cannot resume: these clients were not in the run: {listing(new)}")
-        if not setup.complete and len(roster.names) != setup.population:
-            raise FedBoostError(f"cannot resume: the run had {setup.population:,} clients")
-        if changed := [d.name for d in roster.descriptions if d.digest != members[d.name].digest]:
-            raise RowsChanged(
-                f"cannot resume: the rows or the schema have changed at {listing(changed)}"
-            )
-        run = RunState(setup, Pool(read_saved(self._folder.path / POOL)), federation.accounts)
+    def state(self, accounts: Accounts) -> RunState:
+        """Return its state as of its last checkpoint."""
+        run = RunState(self._setup, Pool(read_saved(self._folder.path / POOL)), accounts)
         run.restore(self._folder)
         return run
 
-    def refuse_absences(self, roster: Roster, departed: Collection[str]) -> None:
-        if gone := {name for name in self._setup.members if name not in roster.names} - {*departed}:
+    def refuse_absences(self, roll: Roll, departed: Collection[str]) -> None:
+        """Raise if a client is missing that had not left the run before."""
+        absent = {name for name in self._setup.members if name not in roll.names}
+        if gone := absent.difference(departed):
             raise FedBoostError(f"cannot resume: these clients are gone: {listing(sorted(gone))}")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fedboost.base import migrations
 from fedboost.base.files import check_format, reading
 from fedboost.base.run_files import CHECKPOINT
 from fedboost.core.arrays import Floats
@@ -17,13 +18,14 @@ from fedboost.runs.plan import Setup
 from fedboost.runs.summary import Bytes, Fault
 from fedboost.strategies.federation.accounts import Accounts
 from fedboost.strategies.federation.federation import Returns
-from fedboost.strategies.methods.choice import Rule
 from fedboost.strategies.methods.method import Solution
+from fedboost.strategies.methods.rules import Rule
 
 Progress = Callable[[str, int], None]  # told the stage, and the number of its rounds done
 Kept = TypeVar("Kept")
 
-JOINT, WEIGHING = "joint", "weighing"
+JOINT = "joint"
+WEIGHING = "weighing"
 FORMAT = 3
 CHECKPOINT_SECONDS = 1.0
 SLOWEST_SHARE = 0.05  # of the time, which checkpoints may take
@@ -34,12 +36,15 @@ class RunState:
     """All that must outlast a kill. A stage registers its own arrays with `keep`."""
 
     def __init__(self, setup: Setup, pool: Pool, accounts: Accounts) -> None:
-        self.setup, self.pool, self.accounts = setup, pool, accounts
+        self.setup = setup
+        self.pool = pool
+        self.accounts = accounts
         self.history: list[dict[str, float]] = []
         self.snapshots: dict[int, Floats] = {}  # the output weights, at rounds ever further apart
         self.folder: RunFolder | None = None  # where checkpoints go
         self.progress: Progress | None = None
-        self.joint_rounds, self.tree_losses = 0, list[float]()
+        self.joint_rounds = 0
+        self.tree_losses: list[float] = []
         self.rule: Rule | None = None  # of method adaptive, once the weighing has begun
         self.sources: dict[str, Callable[[], dict[str, Any]]] = {}  # of arrays to checkpoint
         self._kept: dict[str, Any] = {}
@@ -55,12 +60,13 @@ class RunState:
         """Checkpoint a dataclass of arrays and numbers. A resumed run's is filled in as it was."""
         self._kept[name] = thing
         for key, owner, field in _leaves(name, thing):
-            if (array := self._restored.pop(key, None)) is not None:
+            if key in self._restored:
+                array = self._restored.pop(key)
                 setattr(owner, field, array if array.ndim else array.item())
         return thing
 
     def restored(self, name: str) -> dict[str, Any]:
-        """The arrays that one of the `sources` gave, in a resumed run."""
+        """Return the arrays that one of the `sources` gave, in a resumed run."""
         keys = [key for key in self._restored if key.startswith(f"{name}.")]
         return {key.removeprefix(f"{name}."): self._restored.pop(key) for key in keys}
 
@@ -76,7 +82,8 @@ class RunState:
         for key, bound in zip(("best_loss", "lower_bound"), solution.bounds or (), strict=False):
             row[key] = bound if np.isfinite(bound) else np.nan
         row |= {"bytes_down": returns.traffic.down, "bytes_up": returns.traffic.up}
-        self.history.append(row := row | {"asked": returns.asked, "replies": returns.replies})
+        row |= {"asked": returns.asked, "replies": returns.replies}
+        self.history.append(row)
         if number >= SNAPSHOT_SPACING * next(reversed(self.snapshots), 0):
             self.snapshots[number] = solution.weights
         self._passed(WEIGHING, len(self.history))
@@ -119,53 +126,28 @@ class RunState:
     def restore(self, folder: RunFolder) -> None:
         path = folder.path / CHECKPOINT
         with reading(path, "checkpoint"), np.load(path, allow_pickle=False) as stored:
-            record, arrays = check_format(stored["record"].tobytes(), FORMAT), dict(stored)
-            rows, columns = arrays["history"].tolist(), record["columns"]
+            record = check_format(stored["record"].tobytes(), FORMAT)
+            record, arrays = migrations.checkpoint(record, dict(stored))
+            columns = record["columns"]
+            rows = arrays["history"].tolist()
             self.history = [dict(zip(columns, row, strict=True)) for row in rows]
             self.snapshots = dict(zip(record["snapshot_rounds"], arrays["snapshots"], strict=True))
+            self.joint_rounds = record["joint"].pop("rounds")
+            self.tree_losses = record["tree_losses"]
+            self.rule = Rule(**record["rule"]) if record["rule"] else None
             self.accounts.traffic["set-up"] = Bytes(**record["setup_bytes"])
-            joint, self.tree_losses = record.get("joint", {}), record.get("tree_losses", [])
-            self.joint_rounds, self.accounts.traffic[JOINT] = joint.pop("rounds", 0), Bytes(**joint)
+            self.accounts.traffic[JOINT] = Bytes(**record["joint"])
             faults = map(Fault.model_validate, record["faults"])
             self.accounts.faults = {(fault.client, fault.kind): fault for fault in faults}
-            self._restored = _from_format_1(arrays) if record["format"] == 1 else arrays
-            if record["format"] < 3:
-                self.rule, self._restored["state.haste"] = _former_rule(arrays), np.zeros(())
-            elif record["rule"]:
-                self.rule = Rule(**record["rule"])
+            self._restored = arrays
 
 
 def _leaves(prefix: str, state: Any) -> Iterator[tuple[str, Any, str]]:
-    """Every array and number of a state: its key in the file, its dataclass and its field."""
+    """Yield every array and number of a state: its key in the file, its dataclass and its field."""
     for field in fields(state):
-        value, key = getattr(state, field.name), f"{prefix}.{field.name}"
+        value = getattr(state, field.name)
+        key = f"{prefix}.{field.name}"
         if is_dataclass(value):
             yield from _leaves(key, value)
         elif value is not None:
             yield key, state, field.name
-
-
-def _former_rule(arrays: dict[str, Any]) -> Rule | None:
-    """Before format 3, only the state's arrays showed which rule method adaptive followed."""
-    if "state.logits" not in arrays:
-        return None
-    ledger, kept = "state.ledger.known" in arrays, "holdings.held" in arrays
-    if "state.momentum" in arrays:
-        return Rule("steady", ledger, kept)
-    return Rule("cached" if kept else "plain", ledger, kept)
-
-
-def _from_format_1(arrays: dict[str, Any]) -> dict[str, Any]:
-    """There, a method that awaits all clients held the attendance, and the sums had no sizes."""
-    if "holdings.lacks" not in arrays:
-        return arrays
-    moved = {key.replace("exact.solver.", ""): array for key, array in arrays.items()}
-    moved |= {f"attendance.{key}": arrays[f"state.exact.{key}"] for key in ("present", "awaited")}
-    losses = arrays["state.exact.loss_sums"]
-    return moved | {
-        "attendance.strikes": arrays["state.strikes"],
-        "attendance.sums": np.column_stack(
-            [arrays["state.exact.gradient_sums"], losses, 0 * losses]
-        ),
-        "holdings.held": ~arrays["holdings.lacks"],
-    }

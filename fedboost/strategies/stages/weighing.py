@@ -8,16 +8,17 @@ import numpy as np
 from fedboost.base.config import ALL, Learning, size_in_bytes
 from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
+from fedboost.base.migrations import STEADY
 from fedboost.core.arrays import Floats
 from fedboost.core.problem import Census, Problem
 from fedboost.core.tasks import TASKS
 from fedboost.protocol.messages import FIELD_NAMES, FRAMING, FRAMING_A_PREDICTOR, squeezed
 from fedboost.strategies.federation.delivery import too_large
 from fedboost.strategies.federation.federation import Federation
-from fedboost.strategies.methods import STEADY, method_for
+from fedboost.strategies.methods import method_for
 from fedboost.strategies.methods.adaptive import Adaptive
-from fedboost.strategies.methods.choice import RULES, rule_for
 from fedboost.strategies.methods.method import Solution
+from fedboost.strategies.methods.rules import RULES, rule_for
 from fedboost.strategies.stages.inheritance import Earlier
 from fedboost.strategies.stages.label_order import refuse_contradicted_labels
 from fedboost.strategies.stages.state import RunState
@@ -41,60 +42,60 @@ class Weighing:
         earlier: Earlier | None = None,
     ) -> None:
         """`names` are all clients. Those of a small population that have no rows are left out."""
-        self.federation, self.run, self.settings = federation, run, settings
-        setup, pool, self._kind = run.setup, run.pool, method_for(settings)
-        self._learning = settings  # as the method gets them
+        self.federation = federation
+        self.run = run
+        self.settings = settings
+        self._kind = method_for(settings)
+        self._method_settings = settings
+        self._is_warm = earlier is not None
+
+        setup = run.setup
         if setup.complete:
-            names = setup.having("sizes")
+            names = setup.weighers
         if not names:
             raise FedBoostError("no client has a row to weigh the pool on")
-        federation.enrol(setup, names, pool)
+        federation.enrol(setup, names, run.pool)
         if self._kind.needs.all_clients:
-            federation.delivery.check_budget()
-            if earlier is not None:
-                held = {packed.key for packed in earlier.pool.packed}
-                federation.delivery.assume_held(set(earlier.holders), held)
-            run.keep("holdings", federation.delivery.holdings)
-            left = np.array([(name, "left") in run.accounts.faults for name in names])
-            federation.attendance.present[left] = federation.attendance.awaited[left] = False
-            if not settings.secure:  # there nobody leaves, and a sum that was cut short is no use
-                run.keep("attendance", federation.attendance)
+            self._track_clients(names, earlier)
         if setup.guessed and not run.history:
             refuse_contradicted_labels(federation, run)
+
         self.problem = self._formulate(names)
         if self._kind is Adaptive:
             self._choose_rule(names)
         elif not self._kind.needs.all_clients:
             self.problem = self._within_bytes(kept=False)
-        self._warm = earlier is not None
-        known = earlier and [earlier.weights.get(name, 1 / len(pool)) for name in pool.names]
-        self.start(np.array(known) if known and any(known) else None)
+        self.start(earlier.weights_for(run.pool) if earlier else None)
 
     def start(self, weights: Floats | None = None) -> None:
         """Start the method among the clients that are present, from uniform weights by default."""
-        problem, count = self.problem, self.problem.predictors
+        problem = self.problem
+        count = problem.predictors
         start = np.full(count, 1 / count)
         if weights is not None:
             if weights.shape != (count,) or not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
                 raise FedBoostError(
                     f"the initial weights must be {count} numbers, one a predictor, none negative"
                 )
-            revival = REVIVAL if self._warm or self._kind.needs.positive_weights else 0
+            revival = REVIVAL if self._is_warm or self._kind.needs.positive_weights else 0
             start = (1 - revival) * (weights / weights.sum()) + revival * start
         if census := problem.census:
             sizes = census.sizes * self.federation.attendance.present[census.clients]
             problem = replace(problem, census=replace(census, sizes=sizes))
-        self.method = self._kind(problem, self._learning)
+        self.method = self._kind(problem, self._method_settings)
         self.state = self.run.keep("state", self.method.start(start))
 
     def solution(self) -> Solution:
         return self.method.solution(self.state)
 
     def domain_weights(self) -> dict[str, float]:
-        """AFLBoost's λ, by name."""
-        names, census = self.run.setup.domains, self.method.problem.census
-        live = np.flatnonzero(census.domain_sizes).tolist() if census and names else ()
-        return {names[at]: w for at, w in zip(live, self.solution().domain_weights, strict=False)}
+        """Return AFLBoost's λ, by the domains' names."""
+        names = self.run.setup.domains
+        census = self.method.problem.census
+        if not (census and names):
+            return {}
+        with_rows = [names[place] for place in np.flatnonzero(census.domain_sizes)]
+        return dict(zip(with_rows, self.solution().domain_weights, strict=False))
 
     @property
     def departed(self) -> list[str]:
@@ -102,30 +103,49 @@ class Weighing:
         gone = np.flatnonzero(~self.federation.attendance.present).tolist()
         return [self.federation.clients[at] for at in gone]
 
+    def _track_clients(self, names: Sequence[str], earlier: Earlier | None) -> None:
+        """Keep account of what each client holds and who is present, for a method that asks all."""
+        federation = self.federation
+        federation.delivery.check_budget()
+        if earlier is not None:
+            held = {packed.key for packed in earlier.pool.packed}
+            federation.delivery.assume_held(set(earlier.holders), held)
+        self.run.keep("holdings", federation.delivery.holdings)
+        has_left = np.array([(name, "left") in self.run.accounts.faults for name in names])
+        federation.attendance.present[has_left] = False
+        federation.attendance.awaited[has_left] = False
+        if not federation.aggregator.needs_everyone:  # otherwise a partial sum is of no use
+            self.run.keep("attendance", federation.attendance)
+
     def _choose_rule(self, names: Sequence[str]) -> None:
         """Settle what each side of method adaptive remembers. A resumed run has done so."""
-        run, settings, delivery = self.run, self.settings, self.federation.delivery
+        run = self.run
+        settings = self.settings
+        delivery = self.federation.delivery
         kept = run.rule.kept if run.rule else self._can_keep()
         self.problem = self._within_bytes(kept)
         if kept:
             self.problem = replace(self.problem, scored=delivery.scored_among(names))
-            if isinstance(room := settings.cache, int):
-                delivery.limit_caches(np.ones(len(run.pool)), room)
-            elif room != ALL:
-                delivery.limit_caches(np.array(run.pool.sizes, float), size_in_bytes(room))
+            if isinstance(settings.cache, int):
+                delivery.limit_caches(np.ones(len(run.pool)), settings.cache)
+            elif settings.cache != ALL:
+                sizes = np.array(run.pool.sizes, float)
+                delivery.limit_caches(sizes, size_in_bytes(settings.cache))
             run.keep("holdings", delivery.holdings)
         ledger = settings.ledger and settings.method != STEADY
-        run.rule = rule = run.rule or rule_for(self.problem, ledger, kept)
-        self._kind = RULES[rule.name]
-        self._learning = settings.model_copy(update={"ledger": rule.ledger})
+        run.rule = run.rule or rule_for(self.problem, ledger, kept)
+        self._kind = RULES[run.rule.name]
+        self._method_settings = settings.model_copy(update={"ledger": run.rule.ledger})
 
     def _can_keep(self) -> bool:
-        """Clients keep their scores, unless they are too many to return or a budget forbids it.
+        """Return whether clients are to keep their scores.
 
-        It forbids it if a number for each of the pool would crowd predictors out of the message,
-        or would not fit in the reply.
+        They do, unless they are too many to return or a budget in bytes forbids it. It does so if a
+        number for each of the pool would crowd predictors out of the message, or overfill a reply.
         """
-        limit, census, count = self.settings.byte_budget, self.problem.census, len(self.run.pool)
+        limit = self.settings.byte_budget
+        census = self.problem.census
+        count = len(self.run.pool)
         if not self.settings.cache or census is None:
             return False
         if limit is None:
@@ -136,8 +156,9 @@ class Weighing:
         return bool(reply <= limit) and not worse
 
     def _within_bytes(self, kept: bool) -> Problem:
-        """The problem, with the room that a budget in bytes leaves for a draw."""
-        if (limit := self.settings.byte_budget) is None:
+        """Return the problem with the room that a budget in bytes leaves for a draw."""
+        limit = self.settings.byte_budget
+        if limit is None:
             return self.problem
         if limit < self._least(kept):
             raise too_large(self.run.pool, limit, self._least(kept))
@@ -145,27 +166,33 @@ class Weighing:
         return replace(self.problem, budget=limit - self._overhead(kept), sizes=sizes)
 
     def _overhead(self, kept: bool) -> int:
-        """All that a message holds beside predictors."""
+        """Return the bytes that a message holds beside predictors."""
         overhead = FRAMING + len(squeezed(self.run.setup.plan)) + FIELD_NAMES
         return overhead + kept * (_MESSAGE + _BESIDE_KEPT * len(self.run.pool))
 
     def _least(self, kept: bool) -> int:
-        """The least budget: for any one predictor, or for two if a client has no others."""
+        """Return the least budget: for any one predictor, or for two if a client has no others."""
         sizes = [size + _BESIDE_EACH for size in self.run.pool.sizes]
         return min(sum(sizes), max(sizes) * (1 if kept else 2)) + self._overhead(kept)
 
     def _formulate(self, names: Sequence[str]) -> Problem:
-        setup, pool, settings = self.run.setup, self.run.pool, self.settings
-        census, cap = None, None
+        setup = self.run.setup
+        settings = self.settings
+        census = None
+        cap = None
         if setup.complete:
             domains, rows = zip(*setup.cells().values(), strict=True)
             clients = np.repeat(np.arange(len(domains)), list(map(len, domains)))
             census = Census(clients, np.concatenate(domains), np.concatenate(rows))
             cap = _cap(settings.domain_cap, len(setup.domains)) if setup.plan.by_domain else None
-        budget = settings.byte_budget or int(settings.budget)
-        cohort = min(settings.clients_per_round or len(names), len(names))
         return Problem(
-            *(len(pool), len(names), cohort, budget, settings.seed, census, cap),
+            predictors=len(self.run.pool),
+            clients=len(names),
+            cohort=min(settings.clients_per_round or len(names), len(names)),
+            budget=settings.byte_budget or int(settings.budget),
+            seed=settings.seed,
+            census=census,
+            cap=cap,
             loss=setup.plan.objective,
             in_units=setup.data.task == "regression",
             supervised=TASKS[setup.data.task].supervised,

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedboost.core.arrays import Floats
 from fedboost.core.personal import personal_prior, refit
-from fedboost.protocol.queries.evaluation import Survey
+from fedboost.protocol.queries.evaluation import ScorePrunings
 from fedboost.server.preparation import strategy_for
 from fedboost.strategies.boost import weighing_of
 from fedboost.studies.central import optimum
@@ -75,7 +75,7 @@ def by_training_size(split: Split) -> Attempt:
 def best_single(split: Split) -> Attempt:
     """Every client is sent the pool, and reports each predictor's loss."""
     federation = split.weighing(method="exact").federation
-    sums = federation.sum("survey", Survey(_uniform(split)), federation.clients).sums
+    sums = federation.sum("survey", ScorePrunings(_uniform(split)), federation.clients).sums
     best, traffic = int(sums[0, : len(split.pool)].argmin()), federation.accounts.traffic["survey"]
     weights = (np.arange(len(split.pool)) == best).astype(float)
     rounds = federation.accounts.exchanges["survey"]

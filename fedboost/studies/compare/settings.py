@@ -19,7 +19,7 @@ def comparable(file: Path | None, flags: dict[str, Any], out: Path) -> Experimen
     from fedboost.server.experiment import resolve
 
     settings = resolve(file, flags | {"joint": False})
-    if settings.secure:
+    if settings.mode.only_sums:
         raise FedBoostError("a comparison pools the rows, so it takes neither secure nor epsilon")
     if settings.weight or settings.class_weight:
         raise FedBoostError("a comparison takes no weights, since not all of its baselines can")

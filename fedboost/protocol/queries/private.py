@@ -1,5 +1,6 @@
-"""The questions of a secure run's evaluation, and of the private joint model."""
+"""The queries of a differentially private run."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -7,17 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fedboost.base.errors import FedBoostError
-from fedboost.base.refusals import Reason, Refusal
 from fedboost.core.arrays import Floats, Ints
-from fedboost.protocol.privacy.numbers import Figures
 from fedboost.protocol.queries.census import Done
-from fedboost.protocol.queries.evaluation import ScoreTestRows, Tested
-from fedboost.protocol.query import NoisyQuery, Part, Query, SecretQuery
-from fedboost.protocol.site import summed_tests
+from fedboost.protocol.query import NoisyQuery, Query
+from fedboost.protocol.site import noisy_tally
 from fedboost.protocol.site.view import Site
 
 if TYPE_CHECKING:
     from fedboost.models.joint.additive import Steps
+
+# A row's vector in `SumGradients` is at most 1 long. One number of it counts the row.
+CLIP = 2.0  # the longest that a row's gradient may be
+COUNTED = 0.2  # the length that a row spends on being counted
+GRADIENT_LENGTH = math.sqrt(1 - COUNTED**2)  # the length that is left for its gradient
 
 
 @dataclass
@@ -46,25 +49,32 @@ class SumSteps(NoisyQuery):
 
 
 @dataclass
-class SumTestRows(SecretQuery):
-    kind, needs = "evaluate.fedboost_test_sum", "pool"
-    weights: Floats
-    kept: int
-    best: int
-    unit: Floats  # (1,): a typical row's weighted loss
-    shuffles: int | None = None
-    grain: int = 0  # weights are counted in steps of 2 to this power
+class SumGradients(NoisyQuery):
+    """A round of the private weights: the rows' clipped gradients in u, where α = u²."""
 
-    def part(self, site: Site) -> Part:
-        from fedboost.protocol.site.testing import report_on_test_rows
+    kind = "train.fedboost_private"
+    needs = "pool"
+    point: Floats  # u
 
-        report = report_on_test_rows(site, self.weights, self.kept, self.best, self.shuffles or 0)
-        counts, reals = summed_tests.exact_part(report, site.rows().plan, self.grain)
-        margins = summed_tests.margins_part(report, self.unit[0])
-        return Part(Figures(counts, np.append(reals, margins)))
+    def checked_length(self, site: Site) -> int:
+        if not 0 < len(site.predictors()) == len(self.point):
+            raise FedBoostError("the question does not have a weight for each predictor")
+        return len(self.point) + 1
 
-    def arranged(self, total: Figures) -> Floats:
-        return np.concatenate([total.counts.astype(float), total.reals])[None]
+    def vectors(self, site: Site) -> tuple[Any, Ints | None]:
+        rows = site.rows().private
+        scores = rows.scores(site.predictors())
+        schema = rows.training.inputs.schema
+        u = self.point[:, None]
+        with np.errstate(all="ignore"):
+            mixed = (u**2 * scores).sum(axis=0)
+            derivatives = -1 / mixed
+            if not schema.labels:  # errors count in sixths of the declared range
+                derivatives = (mixed - rows.training.y) * (6 / (schema.high - schema.low)) ** 2
+            gradients = (u * (scores - mixed) * derivatives).T
+            gradients /= np.maximum(np.linalg.norm(gradients, axis=1, keepdims=True), CLIP)
+        counts = np.full(len(mixed), COUNTED)
+        return np.column_stack([GRADIENT_LENGTH * gradients, counts]), rows.trainers
 
 
 @dataclass
@@ -79,21 +89,22 @@ class CountTestRows(NoisyQuery):
         _check_mixture(self.weights, site)
         if not (self.cap.shape == (1,) and 0 < self.cap[0] < np.inf):
             raise FedBoostError("the question has no cap on a row's loss")
-        return 1 + summed_tests.noisy_length(site.plan().data)
+        return 1 + noisy_tally.vector_length(site.plan().data)
 
     def vectors(self, site: Site) -> tuple[Any, Ints | None]:
         from scipy.sparse import block_diag
 
         from fedboost.protocol.site.private_rows import row_by_row
 
-        pool, rows, weights = site.predictors(), site.rows().private, self.weights
+        pool = site.predictors()
+        rows = site.rows().private
         mixed: Any = sum(
             weight * row_by_row(packed, rows.test)
-            for weight, packed in zip(weights, pool, strict=True)
+            for weight, packed in zip(self.weights, pool, strict=True)
             if weight
         )
         with np.errstate(all="ignore"):
-            tests = summed_tests.noisy_vectors(
+            tests = noisy_tally.row_vectors(
                 mixed, np.asarray(rows.test.y), rows.test.inputs.schema, self.cap[0]
             )
         return block_diag([np.ones((len(rows.training), 1)), tests], "csr"), rows.persons
@@ -111,17 +122,6 @@ class TuneAtHome(Query[Done]):
         _check_mixture(self.weights, site)
         site.tune_later(self.weights, self.kept)
         return Done()
-
-
-class ShowVerdict(ScoreTestRows):
-    """What no real server sees of a secure run. A real site refuses."""
-
-    kind, counted = "evaluate.fedboost_show", False
-
-    def answer(self, site: Site) -> Tested:
-        if not site.simulated:
-            raise Refusal(Reason.OWN_MODELS)
-        return super().answer(site)
 
 
 def _check_mixture(weights: Floats, site: Site) -> None:

@@ -1,0 +1,65 @@
+"""The tally of a private run: what each test row adds to it, and reading it from a noisy sum.
+
+Each row's vector is at most 1 long, so there is room for only one mixture, and few bins.
+"""
+
+import math
+
+import numpy as np
+
+from fedboost.core.arrays import Floats
+from fedboost.data.schema import Schema
+from fedboost.protocol.site.tally import Tally
+from fedboost.runs.plan import ALL_SITES
+
+BINS = 24
+REACH = 6  # of the log-odds
+CLEAR_LABEL = 2  # deviations of its noise that each label's count must reach, for an AUC
+
+
+def row_vectors(values: Floats, y: Floats, schema: Schema, cap: float) -> Floats:
+    """Return, for each test row: 1, its capped loss, whether it was right, and its score's bin."""
+    if not schema.labels:
+        parts = [np.ones(len(y)), np.minimum((values - y) ** 2 / cap, 1)]
+        return np.asarray(np.column_stack(parts) / row_norm(schema))
+    losses = -np.log(values[np.arange(len(y)), y.astype(int)]) / cap
+    parts = [np.ones(len(y)), np.minimum(losses, 1), values.argmax(axis=1) == y]
+    if len(schema.labels) == 2:
+        edges = np.linspace(-REACH, REACH, BINS + 1)[1:-1]
+        places = np.searchsorted(edges, np.log(values[:, 1] / values[:, 0])) + BINS * y
+        parts.append(np.eye(2 * BINS)[places.astype(int)])
+    return np.asarray(np.column_stack(parts) / row_norm(schema))
+
+
+def vector_length(schema: Schema) -> int:
+    """Return how many numbers a row's vector has."""
+    return {0: 2, 2: 3 + 2 * BINS}.get(len(schema.labels), 3)
+
+
+def row_norm(schema: Schema) -> float:
+    """Return the greatest norm of a row's vector, by which it is divided."""
+    return math.sqrt({0: 2, 2: 4}.get(len(schema.labels), 3))
+
+
+def noisy_tally(total: Floats, schema: Schema, cap: float, deviation: float, sites: int) -> Tally:
+    """Read the sum of the rows' vectors. `deviation` is that of each count's noise.
+
+    The ranks are left out unless both labels show. A count among them may be negative, since to
+    raise it would bias the AUC.
+    """
+    rows, loss, *rest = (total * row_norm(schema)).tolist()
+    count = round(rows)
+    ranks = np.rint(rest[1:]).reshape(2, -1)
+    both_show = ranks.sum(axis=1).min() > CLEAR_LABEL * deviation * math.sqrt(BINS)
+
+    tally = Tally.blank(schema, [ALL_SITES])
+    tally.spread[...] = np.nan
+    mixture = tally.mixtures["ensemble"]
+    mixture.sites += sites
+    mixture.rows += count
+    mixture.observations += count
+    mixture.sizes += count
+    mixture.losses += max(loss / rows, 0) * cap * count
+    mixture.correct += np.clip(rest[0], 0, count) if rest else 0
+    mixture.ranks = ranks if both_show else np.zeros((2, 0))
+    return tally

@@ -1,0 +1,125 @@
+"""What one client says of its test rows. `tally.py` adds such reports up."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from fedboost.core.tasks import TASKS
+from fedboost.data.schema import Record, Schema
+
+AUC_BINS = 1024
+AUC_REACH = 8  # of the log-odds, which the floor on probabilities keeps within that
+PREDICTION_BINS = 384  # over the clipping range, of which the targets fill a third or more
+SITE_RATE = "site_rate"  # a baseline among the mixtures: each site's own label shares, or mean
+MOST_COLUMNS = 300  # with more, none is shuffled
+LARGEST = 1e150  # so that squares are finite too
+
+Histogram = list[int | float]
+
+
+class MixtureReport(Record):
+    """One mixture on one client's test rows."""
+
+    losses: list[float]  # the mean of each domain
+    correct: float | None = None  # rows whose label it got right
+    ranks: tuple[Histogram, Histogram] | None = None  # of two labels: the scores of each one's rows
+    within: tuple[float, float] | None = None  # see `ranked_within`
+
+
+class TestReport(Record):
+    """Every mixture on one client's test rows."""
+
+    domains: list[str]
+    sizes: list[float]
+    tallies: dict[str, MixtureReport]
+    gains: dict[str, tuple[float, float, float]] = {}  # over staying alone: mean, low, high
+    personal: dict[int, float] | None = None  # a simulated site's own weights, by place
+    rows: int | None = None  # if the sizes add up weights
+    persons: int | None = None  # or groups, if some rows stay together
+    rate_margin: float = 0.0  # of error on the summed gain over the site's own rate
+    unknown: float | None = None  # text: how many of the words are outside the vocabulary
+    spread: list[float] = []  # sums that `site.insight` describes
+    shuffled: list[float] = []  # by column: how much the summed loss rises when it is shuffled
+
+    @property
+    def count(self) -> int:
+        """The number of test rows."""
+        return round(sum(self.sizes)) if self.rows is None else self.rows
+
+    @property
+    def observations(self) -> int:
+        """How many independent observations the test rows hold."""
+        return self.count if self.persons is None else self.persons
+
+    @model_validator(mode="after")
+    def _refuse_unsound(self) -> Self:
+        if not (self._is_whole() and self._counts_fit() and self._is_finite()):
+            raise ValueError("its test figures do not add up")
+        return self
+
+    def _is_whole(self) -> bool:
+        """Return whether it has the mixtures that it should, each with a loss for every domain."""
+        if self.domains:
+            has_mixtures = self.tallies.keys() >= {"ensemble", "uniform", "best_single"}
+        else:
+            has_mixtures = not self.tallies
+        lengths = {len(self.sizes), *(len(mixture.losses) for mixture in self.tallies.values())}
+        has_gains = not self.gains or "personal" in self.gains
+        return has_mixtures and has_gains and lengths == {len(self.domains)}
+
+    def _counts_fit(self) -> bool:
+        """Return whether nothing is negative that cannot be, and no count exceeds the rows."""
+        rows = sum(self.sizes) * (1 + 1e-9)
+        counts = [self.unknown or 0]
+        for mixture in self.tallies.values():
+            counts.append(mixture.correct or 0)
+            for histogram in mixture.ranks or ():
+                if len(histogram) != AUC_BINS or min(histogram) < 0:
+                    return False
+                counts.append(sum(histogram))
+        return (
+            all(size > 0 for size in self.sizes)
+            and all(weight >= 0 for weight in (self.personal or {}).values())
+            and all(0 <= count <= rows for count in counts)
+        )
+
+    def _is_finite(self) -> bool:
+        """Return whether every number is finite, but for both ends of a missing interval."""
+        numbers = [*self.sizes, *self.spread, *self.shuffled, self.rate_margin]
+        numbers += (self.personal or {}).values()
+        for mixture in self.tallies.values():
+            numbers += mixture.losses
+            numbers += mixture.within or ()
+        for mean, low, high in self.gains.values():
+            if not (low <= mean <= high and math.isfinite(low) == math.isfinite(high)):
+                return False
+            numbers.append(mean)
+        return all(abs(number) < LARGEST for number in numbers)
+
+
+def auc(negatives: Any, positives: Any) -> float | None:
+    """Return the AUC from histograms of the scores. A pair in one bin counts as a tie."""
+    negatives = np.asarray(negatives, float)
+    positives = np.asarray(positives, float)
+    pairs = negatives.sum() * positives.sum()
+    ahead = positives @ (np.cumsum(negatives) - negatives / 2)
+    return float(np.clip(ahead / pairs, 0, 1)) if pairs > 0 else None  # counts may be noisy
+
+
+def ranked_within(negatives: Any, positives: Any) -> tuple[float, float]:
+    """Return a site's AUC times its weight, and that weight.
+
+    Their totals give the AUC within sites. The weight is Mantel and Haenszel's, so a site with one
+    label has none.
+    """
+    sizes = float(np.sum(negatives)), float(np.sum(positives))
+    weight = math.prod(sizes) / (sum(sizes) or 1)
+    return weight * (auc(negatives, positives) or 0), weight
+
+
+def spread_length(schema: Schema) -> int:
+    if not TASKS[schema.task].supervised:
+        return 0
+    return 3 * (len(schema.labels) or PREDICTION_BINS + 1)

@@ -1,0 +1,1 @@
+"""Learning what the plan needs to know of the sites' data, in the way that a protection allows."""

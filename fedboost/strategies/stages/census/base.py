@@ -1,0 +1,100 @@
+"""What the agreement asks of whoever takes the census."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from fedboost.base.config import Learning, TaskName
+from fedboost.core.arrays import Floats
+from fedboost.data.census import Census
+from fedboost.data.declared import read_declared
+from fedboost.data.schema import Schema
+from fedboost.models.pool import Pool
+from fedboost.protocol.queries.setup import Greeting
+from fedboost.protocol.query import Query
+from fedboost.runs.plan import Plan, Setup
+from fedboost.strategies.federation.federation import Federation
+from fedboost.strategies.federation.roll_call import Roll
+from fedboost.strategies.stages.inheritance import Earlier
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What is known of a run before any client is asked."""
+
+    settings: Learning
+    given: Pool
+    task: TaskName | None
+    by_domain: bool
+    earlier: Earlier | None
+
+    @cached_property
+    def declared(self) -> str | None:
+        """The content of the schema file, if there is one, as it is sent."""
+        return read_declared(self.settings.schema).text() if self.settings.schema else None
+
+
+class CensusTaker(ABC):
+    """Asks the clients what `agree_on_plan` needs to know, in the order of these methods."""
+
+    def __init__(self, federation: Federation, roll: Roll, brief: Brief) -> None:
+        self.federation = federation
+        self.roll = roll
+        self.brief = brief
+        self.settings = brief.settings
+        self.given = brief.given
+        self.remarks: list[str] = []  # for the user, in the order found
+
+    @staticmethod
+    @abstractmethod
+    def greeting(brief: Brief) -> Query[Greeting]:
+        """Return what the roll call asks each client."""
+
+    @abstractmethod
+    def open(self) -> None:
+        """Refuse what this protection cannot do, and prepare to ask."""
+
+    @abstractmethod
+    def take(self) -> Census:
+        """Return the census, from which the schema is made if no file declares one."""
+
+    def without_unusable(self, schema: Schema) -> Schema:
+        """Return the schema with the columns set aside that this protection cannot use."""
+        return schema
+
+    @abstractmethod
+    def starting_pool(self, schema: Schema) -> Pool:
+        """Return the given predictors, with those of an earlier run that may stay."""
+
+    @abstractmethod
+    def compare_sites(self, schema: Schema) -> tuple[Schema, list[str]]:
+        """Return the schema with the columns' usage and the event, and warnings about the data."""
+
+    @abstractmethod
+    def plan(self, **agreed: Any) -> Plan:
+        """Return the plan, which has the `agreed` fields."""
+
+    @abstractmethod
+    def label_totals(self, plan: Plan) -> Floats:
+        """Return the weight of each label's training rows, over all clients."""
+
+    @abstractmethod
+    def complete(self, setup: Setup, pool: Pool) -> tuple[Setup, Pool]:
+        """Add the members' sizes under the final plan, and any predictors that depend on those."""
+
+    # A resumed run asks only these.
+
+    @abstractmethod
+    def confirm(self, setup: Setup) -> None:
+        """Raise unless the clients and their rows are those of this stored run."""
+
+    @property
+    @abstractmethod
+    def may_have_persons(self) -> bool:
+        """Whether some client may keep a person's rows together."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.roll.names

@@ -24,6 +24,7 @@ def read_parquet(request: ReadRequest) -> Cells:
 
 
 def parquet_table(path: Path) -> pa.Table:
+    """Read a Parquet file, unless it would unpack to more than the limits."""
     with opening(path, "a Parquet file"):
         content = pa.BufferReader(read_bytes(path))
         layout = pq.read_metadata(content)
@@ -44,7 +45,7 @@ def parquet_table(path: Path) -> pa.Table:
 
 
 def typed_cells(path: Path, table: pa.Table) -> Cells:
-    """The cells of a format that gives each column a type."""
+    """Return the cells of a format that gives each column a type."""
     cells = Cells(path, np.arange(1, table.num_rows + 1), "row")
     for written, column in zip(table.column_names, table.columns, strict=True):
         name = " ".join(written.split())
@@ -75,7 +76,7 @@ def read_npz(request: ReadRequest) -> Cells:
         rows = lengths.pop()
         check_shape(path, rows, sum(math.prod(array.shape[1:]) for array in arrays.values()))
         named = [pair for name, array in arrays.items() for pair in _columns(name, array).items()]
-        table = pa.table([column for _, column in named], [name for name, _ in named])
+        table = pa.table([column for _, column in named], names=[name for name, _ in named])
         cells = typed_cells(path, table)
     cells.typed_text.clear()  # one word makes text of a whole array
     roles = {"--target": "y", "--client": "client"}
@@ -84,6 +85,7 @@ def read_npz(request: ReadRequest) -> Cells:
 
 
 def _columns(name: str, array: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """Split an array into named columns: the matrix `X` gives x0, x1 and so on."""
     if array.dtype.names:
         return {field: array[field] for field in array.dtype.names}
     if array.ndim == 1 or (array.shape[1] == 1 and name.lower() != "x"):
@@ -92,7 +94,7 @@ def _columns(name: str, array: NDArray[Any]) -> dict[str, NDArray[Any]]:
 
 
 def _size(part: pa.Array) -> int:
-    """The bytes that a column takes once its dictionary is spelled out."""
+    """Return the bytes that a column takes once its dictionary is spelled out."""
     if not pa.types.is_dictionary(part.type):
         return int(part.nbytes)
     lengths = pc.binary_length(part.dictionary).take(part.indices)
@@ -100,7 +102,7 @@ def _size(part: pa.Array) -> int:
 
 
 def _plain(column: pa.ChunkedArray) -> pa.Array:
-    """Whole numbers and doubles stay as they are, and all else becomes the text of a CSV file."""
+    """Return a column as numbers if it holds numbers or durations, else as a CSV file's text."""
     kind = column.type
     if pa.types.is_integer(kind) or pa.types.is_float64(kind):
         return column.combine_chunks()

@@ -87,11 +87,11 @@ class Cells:
             del self.columns[name], self._names[column_key(name)]
 
     def match(self, name: str) -> str | None:
-        """The file's own spelling of a column's name."""
+        """Return the file's own spelling of a column's name, or None if it lacks the column."""
         return self._names.get(column_key(name))
 
     def find(self, name: str, flag: str) -> str:
-        """Like `match`, for a column that `flag` names and that must be there, once."""
+        """Return the spelling of a column that `flag` names. It must be there, and only once."""
         found = self.match(name)
         if found is None:
             raise FedBoostError(
@@ -105,7 +105,7 @@ class Cells:
         return found
 
     def contents(self) -> str:
-        """The columns, for a message on one that is not among them, and the likely cause."""
+        """List the columns for a message on one that is missing, with the likely cause."""
         names = f"Its columns are {listing(self.columns, 30)}"
         if len(self.columns) == 1 and self.unit == "line":
             return f"{names} (see --separator and --header-row)"
@@ -113,7 +113,8 @@ class Cells:
             bool(pc.any(pc.equal(column.cast(pa.large_string()), name)).as_py())
             for name, column in self.columns.items()
         )
-        if self.header_line and (2 * recurring > len(self.columns) or not all_words(self.columns)):
+        looks_like_data = 2 * recurring > len(self.columns) or not all_words(self.columns)
+        if self.header_line and looks_like_data:
             return f"{names}, but {self.unit} {self.header_line} looks like data. {NO_HEADER}"
         return names
 
@@ -121,10 +122,11 @@ class Cells:
         self.notes[f"{self.path.name}: {sentence}."] = None
 
     def fault(self, row: int, column: str, problem: str, stray: bool = False) -> CellError:
+        """Return an error that says where a bad cell is."""
         place = f"{self.unit} {self.lines[row]}, column {column!r}"
         filled = sum(cells[row].as_py() not in ("", None) for cells in self.columns.values())
-        title = self.header_line and filled == 1 and len(self.columns) > 2
-        hint = f". {STACKED}" if title else ""
+        may_be_title = self.header_line and filled == 1 and len(self.columns) > 2
+        hint = f". {STACKED}" if may_be_title else ""
         return CellError([f"{self.path}, {place}: {problem}{hint}"], stray)
 
 

@@ -46,12 +46,13 @@ class ColumnReader:
         is_known: Callable[[str, str], bool] = lambda column, text: False,
     ) -> None:
         self.unmatched = apply_map(cells, reading)  # entries of `map` that changed no cell
-        self.cells, self._is_known = cells, is_known
+        self.cells = cells
         self.reading = reading
-        self.digits: set[str] = set()
+        self._is_known = is_known
+        self.digits: set[str] = set()  # columns of digits that stay text, as their format says
         self._shown: dict[str, Notation | None] = {}  # None: numbers with no mark in them
         self._trained = trained or {}
-        self._marks: dict[str, str | None] = {}
+        self._marks: dict[str, str | None] = {}  # by trained mark: what its columns show here
         markers = [marker.strip() for marker in reading.missing]
         self._markers = {"", *markers, *map(str.lower, markers), *map(str.upper, markers)}
         for marker in filter(dates.looks_like_date, markers):
@@ -63,13 +64,14 @@ class ColumnReader:
 
     @property
     def notations(self) -> dict[str, Notation]:
-        """By `column_key`. Whole numbers take the decimal mark of the other columns."""
+        """Each column's notation, by `column_key`. Whole numbers take the others' decimal mark."""
         marks = [notation for notation in self._shown.values() if notation in _MARKS]
         usual = self.reading.decimal or (common_notation(marks) if marks else None)
-        return {key: found for key, own in self._shown.items() if (found := own or usual)}
+        found = {key: own or usual for key, own in self._shown.items()}
+        return {key: notation for key, notation in found.items() if notation}
 
     def read(self, name: str, kind: str | None = None, *, lenient: bool = False) -> Any:
-        """A column as "number", "date", "category" or "text"; by default, as what it holds.
+        """Read a column as "number", "date", "category" or "text"; by default, as what it holds.
 
         Text differs from categories in having no missing values. A stray word among numbers or
         dates is an error, unless `lenient` lets it turn the column into categories.
@@ -79,7 +81,8 @@ class ColumnReader:
             return DistinctTexts.of(self.cells, name, set()).as_text()
         if kind is None and key in self._as_categories:
             kind = "category"
-        if kind in (None, "number") and (numbers := self._plain_numbers(name)) is not None:
+        numbers = self._plain_numbers(name) if kind in (None, "number") else None
+        if numbers is not None:
             if kind is None and not self._trained:
                 self._note_merged_codes(name)
             return self._without_markers(numbers)
@@ -90,25 +93,26 @@ class ColumnReader:
         column = replace(DistinctTexts.of(self.cells, name, markers), lenient=lenient)
         if kind == "category":
             return self._categories(column)
-        if kind != "date" and (numbers := self._numbers(column, kind == "number")) is not None:
+        numbers = None if kind == "date" else self._numbers(column, required=kind == "number")
+        if numbers is not None:
             return self._without_markers(numbers)
-        moments = self._dates(column, kind == "date")
+        moments = self._dates(column, required=kind == "date")
         return self._categories(column) if moments is None else moments
 
     def read_typed(self, name: str, is_target: bool = False, lenient: bool = False) -> Any:
-        """Like `read`, but what the format types as text stays text, unless it is plainly not."""
+        """Read a column, but keep what the format types as text so, unless it is plainly not."""
         key = column_key(name)
         if name not in self.cells.typed_text or key in self._as_categories:
             return self.read(name, lenient=lenient)
-        column, written = (
-            DistinctTexts.of(self.cells, name, self._markers),
-            DistinctTexts.of(self.cells, name, {""}).texts,
-        )
+        column = DistinctTexts.of(self.cells, name, self._markers)
+        written = DistinctTexts.of(self.cells, name, {""}).texts
         if column.texts and "," not in "".join(written) and self._plain_numbers(name) is not None:
-            coded = twin_codes(written) or any(map(_LEADING_ZERO.match, written))
-            meant = written == column.texts and len(self.cells.typed_text) < len(self.cells.columns)
-            few = len(written) <= _MOST_CODES or all(map(str.isdigit, written))
-            if coded or (meant and few and not is_target):
+            are_codes = twin_codes(written) or any(map(_LEADING_ZERO.match, written))
+            # Markers, or a file of nothing but text, suggest that nobody chose the type.
+            has_other_types = len(self.cells.typed_text) < len(self.cells.columns)
+            is_meant = written == column.texts and has_other_types
+            may_be_codes = len(written) <= _MOST_CODES or all(map(str.isdigit, written))
+            if are_codes or (is_meant and may_be_codes and not is_target):
                 self.digits.add(key)
                 return self._categories(column)
         values = self.read(name, lenient=lenient)
@@ -117,12 +121,12 @@ class ColumnReader:
         return values
 
     def read_names(self, name: str) -> Any:
-        """A column as categories in which a number has one spelling, unless it is a code."""
+        """Read a column as categories in which a number has one spelling, unless it is a code."""
         values = self.read(name, "category")
         return values if twin_codes(values.unique()) else respelled(values)
 
     def read_labels(self, name: str) -> Any:
-        """Like `read_names`, and a date has one spelling too."""
+        """Read a column as `read_names` does, with one spelling for each date too."""
         values = self.read(name, lenient=True)
         if values.dtype.kind != "M":
             return self.read_names(name)
@@ -133,7 +137,7 @@ class ColumnReader:
             self.cells.note(remark)
 
     def holds_truths(self, name: str) -> bool:
-        """Whether a column holds only true and false."""
+        """Say whether a column holds only true and false."""
         if not pa.types.is_large_string(self.cells.columns[name].type):
             return False
         texts = DistinctTexts.of(self.cells, name, self._markers).texts
@@ -147,8 +151,12 @@ class ColumnReader:
         return self._decimal or _MARKS.get(self.reading.expected.get(column_key(name)))
 
     def _trained_mark(self, name: str, has_comma: bool, own: str | None = None) -> str | None:
-        """The decimal mark that the model reads a cell by; None if the file casts doubt on it."""
-        trained, flag = self._trained[column_key(name)], self.reading.decimal
+        """Return the decimal mark that the model reads by, or None if the file casts doubt on it.
+
+        `own` is the mark that the column itself shows, if it shows one.
+        """
+        trained = self._trained[column_key(name)]
+        flag = self.reading.decimal
         mark = flag or _MARKS.get(trained)
         if mark is None or flag:
             return mark if own in (None, mark) else None
@@ -179,23 +187,28 @@ class ColumnReader:
         column = self.cells.columns[name]
         if pa.types.is_large_string(column.type):
             texts = pc.unique(column[: 100 * MOST_COMPARED])
-            if len(texts) <= MOST_COMPARED and (twins := twin_codes(texts.to_pylist())):
+            if len(texts) > MOST_COMPARED:
+                return
+            if twins := twin_codes(texts.to_pylist()):
                 self.cells.note(
                     f"column {name!r} holds both {twins[0]!r} and {twins[1]!r}, which are read as "
                     f"one number; if they are codes, give --categorical {name!r}"
                 )
 
     def _plain_numbers(self, name: str) -> NDArray[np.float64] | None:
-        """The usual case, in one pass: nothing but numbers that can be read only one way."""
+        """Read in one pass a column of numbers that can be read only one way; else return None."""
         column = self.cells.columns[name]
         is_text = pa.types.is_large_string(column.type)
-        points = commas = False
+        points = False
+        commas = False
         if is_text:
             missing = pc.is_in(column, pa.array(self._markers, pa.large_string()))
             column = pc.if_else(missing, None, column)
-            points, commas = (pc.any(pc.match_substring(column, mark)).as_py() for mark in ".,")
+            points = pc.any(pc.match_substring(column, ".")).as_py()
+            commas = pc.any(pc.match_substring(column, ",")).as_py()
             if column_key(name) in self._trained:
-                if (points or commas) and self._trained_mark(name, commas) != ".,"[commas]:
+                mark = "," if commas else "."
+                if (points or commas) and self._trained_mark(name, commas) != mark:
                     return None
                 column = column if points else pc.replace_substring(column, ",", ".")
             elif points and pc.all(pc.match_substring_regex(column, _LIKE_THOUSANDS)).as_py():
@@ -211,10 +224,14 @@ class ColumnReader:
             return None
         if (np.abs(numbers) >= LARGEST_EXACT).any():
             return None
-        self._keep_mark(name, "," if commas else "." if points else None, commas)
+        if commas:
+            self._keep_mark(name, ",", has_comma=True)
+        else:
+            self._keep_mark(name, "." if points else None, has_comma=False)
         return numbers
 
     def _numbers(self, column: DistinctTexts, required: bool) -> NDArray[np.float64] | None:
+        """Read a column as numbers. If it mostly holds none, return None, unless `required`."""
         texts = column.texts
         found = [readings(text) if _DIGIT.search(text) else {} for text in texts]
         fits = np.array([bool(options) for options in found], bool)
@@ -232,7 +249,9 @@ class ColumnReader:
 
         shown = {mark for options in found if len(options) == 1 for mark in options}
         own_mark = shown.pop() if len(shown) == 1 else None
-        numbers, used, name = np.empty(len(texts)), own_mark, column.name
+        used = own_mark
+        name = column.name
+        numbers = np.empty(len(texts))
         for place, (text, options) in enumerate(zip(texts, found, strict=True)):
             if len(set(options.values())) < 2:
                 numbers[place] = next(iter(options.values())) if options else float(value_key(text))
@@ -252,20 +271,22 @@ class ColumnReader:
         return column.spread(numbers, np.nan)
 
     def _without_markers(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
-        """A marker such as -999 also marks -999.0."""
+        """Make the numbers missing that equal a marker, so that -999 also marks -999.0."""
         if self._marker_numbers:
             numbers[np.isin(numbers, self._marker_numbers)] = np.nan
         return numbers
 
     def _dates(self, column: DistinctTexts, required: bool) -> NDArray[np.datetime64] | None:
+        """Read a column as dates. If it mostly holds none, return None, unless `required`."""
         texts = column.texts
         if not required:
             alike = np.array([dates.looks_like_date(text) for text in texts], bool)
             if not column.mostly(alike):
                 return None
-        key, shown = column_key(column.name), dates.order_of(texts)
-        trained, expected = self._trained.get(key), self.reading.expected.get(key)
-        options = (self.reading.dates, trained, shown, expected)
+        key = column_key(column.name)
+        trained = self._trained.get(key)
+        expected = self.reading.expected.get(key)
+        options = (self.reading.dates, trained, dates.order_of(texts), expected)
         order: Any = next((option for option in options if option in _ORDERS), None)
         moments = dates.parse_dates(texts, order)
         fits = ~np.isnat(moments)
@@ -277,15 +298,22 @@ class ColumnReader:
             what = f"a {order} date (see --dates)" if order else "a date (see --dates)"
             raise column.misfit(fits, what, required)
         each_alone = trained in ("plain", "mixed") and not self.reading.dates
-        for place, text in enumerate(texts if order is None or each_alone else []):
-            if dates.depends_on_order(text) and not (order and order == dates.order_of([text])):
-                advice = "settle it with --dates day-first or --dates month-first"
-                raise column.fault(place, f"may start with the day or the month; {advice}")
+        if order is None or each_alone:
+            _refuse_unclear_dates(column, order)
         self._shown.pop(key, None)
-        self._shown |= {key: order} if order else {}
+        if order:
+            self._shown[key] = order
         return column.spread(moments, np.datetime64("NaT"))
 
 
+def _refuse_unclear_dates(column: DistinctTexts, order: str | None) -> None:
+    """Raise at a date that can be read two ways, or that by itself shows another order."""
+    for place, text in enumerate(column.texts):
+        if dates.depends_on_order(text) and not (order and order == dates.order_of([text])):
+            advice = "settle it with --dates day-first or --dates month-first"
+            raise column.fault(place, f"may start with the day or the month; {advice}")
+
+
 def _too_long(text: str) -> bool:
-    """Whether a float would lose digits of this whole number, which is then an identifier."""
+    """Say whether a float would lose digits of this whole number, which is then an identifier."""
     return bool(_LONG_WHOLE.fullmatch(text)) and abs(float(text)) >= LARGEST_EXACT

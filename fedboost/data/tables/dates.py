@@ -30,7 +30,7 @@ def looks_like_date(text: str) -> bool:
 
 
 def order_of(texts: Sequence[str]) -> str | None:
-    """Whether the dates that end in their year put the day or the month first, if they show it."""
+    """Return "day-first" or "month-first", if the dates that end in their year show which."""
     dates = [date for date in map(_YEAR_LAST.fullmatch, texts) if date]
     if any(int(date["first"]) > 12 for date in dates):
         return "day-first"
@@ -45,7 +45,7 @@ def depends_on_order(text: str) -> bool:
 
 
 def parse_dates(texts: Sequence[str], order: str | None) -> NDArray[np.datetime64]:
-    """Each text's moment, in UTC if it has an offset; NaT for one that is no date."""
+    """Return each text's moment, in UTC if it has an offset; NaT for one that is no date."""
     # One time in nanoseconds would narrow the range of years in which pandas reads the others.
     in_microseconds = (_FINER.sub(r"\1", text) for text in texts)
     written = pd.Series([_year_first(text, order) for text in in_microseconds], dtype=object)
@@ -56,10 +56,14 @@ def parse_dates(texts: Sequence[str], order: str | None) -> NDArray[np.datetime6
 
 
 def _year_first(text: str, order: str | None) -> str | None:
+    """Respell a date that ends in its year as ISO 8601 does. Return None for what is no date."""
     date = _YEAR_LAST.fullmatch(text)
     if date is None:
         return text if looks_like_date(text) else None
-    day, month = date.group("first", "second")[:: -1 if order == "month-first" else 1]
+    if order == "month-first":
+        month, day = date.group("first", "second")
+    else:
+        day, month = date.group("first", "second")
     year = date["year"]
     if len(year) == 2:
         year = f"{20 if int(year) < 69 else 19}{year}"  # as strptime does

@@ -23,7 +23,9 @@ _SAMPLE = 20_000
 
 
 def read_delimited(request: ReadRequest) -> Cells:
-    path, reading = request.path, request.reading
+    """Read delimited text, unless it begins as a LIBSVM or an ARFF file does."""
+    path = request.path
+    reading = request.reading
     text = read_text(path, reading.encoding)
     if _LIBSVM.match(text):
         return read_libsvm(request)
@@ -31,7 +33,8 @@ def read_delimited(request: ReadRequest) -> Cells:
         return read_arff(request)
     separator = separator_named(reading.separator)
     if declared := _DECLARED.match(text):
-        separator, text = separator or declared[1], text[declared.end() - 1 :]
+        separator = separator or declared[1]
+        text = text[declared.end() - 1 :]
 
     sample = text[: max(text.rfind("\n", 0, _SAMPLE) + 1, _SAMPLE // 2)]
     usual = ",;\t|" if suffix_of(path) in (".csv", ".tsv") else ",;\t| "
@@ -46,6 +49,7 @@ def read_delimited(request: ReadRequest) -> Cells:
 
 
 def separator_named(name: str | None) -> str | None:
+    """Return the character that a value of `--separator` stands for."""
     separator = name and _SEPARATORS.get(name.lower(), name)
     if separator and (len(separator) > 1 or separator in '"\r\n'):
         raise FedBoostError(f"--separator takes one character, 'tab' or 'space', not {separator!r}")

@@ -46,29 +46,32 @@ class DistinctTexts:
             for text in map(_clean, encoded.dictionary.to_pylist())
         ]
         rows = np.array(codes, np.int64)[encoded.indices.to_numpy()]
-        if (place := pc.index(encoded.dictionary, UNSAVED).as_py()) >= 0:
+        place = pc.index(encoded.dictionary, UNSAVED).as_py()
+        if place >= 0:
             problem = "a formula with no saved value. Open the workbook in Excel, and save it"
             raise cells.fault(pc.index(encoded.indices, place).as_py(), name, problem)
         return cls(cells, name, list(places), rows)
 
     def spread(self, values: NDArray[Any], missing: Any) -> NDArray[Any]:
+        """Return a value for each row, given one for each text."""
         return np.append(values, np.array([missing], values.dtype))[self.codes]
 
     def as_text(self) -> Any:
         return pd.array(self.texts, dtype="str").take(self.codes, allow_fill=True)
 
     def mostly(self, fits: NDArray[np.bool_]) -> bool:
-        """Whether the texts that do not fit are slips, rather than categories like the others."""
+        """Say whether the texts that do not fit are slips, and not categories like the rest."""
         if self.lenient:
             return bool(fits.all())
         counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.texts))
-        fitting, stray = counts[fits].sum(), counts[~fits].sum()
+        fitting = counts[fits].sum()
+        stray = counts[~fits].sum()
         one_slip = stray == 1 and fitting > 1
         few_words = (~fits).sum() <= 2 and fits.sum() > 20
         return bool(fitting >= 9 * stray or one_slip or few_words)
 
     def keeping(self, fits: NDArray[np.bool_]) -> "DistinctTexts":
-        """With the texts that do not fit as missing values, which is noted."""
+        """Return the column with the texts that do not fit as missing values, and note that."""
         rows = np.isin(self.codes, np.flatnonzero(~fits))
         examples = listing((repr(text[:40]) for text in compress(self.texts, ~fits)), 3)
         self.cells.note(f"column {self.name!r}: {rows.sum():,} stray cells are missing: {examples}")
@@ -76,8 +79,9 @@ class DistinctTexts:
         return replace(self, texts=[*compress(self.texts, fits)], codes=places[self.codes])
 
     def misfit(self, fits: NDArray[np.bool_], what: str, required: bool) -> CellError:
-        """An error that lists the texts that do not fit."""
-        first, *others = strays = np.flatnonzero(~fits).tolist()
+        """Return an error that lists the texts that do not fit."""
+        strays = np.flatnonzero(~fits).tolist()
+        first, *others = strays
         problem = f"is not {what}{'' if required else ', unlike most of its column'}"
         if others:
             located = [*map(self._located, others[:MOST_STRAYS]), *others[MOST_STRAYS:]]
@@ -110,14 +114,17 @@ def _clean(text: str) -> str:
 def remark_on_lookalikes(
     name: str, texts: Collection[str], is_known: Callable[[str], bool] = bool
 ) -> str | None:
-    """The advice leads to a spelling that `is_known`, as to a model."""
+    """Return a remark if two texts look like spellings of one category.
+
+    Its advice leads to a spelling that `is_known`, as to a model.
+    """
     groups = lookalikes(texts) if len(texts) <= MOST_COMPARED else []
     if not groups:
         return None
-    first, second = (text for text in sorted(groups[0], key=is_known, reverse=True)[:2])
+    first, second = sorted(groups[0], key=is_known, reverse=True)[:2]
     more = f", and {len(groups) - 1:,} more like these" if groups[1:] else ""
+    entry = f"{name}:{second}={first}"
     return (
         f"column {name!r} holds both {first[:40]!r} and {second[:40]!r}{more}, which count as "
-        "different; "
-        f"--map {f'{name}:{second}={first}'!r} joins them"
+        f"different; --map {entry!r} joins them"
     )

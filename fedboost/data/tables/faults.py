@@ -3,31 +3,36 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from fedboost.base.errors import FedBoostError
+from fedboost.base.errors import FedBoostError, printable
 
 MOST_LISTED = 40
 _ALL_AS_MISSING = "To read every stray cell as missing, give --stray-as-missing"
 
 
 class CellError(FedBoostError):
-    """`stray` says whether some of the problems are cells unlike the rest of their column."""
+    """Problems with cells. `stray` says whether some are unlike the rest of their column."""
 
     def __init__(self, problems: Sequence[str], stray: bool = False) -> None:
         super().__init__(problems, stray)
-        self.problems, self.stray = problems, stray
+        self.problems = problems
+        self.stray = stray
 
     def __str__(self) -> str:
         lines = [*self.problems[:MOST_LISTED]]
         if more := len(self.problems) - len(lines):
             lines.append(f"and {more:,} more like these")
-        if lines[1:]:
-            lines = [f"{len(self.problems):,} columns cannot be read:", *(f"- {x}" for x in lines)]
-        between = "\n" if lines[1:] else ". "
-        return str(FedBoostError(between.join([*lines, *[_ALL_AS_MISSING] * self.stray])))
+        between = ". "
+        if len(lines) > 1:
+            between = "\n"
+            lines = [f"- {line}" for line in lines]
+            lines.insert(0, f"{len(self.problems):,} columns cannot be read:")
+        if self.stray:
+            lines.append(_ALL_AS_MISSING)
+        return printable(between.join(lines))
 
 
 class Faults:
-    """Lets the reading go on past a column or a file with bad cells."""
+    """The errors so far, which let the reading go on past a column or a file with bad cells."""
 
     def __init__(self) -> None:
         self._errors: list[CellError] = []

@@ -27,12 +27,15 @@ _YEARS = np.array(["0001-01-02", "9999-12-30"], "datetime64[s]")
 
 
 def read_fixed(request: ReadRequest) -> Cells:
-    """The columns of `request.names` that the file has."""
+    """Read the columns of `request.names` that the file has."""
     return fixed_reader(request.path)(request)
 
 
 def fixed_reader(path: Path) -> Callable[[ReadRequest], Cells]:
-    """In the other formats, workbooks among them, one bad cell can spoil the whole file."""
+    """Return the reader for delimited text or for Parquet, and refuse any other file.
+
+    In the other formats, workbooks among them, one bad cell can spoil the whole file.
+    """
     suffix = suffix_of(path)
     usual = None if suffix in REFUSED else READERS.get(suffix, read_delimited)
     if usual is read_delimited:
@@ -53,7 +56,7 @@ def _read_parquet(request: ReadRequest) -> Cells:
 
 
 def _harmless(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """The same column, without the values that could make a conversion of all of it fail."""
+    """Return the column without the values that could make a conversion of all of it fail."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     kind = column.type
@@ -70,14 +73,14 @@ def _harmless(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
 
 
 def _places(header: list[str], request: ReadRequest) -> dict[str, int]:
-    """Of each column that is asked for. Of two with one name, the first counts."""
+    """Return the place of each column that is asked for. Of two with one name, the first counts."""
     places = {column_key(name): place for place, name in reversed(list(enumerate(header)))}
     asked = {column_key(name): name for name in request.names}
     return {name: places[key] for key, name in asked.items() if key in places}
 
 
 def _lines(request: ReadRequest) -> Iterator[Row]:
-    """Each line by itself, so that a stray quotation mark cannot take in the next."""
+    """Parse each line by itself, so that a stray quotation mark cannot take in the next."""
     reading = request.reading
     separator = separator_named(reading.separator) or ","
     try:
@@ -96,7 +99,9 @@ def _lines(request: ReadRequest) -> Iterator[Row]:
 
 
 def _read_lines(request: ReadRequest) -> Cells:
-    reading, rows, width = request.reading, _lines(request), None
+    reading = request.reading
+    rows = _lines(request)
+    width = None
     if reading.header:
         header = next((row for number, row in rows if number == (reading.header_row or 1)), [])
         width = max((place for place, name in enumerate(header, 1) if name.strip()), default=0)
@@ -105,7 +110,9 @@ def _read_lines(request: ReadRequest) -> Cells:
         keys = map(column_key, request.names)
         places = {key: int(key[1:]) for key in keys if key[:1] == "x" and key[1:].isdecimal()}
 
-    lines, misfits, kept = list[int](), list[int](), list[list[str]]()
+    lines: list[int] = []
+    misfits: list[int] = []
+    kept: list[list[str]] = []
     for number, row in rows:
         if not any(map(str.strip, row)):
             continue

@@ -38,7 +38,8 @@ class NoRowsError(FedBoostError):
 
 def read_cells(request: ReadRequest) -> Cells:
     """Read a table of any format."""
-    path, suffix = request.path, suffix_of(request.path)
+    path = request.path
+    suffix = suffix_of(path)
     if suffix in REFUSED:
         raise FedBoostError(f"{path}: {suffix} files are not read; {REFUSED[suffix]}")
     cells = READERS.get(suffix, read_delimited)(request)

@@ -17,7 +17,7 @@ def frame_cells(frame: pd.DataFrame, name: str) -> Cells:
 
 
 def flat(frame: pd.DataFrame, name: str) -> pd.DataFrame:
-    """A named index becomes columns, and a column of mixed or unusual objects becomes text."""
+    """Turn a named index into columns, and each column of mixed or unusual objects into text."""
     named = [each for each in frame.index.names if each is not None and each not in frame]
     frame = (frame.reset_index(named) if named else frame).rename(columns=str)
     if frame.columns.nlevels > 1 or frame.columns.has_duplicates:

@@ -11,7 +11,7 @@ _FIGURE = re.compile(r"[-+−(]?[.,]?\d[\d\s.,:/'+\-eETZ%)]*")
 
 
 def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int | None:
-    """The header's place among a file's first rows, or None if they are all data.
+    """Return the header's place among a file's first rows, or None if they are all data.
 
     `expected` are names that the header should hold. They outweigh the rows' shapes.
     """
@@ -35,7 +35,7 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int
 
 
 def joined_header(rows: Sequence[Sequence[str]]) -> list[str] | None:
-    """The names in the first two of three rows, if some span both, as merged cells do."""
+    """Return the names in the first two of three rows, if some span both, as merged cells do."""
     if len(rows) < 3 or not all_words([*rows[0], *rows[1]]) or all_words(rows[2]):
         return None
     pairs = list(zip_longest(rows[0], rows[1], fillvalue=""))
@@ -48,11 +48,12 @@ def joined_header(rows: Sequence[Sequence[str]]) -> list[str] | None:
 
 
 def all_words(row: Iterable[str]) -> bool:
+    """Say whether no cell looks like a number or a date."""
     return not any(map(_FIGURE.fullmatch, row))
 
 
 def _by_shape(rows: Sequence[Sequence[str]], places: Sequence[int], width: int) -> int:
-    """The first row that gives each column a name of its own, or else the first wide row."""
+    """Return the first row that gives each column a name of its own, or else the first wide row."""
     wide = [place for place in places if 2 * sum(map(bool, rows[place])) > width] or places
     for place in wide:
         if len(set(rows[place]) - {""}) >= width:

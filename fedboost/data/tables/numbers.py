@@ -31,7 +31,7 @@ _DECIMAL = r"^\s*[+-]?(\d*M(\d{1,2}|\d{4,})|(0|\d{4,})M\d+|\d{1,3}(O\d{3})+M\d+)
 
 
 def readings(text: str) -> dict[str, float]:
-    """The number that `text` is under each decimal mark that fits it."""
+    """Return the number that `text` is under each decimal mark that fits it."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("–", "-")
     if negative := _NEGATIVE.fullmatch(text):
@@ -49,12 +49,11 @@ def readings(text: str) -> dict[str, float]:
 
 
 def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
-    """The decimal mark that a table's text shows beyond doubt, if it shows just one."""
+    """Return the decimal mark that a table's text shows beyond doubt, if it shows just one."""
     texts = [column for column in columns if pa.types.is_large_string(column.type)]
-    shown = [
-        mark
-        for mark, other in _OTHER.items()
-        for pattern in [_DECIMAL.replace("M", f"[{mark}]").replace("O", f"[{other}]")]
-        if any(pc.any(pc.match_substring_regex(text, pattern)).as_py() for text in texts)
-    ]
+    shown = []
+    for mark, other in _OTHER.items():
+        pattern = _DECIMAL.replace("M", f"[{mark}]").replace("O", f"[{other}]")
+        if any(pc.any(pc.match_substring_regex(text, pattern)).as_py() for text in texts):
+            shown.append(mark)
     return shown[0] if len(shown) == 1 else None

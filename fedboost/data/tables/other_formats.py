@@ -36,7 +36,7 @@ _JAVA_FIELDS = {"yy": "%y", "MMM": "%b", "MMMM": "%B", "EEEE": "%A"} | dict(
 
 
 def read_arff(request: ReadRequest) -> Cells:
-    """As Weka reads it. The library would cut `integer` values short, and knows no dates."""
+    """Read ARFF as Weka does. The library would cut `integer` values short, and knows no dates."""
     import arff
 
     patterns = {}
@@ -66,6 +66,8 @@ def read_arff(request: ReadRequest) -> Cells:
 
 
 def _java_dates(texts: "pd.Series[Any]", pattern: str) -> "pd.Series[Any]":
+    """Parse dates by a pattern of Java's SimpleDateFormat."""
+
     def field(found: re.Match[str]) -> str:
         if found[1] is not None:  # quoted letters
             return found[1]
@@ -76,7 +78,7 @@ def _java_dates(texts: "pd.Series[Any]", pattern: str) -> "pd.Series[Any]":
 
 
 def read_libsvm(request: ReadRequest) -> Cells:
-    """Index 7 is column `x7`, and the label is `y`."""
+    """Read a LIBSVM file. Index 7 is column `x7`, and the label is `y`."""
     from sklearn.datasets import load_svmlight_file
 
     with opening(request.path, "a LIBSVM file with one label a row"):
@@ -86,23 +88,27 @@ def read_libsvm(request: ReadRequest) -> Cells:
         check_shape(request.path, len(y), len(used))
         X = type(X)((X.data, np.searchsorted(used, X.indices), X.indptr), (len(y), len(used)))
         cells = _cells(request, pd.DataFrame(X.toarray(), columns=used).add_prefix("x").assign(y=y))
-    cells.implied, cells.sparse = {"--target": "y"}, True
+    cells.implied = {"--target": "y"}
+    cells.sparse = True
     return cells
 
 
 def read_statistical(request: ReadRequest) -> Cells:
-    """A file of Stata, SAS or SPSS."""
+    """Read a file of Stata, SAS or SPSS."""
     import pyreadstat
 
-    path, (function, form) = request.path, STATISTICAL[suffix_of(request.path)]
-    read, content = getattr(pyreadstat, function), read_bytes(path)
+    path = request.path
+    function, form = STATISTICAL[suffix_of(path)]
+    read = getattr(pyreadstat, function)
+    content = read_bytes(path)
     encoding = request.reading.encoding
     if function == "read_xport":  # the format records none
         encoding = encoding or "windows-1252"
     with opening(path, form):
         layout = read(io.BytesIO(content), metadataonly=True)[1]
         check_shape(path, layout.number_rows or 1, layout.number_columns)
-        frame, layout = read(io.BytesIO(content), **({"encoding": encoding} if encoding else {}))
+        options = {"encoding": encoding} if encoding else {}
+        frame, layout = read(io.BytesIO(content), **options)
         for name, kind in layout.readstat_variable_types.items():
             if kind == "float" and frame[name].dtype.kind == "f":  # so that 0.1 stays 0.1
                 frame[name] = frame[name].astype(np.float32)
@@ -114,7 +120,7 @@ def read_statistical(request: ReadRequest) -> Cells:
 
 
 def _labelled(codes: "pd.Series[Any]", labels: dict[Any, str]) -> "pd.Series[Any]":
-    """Its labels, if each value has one of its own. A measure with a few keeps its numbers."""
+    """Return a column's labels if each value has its own. A measure with a few stays numbers."""
     held = codes.dropna().unique().tolist()
     is_whole = len({labels[code] for code in held if code in labels}) == len(held)
     return codes.map(labels).astype(object) if is_whole else codes

@@ -18,8 +18,8 @@ _LEAF_KEYS = (r'"users"\s*:\s*\[', r'"user_data"\s*:\s*\{')
 
 
 def read_records(request: ReadRequest) -> Cells:
-    path, reading = request.path, request.reading
-    text = read_text(path, reading.encoding)
+    path = request.path
+    text = read_text(path, request.reading.encoding)
     is_array = text.lstrip().startswith("[")
     is_leaf = not is_array and all(re.search(key, text) for key in _LEAF_KEYS)
     unit = "row" if is_array or is_leaf else "line"
@@ -40,6 +40,7 @@ def read_records(request: ReadRequest) -> Cells:
 
 
 def _gather(path: Path, records: Iterable[tuple[int, object]], unit: str) -> Cells:
+    """Turn numbered records into columns. A key that a record lacks gives an empty cell."""
     lines: list[int] = []
     spellings: dict[str, str] = {}  # by column_key: records may spell a key differently
     columns: dict[str, list[str]] = {}
@@ -66,7 +67,7 @@ def _gather(path: Path, records: Iterable[tuple[int, object]], unit: str) -> Cel
 
 
 def _leaf(benchmark: Any) -> Iterator[dict[str, object]]:
-    """The rows of LEAF's federated benchmarks: each user's `x` and `y`."""
+    """Yield the rows of LEAF's federated benchmarks: each user's `x` and `y`."""
     for user, data in benchmark["user_data"].items():
         for x, y in zip(data["x"], data["y"], strict=True):
             values = enumerate(x if isinstance(x, list) else [x])

@@ -26,7 +26,8 @@ _TOTAL = re.compile(r"((grand )?totals?|totale?|totaal|sum|summe|suma|gesamt):?"
 
 def tabulate(request: ReadRequest, rows: Iterable[Row], unit: str) -> Cells:
     """Find the header, and gather the rows below it. A sheet's rows may end early."""
-    path, blanks = request.path, list[Row]()
+    path = request.path
+    blanks: list[Row] = []
 
     def filled() -> Iterator[Row]:
         for row in rows:
@@ -35,9 +36,11 @@ def tabulate(request: ReadRequest, rows: Iterable[Row], unit: str) -> Cells:
             elif request.every_row:
                 blanks.append(row)
 
-    above, (header_line, header), body = _split(request, filled(), unit)
-    body = chain(ahead := list(islice(body, _ROWS_SEARCHED)), body)
-    if has_row_names := unit == "line" and _start_with_row_names(ahead, len(header)):
+    has_rows_above, (header_line, header), body = _split(request, filled(), unit)
+    ahead = list(islice(body, _ROWS_SEARCHED))
+    body = chain(ahead, body)
+    has_row_names = unit == "line" and _start_with_row_names(ahead, len(header))
+    if has_row_names:
         body = ((line, row[1:]) for line, row in body)
     names = [name.strip() for name in header]
     while not names[-1]:
@@ -45,7 +48,7 @@ def tabulate(request: ReadRequest, rows: Iterable[Row], unit: str) -> Cells:
     width = len(names)
 
     lines: list[int] = []
-    echoes: list[int] = []
+    echoes: list[int] = []  # the lines that repeat the header
     batches: list[list[pa.Array]] = []
     while batch := list(islice(body, _CELLS_A_BATCH // width + 100)):
         echoes += [line for line, row in batch if row == header and width > 1]
@@ -57,12 +60,13 @@ def tabulate(request: ReadRequest, rows: Iterable[Row], unit: str) -> Cells:
                 raise FedBoostError(_ragged(path, unit, line, len(row), header_line, width))
         lines += [line for line, _ in batch]
         check_shape(path, len(lines), width)
-        columns = islice(zip(*(row for _, row in batch), strict=False), width)
-        batches += [[pa.array(column, pa.large_string()) for column in columns]] if batch else []
+        if batch:
+            columns = islice(zip(*(row for _, row in batch), strict=False), width)
+            batches.append([pa.array(column, pa.large_string()) for column in columns])
     arrays = [pa.concat_arrays(parts) for parts in zip(*batches, strict=True)]
 
     cells = Cells(path, np.array(lines, np.int64), unit, header_line=header_line)
-    if above:
+    if has_rows_above:
         cells.note(f"the column names are on {unit} {header_line}; what is above is not read")
     if has_row_names:
         cells.note(f"{LEFT_OUT} each row's first cell, a name such as R's write.table gives it")
@@ -71,13 +75,15 @@ def tabulate(request: ReadRequest, rows: Iterable[Row], unit: str) -> Cells:
         cells.note("if they part the tables of different sites, add a column for --client")
     if _ends_in_totals(arrays):
         cells.note(f"{LEFT_OUT} the totals on {unit} {lines[-1]}")
-        cells.lines, arrays = cells.lines[:-1], [array[:-1] for array in arrays]
+        cells.lines = cells.lines[:-1]
+        arrays = [array[:-1] for array in arrays]
     empty = [pa.array([], pa.large_string())] * width
     cells.add(_named(cells, names, arrays or empty))
-    labelled, last = any(map(cells.match, request.target)), max(lines, default=0)
+    labelled = any(map(cells.match, request.target))
+    last = max(lines, default=0)
 
     def counts(line: int, row: list[str]) -> bool:
-        """Beside a target, the empty rows that spreadsheets leave are no rows, as in training."""
+        """Say whether an empty row counts. Beside a target, those of a spreadsheet do not."""
         if unit == "line" and len(row) > 1:
             return line < last or not labelled
         return line < last and (width == 1 or (unit == "row" and not labelled))
@@ -88,7 +94,7 @@ def tabulate(request: ReadRequest, rows: Iterable[Row], unit: str) -> Cells:
 
 
 def _start_with_row_names(rows: list[Row], width: int) -> bool:
-    """Whether each has one cell more than the header, and the first ones all differ."""
+    """Say whether each row has one cell more than the header, and the first ones all differ."""
     firsts = {row[0] for _, row in rows}
     are_names = len(firsts) == len(rows) > 1 and not any(map(_FRACTION.fullmatch, firsts))
     are_longer = all(len(row) == width + 1 and row[-1].strip() for _, row in rows)
@@ -97,7 +103,8 @@ def _start_with_row_names(rows: list[Row], width: int) -> bool:
 
 def _add_empty_rows(cells: Cells, lines: list[int]) -> None:
     cells.note(f"{len(lines):,} of the rows hold only empty cells, from {cells.unit} {lines[0]}")
-    count, all_lines = len(cells.lines), np.append(cells.lines, lines)
+    count = len(cells.lines)
+    all_lines = np.append(cells.lines, lines)
     check_shape(cells.path, len(all_lines), len(cells.columns))
     order = np.argsort(all_lines)
     places = pa.array(order, mask=order >= count)
@@ -106,8 +113,9 @@ def _add_empty_rows(cells: Cells, lines: list[int]) -> None:
 
 
 def _split(request: ReadRequest, rows: Iterator[Row], unit: str) -> tuple[bool, Row, Iterator[Row]]:
-    """Whether rows were passed over unasked, the header, and the rows below it."""
-    path, header_row = request.path, request.reading.header_row
+    """Return whether rows were passed over unasked, the header, and the rows below it."""
+    path = request.path
+    header_row = request.reading.header_row
     if header_row is not None and not request.reading.header:
         raise FedBoostError("--header-row and --no-header cannot be used together")
     if header_row is not None:
@@ -137,6 +145,7 @@ def _split(request: ReadRequest, rows: Iterator[Row], unit: str) -> tuple[bool, 
 
 
 def _ragged(path: Path, unit: str, line: int, count: int, header_line: int, width: int) -> str:
+    """Return the message for a row with too many cells, or too few."""
     hint = "--header-row" if unit == "row" else "its quotes, --separator and --header-row"
     if count == 1 < width:
         hint += f". {STACKED}"
@@ -148,7 +157,7 @@ def _ragged(path: Path, unit: str, line: int, count: int, header_line: int, widt
 
 
 def _ends_in_totals(columns: list[pa.Array]) -> bool:
-    """Whether the last row is called a total, and holds the sum of a column or nothing else."""
+    """Say whether the last row is called a total, and holds the sum of a column or nothing else."""
     last = [column[-1].as_py().strip().replace(UNSAVED, "") for column in columns]
     if not any(map(_TOTAL.fullmatch, last)) or len(columns[0]) < 3:
         return False

@@ -21,7 +21,7 @@ ALWAYS_ALLOWED_BYTES = 2**26
 
 
 def suffix_of(path: Path) -> str:
-    """The lower-case suffix that tells the format: `.csv` for `Zurich.CSV.gz`."""
+    """Return the lower-case suffix that tells the format: `.csv` for `Zurich.CSV.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
@@ -42,7 +42,7 @@ def opening(path: Path, form: str) -> Iterator[None]:
 
 
 def read_bytes(path: Path) -> bytes:
-    """A file's content, unpacked if it is gzipped."""
+    """Return a file's content, unpacked if it is gzipped."""
     with opening(path, "a gzip file"):
         check_size(path, path.stat().st_size)
         content = path.read_bytes()
@@ -54,7 +54,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_archive(path: Path) -> io.BytesIO:
-    """A zip-based file's content, if its members unpack to a reasonable size."""
+    """Return a zip-based file's content, if its members unpack to a reasonable size."""
     content = read_bytes(path)
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
@@ -68,6 +68,7 @@ def best_decoding(content: bytes) -> charset_normalizer.CharsetMatch | None:
 
 
 def read_text(path: Path, encoding: str | None) -> str:
+    """Return a file's text. With no encoding given, one of the usual three is guessed."""
     content = read_bytes(path)
     if encoding is None:
         match = best_decoding(content)
@@ -89,7 +90,7 @@ def read_text(path: Path, encoding: str | None) -> str:
 
 
 def lines_of(text: str) -> Iterator[str]:
-    """Each line with its ending. `str.splitlines` would also break at a form feed."""
+    """Yield each line with its ending. `str.splitlines` would also break at a form feed."""
     return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
 
 

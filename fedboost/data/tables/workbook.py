@@ -23,7 +23,8 @@ _UNSAVED = re.compile(
 def read_workbook(request: ReadRequest) -> Cells:
     import openpyxl  # slow to import, and most runs never need it
 
-    with opening(path := request.path, "an Excel workbook"), warnings.catch_warnings():
+    path = request.path
+    with opening(path, "an Excel workbook"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions, which are not read
         book = openpyxl.load_workbook(read_archive(path), read_only=True, data_only=True)
         with closing(book):
@@ -32,7 +33,7 @@ def read_workbook(request: ReadRequest) -> Cells:
 
 
 def read_other_workbook(request: ReadRequest) -> Cells:
-    """Excel's older and binary formats, and OpenDocument's."""
+    """Read Excel's older and binary formats, and OpenDocument's."""
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     def rows(title: str) -> Iterator[Row]:
@@ -41,7 +42,8 @@ def read_other_workbook(request: ReadRequest) -> Cells:
         for number, values in enumerate(sheet.to_python(skip_empty_area=False), 1):
             yield number, [*map(spell, values)]
 
-    with opening(path := request.path, "a workbook; if it is text, name it .csv"):
+    path = request.path
+    with opening(path, "a workbook; if it is text, name it .csv"):
         is_zipped = suffix_of(path) != ".xls"
         content = read_archive(path) if is_zipped else io.BytesIO(read_bytes(path))
         book = CalamineWorkbook.from_filelike(content)
@@ -56,7 +58,7 @@ def read_other_workbook(request: ReadRequest) -> Cells:
 def _read_sheet(
     request: ReadRequest, sheets: dict[str, bool], rows: Callable[[str], Iterator[Row]]
 ) -> Cells:
-    """`sheets` says of each title whether its sheet is visible."""
+    """Read the chosen sheet. `sheets` says of each title whether its sheet is visible."""
     title = _choose(request.path, sheets, request.reading.sheet)
     others = [repr(other) for other in sheets if other != title]
     choice = f"; --sheet picks another: {listing(others)}" if others else ""
@@ -70,6 +72,7 @@ def _read_sheet(
 
 
 def _choose(path: Path, sheets: dict[str, bool], name: str | None) -> str:
+    """Return the title of the sheet that is named, or else of the first visible one."""
     if name is None:
         return next(filter(sheets.get, sheets), next(iter(sheets)))
     matches = [title for title in sheets if title == name]
@@ -83,15 +86,14 @@ def _choose(path: Path, sheets: dict[str, bool], name: str | None) -> str:
 def _rows(path: Path, sheet: Any) -> Iterator[Row]:
     from openpyxl.utils import coordinate_to_tuple
 
+    # openpyxl has no public way to a sheet's XML. `tests/test_internals.py` watches this one.
     with sheet._get_source() as source:
         unsaved = {coordinate_to_tuple(cell.decode()) for cell in _UNSAVED.findall(source.read())}
     sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table off
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
         check_shape(path, number, len(values) or 100)  # empty rows take time too
-        yield (
-            number,
-            [
-                UNSAVED if value is None and (number, place) in unsaved else spell(value)
-                for place, value in enumerate(values, 1)
-            ],
-        )
+        cells = [
+            UNSAVED if value is None and (number, place) in unsaved else spell(value)
+            for place, value in enumerate(values, 1)
+        ]
+        yield number, cells

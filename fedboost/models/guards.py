@@ -118,7 +118,8 @@ def drop_thin_trees(model: Any) -> None:
         trees = getattr(forest, "estimators_", ())
         kept = [tree for tree in trees if tree.tree_.n_node_samples[0] >= FEWEST_ROWS]
         if 0 < len(kept) < len(trees):
-            forest.estimators_, forest.n_estimators = kept, len(kept)
+            forest.estimators_ = kept
+            forest.n_estimators = len(kept)
 
 
 def empty_catboost_leaves(model: Any) -> None:

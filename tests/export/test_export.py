@@ -60,7 +60,8 @@ def visits(seed):
         np.datetime64("2024-01-01") + frame["age"].to_numpy(int) * 3 + np.arange(240) % 40
     )
     frame["stage"] = np.where(frame["age"] > 65, "late", frame["outcome"])
-    frame.loc[::7, "ward"], frame.loc[::11, "dose"] = "?", -999
+    frame.loc[::7, "ward"] = "?"
+    frame.loc[::11, "dose"] = -999
     frame.loc[1::13, "ward"] = "Nord"
     return frame
 
@@ -79,7 +80,9 @@ def visits(seed):
 def test_shared_and_own_models_take_raw_columns(fedboost, flags):
     visits(0).to_csv("table.csv", index=False)
     new = visits(1)
-    new.loc[::10, "ward"], new.loc[3, "dose"], new.loc[4, "ward"] = "east", 1e9, ""
+    new.loc[::10, "ward"] = "east"
+    new.loc[3, "dose"] = 1e9
+    new.loc[4, "ward"] = ""
     new.to_csv("new.csv", index=False)
     fedboost(
         f"run --data table.csv --client site {flags} --missing ? --missing -999 --map Nord=north"
@@ -92,7 +95,8 @@ def test_categories_past_a_columns_cells_under_masks(fedboost, monkeypatch):
     pace_for = settings.pace_for
     monkeypatch.setattr(settings, "pace_for", lambda each: replace(pace_for(each), most_trees=10))
     rng = np.random.default_rng(0)
-    codes, effects = rng.permutation(3000) % 300, rng.normal(size=300)
+    codes = rng.permutation(3000) % 300
+    effects = rng.normal(size=300)
     frame = pd.DataFrame({"postcode": [f"P{code}" for code in codes], "site": codes % 3})
     frame.assign(y=effects[codes] + rng.normal(0, 0.5, 3000)).to_csv("table.csv", index=False)
     pd.DataFrame({"postcode": [f"P{code}" for code in range(301)]}).to_csv("new.csv", index=False)
@@ -126,10 +130,8 @@ def test_scikit_learn_models_go_through_their_converter(fedboost):
     run = simulate(FedBoost(given), {"a": (X, frame["outcome"])}, 1)
     run.ensemble.save("model.fedboost")
     assert_alike(fedboost, "model.fedboost")
-    clients, chosen = (
-        {"a": (frame[["ward", "dose"]], frame["age"])},
-        {"net": MLPRegressor(hidden_layer_sizes=[4])},
-    )
+    clients = {"a": (frame[["ward", "dose"]], frame["age"])}
+    chosen = {"net": MLPRegressor(hidden_layer_sizes=[4])}
     simulate(FedBoost(), clients, 1, models=lambda task: chosen).ensemble.save("model.fedboost")
     assert_alike(fedboost, "model.fedboost")
 

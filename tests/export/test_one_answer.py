@@ -56,7 +56,8 @@ def numbers(values, gap, typed=lambda values: values):
 
 
 def marked(values, gap, mark, **keys):
-    return Written(values := np.where(gap, mark, values), values, keys)
+    values = np.where(gap, mark, values)
+    return Written(values, values, keys)
 
 
 def spelled(form):
@@ -96,7 +97,9 @@ KINDS = {
 
 
 def generated(kinds, seed):
-    rng, columns, keys = np.random.default_rng(seed), {}, {}
+    rng = np.random.default_rng(seed)
+    columns = {}
+    keys = {}
     hidden = rng.normal(size=(len(kinds), ROWS))
     for at, kind in enumerate(kinds):
         columns[f"c{at}"] = column = KINDS[kind](hidden[at], rng.random(ROWS) < 0.1, f"c{at}")
@@ -131,7 +134,8 @@ def test_python_the_command_and_onnx_agree_on_new_rows(seed, tmp_path):
     frame, _, keys = generated(kinds, seed)
     way = {"models": "tests.support:linear_only"} if seed % 2 else {"method": "exact"}
     run = fedboost.run(frame, target="y>0" if seed < 2 else "y", client="site", **way, **keys)
-    model, (new, fed, _) = run.ensemble, generated(kinds, seed + 100)
+    model = run.ensemble
+    new, fed, _ = generated(kinds, seed + 100)
     in_python = model.predict_proba(new) if seed < 2 else model.predict(new)
     truth = np.where(new["y"] > 0, 1, 0) if seed < 2 else new["y"]
     assert np.corrcoef(in_python.reshape(ROWS, -1)[:, -1], truth)[0, 1] > 0.6
@@ -172,7 +176,8 @@ def gappy():
 
 @pytest.mark.parametrize("fitted_with_gaps", [False, True])
 def test_a_forest_sends_gaps_where_scikit_learn_does(gappy, tmp_path, fitted_with_gaps):
-    X, y = gappy[0], gappy[1] > 0.5
+    X = gappy[0]
+    y = gappy[1] > 0.5
     forest = RandomForestClassifier(5, random_state=0).fit(
         X if fitted_with_gaps else X.fillna(0), y
     )
@@ -194,7 +199,8 @@ def test_a_split_that_the_export_gets_wrong_is_refused(gappy, tmp_path, monkeypa
     def stump(limit):
         return DecisionTreeRegressor().fit([[limit - 1, 0], [limit + 1, 0]], [0, 1])
 
-    limit, convert = gappy[0].dropna()["a"][:2].mean(), of_onnx.converted
+    limit = gappy[0].dropna()["a"][:2].mean()
+    convert = of_onnx.converted
     monkeypatch.setattr(of_onnx, "converted", lambda _, types: convert(stump(limit + 1e-3), types))
     with pytest.raises(FedBoostError, match="on values beside its splits"):
         given(stump(limit), *gappy, tmp_path)
@@ -203,7 +209,8 @@ def test_a_split_that_the_export_gets_wrong_is_refused(gappy, tmp_path, monkeypa
 def test_an_extreme_that_the_export_gets_wrong_is_refused(gappy, tmp_path, monkeypatch):
     steps = SimpleImputer(), FunctionTransformer(np.clip, kw_args={"a_min": -50, "a_max": 50})
     model = make_pipeline(*steps, Ridge()).fit(gappy[0].to_numpy(), gappy[1] / 1e3)
-    plain, convert = make_pipeline(model[0], model[2]), of_onnx.converted
+    plain = make_pipeline(model[0], model[2])
+    convert = of_onnx.converted
     monkeypatch.setattr(of_onnx, "converted", lambda _, types: convert(plain, types))
     fedboost.register(np.clip)
     with pytest.raises(FedBoostError, match="on extreme values in 'a'"):

@@ -34,7 +34,8 @@ def unfitted(library, classifies, **more):
 @cache
 def fitted(library, target):
     """The model, and its own answers for `TABLE`."""
-    X, classifies = TABLE[COLUMNS].astype({"ward": "category"}), target != "number"
+    X = TABLE[COLUMNS].astype({"ward": "category"})
+    classifies = target != "number"
     more = {"cat_features": ["ward"]} if library == "catboost" else {}
     if more:
         X = TABLE[COLUMNS].fillna({"ward": "missing"}).astype({"ward": object})

@@ -39,17 +39,17 @@ MIXED = NUMBERS.assign(ward=rng.choice(["01", "02", "x"], 48), note=["fine day",
 AMOUNT = (NUMBERS["a"] + rng.uniform(0, 1, 48)).to_numpy()
 LABEL = np.where(np.median(AMOUNT) < AMOUNT, "yes", "no")
 
-Logistic, Ridge, Tree = (
-    linear_model.LogisticRegression,
-    linear_model.Ridge,
-    tree.DecisionTreeClassifier,
-)
-Hist, Boosting = ensemble.HistGradientBoostingRegressor, ensemble.GradientBoostingRegressor
+Logistic = linear_model.LogisticRegression
+Ridge = linear_model.Ridge
+Tree = tree.DecisionTreeClassifier
+Hist = ensemble.HistGradientBoostingRegressor
+Boosting = ensemble.GradientBoostingRegressor
 GRID = {"C": [0.1, 1]}
 
 
 def classifiers():
-    search, folds = model_selection.GridSearchCV, model_selection
+    search = model_selection.GridSearchCV
+    folds = model_selection
     scaled = make_pipeline(preprocessing.StandardScaler(), Tree(random_state=0))
     return [
         Logistic(class_weight={"no": 1, "yes": 2}),
@@ -151,8 +151,10 @@ def transformers():
 
 
 def column_transformers():
-    columns, selector = compose.make_column_transformer, compose.make_column_selector
-    scaler, encoder = preprocessing.StandardScaler, preprocessing.OneHotEncoder
+    columns = compose.make_column_transformer
+    selector = compose.make_column_selector
+    scaler = preprocessing.StandardScaler
+    encoder = preprocessing.OneHotEncoder
     return [
         columns((scaler(), NUMBERS.columns), (encoder(), MIXED.select_dtypes("str").columns)),
         columns((scaler(), selector(dtype_include=np.number)), (encoder(), selector("ward"))),
@@ -177,7 +179,8 @@ def fitted():
         yield make_pipeline(step, Logistic()).fit(MIXED, LABEL), MIXED, "predict_proba"
     for model in regressors():
         yield model.fit(NUMBERS, AMOUNT), NUMBERS, "predict"
-    wards, boosted = MIXED[["a", "ward"]], Hist(max_iter=2, categorical_features=["ward"])
+    wards = MIXED[["a", "ward"]]
+    boosted = Hist(max_iter=2, categorical_features=["ward"])
     yield boosted.fit(wards, AMOUNT), wards, "predict"
     for model in (mixture.GaussianMixture(2), neighbors.KernelDensity()):
         yield model.fit(NUMBERS), NUMBERS, "score_samples"

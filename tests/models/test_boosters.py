@@ -31,7 +31,8 @@ def test_objects_and_files_give_their_own_answers_in_a_new_process(tmp_path):
     for library, suffix in SUFFIXES.items():
         for target in TARGETS:
             model, own = fitted(library, target)
-            save(model, file := tmp_path / f"{library}-{target}{suffix}")
+            file = tmp_path / f"{library}-{target}{suffix}"
+            save(model, file)
             for form, pool in ("object", Pool([model])), ("file", Pool.load(file)):
                 alone(pool, target).ensemble.save(tmp_path / f"{file.stem}-{form}.fedboost")
                 floored = own if own.ndim == 1 else 0.999 * own + 0.001 / own.shape[1]
@@ -44,7 +45,8 @@ def test_objects_and_files_give_their_own_answers_in_a_new_process(tmp_path):
 
 @pytest.mark.parametrize("library", SUFFIXES)
 def test_a_file_that_is_cut_short_is_named(library, tmp_path):
-    save(fitted(library, "two")[0], file := tmp_path / f"model{SUFFIXES[library]}")
+    file = tmp_path / f"model{SUFFIXES[library]}"
+    save(fitted(library, "two")[0], file)
     file.write_bytes(file.read_bytes()[:900])
     with pytest.raises(FedBoostError, match=file.name):
         Pool.load(tmp_path)
@@ -52,7 +54,8 @@ def test_a_file_that_is_cut_short_is_named(library, tmp_path):
 
 @pytest.mark.parametrize("library", SUFFIXES)
 def test_clients_fit_them_with_five_rows_in_a_leaf(library):
-    X, y = TABLE[COLUMNS][:60], TABLE["outcome"][:60]
+    X = TABLE[COLUMNS][:60]
+    y = TABLE["outcome"][:60]
     loose = {"xgboost": {"min_child_weight": 0}, "lightgbm": {"min_child_samples": 1}}
     chosen = {"own": unfitted(library, True, **loose.get(library, {}))}
     run = simulate(FedBoost(cross_fit=True), {"a": (X, y)}, 1, models=lambda task: chosen)
@@ -77,7 +80,8 @@ def test_categories_that_xgboost_garbles_are_refused():
 
 def test_pytorchs_default_export_has_a_second_file_logits_and_two_inputs(tmp_path):
     expected = json.loads((TORCH / "expected.json").read_text())
-    X, own = np.array(expected["rows"]), np.array(expected["probabilities"])
+    X = np.array(expected["rows"])
+    own = np.array(expected["probabilities"])
     shutil.copy(TORCH / "network.onnx", tmp_path)
     with pytest.raises(FedBoostError, match=r"weights are in network\.onnx\.data; put that file"):
         Pool.load(tmp_path)

@@ -41,7 +41,8 @@ CHECKS = {
 @pytest.mark.parametrize("kind", [LogisticRegression, Ridge])
 @pytest.mark.parametrize("check", CHECKS)
 def test_scikit_learns_checks(check, kind):
-    X, y = np.random.default_rng(0).normal(size=(30, CHECKS[check])), np.arange(30) % 3
+    X = np.random.default_rng(0).normal(size=(30, CHECKS[check]))
+    y = np.arange(30) % 3
     model = simulate(FedBoost([kind().fit(X, y)]), {"a": (X, y)}, 1).ensemble
     assert is_classifier(model) if kind is LogisticRegression else is_regressor(model)
     getattr(estimator_checks, check)(type(model).__name__, model)
@@ -49,7 +50,8 @@ def test_scikit_learns_checks(check, kind):
 
 def test_columns_are_matched_by_name():
     frame = table()
-    X, y = frame[["age", "dose", "ward"]], frame["outcome"]
+    X = frame[["age", "dose", "ward"]]
+    y = frame["outcome"]
     model = simulate(FedBoost(), {"a": (X, y)}, 2, models=linear_only).ensemble
     expected = model.predict_proba(X)
     shuffled = frame.iloc[:, ::-1].rename(columns=lambda name: f" {name.title()}")
@@ -64,7 +66,8 @@ def test_columns_are_matched_by_name():
 
 
 def test_it_stays_fitted_inside_a_pipeline_and_cross_validation():
-    model, (X, y) = simulate(FedBoost(pool()), sites(), 20).ensemble, rows(7, 60)
+    model = simulate(FedBoost(pool()), sites(), 20).ensemble
+    X, y = rows(7, 60)
     pipeline = make_pipeline(FunctionTransformer(np.negative), model)
     assert pipeline.fit(-X, y).predict(-X).tolist() == model.predict(X).tolist()
     assert cross_val_score(pipeline, -X, y, cv=2).mean() == pytest.approx(model.score(X, y))
@@ -75,7 +78,8 @@ def test_the_summary_agrees_with_scikit_learns_metrics(task):
     test = {name: rows(50 + at, 100, task, at / 2) for at, name in enumerate(sites())}
     run = simulate(FedBoost(pool(task), 8), sites(task), 30, test=test)
     X, y = (np.concatenate(part) for part in zip(*test.values(), strict=True))
-    found, central = run.summary["test"], pooled(test, task)
+    found = run.summary["test"]
+    central = pooled(test, task)
     if task == "regression":
         error = mean_squared_error(y, run.ensemble.predict(X))
         assert (found["ensemble"]["loss"], found["ensemble"]["rmse"] ** 2) == pytest.approx(
@@ -86,7 +90,8 @@ def test_the_summary_agrees_with_scikit_learns_metrics(task):
         assert found["ensemble"]["loss"] == pytest.approx(log_loss(y, chances))
         assert found["ensemble"]["accuracy"] == pytest.approx(run.ensemble.score(X, y))
         assert found["ensemble"]["auc"] == pytest.approx(roc_auc_score(y, chances[:, 1]), abs=1e-3)
-    uniform, singles = np.full(10, 0.1), np.eye(10)
+    uniform = np.full(10, 0.1)
+    singles = np.eye(10)
     best = min(singles, key=pooled(sites(task), task).objective)
     assert found["uniform"]["worst_domain_loss"] == pytest.approx(
         central.domain_losses(uniform).max()

@@ -79,7 +79,8 @@ def test_a_model_that_ignores_its_columns_contradicts_no_order():
 
 def test_a_file_with_fewer_labels_than_the_data_must_name_them(tmp_path):
     model = lightgbm.LGBMClassifier(**LIGHT).fit(X[PLACES != 1], PLACES[PLACES != 1])
-    model.booster_.save_model(file := tmp_path / "light.txt")
+    file = tmp_path / "light.txt"
+    model.booster_.save_model(file)
     with pytest.raises(FedBoostError, match="it has 2 labels, which it only numbers"):
         run(Pool.load(file), PLACES)
     found = run(Pool.load(file, labels=[0, 2]), PLACES).ensemble.predict(X)
@@ -107,8 +108,10 @@ SHARE = 1 / (1 + np.exp(-X[:, 0] / 5))
     ],
 )
 def test_an_object_and_its_file_give_the_librarys_answers(model, task, tmp_path):
-    model.fit(X, y := SHARE if task == "regression" else (SHARE > 0.5).astype(int))
-    getattr(model, "booster_", model).save_model(file := tmp_path / "model.json")
+    y = SHARE if task == "regression" else (SHARE > 0.5).astype(int)
+    model.fit(X, y)
+    file = tmp_path / "model.json"
+    getattr(model, "booster_", model).save_model(file)
     assert pool_task(Pool([model])) == task and pool_task(Pool.load(file)) in (task, None)
     for pool in Pool([model]), Pool.load(file):
         found = run(pool, y).ensemble
@@ -119,9 +122,11 @@ def test_an_object_and_its_file_give_the_librarys_answers(model, task, tmp_path)
 
 
 def test_a_bare_boosters_file_uses_every_round(tmp_path):
-    rows, held = xgboost.DMatrix(X, SHARE), [(xgboost.DMatrix(X, 1 - SHARE), "held")]
+    rows = xgboost.DMatrix(X, SHARE)
+    held = [(xgboost.DMatrix(X, 1 - SHARE), "held")]
     bare = xgboost.train({}, rows, 30, evals=held, early_stopping_rounds=5, verbose_eval=False)
-    bare.save_model(file := tmp_path / "bare.json")
+    file = tmp_path / "bare.json"
+    bare.save_model(file)
     assert run(Pool.load(file), SHARE).ensemble.predict(X) == pytest.approx(bare.predict(rows))
 
 
@@ -155,6 +160,7 @@ def test_libsvm_columns_go_by_their_index(tmp_path, zero_based):
 
 def test_xgboost_takes_what_sparse_rows_leave_out_for_missing():
     sparse = csr_array(np.where(X > 0, X, 0))
-    model = xgboost.XGBRegressor(n_estimators=10).fit(sparse, y := sparse @ np.array([1, 5, 9]))
+    y = sparse @ np.array([1, 5, 9])
+    model = xgboost.XGBRegressor(n_estimators=10).fit(sparse, y)
     found = simulate(FedBoost([model]), {"a": (sparse, y)}, 1).ensemble
     assert found.predict(sparse) == pytest.approx(model.predict(sparse))

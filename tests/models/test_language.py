@@ -63,7 +63,8 @@ def test_next_word_prediction_from_contributed_models(method, tmp_path):
     test = {name: (text[:2], None) for name, text in verses.items()}
     clients = {name: (text, None) for name, text in verses.items()}
     run = simulate(FedBoost(method=method), clients, 60, test=test, out=tmp_path)
-    model, scores = load(tmp_path), run.summary["test"]
+    model = load(tmp_path)
+    scores = run.summary["test"]
     assert model.next_words("The cat sat")[0][0] == "on"
     perplexity = model.perplexity([verses["cats"][0], verses["dogs"][0]])
     assert perplexity == pytest.approx(scores["ensemble"]["perplexity"])
@@ -71,7 +72,8 @@ def test_next_word_prediction_from_contributed_models(method, tmp_path):
 
 
 def test_the_share_of_unknown_words_stands_beside_a_perplexity(tmp_path, capsys):
-    known, strange = ["the cat sat on the mat"] * 30, ["the gnu sat", "a yak"]  # 3 of 5 are new
+    known = ["the cat sat on the mat"] * 30
+    strange = ["the gnu sat", "a yak"]  # 3 of 5 are new
     run = simulate(FedBoost(), {"a": (known, None)}, 2, test={"a": (strange, None)}, out=tmp_path)
     assert {score["unknown_share"] for score in run.summary["test"].values()} == {0.6}
     assert run.ensemble.unknown_share("\n".join(strange)) == 0.6

@@ -66,7 +66,8 @@ def test_a_regressor(tmp_path):
 
 def test_an_input_a_column_with_text_labels(tmp_path):
     frame = table().astype({"age": np.float32, "ward": object})
-    features, y = frame[["ward", "age"]], frame["outcome"]
+    features = frame[["ward", "age"]]
+    y = frame["outcome"]
     prepare = make_column_transformer((OneHotEncoder(), ["ward"]), remainder="passthrough")
     model = make_pipeline(prepare, LogisticRegression(max_iter=500)).fit(features, y)
     onnx.save(to_onnx(model, features[:1]), tmp_path / "a.onnx")
@@ -134,7 +135,8 @@ def test_a_model_that_gives_margins_is_sure_of_its_label(tmp_path, model, y):
 
 
 def test_a_regressors_spread_is_not_its_prediction(tmp_path):
-    run = mixed_alone(tmp_path, model := BayesianRidge(), NARROW, X[:, 1], return_std=True)
+    model = BayesianRidge()
+    run = mixed_alone(tmp_path, model, NARROW, X[:, 1], return_std=True)
     assert run.ensemble.predict(X) == pytest.approx(model.predict(NARROW), abs=1e-4)
 
 
@@ -142,7 +144,8 @@ def test_rewritten_names_match_and_numbers_are_spelled_as_the_models_codes(tmp_p
     wards = np.array(["01", "2"], object)[Y]
     frame = pd.DataFrame({"age (years)": NARROW[:, 0], "ward": pd.Series(wards, dtype=object)})
     prepare = make_column_transformer((OneHotEncoder(), ["ward"]), remainder="passthrough")
-    model, numbers = make_pipeline(prepare, LogisticRegression()), frame.astype(float)
+    model = make_pipeline(prepare, LogisticRegression())
+    numbers = frame.astype(float)
     run = mixed_alone(tmp_path, model, frame, Y, numbers)
     assert run.ensemble.predict_proba(numbers) == pytest.approx(
         model.predict_proba(frame), abs=1e-3

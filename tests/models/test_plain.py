@@ -75,6 +75,7 @@ def test_a_skops_model_records_its_versions_and_a_mismatch_is_named(tmp_path, ca
 
 
 def test_stored_models_of_format_1_predict_as_they_did():
-    model, rows = fedboost.load(STORED / "model.fedboost"), pd.read_csv(STORED / "expected.csv")
+    model = fedboost.load(STORED / "model.fedboost")
+    rows = pd.read_csv(STORED / "expected.csv")
     assert {packed.header.format for packed in model.pool.packed} == {"plain", "booster"}
     assert model.predict_proba(rows)[:, 1] == pytest.approx(rows["probability"], abs=1e-6)

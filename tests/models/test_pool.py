@@ -47,7 +47,8 @@ def new_process(monkeypatch):
     """Forget what this process has been told to trust."""
 
     def forget():
-        monkeypatch.setattr(skops_file, "TRUSTED_NAMES", names := set())
+        names = set()
+        monkeypatch.setattr(skops_file, "TRUSTED_NAMES", names)
         monkeypatch.setattr(custom, "TRUSTED_NAMES", names)
 
     return forget
@@ -70,7 +71,8 @@ def test_ordinary_models_load_in_a_new_process_and_predict_as_before(tmp_path):
     subprocess.run([sys.executable, "-c", NEW_PROCESS, tmp_path], check=True)
     assert len(fitted) >= 60
     for at, (model, features, method) in enumerate(fitted):
-        found, expected = np.load(tmp_path / f"{at}.npy"), getattr(model, method)(features)
+        found = np.load(tmp_path / f"{at}.npy")
+        expected = getattr(model, method)(features)
         assert found.ravel() == pytest.approx(expected.ravel(), abs=1e-6), model
 
 
@@ -125,7 +127,8 @@ def test_labels_are_aligned_and_nothing_is_refitted(monkeypatch):
 
 def test_pipelines_get_the_columns_they_were_fitted_on(new_process):
     frame = table()
-    features, y = frame[["ward", "age", "dose"]], frame["outcome"]
+    features = frame[["ward", "age", "dose"]]
+    y = frame["outcome"]
     prepare = make_column_transformer(
         (OneHotEncoder(), ["ward"]), (SimpleImputer(), make_column_selector(dtype_include="number"))
     )
@@ -164,14 +167,16 @@ def given_models(pool):
 
 
 def test_a_pipeline_may_take_lines_of_text():
-    lines, y = ["good fine", "bad poor", "fine", "poor"], [1, 0, 1, 0]
+    lines = ["good fine", "bad poor", "fine", "poor"]
+    y = [1, 0, 1, 0]
     model = make_pipeline(TfidfVectorizer(), Logistic()).fit(lines, y)
     run = simulate(FedBoost([model]), {"a": (lines, y)}, 1)
     assert run.ensemble.predict(["good", "bad"]).tolist() == [1, 0]
 
 
 def test_density_estimators_mix_by_their_likelihoods():
-    near, far = X[:60], X[60:] + 50
+    near = X[:60]
+    far = X[60:] + 50
     given = [GaussianMixture().fit(part) for part in (near, far)]
     run = simulate(FedBoost(given, method="exact"), {"a": (near, None), "b": (far, None)})
     assert run.weights == pytest.approx([0.75, 0.25], abs=1e-3)
@@ -218,7 +223,8 @@ def test_a_saved_pool_comes_back_the_same_with_files_added_to_it(tmp_path):
 
 
 def test_files_that_are_not_read_are_named_and_replaced_ones_refused(tmp_path, caplog):
-    (pool := Pool(models()[:2])).save(tmp_path)
+    pool = Pool(models()[:2])
+    pool.save(tmp_path)
     first, second = sorted(tmp_path.glob("*.skops"))
     (tmp_path / "xgb.json").write_text('[{"nodeid": 0}]')
     (tmp_path / "more").mkdir()
@@ -245,7 +251,8 @@ def test_a_pickle_is_refused_with_lines_that_convert_it(tmp_path, name, monkeypa
 
 
 def rewritten(content, change):
-    buffer, source = io.BytesIO(), zipfile.ZipFile(io.BytesIO(content))
+    buffer = io.BytesIO()
+    source = zipfile.ZipFile(io.BytesIO(content))
     with zipfile.ZipFile(buffer, "w") as archive:
         for name in source.namelist():
             archive.writestr(name, change(name, source.read(name)))
@@ -285,7 +292,8 @@ def test_a_tree_that_points_outside_itself_is_never_walked(model, field, value, 
             return data
         nodes = np.load(io.BytesIO(data))
         nodes[field][0] = value
-        np.save(buffer := io.BytesIO(), nodes)
+        buffer = io.BytesIO()
+        np.save(buffer, nodes)
         return buffer.getvalue()
 
     (tmp_path / "m.skops").write_bytes(rewritten(skops.io.dumps(model.fit(X, Y)), damage))

@@ -70,11 +70,11 @@ def _make_key(folder: Path, name: str | None) -> None:
 
 
 def _new_ledger(folder: Path) -> None:
-    from fedboost.protocol.privacy.ledger import LEDGER, SiteLedger, has_ledger
+    from fedboost.protocol.privacy.ledger import LEDGER, PrivacyLedger, has_ledger
 
     if has_ledger(folder):
         raise FedBoostError(f"{folder / LEDGER} exists, and holds what the site has spent")
-    SiteLedger(folder)
+    PrivacyLedger(folder)
     click.echo(f"Began {folder / LEDGER}. Back it up, and never put back an older copy.")
 
 

@@ -17,7 +17,7 @@ from fedboost.data.inputs import label_places
 from fedboost.data.values import column_key
 from fedboost.models.packed import NUMBERING, Packed
 from fedboost.protocol.privacy import noise
-from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.ledger import PrivacyLedger
 from fedboost.protocol.privacy.numbers import Coded, Figures
 from fedboost.protocol.queries.census import Consent
 from fedboost.protocol.query import NoisyQuery, Query
@@ -26,7 +26,7 @@ from fedboost.runs.plan import Plan
 
 
 def check_terms(
-    policy: Policy, ledger: SiteLedger, plan: Plan, query: Query[Any], site: Site
+    policy: Policy, ledger: PrivacyLedger, plan: Plan, query: Query[Any], site: Site
 ) -> None:
     """Raise unless the site's config allows this plan under ε, and this pool."""
     own, terms = policy.declared, plan.terms
@@ -65,7 +65,7 @@ def _has_fit_labels(packed: Packed, plan: Plan) -> bool:
 
 
 def charged_part(
-    policy: Policy, ledger: SiteLedger, query: NoisyQuery, site: Site, topic: bytes
+    policy: Policy, ledger: PrivacyLedger, query: NoisyQuery, site: Site, topic: bytes
 ) -> Coded:
     """A question is charged once, and on the disk before its answer leaves."""
     plan = site.plan()
@@ -97,7 +97,7 @@ def _bounded_sum(query: NoisyQuery, site: Site, policy: Policy) -> Any:
         return np.zeros(length, np.int64)
 
 
-def _check_cap(cap: Terms, ledger: SiteLedger, terms: Terms, session: str) -> None:
+def _check_cap(cap: Terms, ledger: PrivacyLedger, terms: Terms, session: str) -> None:
     if column_key(terms.person or "") != column_key(cap.person or ""):
         raise Refusal(Reason.PERSON, f"it protects {_unit(cap)}, and the run {_unit(terms)}")
     if terms.colluding < cap.colluding:

@@ -31,7 +31,7 @@ from fedboost.data.tables.fixed import MISFITS
 from fedboost.data.tables.formats import read_cells
 from fedboost.protocol import keys
 from fedboost.protocol.flower_internals.wire import HEARTBEAT_SECONDS, Fleet
-from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.ledger import PrivacyLedger
 from fedboost.protocol.privacy.masks import check_roster
 from fedboost.protocol.privacy.noise import allowance, epsilon_of
 
@@ -197,7 +197,7 @@ class Checkup:
         )
         if cap := policy.cap:
             allowance(cap.epsilon, cap.delta)  # which needs the library
-            ledger = SiteLedger(policy.ledger, may_create=False)
+            ledger = PrivacyLedger(policy.ledger, may_create=False)
             spent = epsilon_of(sum(ledger.spent().values()), cap.delta)
             return f"{said}. It has spent ε = {spent:.3g} of {cap.epsilon:g}, at δ = {cap.delta:g}"
         return said if policy.secure else f"{said}. It also answers runs that are not secure"

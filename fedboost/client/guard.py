@@ -19,7 +19,7 @@ from fedboost.client.policy import Policy
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.values import column_key, row_hashes
 from fedboost.protocol.messages import Parcel, Receipt, encode
-from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.ledger import PrivacyLedger
 from fedboost.protocol.privacy.masks import Masks, card, joined_digest
 from fedboost.protocol.privacy.numbers import Coded
 from fedboost.protocol.queries.census import Card, Compare, Done, Headed, Outline, ShowCard
@@ -140,9 +140,9 @@ class Guard:
         return masks
 
     @cached_property
-    def _ledger(self) -> SiteLedger:
+    def _ledger(self) -> PrivacyLedger:
         policy = self.policy
-        return SiteLedger(policy.ledger, not policy.simulated, may_create=policy.cap is None)
+        return PrivacyLedger(policy.ledger, not policy.simulated, may_create=policy.cap is None)
 
 
 def _setting(query: Query[Any], site: Site, plan: Plan | None, context: Context) -> bytes:

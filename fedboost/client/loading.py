@@ -22,7 +22,7 @@ from fedboost.data.populations import identified, one_client
 from fedboost.data.rows import Rows, read_rows
 from fedboost.data.sources import check_columns
 from fedboost.data.values import column_key, row_hashes
-from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.ledger import PrivacyLedger
 
 
 def site_rows(config: NodeConfig, asked: Columns) -> ClientData:
@@ -86,7 +86,7 @@ def _private_rows(config: NodeConfig, asked: Columns) -> ClientData:
     side.
     """
     name = str(config.name)
-    secret = SiteLedger(config.record, may_create=False).secret()
+    secret = PrivacyLedger(config.record, may_create=False).secret()
     is_own_choice = "test_fraction" in config.model_fields_set
     if not is_own_choice and asked.test_fraction != config.test_fraction:
         raise Refusal(Reason.READING, f"test-fraction = {asked.test_fraction}")

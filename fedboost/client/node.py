@@ -28,7 +28,7 @@ from fedboost.client.record import SiteRecord
 from fedboost.client.resident import RUNS, ResidentStore
 from fedboost.protocol.flower_internals import CLIENT_FAILED
 from fedboost.protocol.flower_internals.wire import HEARTBEAT_SECONDS, Announced, is_passing
-from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.ledger import PrivacyLedger
 
 IDLE_POLL_SECONDS = 2.0
 FIRST_RETRY_SECONDS = 0.25
@@ -49,7 +49,7 @@ class Node:
         refuse_unready(config)
         guard = Guard(policy_of(config))
         if config.max_epsilon:
-            SiteLedger(config.record, may_create=False)  # refuse to start if it is missing
+            PrivacyLedger(config.record, may_create=False)  # refuse to start if it is missing
         self._store = ResidentStore(load_site)
         self._app = serving(self._store.open, guard_of=lambda: guard)
         self._node_config = config.as_node_config() | {"store": str(config.store)}

@@ -23,7 +23,7 @@ from fedboost.models.model_file import read_model
 from fedboost.models.packed import Packed
 from fedboost.models.pool import Pool
 from fedboost.protocol import keys
-from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.ledger import PrivacyLedger
 from fedboost.runs.result import Run, with_own_models
 from fedboost.runs.summary import SiteResult
 from fedboost.server.link import Link, app_bundle, superlink_command
@@ -126,7 +126,7 @@ def _write_site(
     config |= {"record": str(store / "record"), **demands}
     config |= {"models": f"{_PLUGIN}:models"} if own.models else {}
     if "max-epsilon" in config:  # no cap outlasts a rehearsal
-        SiteLedger(store / "record")
+        PrivacyLedger(store / "record")
     (folder / NODE).write_text(tomli_w.dumps(config), encoding="utf-8")
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from fedboost.client import guard
-from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.ledger import PrivacyLedger
 
 
 @pytest.fixture(autouse=True, scope="package")
@@ -9,8 +9,8 @@ def no_waiting_for_the_disk():
     """No test here cuts the power."""
 
     def ledger(folder, durable, may_create):
-        return SiteLedger(folder, False, may_create)
+        return PrivacyLedger(folder, False, may_create)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(guard, "SiteLedger", ledger)
+        patch.setattr(guard, "PrivacyLedger", ledger)
         yield

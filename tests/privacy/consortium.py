@@ -21,7 +21,7 @@ from fedboost.client.resident import ResidentStore
 from fedboost.client.tuning import tune
 from fedboost.protocol import messages as protocol
 from fedboost.protocol.flower_internals import Messages
-from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.ledger import PrivacyLedger
 from fedboost.server.deploy.folders import write_deployment
 from fedboost.server.experiment import resolve
 from fedboost.server.preparation import options_for, strategy_for
@@ -102,7 +102,7 @@ class Consortium(Wire):
             tune(read_node(Path("node.toml"), {}).as_node_config())
 
     def cost(self, name):
-        return sum(SiteLedger(self.folder(name) / "record").spent().values())
+        return sum(PrivacyLedger(self.folder(name) / "record").spent().values())
 
     def serve(self, **changes):
         """An honest server's run."""

@@ -13,7 +13,7 @@ from fedboost.client import node
 from fedboost.client.config import read_node
 from fedboost.client.loading import site_rows
 from fedboost.protocol.flower_internals import Messages
-from fedboost.protocol.privacy.ledger import LEDGER, SiteLedger
+from fedboost.protocol.privacy.ledger import LEDGER, PrivacyLedger
 from fedboost.protocol.queries.private import SumSteps
 from tests.privacy.consortium import Consortium, private, stop_at
 
@@ -34,7 +34,7 @@ def test_a_secret_of_the_sites_chooses_its_test_rows(grid, tmp_path):
     own = patients_tested(grid.folder("bern"), 0)
     assert patients_tested(grid.folder("bern"), 1) == own
     twin = shutil.copytree(grid.folder("bern"), tmp_path / "twin")
-    (twin / "record" / LEDGER).write_bytes(SiteLedger.blank())
+    (twin / "record" / LEDGER).write_bytes(PrivacyLedger.blank())
     assert patients_tested(twin, 0) != own
 
 

@@ -10,7 +10,7 @@ from fedboost.base.refusals import Reason
 from fedboost.protocol import keys
 from fedboost.protocol import messages as protocol
 from fedboost.protocol.privacy import masks, noise
-from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.ledger import PrivacyLedger
 from fedboost.protocol.queries.census import Compare, CountNames, CountRows, Outline, ShowCard
 from fedboost.protocol.queries.private import SumGradients, SumSteps
 from fedboost.protocol.queries.setup import Describe, Name
@@ -244,6 +244,6 @@ def test_the_charge_is_on_the_disk_before_the_reply_leaves(noisy, monkeypatch):
     def full(*values):
         raise OSError("no space left")
 
-    monkeypatch.setattr(SiteLedger, "keep", full)
+    monkeypatch.setattr(PrivacyLedger, "keep", full)
     fields = noisy.asked(SumSteps) | {"noise": 2**41}
     assert noisy.ask("bern", SumSteps, fields) == Reason.DISK

@@ -21,7 +21,7 @@ from fedboost.models.packed import Header, Packed, Together
 from fedboost.protocol import messages as protocol
 from fedboost.protocol.messages import encode
 from fedboost.protocol.privacy import noise
-from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.ledger import PrivacyLedger
 from fedboost.protocol.queries.census import Consent
 from fedboost.protocol.queries.private import CountTestRows, SumGradients, SumSteps, TuneAtHome
 from fedboost.protocol.query import NoisyQuery
@@ -66,8 +66,8 @@ class Case:
             return total
 
         monkeypatch.setattr(noise, "noised", keep)
-        monkeypatch.setattr(SiteLedger, "secret", lambda ledger: 1)  # so that a failure repeats
-        monkeypatch.setattr(SiteLedger, "keep", lambda *values: None)  # which waits for the disk
+        monkeypatch.setattr(PrivacyLedger, "secret", lambda ledger: 1)  # so that a failure repeats
+        monkeypatch.setattr(PrivacyLedger, "keep", lambda *values: None)  # which waits for the disk
         self.grid = stop_at(Consortium(folder, chosen, rows, schema), SumSteps, 4)
         self.sums.clear()
         asked = [e.fields for e in self.grid.log if e.client == "bern" and "question" in e.fields]

@@ -12,7 +12,7 @@ from fedboost import FedBoost, Run, load, simulate
 from fedboost.client.config import read_node
 from fedboost.client.tuning import tune
 from fedboost.protocol import keys
-from fedboost.protocol.privacy.ledger import SiteLedger
+from fedboost.protocol.privacy.ledger import PrivacyLedger
 from fedboost.protocol.privacy.noise import epsilon_of
 from fedboost.runs.summary import SiteResult
 from tests.server.test_stored_formats import CLIENTS, FIRST, TABLE, expected
@@ -38,9 +38,9 @@ def test_an_unfinished_run_resumes_and_pays_for_no_sum_twice(tmp_path, monkeypat
 
 def test_a_sites_files_open(tmp_path):
     shutil.copy(STORED / "ledger.sqlite", tmp_path)
-    (spent,) = SiteLedger(tmp_path).spent().values()
+    (spent,) = PrivacyLedger(tmp_path).spent().values()
     assert epsilon_of(spent, 1e-5) == pytest.approx(4, abs=1e-3)
-    assert SiteLedger(tmp_path).secret() == SiteLedger(tmp_path).secret()  # format 2 adds it
+    assert PrivacyLedger(tmp_path).secret() == PrivacyLedger(tmp_path).secret()  # format 2 adds it
     with closing(connect(tmp_path / "ledger.sqlite")) as ledger:
         assert ledger.execute("SELECT count(*) FROM answers WHERE cost > 0").fetchone() == (31,)
     assert read_node(STORED / "node.toml", {}).max_epsilon == 4
@@ -51,7 +51,7 @@ def test_a_sites_files_open(tmp_path):
 def test_a_stopped_site_keeps_its_spending_and_its_test_rows_and_makes_its_own_model(tmp_path):
     stored = STORED.with_name("site-3")
     with chdir(shutil.copytree(stored, tmp_path / "site")):
-        (spent,) = SiteLedger(Path("record"), may_create=False).spent().values()
+        (spent,) = PrivacyLedger(Path("record"), may_create=False).spent().values()
         assert epsilon_of(spent, 1e-5) == pytest.approx(4, abs=1e-3)
         tune(read_node(Path("node.toml"), {}).as_node_config())
         verdict = SiteResult.model_validate_json(Path("store/verdict.json").read_bytes())

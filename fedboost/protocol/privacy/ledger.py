@@ -24,7 +24,7 @@ _TABLES = (
 )
 
 
-class SiteLedger:
+class PrivacyLedger:
     """Each change is on the disk by the time that its call returns."""
 
     def __init__(self, folder: Path | None, durable: bool = True, may_create: bool = True) -> None:

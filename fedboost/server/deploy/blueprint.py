@@ -19,7 +19,7 @@ from fedboost.client.drafting import Draft, protection_keys, reading_keys, use_k
 from fedboost.data.declared import read_declared
 from fedboost.data.rows import is_prose, wants_text
 from fedboost.protocol import keys
-from fedboost.protocol.privacy.ledger import LEDGER, SiteLedger
+from fedboost.protocol.privacy.ledger import LEDGER, PrivacyLedger
 from fedboost.runs.report.privacy import what_leaves
 from fedboost.server.choice import contributes
 from fedboost.server.deploy.parties import SiteEntry
@@ -127,7 +127,7 @@ def _protection(experiment: Experiment) -> tuple[dict[str, Any], Files]:
         files[keys.PEERS] = keys.register_text({}, of_peers=True)
     if experiment.mode.terms:
         found["test-fraction"] = experiment.test_fraction
-        files[f"record/{LEDGER}"] = SiteLedger.blank()
+        files[f"record/{LEDGER}"] = PrivacyLedger.blank()
     for name, source in pools.items():
         files |= copies(source, name)
     return found, files

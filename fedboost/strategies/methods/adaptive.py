@@ -80,7 +80,7 @@ class Answers:
 
 
 @dataclass
-class Ledger:
+class ReplyLedger:
     """Predictors take turns, and old replies stand in for absent ones."""
 
     credit: Floats  # (clients, predictors): how overdue each predictor is at each client
@@ -88,7 +88,7 @@ class Ledger:
     known: Floats  # (domains, predictors): the sum of `last` over each domain
 
     @classmethod
-    def blank(cls, problem: Problem) -> "Ledger":
+    def blank(cls, problem: Problem) -> "ReplyLedger":
         assert problem.census is not None
         width = problem.predictors
         return cls(
@@ -145,7 +145,7 @@ class SampledState:
 
 @dataclass
 class AdaptiveState(SampledState):
-    ledger: Ledger | None
+    ledger: ReplyLedger | None
 
 
 SomeState = TypeVar("SomeState", bound=SampledState)
@@ -234,7 +234,7 @@ class Adaptive(Sampled[AdaptiveState]):
                 "If clients keep nothing, a budget below %d predictors learns slowly.",
                 FEWEST_ADVISED,
             )
-        ledger = Ledger.blank(self.problem) if self.has_ledger else None
+        ledger = ReplyLedger.blank(self.problem) if self.has_ledger else None
         return AdaptiveState(**vars(self.beginning(weights)), ledger=ledger)
 
     def ask(self, state: AdaptiveState, round_number: int) -> Request:
@@ -249,14 +249,14 @@ class Adaptive(Sampled[AdaptiveState]):
         problem, weights = self.problem, softmax(state.logits)
         rng = generator(problem.seed, "round", round_number)
         clients, client_chances = self.cohort(state, round_number, rng)
-        if self.rule:
+        if self.sampling_function:
             chances = self.own_chances(weights)
         elif problem.sizes is None:
             chances = scale_capped(self.priorities(weights), min(problem.budget, len(weights)))
         else:
             chances = chances_within_bytes(self.priorities(weights), problem.sizes, problem.budget)
         if problem.scored is not None:
-            priorities = chances if self.rule else self.priorities(weights)
+            priorities = chances if self.sampling_function else self.priorities(weights)
             drawn = [self._topped_up(problem.scored(at), priorities, rng) for at in clients]
             picks, own = [pick for pick, _ in drawn], [each for _, each in drawn]
             return Draw(
@@ -264,7 +264,7 @@ class Adaptive(Sampled[AdaptiveState]):
             )
         if state.ledger is not None:
             picks = state.ledger.turns(problem, clients, chances, rng)
-        elif problem.sizes is None and not self.rule:
+        elif problem.sizes is None and not self.sampling_function:
             picks = list(Lottery(chances, rng).draw(rng, len(clients)))
         else:  # the number drawn may vary
             sizes = np.ones(len(weights)) if problem.sizes is None else problem.sizes

@@ -93,7 +93,7 @@ class Cached(Sampled[CachedState]):
         assert problem.scored is not None
         rng = generator(problem.seed, "round", round_number)
         clients, client_chances = self.cohort(state, round_number, rng)
-        priorities = self.own_chances(weights) if self.rule else explore(weights)
+        priorities = self.own_chances(weights) if self.sampling_function else explore(weights)
         if problem.sizes is not None:
             priorities = priorities / np.sqrt(problem.sizes)
         picks = []

@@ -66,14 +66,14 @@ class Method(ABC, Generic[State]):
 
     def __init__(self, problem: Problem, settings: Learning) -> None:
         self.problem, self.settings = problem, settings
-        self.rule = sampling_rule(settings)
+        self.sampling_function = sampling_rule(settings)
 
     def own_chances(self, weights: Floats) -> Floats:
         """γ by the user's own `rule`."""
-        assert self.rule is not None
+        assert self.sampling_function is not None
         budget = int(self.problem.budget)
         try:
-            chances = np.array(self.rule(weights.copy(), budget), float)
+            chances = np.array(self.sampling_function(weights.copy(), budget), float)
         except Exception as error:
             raise FedBoostError(f"sampling: the function raised {error!r}") from error
         if chances.shape != weights.shape or not np.all((chances > 0) & (chances <= 1 + 1e-9)):

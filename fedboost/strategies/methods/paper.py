@@ -48,7 +48,7 @@ class Paper(Method[PaperState]):
         problem, weights = self.problem, self._weights(state)
         rng = generator(problem.seed, "round", round_number)
         clients = np.sort(rng.choice(problem.clients, problem.cohort, replace=False))
-        if self.rule:
+        if self.sampling_function:
             chances = self.own_chances(weights)
         else:
             chances = inclusion_chances(weights, problem.budget, str(self.settings.sampling))

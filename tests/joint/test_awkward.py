@@ -11,7 +11,7 @@ from fedboost.base.errors import FedBoostError
 from fedboost.models.joint import Fitting, Model, Participant, limits, records
 from fedboost.models.joint.bins import HASH_SLACK
 from fedboost.models.joint.questions import MARK, Question
-from fedboost.models.joint.sweep import GROUPS, SLOPE_STEPS, TOTALS
+from fedboost.models.joint.sweep import GRADIENT_STEPS, GROUPS, TOTALS
 from tests.joint.tables import fit, is_sweeping, plain, postcodes, reply, rounds, surveyed, table
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "joint-2"
@@ -48,18 +48,20 @@ def test_a_sweep_of_noise_finds_no_lead():
     assert leads.shown.all() and not leads.strengths.any()
 
 
-def test_a_sweep_sums_slopes_by_group_and_by_pair():
+def test_a_sweep_sums_gradients_by_group_and_by_pair():
     rng = np.random.default_rng(0)
     rows = plain(rng.integers(2, size=(200, 3)), rng.integers(2, size=200))
     fitting, total = next(pair for pair in rounds(rows, 2) if pair[0].setup)
-    X, slopes = rows.X[:, fitting.search.pending], ((rows.y.sum() + 0.5) / 201 - rows.y) / 2
+    X, gradients = rows.X[:, fitting.search.pending], ((rows.y.sum() + 0.5) / 201 - rows.y) / 2
     counts, sums = total[TOTALS : TOTALS + 6 * GROUPS].reshape(2, 3, GROUPS)
     assert total[0] == 200
     np.testing.assert_array_equal(counts[counts > 0], np.c_[(1 - X).sum(0), X.sum(0)].ravel())
-    by_group = np.c_[slopes @ (1 - X), slopes @ X].ravel()
-    np.testing.assert_allclose(sums[counts > 0] / SLOPE_STEPS, by_group, atol=0.002)
-    by_pair = [slopes @ (one * other) for one, other in combinations(2 * X.T - 1, 2)]
-    np.testing.assert_allclose(total[TOTALS + 6 * GROUPS :][:3] / SLOPE_STEPS, by_pair, atol=0.002)
+    by_group = np.c_[gradients @ (1 - X), gradients @ X].ravel()
+    np.testing.assert_allclose(sums[counts > 0] / GRADIENT_STEPS, by_group, atol=0.002)
+    by_pair = [gradients @ (one * other) for one, other in combinations(2 * X.T - 1, 2)]
+    np.testing.assert_allclose(
+        total[TOTALS + 6 * GROUPS :][:3] / GRADIENT_STEPS, by_pair, atol=0.002
+    )
 
 
 def test_a_sweep_of_columns_that_do_not_exist_is_refused():

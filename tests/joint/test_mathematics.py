@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from fedboost.models.joint import FoldedRows, linear
 from fedboost.models.joint.bins import TERM_UNIT
-from fedboost.models.joint.layout import codes_of_cells, steps, unpaired
+from fedboost.models.joint.layout import codes_of_cells, unpaired
 from fedboost.models.joint.splits import best_splits
 from tests.joint.tables import fit, hashed, is_sweeping, plain, rounds, surveyed, table
 
@@ -75,7 +75,7 @@ def test_a_category_needs_five_rows_among_all_sites():
     assert not bins.cells(np.append(hashed(["four", "new", 100]), -1)[:, None]).any()
 
 
-def test_histograms_are_sums_of_slopes_and_curvatures():
+def test_histograms_are_sums_of_gradients_and_curvatures():
     rows = table(2)
     fitting, total = next(
         pair for pair in rounds(rows, 2) if pair[0].setup and not is_sweeping(pair[0])
@@ -89,7 +89,7 @@ def test_histograms_are_sums_of_slopes_and_curvatures():
             codes = codes_of_cells(news, bins)[fold, place, cells[news["columns"][fold, place]]]
         if rows.folds[row] != fold:
             expected[:, fold, codes[row]] += chance - rows.y[row], chance * (1 - chance)
-    np.testing.assert_allclose(found / steps(len(rows.y), 2, 1)[1], expected, atol=1e-4)
+    np.testing.assert_allclose(found / fitting.setup.target.most_steps, expected, atol=1e-4)
 
 
 def test_leaves_take_a_shortened_newton_step_from_all_trees_before():

@@ -32,7 +32,7 @@ class Surplus:
         require((np.diff(self.columns * 2**32 + self.keys) > 0).all(), "the order of its bins")
 
     def places(self, column: int, values: Floats) -> Ints:
-        """Each value's place among all these categories, or -1."""
+        """Return each value's place among all these categories, or -1."""
         first, last = np.searchsorted(self.columns, [column, column + 1])
         places, known = _looked_up(self.keys[first:last], values)
         return np.where(known, first + places, -1)
@@ -47,6 +47,8 @@ class Surplus:
 
 @dataclass(frozen=True)
 class Bins:
+    """How each column is cut into cells, and scaled for the linear model."""
+
     categorical: Flags  # (columns,)
     sizes: Ints  # (columns,): how many keys each has
     keys: Floats  # column after column, ascending: the edges between bins, or the categories
@@ -94,31 +96,33 @@ class Bins:
             self.surplus.check(self.categorical)
 
     def cells(self, X: Floats) -> Octets:
-        """Each value's cell, shape (columns, rows)."""
+        """Return each value's cell, shape (columns, rows)."""
         cells = np.zeros(X.shape[::-1], np.uint8)
         for column, keys in enumerate(np.split(self.keys, np.cumsum(self.sizes))[:-1]):
             values = X[:, column]
             if self.categorical[column]:
                 places, known = _looked_up(keys, values)
             else:
-                places, known = np.searchsorted(keys, values), np.isfinite(values)
+                places = np.searchsorted(keys, values)
+                known = np.isfinite(values)
             cells[column] = (places + 1) * known
         return cells
 
     def categories(self, column: int) -> Floats:
-        """The keys of those that have a cell or a term of their own."""
-        keys, surplus = np.split(self.keys, np.cumsum(self.sizes))[column], self.surplus
+        """Return the keys of a column's categories that have a cell or a term of their own."""
+        keys = np.split(self.keys, np.cumsum(self.sizes))[column]
+        surplus = self.surplus
         return np.append(keys, surplus.keys[surplus.columns == column]) if surplus else keys
 
     def terms(self, X: Floats, cells: Octets) -> csr_array:
-        """The linear model's inputs as integers, shape (rows, terms): their sums are exact."""
+        """Return the linear model's inputs, shape (rows, terms). As integers, they sum exactly."""
         with np.errstate(over="ignore"):
             standard = (X / 2 - self.centres / 2) / self.spreads * 2
         missing = cells.T == 0
         ranks = (2 * (cells.T - 0.5) / np.maximum(self.filled, 1) - 1) * ~missing
         plain = np.where(missing, 0, standard.clip(-TERM_BOUND, TERM_BOUND))
-        bent = ranks, 2 * (ranks**2 - 1 / 3) * ~missing
-        values = np.stack([np.where(self.categorical, 1, plain), missing, *bent], axis=-1)
+        squares = 2 * (ranks**2 - 1 / 3) * ~missing
+        values = np.stack([np.where(self.categorical, 1, plain), missing, ranks, squares], axis=-1)
         firsts = self.term_starts[:-1] + cells.T * self.categorical
         places = firsts[..., None] + np.cumsum(self._entries, axis=1) - 1
         steps = np.rint(np.insert(values[:, self._entries], 0, 1, axis=1) * TERM_UNIT)
@@ -130,7 +134,7 @@ class Bins:
 
 
 def _looked_up(keys: Floats, hashes: Floats) -> tuple[Ints, Flags]:
-    """Where each category is among the keys, and whether it is there."""
+    """Return where each category is among the keys, and whether it is there."""
     values = np.floor(hashes / 2**HASH_SLACK)
     places = np.searchsorted(keys, values)
     return places, np.append(keys, np.nan)[places] == values

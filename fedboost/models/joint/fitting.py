@@ -15,12 +15,12 @@ from fedboost.models.joint import limits, records, settings
 from fedboost.models.joint.bins import Bins
 from fedboost.models.joint.growth import Growth
 from fedboost.models.joint.linear import Descent
-from fedboost.models.joint.losses import Target, base_margin
 from fedboost.models.joint.model import Model
 from fedboost.models.joint.questions import MARK, Design, Question
 from fedboost.models.joint.search import Search
-from fedboost.models.joint.survey import TARGET_STEPS, WEIGHT_STEPS, Counting, Pass
+from fedboost.models.joint.survey import SurveyPass, SurveyState
 from fedboost.models.joint.sweep import ColumnSweep, columns_within
+from fedboost.models.joint.target import Target, stored_family, stored_task
 
 VERSION = 2  # the first has no sweeps and no surplus, and carries on without them
 FRAME = 1_500  # bytes of a question that are not its arrays, at most
@@ -36,7 +36,7 @@ class Fitting:
     labels: int
     limit: float  # bytes in a question or a reply
     overhead: int  # of them, those that the message around it takes
-    survey: Counting | None
+    survey: SurveyState | None
     setup: Design | None = None
     growth: Growth | None = None  # None if there is no column to split
     descent: Descent | None = None
@@ -46,6 +46,7 @@ class Fitting:
     unit: float | None = None  # the mean of the rows' weights, if they have any
     search: Search | None = None  # None if there are not two columns to choose between
     finish: Descent | None = None  # a linear model on top of the finished trees
+    task: str | None = None  # see `stored_task`
 
     @classmethod
     def start(
@@ -56,15 +57,26 @@ class Fitting:
         limit: int | None = None,
         overhead: int = 0,
         unit: float | None = None,
+        task: str | None = None,
     ) -> "Fitting":
-        """`categorical` has a flag for each column. `labels` is their number, 0 for regression."""
+        """Begin a fit. `categorical` has a flag for each column, and `labels` is their number.
+
+        Without a `task`, it is classification if there are labels, and otherwise regression.
+        """
         kinds = np.asarray(categorical, bool)
         limits.refuse_beyond(len(kinds), limits.MOST_COLUMNS, "columns")
         limits.refuse_beyond(labels, limits.MOST_LABELS, "labels")
         if limit is not None and limit < limits.LEAST_BYTES + overhead:
             raise _too_tight(limit, f"at least {limits.LEAST_BYTES + overhead:,}")
-        survey = Counting.of(kinds if labels else np.append(kinds, False))
-        return cls(int(seed), int(labels), float(limit or math.inf), overhead, survey, unit=unit)
+        return cls(
+            seed=int(seed),
+            labels=int(labels),
+            limit=float(limit or math.inf),
+            overhead=overhead,
+            survey=SurveyState.of(kinds, stored_family(task, labels)),
+            unit=unit,
+            task=stored_task(task, labels),
+        )
 
     @property
     def finished(self) -> bool:
@@ -78,18 +90,20 @@ class Fitting:
         return sum(part.reply_length for part in (self._active_trees, self._active_linear) if part)
 
     def question(self) -> bytes:
-        """This round's question, for a site that answered the last one. It fits the limit."""
+        """Return this round's question for a site that answered the last. It fits the limit."""
         if self.survey is not None:
             return records.to_bytes(Question(survey=self._pass(self.survey)[1]), MARK)
         question = self._whole_question()
-        is_first = (linear := self._active_linear) and linear.steps_left == LINEAR_STEPS
-        if is_first and len(whole := records.to_bytes(question, MARK)) <= self._room:
-            return whole
+        linear = self._active_linear
+        if linear and linear.steps_left == LINEAR_STEPS:  # no site has this setup yet
+            whole = records.to_bytes(question, MARK)
+            if len(whole) <= self._room:
+                return whole
         log = question.log[-1:] if question.log is not None and self._active_trees else None
         return records.to_bytes(replace(question, setup=None, log=log), MARK)
 
     def catch_up(self) -> bytes:
-        """The same question, for a site that remembers nothing. It may exceed the limit."""
+        """Return the same question for a site that remembers nothing. It may exceed the limit."""
         return self.question() if self.survey else records.to_bytes(self._whole_question(), MARK)
 
     def update(self, reply: Ints) -> None:
@@ -99,7 +113,8 @@ class Fitting:
         if self.survey is not None:
             self._take_counts(self.survey, reply)
         elif self.setup is not None:
-            trees, linear = self._active_trees, self._active_linear
+            trees = self._active_trees
+            linear = self._active_linear
             if trees is not None:
                 sums, reply = np.split(reply, [trees.reply_length])
                 self._grow(sums, self.setup)
@@ -110,7 +125,7 @@ class Fitting:
         self.rounds += 1
 
     def result(self) -> dict[str, Model]:
-        """The models `trees` and `linear`, once finished."""
+        """Return the models `trees` and `linear`, once finished."""
         if not self.finished or self.setup is None or self.descent is None:
             raise FedBoostError("the joint models are not fitted yet")
         blank = Model(self.setup.target, self.setup.bins)
@@ -122,11 +137,12 @@ class Fitting:
         }
 
     def tree_losses(self) -> list[float]:
-        """The held-out log loss or squared error of the forests with 0, 1, 2... trees."""
+        """Return the held-out loss of the forests with 0, 1, 2... trees, as reports show it."""
         if self.growth is None or self.setup is None:
             return []
-        spread, losses = self.setup.target.spread, self.growth.losses[self.setup.layout.depth :]
-        return [loss if self.labels else 2 * loss * spread * spread for loss in losses.tolist()]
+        target = self.setup.target
+        losses = self.growth.losses[self.setup.layout.depth :]
+        return [target.family.reported_loss(loss, target.scale) for loss in losses.tolist()]
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         return {name: array.copy() for name, array in records.to_arrays(self).items()}
@@ -152,12 +168,13 @@ class Fitting:
 
     @property
     def _active_linear(self) -> Descent | None:
-        """What the rest is for."""
+        """What the rest of this round's reply is for."""
         linear = self.finish or self.descent
         return None if linear is None or linear.done else linear
 
     def _whole_question(self) -> Question:
-        trees, linear = self._active_trees, self._active_linear
+        trees = self._active_trees
+        linear = self._active_linear
         return Question(
             setup=self.setup,
             log=self.growth.log if self.growth and not self.finish else None,
@@ -168,7 +185,9 @@ class Fitting:
         )
 
     def _grow(self, sums: Ints, setup: Design) -> None:
-        growth, search = self.growth, self.search
+        """Give the trees' part of a reply to the sweep that asked for it, or to the trees."""
+        growth = self.growth
+        search = self.search
         assert growth is not None
         if search and search.sweep(growth):
             search.update(sums, growth)
@@ -187,35 +206,26 @@ class Fitting:
         self.finish = _descent(setup.target, setup.bins, self.descent.means)
         self.finish.best_loss = float(self.growth.losses.min()) * setup.target.rows
 
-    def _pass(self, survey: Counting) -> tuple[Flags, Pass]:
-        due = survey.due((self._room - FRAME) / 8 - self.labels * (1 + (self.unit is not None)))
-        is_last = not (self.labels or survey.halvings.any())
-        scale = np.array(survey.scale(len(survey.categorical) - 1)) if is_last else None
-        spans, halvings = survey.spans.take(due), survey.halvings[due]
-        return due, Pass(self.labels, spans, halvings, self.unit, scale)
+    def _pass(self, survey: SurveyState) -> tuple[Flags, SurveyPass]:
+        return survey.next_pass((self._room - FRAME) / 8, self.labels, self.unit, self.task)
 
-    def _take_counts(self, survey: Counting, reply: Ints) -> None:
+    def _take_counts(self, survey: SurveyState, reply: Ints) -> None:
+        """Take the reply to a pass of the survey. After the last, start the models."""
         due, asked = self._pass(survey)
-        label_counts, sums, counts = np.split(reply, [max(self.labels, 1), asked.totals])
-        rows = int(label_counts.sum())
+        totals, counts = np.split(reply, [asked.totals])
+        rows = asked.rows(totals)
         limits.refuse_beyond(rows, limits.MOST_ROWS, "rows")
         if rows <= 0:
             raise FedBoostError("no client has a row to train on")
-        if asked.scale is not None:
-            centre, spread = asked.scale.tolist()
-            mean = centre + spread * (int(sums[0]) / TARGET_STEPS / rows)
-            target = Target(0, rows, np.zeros(1), mean, spread)
-            self._begin(target, survey)
-            return
-        survey.absorb(due, counts)
-        if self.labels and not survey.halvings.any():
-            sizes = sums / WEIGHT_STEPS if len(sums) else label_counts
-            target = Target(self.labels, rows, base_margin(sizes))
-            self._begin(target, survey)
+        if not survey.is_complete:
+            survey.absorb(due, counts)
+        summary = asked.summary(totals)
+        if summary is not None and survey.is_complete:
+            self._begin(Target.of(asked.family, rows, summary), survey)
 
-    def _columns(self, target: Target, survey: Counting) -> tuple[Bins, Floats]:
-        """The bins, and the means of the linear terms that are flags."""
-        bins, shares = survey.bins(len(survey.categorical) - (not target.labels), target.rows)
+    def _columns(self, target: Target, survey: SurveyState) -> tuple[Bins, Floats]:
+        """Return the bins, and the means of the linear terms that are flags."""
+        bins, shares = survey.bins(target.family, target.rows)
         weights = bins.term_count * target.outputs
         limits.refuse_beyond(weights, limits.MOST_WEIGHTS, "linear weights (terms × labels)")
         # Under a budget, surplus categories leave half of a reply to the trees.
@@ -224,7 +234,7 @@ class Fitting:
         surplus, counts = survey.surplus(int(spare / target.outputs))
         return replace(bins, surplus=surplus), np.append(shares, counts / target.rows)
 
-    def _begin(self, target: Target, survey: Counting) -> None:
+    def _begin(self, target: Target, survey: SurveyState) -> None:
         """Start both models."""
         bins, shares = self._columns(target, survey)
         descent = _descent(target, bins, shares)
@@ -234,11 +244,9 @@ class Fitting:
                 break
         else:
             raise _too_tight(int(self.limit), f"{need:,} for these columns and labels")
-        self.survey, self.setup, self.descent = (
-            None,
-            Design(target, bins, layout, self.unit),
-            descent,
-        )
+        self.survey = None
+        self.setup = Design(target, bins, layout, self.unit)
+        self.descent = descent
         self.checksum = self.setup.checksum
         if len(bins):
             self.growth = Growth.starting(self.seed, layout, settings.pace_for(target), bins)
@@ -249,7 +257,7 @@ class Fitting:
 
 
 def _outgrows_trees(setup: Design) -> bool:
-    """Whether the table has more small effects than trees can add up, and a linear model can."""
+    """Return whether the table has more small effects than trees can add up."""
     return bool(setup.bins.surplus) or len(setup.bins) > FINISHED_VIEWS * setup.layout.viewed
 
 

@@ -1,5 +1,8 @@
-"""The server's side of the trees. Each round starts a tree in each of the five forests, deepens
-every unfinished one by a level, and gives the oldest its values."""
+"""The server's side of the trees.
+
+Each round starts a tree in each of the five forests, deepens every unfinished one by a level, and
+gives the oldest its values.
+"""
 
 from dataclasses import dataclass
 
@@ -15,20 +18,18 @@ from fedboost.models.joint.layout import (
     News,
     codes_of_cells,
     flags,
-    steps,
     unpaired,
 )
 from fedboost.models.joint.limits import FEWEST_ROWS, FOLDS, MOST_TREES
-from fedboost.models.joint.losses import Target
 from fedboost.models.joint.model import Trees
 from fedboost.models.joint.records import Octets
 from fedboost.models.joint.splits import best_splits
+from fedboost.models.joint.target import Target
 from fedboost.models.joint.views import Leads, draw_views
 
-MOST_STEP = 2.0  # of a classifier's margin, by one tree
 LEAST_GAIN = 5e-4  # a fall in the held-out loss by less than this share of it counts as nothing
 MEMORY = 0.95  # a past gain's merit fades by this each round
-CATEGORY_ROWS = 10  # a category's mean slope is shrunk as if by this many more typical rows
+CATEGORY_ROWS = 10  # a category's mean gradient is shrunk as if by this many more typical rows
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Pace:
 
 @dataclass
 class Growth:
+    """The five forests as they grow. The trees themselves are in the log of news."""
+
     seed: int
     layout: Layout
     pace: Pace
@@ -79,8 +82,10 @@ class Growth:
         return Rounding(max(float(error), 1e-9), signs)
 
     def update(self, reply: Ints, bins: Bins, target: Target) -> None:
-        layout, following = self.layout, self._blank()
-        _, slope_unit, curvature_unit = steps(target.rows, target.labels, self.rounding.error)
+        """Take a round's summed reply, and publish the next news unless the trees are done."""
+        layout = self.layout
+        following = self._blank()
+        gradient_unit, curvature_unit = target.histogram_units(self.rounding.error)
         loss, leaves, histograms = np.split(reply, [1, layout.reply_length(0)])
         self.losses = np.append(self.losses, loss[0] / target.loss_unit / target.rows)
         self.done = self._is_spent()
@@ -88,44 +93,51 @@ class Growth:
             return
         leaves = leaves.reshape(FOLDS, layout.leaves, -1)
         if len(self.log) > layout.depth:
-            slopes, curvatures = unpaired(leaves[..., :-1])
-            values = self._values(slopes / slope_unit, curvatures / curvature_unit, target)
+            gradients, curvatures = unpaired(leaves[..., :-1])
+            values = self._values(gradients / gradient_unit, curvatures / curvature_unit, target)
             following["values"] = values * (leaves[..., -1:] >= FEWEST_ROWS)
         # Histograms stay in steps, where sums and differences are exact.
         sums = unpaired(histograms.reshape(-1, layout.codes))
-        self._split(sums, _typical(target) * curvature_unit, slope_unit, bins, following)
+        typical_row = target.family.tuning.typical_curvature * curvature_unit
+        self._split(sums, typical_row, gradient_unit, bins, following)
         self._publish(following, bins)
 
     @property
     def has_room(self) -> bool:
-        """For enough more trees to tell whether they gain."""
+        """Whether enough more trees may be grown to tell if they gain."""
         return len(self.losses) + self.pace.patience < self.pace.most_trees
 
     def revive(self) -> None:
         """Let new trees show what they can. A round that showed a stall is asked again."""
         self.revived_at = len(self.losses)
         if self.done:
-            self.done, self.losses = False, self.losses[:-1]
+            self.done = False
+            self.losses = self.losses[:-1]
 
     def _is_spent(self) -> bool:
-        losses, pace = self.losses[self.layout.depth :], self.pace  # with 0, 1, 2... trees
+        """Return whether the trees have stopped gaining, or reached their limit."""
+        pace = self.pace
+        losses = self.losses[self.layout.depth :]  # with 0, 1, 2... trees
         patience = max(pace.patience, len(losses) // 10)
         if len(losses) > pace.most_trees:
             return True
         if len(losses) - (self.revived_at or 0) <= pace.patience:
             return False
-        earlier, lately = losses[:-patience].min(), losses[-patience:].min()
+        earlier = losses[:-patience].min()
+        lately = losses[-patience:].min()
         return bool(earlier - lately <= max(LEAST_GAIN * earlier, pace.negligible * losses[0]))
 
-    def _values(self, slopes: Floats, curvatures: Floats, target: Target) -> Floats:
-        """A shortened Newton step in each leaf."""
-        ridge = self.pace.ridge * _typical(target) / target.outputs
-        values = -self.pace.rate * slopes / (curvatures + ridge)
-        return values.clip(-MOST_STEP, MOST_STEP) if target.labels else values
+    def _values(self, gradients: Floats, curvatures: Floats, target: Target) -> Floats:
+        """Return a shortened Newton step for each leaf."""
+        tuning = target.family.tuning
+        ridge = self.pace.ridge * tuning.typical_curvature / target.outputs
+        values = -self.pace.rate * gradients / (curvatures + ridge)
+        return values.clip(-tuning.longest_step, tuning.longest_step)
 
     def _split(self, sums: Floats, row: float, unit: float, bins: Bins, following: News) -> None:
-        """Split the open leaves. `row` is a typical row's curvature and `unit` a slope of one."""
-        layout, recent = self.layout, self.news[::-1][: self.layout.depth]
+        """Split the open leaves. `row` is a typical row's curvature and `unit` a gradient of 1."""
+        layout = self.layout
+        recent = self.news[::-1][: layout.depth]
         opened = recent["opened"][0]
         fold, slot = np.nonzero(opened != CLOSED)
         level = layout.levels[slot]
@@ -133,7 +145,8 @@ class Growth:
         places = (table[..., :1] <= np.arange(layout.codes)).sum(axis=2) - 1
         firsts = np.take_along_axis(table[..., 0], places, axis=-1).astype(np.int64)
         kinds = np.take_along_axis(bins.categorical[recent["columns"]], places, axis=-1)
-        ridge, least = self.pace.ridge * row, self.pace.least * row
+        ridge = self.pace.ridge * row
+        least = self.pace.least * row
         at = level, fold
         found = best_splits(sums, firsts[at], kinds[at], ridge, least, CATEGORY_ROWS * row)
 
@@ -141,7 +154,8 @@ class Growth:
         following["split_on"][fold, slot] = place
         masks = np.packbits(found.right, axis=1)
         following["right"][fold, slot, : masks.shape[1]] = masks
-        column, cut = recent["columns"][level, fold, place], table[level, fold, place]
+        column = recent["columns"][level, fold, place]
+        cut = table[level, fold, place]
         cell = (cut > found.cuts[:, None]).argmax(axis=1) * ~bins.categorical[column]
         self.merit *= MEMORY
         np.add.at(self.merit, (fold, column, cell), found.gains / unit**2)
@@ -153,10 +167,12 @@ class Growth:
 
     def _open_children(self, promise: Floats, following: News) -> None:
         """Fill each level's slots with the most promising sides of the splits above it."""
-        layout, opened = self.layout, self.news["opened"][-1]
+        layout = self.layout
+        opened = self.news["opened"][-1]
         children = np.stack(np.broadcast_arrays(opened, np.arange(1, layout.leaves)), axis=-1)
         for depth in range(1, layout.depth):
-            above, here = layout.levels == depth - 1, layout.levels == depth
+            above = layout.levels == depth - 1
+            here = layout.levels == depth
             offers = promise[:, above].reshape(FOLDS, -1)
             best = np.arange(FOLDS)[:, None], np.argsort(-offers, kind="stable")[:, : here.sum()]
             chosen = children[:, above].reshape(FOLDS, -1)[best]
@@ -168,6 +184,7 @@ class Growth:
         return news
 
     def _publish(self, news: News, bins: Bins) -> None:
+        """Add the new trees' views to the news, and the news to the log."""
         rng = generator(self.seed, "views", len(self.log))
         news["columns"], kept = draw_views(
             self.layout, bins, self.merit, self.leads, self.pace.unevenness, rng
@@ -176,14 +193,16 @@ class Growth:
         self.log = np.vstack([self.log, np.frombuffer(news.tobytes(), np.uint8)])
 
     def trees(self, bins: Bins) -> Trees:
-        """The forests as they were at the lowest held-out loss, read back from the news."""
-        layout, news = self.layout, self.news
+        """Read back from the news the forests as they were at the lowest held-out loss."""
+        layout = self.layout
+        news = self.news
         count = int(self.losses[layout.depth :].argmin())
         tree, fold = np.indices((count, FOLDS)).reshape(2, -1, 1)
         slot = np.arange(layout.slots)
         parents = news["opened"][tree + layout.levels, fold, slot]
         decided = tree + layout.levels + 1, fold, slot
-        masks, places = news["right"][decided], news["split_on"][decided]
+        masks = news["right"][decided]
+        places = news["split_on"][decided]
         is_split = masks.max(axis=-1) > 0
         view = tuple(each[is_split] for each in np.broadcast_arrays(tree, fold, places))
         right = np.take_along_axis(flags(masks[is_split]), codes_of_cells(news, bins)[view], 1)
@@ -195,7 +214,8 @@ class Growth:
         children = np.empty((len(right), 2), np.int32)
         for each in reversed(slot):
             split = np.flatnonzero(is_split[:, each])
-            number, parent = split_numbers[split, each], parents[split, each]
+            number = split_numbers[split, each]
+            parent = parents[split, each]
             children[number] = np.c_[tops[split, parent], tops[split, each + 1]]
             tops[split, parent] = number
         return Trees(
@@ -205,8 +225,3 @@ class Growth:
             children=children,
             values=news["values"][tree[:, 0] + layout.depth + 1, fold[:, 0]][is_leaf],
         )
-
-
-def _typical(target: Target) -> float:
-    """The curvature of a row that is neither easy nor hard, over all outputs."""
-    return 0.1 if target.labels else 1.0

@@ -14,10 +14,10 @@ from scipy.sparse import csc_array
 
 from fedboost.core.arrays import Floats, Ints
 from fedboost.models.joint.bins import CELLS
-from fedboost.models.joint.layout import CLOSED, Layout, News, flags, paired, steps
+from fedboost.models.joint.layout import CLOSED, Layout, News, flags, paired
 from fedboost.models.joint.limits import FOLDS
-from fedboost.models.joint.losses import Target
 from fedboost.models.joint.records import Octets, Places, require, within
+from fedboost.models.joint.target import Target
 
 BLOCK_ROWS = 4096  # rows are summed in blocks, which bounds the working memory
 _FOLDS = np.arange(FOLDS)[:, None]
@@ -25,10 +25,10 @@ _FOLDS = np.arange(FOLDS)[:, None]
 
 @dataclass(frozen=True)
 class Rounding:
-    """How this round's slopes become integers."""
+    """How this round's gradients become integers."""
 
-    error: float  # a regression's root mean squared error so far
-    signs: NDArray[np.int8]  # (folds, outputs): they mix many labels' slopes into one
+    error: float  # the root of twice the mean loss so far: for squared error, the typical error
+    signs: NDArray[np.int8]  # (folds, outputs): they mix a row's gradients into one
 
     def check(self, layout: Layout) -> None:
         require(self.signs.shape == (FOLDS, layout.outputs), "its signs")
@@ -59,7 +59,7 @@ class Block:
     """Some of a site's rows, and where they stand in the five forests."""
 
     cells: Octets  # (columns, rows)
-    truths: Floats  # (rows, outputs)
+    truths: Floats  # (rows, any width)
     folds: Ints  # (rows,)
     tickets: NDArray[np.uint64]  # (rows,): a hash of each
     margins: Floats  # (folds, rows, outputs)
@@ -78,15 +78,24 @@ class Block:
         layout: Layout,
         counts: Floats | None = None,
     ) -> "Block":
-        """`start` holds the margins before any tree, shape (rows, outputs) or one for each fold."""
+        """Put rows at the root of every tree.
+
+        `start` holds their margins before any tree, shape (rows, outputs) or that for each fold.
+        """
         tickets = np.zeros(len(folds), np.uint64)
         for values in (*cells, *truths.view(np.uint64).T, folds.astype(np.uint64)):
             tickets = _scrambled(tickets + values)
         leaves = np.zeros((layout.depth, FOLDS, len(folds)), np.uint8)
-        codes = np.zeros((*leaves.shape, layout.viewed), np.uint8)
-        margins = np.broadcast_to(start, (FOLDS, *truths.shape)).copy()
         return cls(
-            cells.copy(), truths, folds, tickets, margins, codes, leaves, leaves[0].copy(), counts
+            cells=cells.copy(),
+            truths=truths,
+            folds=folds,
+            tickets=tickets,
+            margins=np.broadcast_to(start, (FOLDS, len(folds), layout.outputs)).copy(),
+            codes=np.zeros((*leaves.shape, layout.viewed), np.uint8),
+            leaves=leaves,
+            finishing=leaves[0].copy(),
+            counts=counts,
         )
 
     def __post_init__(self) -> None:
@@ -101,7 +110,8 @@ class Block:
         """Add the finished trees, apply the splits, and start trees with these `codes_of_cells`."""
         self.margins += news["values"].reshape(-1, layout.outputs).take(self.ends(layout), axis=0)
 
-        (at, slots), self._open = self._in_open_leaves(before), None
+        at, slots = self._in_open_leaves(before)
+        self._open = None
         seen = at * layout.viewed
         seen += news["split_on"].astype(np.int64).take(slots)
         lookups = slots * CELLS
@@ -117,29 +127,33 @@ class Block:
         self.codes[place] = codes.take(self.cells[news["columns"]] + starts).transpose(0, 2, 1)
 
     def sums(self, layout: Layout, target: Target, now: Round, rounding: Rounding) -> list[Ints]:
-        """These rows' part of the three pieces that `Layout.reply_length` lists, but for counts."""
-        expected = target.expected(self.margins)
+        """Return these rows' part of what `Layout.reply_length` lists, but for the persons."""
+        family = target.family
+        expected = family.expected(self.margins)
         held_out = expected[self.folds, np.arange(len(self.folds))]
         loss = target.counted_losses(held_out, self.truths, self.counts).sum(keepdims=True)
 
         training = (self.folds != _FOLDS)[..., None]
-        most, slope_unit, curvature_unit = steps(target.rows, target.labels, rounding.error)
-        slopes = ((expected - self.truths) * slope_unit).clip(-most, most)
-        curvatures = target.curvatures(expected) * curvature_unit
+        most = target.most_steps
+        gradient_unit, curvature_unit = target.histogram_units(rounding.error)
+        gradients = (family.gradients(expected, self.truths) * gradient_unit).clip(-most, most)
+        curvatures = (family.curvatures(expected, self.truths) * curvature_unit).clip(0, most)
         if self.counts is not None:
-            slopes, curvatures = slopes * self.counts[:, None], curvatures * self.counts[:, None]
+            gradients = gradients * self.counts[:, None]
+            curvatures = curvatures * self.counts[:, None]
         # Rounding at random, by the row's own hash, is right on average however coarse the steps.
         dither = (_scrambled(self.tickets + np.uint64(now.number)) >> np.uint64(40)) / 2**24
 
-        def counted(slopes: Floats, curvatures: Floats) -> Ints:
-            high, low = np.floor(slopes + dither[:, None]), curvatures + dither[:, None]
+        def counted(gradients: Floats, curvatures: Floats) -> Ints:
+            high = np.floor(gradients + dither[:, None])
+            low = curvatures + dither[:, None]
             return np.asarray(paired(high.astype(np.int64), low.astype(np.int64)) * training)
 
-        words = counted(slopes, curvatures)
+        words = counted(gradients, curvatures)
         by_leaf = words.reshape(-1, layout.outputs)
         leaves = _scatter(self.ends(layout).ravel(), 1, by_leaf, FOLDS * layout.leaves)
         if layout.outputs > 1:
-            mixed = (slopes * rounding.signs[:, None]).sum(axis=-1, keepdims=True)
+            mixed = (gradients * rounding.signs[:, None]).sum(axis=-1, keepdims=True)
             words = counted(mixed, curvatures.sum(axis=-1, keepdims=True))
 
         at, slots = self._in_open_leaves(now)
@@ -149,11 +163,11 @@ class Block:
         return [loss, leaves, _scatter(places, layout.viewed, words, now.size)]
 
     def ends(self, layout: Layout) -> Ints:
-        """Each row's leaf in the finishing trees, numbered through all five."""
+        """Return each row's leaf in the finishing trees, numbered through all five."""
         return np.asarray(self.finishing + _FOLDS * layout.leaves)
 
     def _in_open_leaves(self, now: Round) -> tuple[Ints, Ints]:
-        """Which elements of `leaves` are open in the present round, and their slots."""
+        """Return which elements of `leaves` are open in the present round, and their slots."""
         if self._open is None:
             starts = np.arange(0, now.slot_of.size, 256).reshape(-1, FOLDS, 1)
             slots = now.slot_of.take(self.leaves + starts).ravel()
@@ -174,10 +188,11 @@ def _scatter(places: Ints | Places, each: int, words: Ints, size: int) -> Ints:
 
 @cache
 def _ones(bits: int) -> Ints:
-    """SciPy would copy a slice of less than half of this."""
+    """Return an array of ones to take slices of. SciPy would copy one of less than half of it."""
     return np.ones(2**bits - 1, np.int64)
 
 
 def _scrambled(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Hash each number."""
     numbers = (numbers ^ (numbers >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
     return (numbers ^ (numbers >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)

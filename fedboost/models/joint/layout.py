@@ -28,6 +28,8 @@ MOST_VIEWED = 16
 
 @dataclass(frozen=True)
 class Layout:
+    """The shape of every tree in a fit."""
+
     depth: int
     width: int  # the most slots on a level
     viewed: int  # columns in a view
@@ -51,7 +53,9 @@ class Layout:
     @cached_property
     def news(self) -> np.dtype[Any]:
         """All that a site must learn in a round to follow the five forests."""
-        slots, view, mask = (FOLDS, self.slots), (FOLDS, self.viewed), CELLS // 8
+        slots = FOLDS, self.slots
+        view = FOLDS, self.viewed
+        mask = CELLS // 8
         return np.dtype(
             [
                 ("values", "<f4", (FOLDS, self.leaves, self.outputs)),  # of the finished trees
@@ -68,9 +72,11 @@ class Layout:
         return log.view(self.news)[:, 0]
 
     def reply_length(self, opened: int) -> int:
-        """The held-out loss; the finishing trees' leaves, each with a word an output and a count
-        of persons; and the open leaves' histograms, with a word a code. A word holds a slope and a
-        curvature.
+        """Return the length of a reply, if so many leaves are open.
+
+        It holds the held-out loss; the finishing trees' leaves, each with a word an output and a
+        count of persons; and the open leaves' histograms, with a word a code. A word holds a
+        gradient and a curvature.
         """
         return 1 + FOLDS * self.leaves * (self.outputs + 1) + opened * self.codes
 
@@ -91,11 +97,12 @@ class Layout:
 
 
 def flags(mask: Octets) -> Flags:
+    """Unpack the last axis into its bits."""
     return np.unpackbits(mask, axis=-1).view(bool)
 
 
 def codes_of_cells(news: News, bins: Bins) -> Octets:
-    """The code of each cell in the views that the news start, shape (..., folds, viewed, cells).
+    """Return each cell's code in the views that the news start: (..., folds, viewed, cells).
 
     A column's first code is for cell 0, and for the categories that are not kept apart. A bin that
     is not kept apart joins the one below.
@@ -107,21 +114,14 @@ def codes_of_cells(news: News, bins: Bins) -> Octets:
     return np.asarray(firsts + ranks * (kept | ~bins.categorical[news["columns"]][..., None]))
 
 
-def steps(rows: int, labels: int, error: float) -> tuple[int, float, float]:
-    """How rows are counted: the most steps for one, and the steps in a unit of slope or curvature.
-
-    Sums over all rows then fit 32 bits, with room for a mixture of labels. A regression's range
-    follows its present `error`, and spends half of its bits on outliers.
-    """
-    most = min(2**30 // rows - 1, 2**24)
-    return (most, most, most) if labels else (most, most**0.5 / (4 * error), 1)
-
-
 def paired(high: Ints, low: Ints) -> Ints:
-    """Two numbers in a word, the low one not negative. Adding words adds both, within 32 bits."""
+    """Pack two numbers in a word, so that adding words adds both.
+
+    The low one must not be negative, and each sum must fit 32 bits.
+    """
     return (high << 32) + low
 
 
 def unpaired(words: Ints) -> Floats:
-    """The sums in the words, on a new first axis: the high ones and then the low ones."""
+    """Return the sums in the words, on a new first axis: the high ones and then the low ones."""
     return np.array([words >> 32, words & 0xFFFFFFFF], float)

@@ -13,7 +13,8 @@ MOST_COLUMNS = 2_000
 MOST_WEIGHTS = 200_000
 # Of one column, the survey follows this many categories. Those past a column's cells are linear
 # terms, and all columns' together get this many weights.
-MOST_CATEGORIES, MOST_SURPLUS = 10_000, 50_000
+MOST_CATEGORIES = 10_000
+MOST_SURPLUS = 50_000
 # A histogram's sums have 32 bits. With this many rows in all, each row is left 15 steps either way.
 MOST_ROWS = 2**26
 # A reply must hold one pass over one column's values.
@@ -24,5 +25,6 @@ MOST_DEPTH = 16
 
 
 def refuse_beyond(count: int, most: int, what: str) -> None:
+    """Raise if there are more than `most` of something."""
     if count > most:
         raise FedBoostError(f"joint models take at most {most:,} {what}, and there are {count:,}")

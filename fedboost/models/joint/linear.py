@@ -1,4 +1,4 @@
-"""Ridge or logistic regression on summed gradients: five fits, each without one fold.
+"""A generalised linear model with a ridge, from summed gradients: five fits, each without a fold.
 
 L-BFGS takes a step a round. The penalty starts high, and is lowered each time the fits settle, for
 as long as that lowers the held-out loss. What L-BFGS has learned of the curvature carries over.
@@ -13,8 +13,8 @@ from scipy.sparse import csr_array
 from fedboost.core.arrays import TINY, Floats, Ints
 from fedboost.models.joint.bins import TERM_UNIT
 from fedboost.models.joint.limits import FOLDS
-from fedboost.models.joint.losses import Target
 from fedboost.models.joint.records import Singles
+from fedboost.models.joint.target import Target
 
 HISTORY = 12  # steps that L-BFGS remembers
 EASING = 4.0  # the penalty is divided by this at each stage
@@ -25,7 +25,7 @@ TOLERANCE = 3e-4  # a stage ends when the next step promises less than this shar
 
 
 def margins(terms: csr_array, weights: Singles) -> Floats:
-    """Each fold's margins, shape (folds, rows, outputs), from weights (folds, terms, outputs).
+    """Return each fold's margins (folds, rows, outputs) for its weights (folds, terms, outputs).
 
     A sparse product adds a row's terms in order, whatever other rows there are. BLAS does not.
     """
@@ -42,27 +42,33 @@ def sums(
     weights: Singles,
     counts: Floats | None = None,
 ) -> Ints:
-    """A site's reply. `start` holds its rows' margins at weights of zero; `counts` weigh rows."""
-    expected = target.expected(np.ascontiguousarray(margins(terms, weights)) + start)
+    """Return a site's reply. `start` holds the margins at weights of zero; `counts` weigh rows."""
+    family = target.family
+    expected = family.expected(np.ascontiguousarray(margins(terms, weights)) + start)
     training = folds != np.arange(FOLDS)[:, None]
     losses = target.counted_losses(expected, truths, counts)
-    slopes = (expected - truths).clip(-target.bound, target.bound) * training[..., None]
-    slopes *= 1 if counts is None else counts[:, None]
-    counted = np.rint(slopes * _slope_unit(target)).astype(np.int64)
+    gradients = family.gradients(expected, truths).clip(-target.bound, target.bound)
+    gradients *= training[..., None]
+    if counts is not None:
+        gradients *= counts[:, None]
+    counted = np.rint(gradients * _gradient_unit(target)).astype(np.int64)
     gradient = terms.T @ counted.transpose(1, 0, 2).reshape(len(folds), FOLDS * target.outputs)
     fitted = (losses * training).sum(axis=1)
     return np.concatenate([[(losses * ~training).sum()], fitted, gradient.ravel()])
 
 
-def _slope_unit(target: Target) -> float:
-    """With terms below 2¹³ steps, this keeps a gradient within 63 bits."""
+def _gradient_unit(target: Target) -> float:
+    """Return the steps in a gradient of 1. With terms below 2¹³ steps, sums then fit 63 bits."""
     return 2.0 ** min(24, math.floor(49 - math.log2(target.rows * target.bound)))
 
 
 @dataclass
 class Descent:
-    """The server's side. Its points have shape (folds, terms, outputs), and are for centred terms,
-    which the intercept does not disturb."""
+    """The server's side of the fit.
+
+    Its points have the shape (folds, terms, outputs). They are for centred terms, which the
+    intercept does not disturb.
+    """
 
     means: Floats  # (terms,)
     variances: Floats  # (terms,): a rough guess will do
@@ -85,20 +91,19 @@ class Descent:
         cls, means: Floats, variances: Floats, outputs: int, penalty: float, steps: int
     ) -> "Descent":
         zero = np.zeros((FOLDS, len(means), outputs))
-        none, unknown = np.empty((0, *zero.shape)), np.full(FOLDS, np.inf)
-        best = zero.astype(np.float32)
+        no_history = np.empty((0, *zero.shape))
         return cls(
-            means,
-            np.append(1, variances[1:]),
-            penalty,
-            steps,
-            zero,
-            zero,
-            unknown,
-            zero,
-            none,
-            none,
-            best,
+            means=means,
+            variances=np.append(1, variances[1:]),
+            penalty=penalty,
+            steps_left=steps,
+            trial=zero,
+            point=zero,
+            losses=np.full(FOLDS, np.inf),
+            gradient=zero,
+            moves=no_history,
+            changes=no_history,
+            best=zero.astype(np.float32),
         )
 
     @property
@@ -118,12 +123,14 @@ class Descent:
         return np.append(INTERCEPT_PENALTY, np.full(len(self.means) - 1, self.penalty))[:, None]
 
     def update(self, reply: Ints, target: Target) -> None:
-        held_out, losses = reply[0] / target.loss_unit, reply[1 : 1 + FOLDS] / target.loss_unit
+        """Take the summed reply to the trial point, and choose the next."""
+        held_out = reply[0] / target.loss_unit
+        losses = reply[1 : 1 + FOLDS] / target.loss_unit
         counted = reply[1 + FOLDS :].reshape(-1, FOLDS, target.outputs).transpose(1, 0, 2)
-        gradient = np.ascontiguousarray(counted) / (TERM_UNIT * _slope_unit(target))
+        gradient = np.ascontiguousarray(counted) / (TERM_UNIT * _gradient_unit(target))
         gradient[:, 1:] -= self.means[1:, None] * gradient[:, :1]
 
-        move, weights = self.trial - self.point, self.weights
+        move = self.trial - self.point
         if np.isfinite(self.losses).all():
             self.moves = np.concatenate([self.moves, [move]])[-HISTORY:]
             self.changes = np.concatenate([self.changes, [gradient - self.gradient]])[-HISTORY:]
@@ -140,21 +147,27 @@ class Descent:
         promise = -_dot(step, self.gradient + self._penalties * self.point).sum() / 2
         settled = promise <= TOLERANCE * self.losses.sum() and self.stage_steps > 1
         if settled or self.stage_steps >= STAGE_STEPS or self.steps_left <= 0:
-            self.done = bool(held_out >= self.best_loss * (1 - TOLERANCE))
-            if held_out < self.best_loss:
-                self.best, self.best_penalty = weights, self.penalty
-                self.best_loss = float(held_out)
-            self.penalty, self.stage_steps = self.penalty / EASING, 0
-            self.done |= self.steps_left <= 0 or self.penalty < LEAST_PENALTY
+            self._end_stage(float(held_out))
             step = self._step(target)
         # After a step that failed, go at most half as far.
         reach = np.sqrt(_dot(move, move) / (_dot(step, step) + 1e-30)) / 2
         self.trial = self.point + step * np.where(better, 1, np.minimum(reach, 1))
 
+    def _end_stage(self, held_out: float) -> None:
+        """Keep the trial point if its held-out loss is the best yet, and lower the penalty."""
+        self.done = held_out >= self.best_loss * (1 - TOLERANCE)
+        if held_out < self.best_loss:
+            self.best = self.weights
+            self.best_penalty = self.penalty
+            self.best_loss = held_out
+        self.penalty /= EASING
+        self.stage_steps = 0
+        self.done |= self.steps_left <= 0 or self.penalty < LEAST_PENALTY
+
     def _step(self, target: Target) -> Floats:
-        """The two loops of L-BFGS (Nocedal and Wright, algorithm 7.4), from a diagonal guess."""
+        """Run the two loops of L-BFGS (Nocedal and Wright, algorithm 7.4) on a diagonal guess."""
         penalties = self._penalties
-        curvature = target.rows * (0.2 / target.outputs if target.labels else 1)
+        curvature = target.rows * target.family.tuning.linear_curvature
         guess = 1 / (curvature * self.variances[:, None] + penalties)
         step = -(self.gradient + penalties * self.point)
         if not len(self.moves):
@@ -162,7 +175,8 @@ class Descent:
         changes = self.changes + penalties * self.moves
         bends = _dot(self.moves, changes)
         inverses = (bends > 1e-20) / np.maximum(bends, 1e-20)  # ρ
-        history, shares = list(zip(self.moves, changes, inverses, strict=True)), []  # α
+        history = list(zip(self.moves, changes, inverses, strict=True))
+        shares = []  # α
         for move, change, inverse in reversed(history):
             shares.append(inverse * _dot(move, step))
             step = step - shares[-1] * change
@@ -174,4 +188,5 @@ class Descent:
 
 
 def _dot(one: Floats, other: Floats) -> Floats:
+    """Return each fold's inner product, in a shape that broadcasts against a point."""
     return np.asarray((one * other).sum(axis=(-2, -1), keepdims=True))

@@ -11,8 +11,8 @@ from fedboost.core.arrays import Floats, Ints
 from fedboost.models.joint import linear, records
 from fedboost.models.joint.bins import CELLS, Bins
 from fedboost.models.joint.limits import FOLDS, MOST_DEPTH
-from fedboost.models.joint.losses import Target
 from fedboost.models.joint.records import Octets, Places, Singles, require, within
+from fedboost.models.joint.target import Target
 
 FIRST_MARK = b"fedboost joint model 1\n"
 MARK = b"fedboost joint model 2\n"  # its bins have surplus categories
@@ -42,10 +42,14 @@ class Trees:
 
     @cached_property
     def _depth(self) -> int:
-        nodes, depth = self.roots.ravel(), 0
-        while len(nodes := nodes[nodes < len(self.columns)]) and depth <= MOST_DEPTH:
-            nodes, depth = self.children[nodes].ravel(), depth + 1
-        return depth
+        """The depth of the deepest tree, counted to at most one past the limit."""
+        nodes = self.roots.ravel()
+        for depth in range(MOST_DEPTH + 1):
+            splits = nodes[nodes < len(self.columns)]
+            if not len(splits):
+                return depth
+            nodes = self.children[splits].ravel()
+        return MOST_DEPTH + 1
 
     @cached_property
     def _links(self) -> tuple[Ints, Ints]:
@@ -54,11 +58,14 @@ class Trees:
         return np.append(self.columns, 0 * leaves), np.append(self.children, leaves.repeat(2))
 
     def margins(self, cells: Octets, fold: int) -> Floats:
-        """One forest's sum for the rows of `cells`, shape (rows, outputs)."""
-        (columns, children), rows = self._links, cells.shape[1]
-        total, starts = np.zeros((rows, self.values.shape[1])), np.arange(rows) * len(cells)
+        """Return one forest's sum for the rows of `cells`, shape (rows, outputs)."""
+        columns, children = self._links
+        rows = cells.shape[1]
+        total = np.zeros((rows, self.values.shape[1]))
+        starts = np.arange(rows) * len(cells)
         cells = cells.T.ravel()
-        bytes_in, bits_in = cells >> 3, np.uint8(128) >> (cells & 7)
+        bytes_in = cells >> 3
+        bits_in = np.uint8(128) >> (cells & 7)
         count = max(1, _AT_ONCE // max(rows, 1))
         for first in range(0, len(self.roots), count):
             nodes = self.roots[first : first + count, fold, None].repeat(rows, axis=1).astype(int)
@@ -72,6 +79,8 @@ class Trees:
         return total
 
     def __add__(self, other: "Trees") -> "Trees":
+        """Return forests with the trees of both, and their nodes numbered anew."""
+
         def mine(nodes: Places) -> Places:
             return np.where(nodes < len(self.columns), nodes, nodes + len(other.columns))
 
@@ -98,7 +107,7 @@ class Model:
     weights: Singles | None = None  # (folds, terms, outputs)
 
     def predict(self, X: Floats, folds: Ints | None = None) -> Floats:
-        """Probabilities of shape (rows, labels), or predictions of shape (rows,).
+        """Return probabilities of shape (rows, labels), or predictions of shape (rows,).
 
         Give the `folds` of rows that fitted the model: each is then scored without its own fold.
         """
@@ -115,7 +124,9 @@ class Model:
         return total
 
     def _learned(self, X: Floats, folds: Ints | None) -> Floats:
-        cells, each = self.bins.cells(X), np.zeros((FOLDS, len(X), self.target.outputs))
+        """Return what the trees and the linear model add to the base margin."""
+        cells = self.bins.cells(X)
+        each = np.zeros((FOLDS, len(X), self.target.outputs))
         if self.weights is not None:
             each += linear.margins(self.bins.terms(X, cells), self.weights)
         if self.trees is not None:
@@ -126,7 +137,8 @@ class Model:
 
     def __add__(self, other: "Model") -> "Model":
         """Add what another model with the same bins and target's scale has learned."""
-        trees, weights = _both(self.trees, other.trees), _both(self.weights, other.weights)
+        trees = _both(self.trees, other.trees)
+        weights = _both(self.weights, other.weights)
         return Model(self.target, self.bins, trees, weights)
 
     def to_bytes(self) -> bytes:
@@ -145,7 +157,12 @@ class Model:
 
 
 def _both(one: Any, other: Any) -> Any:
-    return other if one is None else one if other is None else one + other
+    """Add two parts of which either may be absent."""
+    if one is None:
+        return other
+    if other is None:
+        return one
+    return one + other
 
 
 def check_weights(weights: Singles, bins: Bins, target: Target) -> None:

@@ -23,13 +23,15 @@ CORRECTED_SHARE = 0.8  # of a joint model's part of the prior, for its correctio
 
 @dataclass(frozen=True)
 class Candidate:
+    """A correction that a site may weigh into its own model."""
+
     correction: Model  # to be added to the joint model
     out_of_fold: Floats  # the sum's predictions for the site's rows, each made without that row
 
 
 def candidates(model: Model, rows: FoldedRows, seed: int) -> dict[str, Candidate]:
-    """The corrections `ridge` and, for a forest, `trees`. Rows must keep the folds they had."""
-    rows.check_labels(model.target.labels)
+    """Fit the corrections `ridge` and, for a forest, `trees`. Rows must keep their folds."""
+    rows.check_targets(model.target.family)
     if len(np.unique(rows.folds)) < 2:
         return {}
     start = model.margins(rows.X, rows.folds)
@@ -47,11 +49,12 @@ def candidates(model: Model, rows: FoldedRows, seed: int) -> dict[str, Candidate
 
 
 def prior(names: Collection[str], shared: Mapping[str, float]) -> Floats:
-    """Prior weights for joint models and their corrections, named as `trees` and `trees+ridge`.
+    """Return prior weights for joint models and their corrections: `trees`, `trees+ridge`...
 
     `shared` has the joint models' weights in the shared model. None is left without a chance.
     """
-    total, bases = sum(shared.values()) + TINY, [name.partition("+")[0] for name in names]
+    total = sum(shared.values()) + TINY
+    bases = [name.partition("+")[0] for name in names]
     weights = []
     for name, base in zip(names, bases, strict=True):
         part = 1 - CORRECTED_SHARE if name == base else CORRECTED_SHARE / (bases.count(base) - 1)
@@ -60,7 +63,8 @@ def prior(names: Collection[str], shared: Mapping[str, float]) -> Floats:
 
 
 def _ridge(follower: Follower) -> Model:
-    target, terms = follower.setup.target, vstack(follower.terms, "csr") / TERM_UNIT
+    target = follower.setup.target
+    terms = vstack(follower.terms, "csr") / TERM_UNIT
     means = terms.mean(axis=0)
     variances = (terms.power(2).mean(axis=0) - means**2).clip(0)
     descent = Descent.starting(means, variances, target.outputs, PENALTY, STEPS)
@@ -70,7 +74,8 @@ def _ridge(follower: Follower) -> Model:
 
 
 def _trees(follower: Follower, seed: int) -> Model:
-    target, bins = follower.setup.target, follower.setup.bins
+    target = follower.setup.target
+    bins = follower.setup.bins
     pace = replace(settings.pace_for(target), rate=0.1, patience=6, most_trees=80)
     growth = Growth.starting(seed, follower.setup.layout, pace, bins)
     while not growth.done:

@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
-from fedboost.base.errors import FedBoostError
+from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import Flags, Floats, Ints
+from fedboost.core.families import Supervised
 from fedboost.models.joint import linear, records
 from fedboost.models.joint.histograms import BLOCK_ROWS, Block, Round, Rounding
 from fedboost.models.joint.layout import CLOSED, codes_of_cells
-from fedboost.models.joint.limits import FOLDS, MOST_DEPTH, MOST_LABELS, MOST_TREES
+from fedboost.models.joint.limits import FOLDS, MOST_DEPTH, MOST_TREES
 from fedboost.models.joint.model import check_weights
 from fedboost.models.joint.questions import MARK, Design, Question
 from fedboost.models.joint.records import Octets, Singles, require, within
@@ -26,8 +27,10 @@ from fedboost.models.joint.sweep import ColumnSweep
 
 @dataclass(frozen=True)
 class FoldedRows:
+    """A site's training rows as numbers, each in one of the five folds."""
+
     X: Floats  # (rows, columns). NaN is missing; a category is its 32-bit hash, or -1 if missing
-    y: Floats  # (rows,): the places of labels, or numbers
+    y: Floats  # the places of labels, or numbers: (rows,), or (rows, the target's columns)
     folds: Ints  # (rows,): from 0 to 4
     categorical: Flags  # (columns,)
     counts: Floats | None = None  # (rows,): their weights
@@ -43,26 +46,39 @@ class FoldedRows:
         counts: Floats | None = None,
         persons: Ints | None = None,
     ) -> "FoldedRows":
-        arrays = np.asarray(X, float), np.asarray(y, float), np.asarray(folds, np.int64)
-        rows = cls(*arrays, np.asarray(categorical, bool), counts, persons)
-        if not rows.X.shape == rows.y.shape + rows.categorical.shape or rows.X.ndim != 2:
+        rows = cls(
+            X=np.asarray(X, float),
+            y=np.asarray(y, float),
+            folds=np.asarray(folds, np.int64),
+            categorical=np.asarray(categorical, bool),
+            counts=counts,
+            persons=persons,
+        )
+        if rows.X.ndim != 2 or rows.X.shape != rows.y.shape[:1] + rows.categorical.shape:
             raise FedBoostError("X must have a row for each target and a column for each kind")
-        if rows.folds.shape != rows.y.shape or not within(rows.folds, 0, FOLDS):
+        if rows.folds.shape != rows.y.shape[:1] or not within(rows.folds, 0, FOLDS):
             raise FedBoostError(f"each row needs a fold from 0 to {FOLDS - 1}")
         if not np.isfinite(rows.y).all():
             raise FedBoostError("some targets are missing or infinite")
         return rows
 
     def scaled(self, unit: float | None) -> Floats | None:
-        """Their weights in a `unit` that makes all sites' add up to their rows, as sums assume."""
+        """Return the weights in a `unit` at which all sites' add up to their number of rows."""
         if unit is None:
             return None
         require(0 < unit < np.inf, "its mean weight")
         return (np.ones(len(self.y)) if self.counts is None else self.counts) / unit
 
-    def check_labels(self, labels: int) -> None:
-        if labels and not within(self.y, 0, labels):
+    def check_targets(self, family: Supervised) -> None:
+        """Raise unless the targets suit the family."""
+        columns = len(family.target_columns)
+        if self.y.shape[1:] != (() if columns == 1 else (columns,)):
+            raise FedBoostError(
+                f"the target must have the columns {listing(family.target_columns)}"
+            )
+        if family.labels and not within(self.y, 0, family.labels):
             raise FedBoostError("some rows have a label that the joint models do not know")
+        family.check_targets(self.y)
 
 
 @dataclass
@@ -92,7 +108,8 @@ class Follower:
         return self.setup.bins.cells(self.rows.X)
 
     def _counts(self, at: Ints) -> Floats | None:
-        return None if (counts := self.rows.scaled(self.setup.unit)) is None else counts[at]
+        counts = self.rows.scaled(self.setup.unit)
+        return None if counts is None else counts[at]
 
     @cached_property
     def _parts(self) -> list[Ints]:
@@ -105,14 +122,13 @@ class Follower:
 
     @cached_property
     def blocks(self) -> list[Block]:
-        folds, layout = self.rows.folds, self.setup.layout
         return [
             Block.of(
                 self._cells[:, at],
                 self.truths[at],
-                folds[at],
+                self.rows.folds[at],
                 self.start[..., at, :],
-                layout,
+                self.setup.layout,
                 self._counts(at),
             )
             for at in self._parts
@@ -123,27 +139,30 @@ class Follower:
         return Round.of(self.setup.layout, self.setup.layout.read(self.latest)[0], self.rounds - 1)
 
     def follow(self, log: Octets) -> None:
+        """Move the rows through the trees as these rounds of news say."""
         layout = self.setup.layout
         for place, news in enumerate(layout.read(log)):
             codes = codes_of_cells(news, self.setup.bins)
             for block in self.blocks:
                 block.follow(layout, self._round, news, codes)
-            self._round, self.latest = Round.of(layout, news, self.rounds), log[place : place + 1]
+            self._round = Round.of(layout, news, self.rounds)
+            self.latest = log[place : place + 1]
             self.checksum = zlib.crc32(self.latest.tobytes(), self.checksum)
             self.trail = _hashed(Question(log=self.latest), self.trail.tobytes())
             self.rounds += 1
 
     def tree_sums(self, rounding: Rounding) -> Ints:
         asked = self.setup.layout, self.setup.target, self._round, rounding
-        loss, leaves, histograms = totals = self.blocks[0].sums(*asked)
+        totals = self.blocks[0].sums(*asked)
         for block in self.blocks[1:]:
             for total, part in zip(totals, block.sums(*asked), strict=True):
                 total += part
+        loss, leaves, histograms = totals
         by_leaf = np.column_stack([leaves, self._persons_in_leaves()])
         return np.concatenate([loss, by_leaf.ravel(), histograms])
 
     def _persons_in_leaves(self) -> Ints:
-        """How many persons each finishing tree trains on in each leaf, shape (folds * leaves,)."""
+        """Count the persons that each finishing tree trains on in each leaf: (folds * leaves,)."""
         size = FOLDS * self.setup.layout.leaves
         ends = np.hstack([block.ends(self.setup.layout) for block in self.blocks])
         training = self.rows.folds != np.arange(FOLDS)[:, None]
@@ -157,14 +176,13 @@ class Follower:
         return sweep.answer(self.blocks, self.setup.bins, self.setup.target, len(persons))
 
     def linear_sums(self, weights: Singles) -> Ints:
-        folds, target = self.rows.folds, self.setup.target
         each = (
             linear.sums(
                 terms,
                 self.start[..., at, :],
                 self.truths[at],
-                folds[at],
-                target,
+                self.rows.folds[at],
+                self.setup.target,
                 weights,
                 self._counts(at),
             )
@@ -182,18 +200,20 @@ class Participant:
         self.asked = b""  # the last question: the same whether or not the site had to catch up
 
     def answer(self, data: bytes) -> Ints | None:
-        """The reply to a question, or None if the site is behind and needs `Fitting.catch_up`."""
-        question, rows = records.from_bytes(Question, data, MARK), self.rows
-        if (survey := question.survey) is not None:
-            require(0 <= survey.labels <= MOST_LABELS, "its labels")
-            rows.check_labels(survey.labels)
-            survey.check(len(rows.categorical) + (not survey.labels))
+        """Return the reply, or None if the site is behind and needs `Fitting.catch_up`."""
+        question = records.from_bytes(Question, data, MARK)
+        rows = self.rows
+        if survey := question.survey:
+            rows.check_targets(survey.family)
+            survey.check(len(rows.categorical))
             self.asked = _hashed(question).tobytes()
             weights = rows.scaled(survey.unit)
             return survey.answer(rows.X, rows.y, rows.categorical, weights, rows.persons)
-        if (follower := self._caught_up(question)) is None:
+        follower = self._caught_up(question)
+        if follower is None:
             return None
-        setup, parts = follower.setup, [np.empty(0, np.int64)]
+        setup = follower.setup
+        parts = [np.empty(0, np.int64)]
         if question.rounding is not None:
             require(follower.rounds, "it lacks news")
             question.rounding.check(setup.layout)
@@ -212,6 +232,7 @@ class Participant:
         return np.concatenate(parts)
 
     def _caught_up(self, question: Question) -> Follower | None:
+        """Return the follower after the question's news, or None if it lacks earlier ones."""
         follower = self._follower
         if follower is not None and follower.checksum == question.checksum:
             return follower
@@ -229,20 +250,21 @@ class Participant:
         return follower
 
     def _fresh(self, setup: Design) -> Follower:
+        """Check a setup, and return a follower that has had no news."""
         for part in setup.target, setup.bins, setup.layout:
             part.check()
         require(setup.layout.outputs == setup.target.outputs, "its outputs")
         require(np.array_equal(setup.bins.categorical, self.rows.categorical), "its columns")
-        self.rows.check_labels(setup.target.labels)
+        self.rows.check_targets(setup.target.family)
         start = np.tile(setup.target.base, (len(self.rows.y), 1))
-        if (trees := setup.trees) is not None:
+        if trees := setup.trees:
             trees.check(len(setup.bins), setup.target.outputs)
             cells = setup.bins.cells(self.rows.X)
             start = start + np.array([trees.margins(cells, fold) for fold in range(FOLDS)])
         return Follower.starting(self.rows, setup, start)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
-        """The rows and the cache, for a process that lives for one message. These are no copies."""
+        """Return the rows and the cache, uncopied, for a process that lives for one message."""
         if self._follower is None:
             return records.to_arrays(self.rows, "rows.")
         arrays = records.to_arrays(self._follower)
@@ -264,6 +286,7 @@ class Participant:
 
 
 def _hashed(record: Any, earlier: bytes = b"") -> Octets:
+    """Return the SHA-256 of an earlier hash and a record."""
     found = hashlib.sha256(earlier)
     for name, array in records.to_arrays(record).items():
         found.update(f"{name} {array.shape}".encode() + array.tobytes())

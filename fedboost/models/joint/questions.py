@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from fedboost.models.joint.bins import Bins
 from fedboost.models.joint.histograms import Rounding
 from fedboost.models.joint.layout import Layout
-from fedboost.models.joint.losses import Target
 from fedboost.models.joint.model import Trees
 from fedboost.models.joint.records import Octets, Singles, to_arrays
-from fedboost.models.joint.survey import Pass
+from fedboost.models.joint.survey import SurveyPass
 from fedboost.models.joint.sweep import ColumnSweep
+from fedboost.models.joint.target import Target
 
 MARK = b"fbj2"
 
@@ -34,7 +34,7 @@ class Design:
 class Question:
     """Either a pass of the survey, or a round of the trees or a sweep, the linear model or both."""
 
-    survey: Pass | None = None
+    survey: SurveyPass | None = None
     setup: Design | None = None  # with it, the question needs nothing that a site remembers
     log: Octets | None = None  # (rounds, bytes): the latest news, or with `setup` all of it
     checksum: int = 0  # of the setup and all news, these included

@@ -1,4 +1,4 @@
-"""Dataclasses of arrays and numbers, as a flat dict of arrays or as bytes. Nothing is pickled."""
+"""Dataclasses of arrays and scalars, as a flat dict of arrays or as bytes. Nothing is pickled."""
 
 import json
 import math
@@ -20,20 +20,22 @@ Singles = NDArray[np.float32]
 Places = NDArray[np.int32]
 
 MOST_BYTES = 2**30  # once unpacked
+_SCALARS = bool, int, float, str
 
 
 def require(holds: object, what: str) -> None:
+    """Raise unless the condition holds, saying `what` is wrong with the data."""
     if not holds:
         raise FedBoostError(f"the data of a model is damaged: {what}")
 
 
 def within(array: NDArray[Any], low: float, high: float) -> bool:
-    """Whether low ≤ each element < high. NaN is not."""
+    """Return whether low ≤ each element < high, which no NaN is."""
     return not array.size or bool(low <= array.min() and array.max() < high)
 
 
 def to_arrays(record: Any, prefix: str = "") -> dict[str, NDArray[Any]]:
-    """Nested records get dotted names, and None is left out."""
+    """Return a record's fields by name. Nested records get dotted names, and None is left out."""
     arrays: dict[str, NDArray[Any]] = {}
     for field in fields(record):
         value = getattr(record, field.name)
@@ -45,7 +47,7 @@ def to_arrays(record: Any, prefix: str = "") -> dict[str, NDArray[Any]]:
 
 
 def from_arrays(kind: type[Record], arrays: Mapping[str, NDArray[Any]], prefix: str = "") -> Record:
-    """The reverse of `to_arrays`. Each array must have the type that its field declares."""
+    """Reverse `to_arrays`. Each array must have the type that its field declares."""
     values: dict[str, Any] = {}
     for name, (declared, optional) in _declarations(kind).items():  # type: ignore[arg-type]
         key = prefix + name
@@ -55,14 +57,21 @@ def from_arrays(kind: type[Record], arrays: Mapping[str, NDArray[Any]], prefix: 
             values[name] = from_arrays(declared, arrays, f"{key}.")
         else:
             require(key in arrays, f"it lacks {key}")
-            array, number = arrays[key], declared in (bool, int, float)
-            require(array.dtype == declared and (array.ndim == 0) == number, f"the type of {key}")
-            values[name] = array.item() if number else array
+            require(_is_of_type(arrays[key], declared), f"the type of {key}")
+            values[name] = arrays[key].item() if declared in _SCALARS else arrays[key]
     return kind(**values)
 
 
+def _is_of_type(array: NDArray[Any], declared: Any) -> bool:
+    if (array.ndim == 0) != (declared in _SCALARS):
+        return False
+    if declared is str:  # a name, which must be in ASCII
+        return array.dtype.kind == "U" and within(np.frombuffer(array.tobytes(), "<u4"), 0, 128)
+    return bool(array.dtype == declared)
+
+
 def to_bytes(record: Any, mark: bytes, level: int = 3) -> bytes:
-    """The mark, and then compressed: a line that lists the arrays, and their contents."""
+    """Return the mark and then, compressed, a line that lists the arrays, and their contents."""
     arrays = to_arrays(record)
     listed = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
     contents = b"".join(array.tobytes() for array in arrays.values())
@@ -70,8 +79,10 @@ def to_bytes(record: Any, mark: bytes, level: int = 3) -> bytes:
 
 
 def from_bytes(kind: type[Record], data: bytes, mark: bytes) -> Record:
+    """Reverse `to_bytes`, or raise if the data is damaged."""
     require(data.startswith(mark), "it is something else, or from another version of fedboost")
-    arrays, stream = {}, zlib.decompressobj()
+    arrays = {}
+    stream = zlib.decompressobj()
     try:
         listed, _, contents = stream.decompress(data[len(mark) :], MOST_BYTES).partition(b"\n")
         start = 0
@@ -87,8 +98,9 @@ def from_bytes(kind: type[Record], data: bytes, mark: bytes) -> Record:
 
 @cache
 def _declarations(kind: type) -> dict[str, tuple[Any, bool]]:
-    """Each field's record, number or element type, and whether it may be None."""
-    hints, found = get_type_hints(kind), {}
+    """Return each field's record, scalar or element type, and whether it may be None."""
+    hints = get_type_hints(kind)
+    found = {}
     for field in fields(kind):
         hint = hints[field.name]
         optional = isinstance(hint, UnionType) or NoneType in get_args(hint)

@@ -22,7 +22,10 @@ DAMPING = 10  # rows added to each group, since the sum of a few is far from nor
 
 @dataclass
 class Search:
-    """Sweeps come before the first tree, whenever the trees stall, and in between as above."""
+    """The state of the sweeps over the columns.
+
+    One comes before the first tree, one whenever the trees stall, and some at each `INTERVAL`.
+    """
 
     part: int  # columns in one question. Pairs are formed within a part
     pending: Places  # the columns that this sweep has yet to cover
@@ -35,13 +38,18 @@ class Search:
 
     @classmethod
     def starting(cls, growth: Growth, columns: int, part: int) -> "Search":
-        pending, pair = np.empty(0, np.int32), np.empty(0, np.int64)
-        search = cls(part, pending, np.zeros(columns), pair, np.zeros(columns, bool))
+        search = cls(
+            part=part,
+            pending=np.empty(0, np.int32),
+            strengths=np.zeros(columns),
+            pair=np.empty(0, np.int64),
+            proven=np.zeros(columns, bool),
+        )
         search._begin(growth)
         return search
 
     def sweep(self, growth: Growth) -> ColumnSweep | None:
-        """What to ask next. The trees wait meanwhile."""
+        """Return the next question of the present sweep, if any. The trees wait meanwhile."""
         columns = self.pending[: self.part]
         return ColumnSweep(columns, growth.rounding) if len(columns) else None
 
@@ -63,15 +71,16 @@ class Search:
         (persons, squares), groups, pairs = np.split(
             reply.astype(float), [TOTALS, TOTALS + 2 * GROUPS * len(columns)]
         )
-        rows, slopes = groups.reshape(2, -1, GROUPS)
+        rows, gradients = groups.reshape(2, -1, GROUPS)
         # A person's rows may be alike, so together they count as one row's evidence.
         variance = squares / max(persons, 1) + TINY
-        self._weigh_columns(columns, rows, slopes, variance)
+        self._weigh_columns(columns, rows, gradients, variance)
         self._weigh_pairs(columns, pairs**2 / (variance * rows[0].sum()))
         if not len(self.pending):
             self._conclude(growth)
 
     def _conclude(self, growth: Growth) -> None:
+        """Give the trees the sweep's leads, and a fresh chance if there are new ones."""
         if self.pair_strength <= self.strengths.max():  # those come first, and may explain it
             self.pair = self.pair[:0]
         strengths = self.strengths * self._is_wide(growth)
@@ -90,15 +99,18 @@ class Search:
         return len(self.strengths) > WIDE * growth.layout.viewed
 
     def _begin(self, growth: Growth) -> None:
-        count, self.swept_at = len(self.strengths), len(growth.log)
+        count = len(self.strengths)
+        self.swept_at = len(growth.log)
         order = generator(growth.seed, "sweep", self.swept_at).permutation(count)
-        self.pending, self.strengths = order.astype(np.int32), np.zeros(count)
-        self.pair, self.pair_strength = self.pair[:0], 0.0
+        self.pending = order.astype(np.int32)
+        self.strengths = np.zeros(count)
+        self.pair = self.pair[:0]
+        self.pair_strength = 0.0
 
     def _weigh_columns(
-        self, columns: Places, rows: Floats, slopes: Floats, variance: float
+        self, columns: Places, rows: Floats, gradients: Floats, variance: float
     ) -> None:
-        centred = slopes - rows * slopes[0].sum() / rows[0].sum()
+        centred = gradients - rows * gradients[0].sum() / rows[0].sum()
         chi_squares = (centred**2 / (rows + DAMPING)).sum(axis=1) / variance
         freedoms = np.maximum(np.count_nonzero(rows, axis=1) - 1, 1)
         is_clear = chi_squares > chdtri(freedoms, FALSE_LEADS / len(self.strengths))

@@ -10,11 +10,13 @@ from fedboost.models.joint.records import Octets, Places
 
 Keys = NDArray[np.uint64]
 
-AROUND, OUTLYING = 0.1, 0.02  # shares of the rows: on each side of a span, and at each end
+AROUND = 0.1  # the share of the rows, on each side of a span, that lie around it
+OUTLYING = 0.02  # the share of the rows, at each end, that lie around no other span
 CHASM = 2  # an empty stretch this many times as wide as a span ends what lies around that span
 # A span between two chasms may hold one value, or a cluster of them. It is taken for one value once
 # it is this many halvings narrower than the chasms, unless it holds a large share of the rows.
-PROBED_BITS, LARGE_SHARE = 8, 1 / 8
+PROBED_BITS = 8
+LARGE_SHARE = 1 / 8
 FRACTION_BITS = 52
 ROUND_BITS = 12  # a value is round if this many bits of its fraction in a row are 0
 LEAST = float(np.finfo(float).tiny)
@@ -34,6 +36,7 @@ class Spans:
 
 
 def keys_of(values: Floats, categorical: bool) -> Keys:
+    """Return a key for each number or category's hash, in the same order as those."""
     if categorical:
         return values.astype(np.uint64) << np.uint64(32)
     bits = (values + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0
@@ -41,7 +44,7 @@ def keys_of(values: Floats, categorical: bool) -> Keys:
 
 
 def bounds(spans: Spans) -> tuple[Floats, Floats]:
-    """The least and the greatest number in each span."""
+    """Return the least and the greatest number in each span."""
     keys = np.array([spans.low, spans.low + ((np.uint64(1) << spans.bits) - np.uint64(1))])
     most = np.finfo(float).max
     keys = keys.clip(*keys_of(np.array([-most, most]), False))
@@ -50,18 +53,19 @@ def bounds(spans: Spans) -> tuple[Floats, Floats]:
 
 
 def smoothed(spans: Spans, shares: Floats) -> Floats:
-    """Each span's share of the rows, were the rows around it spread evenly.
+    """Return each span's share of the rows, were the rows around it spread evenly.
 
     People round, so a round value may hold many rows and its neighbours few. To go on dividing its
     span would part no common values, and would show those neighbours. But rows across a chasm,
     such as placeholders, must not thin out a span's share.
     """
     lows, highs = bounds(spans)
-    widths, gaps = highs / 2 - lows / 2, lows[1:] / 2 - highs[:-1] / 2
-    ends, own = np.cumsum(shares), np.arange(len(shares))
-    first = np.searchsorted(ends, np.maximum(ends - shares - AROUND, OUTLYING))
-    last = np.searchsorted(ends, np.minimum(ends + AROUND, 1 - OUTLYING))
-    first, last = np.minimum(first, own), np.maximum(last, own)
+    widths = highs / 2 - lows / 2
+    gaps = lows[1:] / 2 - highs[:-1] / 2
+    ends = np.cumsum(shares)
+    own = np.arange(len(shares))
+    first = np.minimum(np.searchsorted(ends, np.maximum(ends - shares - AROUND, OUTLYING)), own)
+    last = np.maximum(np.searchsorted(ends, np.minimum(ends + AROUND, 1 - OUTLYING)), own)
 
     chasms = gaps / CHASM > widths[:, None]  # (spans, gaps). Gap g follows span g
     below = own[:-1] < own[:, None]
@@ -80,7 +84,7 @@ def smoothed(spans: Spans, shares: Floats) -> Floats:
 
 
 def _look_like_points(spans: Spans, shares: Floats, widths: Floats, gaps: Floats) -> Flags:
-    """Whether each span has been narrowed so far that it most likely holds a single value."""
+    """Return whether each span has been narrowed so far that it most likely holds one value."""
     nearest = np.minimum(np.append(np.inf, gaps), np.append(gaps, np.inf))
     is_narrow = (widths < nearest / 2**PROBED_BITS) & (shares < LARGE_SHARE)
     # A value such as 0, 1 or -2 falls in the piece that is nearest to zero, pass after pass.

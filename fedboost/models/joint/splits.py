@@ -11,6 +11,8 @@ CATEGORY_DISCOUNT = 0.5  # categories are ordered by the very sums that judge th
 
 @dataclass(frozen=True)
 class Splits:
+    """The best split of each open leaf."""
+
     gains: Floats  # (leaves,): 0 where no split is allowed
     cuts: Ints  # (leaves,): the last code to go left
     right: Flags  # (leaves, codes)
@@ -20,13 +22,14 @@ class Splits:
 def best_splits(
     sums: Floats, firsts: Ints, categorical: Flags, ridge: float, least: float, smoothing: float
 ) -> Splits:
-    """Search the histograms `sums`: slopes and curvatures, shape (2, leaves, codes).
+    """Search the histograms `sums`: gradients and curvatures, shape (2, leaves, codes).
 
     For each leaf and code, `firsts` gives the first code of the same column, and `categorical`
     that column's kind. Each side needs a curvature of `least`. A category with less than
     `smoothing` is ordered nearer the middle. Missing numbers try both sides.
     """
-    leaf, code = np.arange(len(firsts)), np.arange(firsts.shape[1])
+    leaf = np.arange(len(firsts))
+    code = np.arange(firsts.shape[1])
     starts = leaf[:, None] * len(code)
     total = (sums * (firsts == 0)).sum(axis=-1, keepdims=True)
     order = np.broadcast_to(code, firsts.shape)
@@ -51,7 +54,8 @@ def best_splits(
     without = gains_of(present) * ~categorical
     cuts = np.maximum(with_missing, without).argmax(axis=1)
     at = leaf, cuts
-    weight, whole = present[1][at], total[1, :, 0]
+    weight = present[1][at]
+    whole = total[1, :, 0]
     # Where no value was missing, one that is will follow the heavier side.
     tied = with_missing[at] == without[at]
     missing_right = np.where(tied, 2 * weight < whole, without[at] > with_missing[at])

@@ -1,8 +1,8 @@
 """Bins, categories and scales from summed counts. No site sends a range, a quantile or a name.
 
 Each value becomes a 64-bit key in the same order. The server keeps the spans of keys that hold any
-rows, and each pass divides them further, the fuller ones more finely. A regression's target is
-surveyed as one more column, and a last pass sums it for its mean.
+rows, and each pass divides them further, the fuller ones more finely. A target of labels is counted
+by label. One of numbers is surveyed as one more column, and a last pass sums it for its mean.
 
 A narrow span with few rows would show their values. So a span of numbers is divided only into
 pieces that each expect several persons, and no more finely than the bins need.
@@ -13,12 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedboost.core.arrays import Flags, Floats, Ints
+from fedboost.core.families import Scale, Supervised, TargetSummary
 from fedboost.models.joint.bins import CELLS, HASH_SLACK, TERM_BOUND, Bins, Surplus
 from fedboost.models.joint.layout import paired, unpaired
 from fedboost.models.joint.limits import FEWEST_ROWS, MOST_CATEGORIES
-from fedboost.models.joint.losses import Target
 from fedboost.models.joint.records import Octets, require, within
 from fedboost.models.joint.spans import FRACTION_BITS, LEAST, Spans, bounds, keys_of, smoothed
+from fedboost.models.joint.target import stored_family
 
 PIECE_BITS = 10  # the first pass divides a column into 2¹⁰ pieces
 NUMBER_BITS = 4  # a later one divides a span of numbers into at most 2⁴
@@ -27,14 +28,15 @@ SPARE_PIECES = 4 * MOST_CATEGORIES  # that a pass may have beyond so many a colu
 KNOWN = 32 + HASH_SLACK  # a category's hash is the top half of its key
 # A piece of a span of numbers expects this many persons or more. Where that would leave too few
 # bins it may expect fewer, but never fewer than `FEWEST_ROWS`.
-PERSONS_A_BIN, FEWEST_BINS = 20, 16
+PERSONS_A_BIN = 20
+FEWEST_BINS = 16
 BROAD = FRACTION_BITS - 2  # the bits of a span that is a quarter of the way between powers of two
 WEIGHT_STEPS = 2**16  # in a row of mean weight
 TARGET_STEPS = 2**28  # in a target's spread
 
 
 @dataclass(frozen=True)
-class Pass:
+class SurveyPass:
     """A question: how many rows have each label, and how many fall in each piece of each span?
 
     A piece's word also counts the rows whose person has an earlier row in that piece.
@@ -45,6 +47,11 @@ class Pass:
     halvings: Octets  # a span is cut into 2**halvings equal pieces
     unit: float | None = None  # the mean weight: if given, each label's weight is asked for too
     scale: Floats | None = None  # a target's rough mean and spread: its sum in those is asked for
+    task: str | None = None  # see `stored_task`
+
+    @property
+    def family(self) -> Supervised:
+        return stored_family(self.task, self.labels)
 
     @property
     def pieces(self) -> Ints:
@@ -52,16 +59,23 @@ class Pass:
 
     @property
     def totals(self) -> int:
-        """How many numbers of the reply are about the target."""
-        weights = self.labels * (self.unit is not None)
-        return max(self.labels, 1) + weights + (self.scale is not None)
+        """How many numbers of the reply are about the target: its row counts, and its sums."""
+        if self.scale is not None:
+            return self._row_counts + len(self.family.target_columns)
+        return self._row_counts + (0 if self.unit is None else self.labels)
+
+    @property
+    def _row_counts(self) -> int:
+        """There is one for each label, or else one of all rows."""
+        return max(self.labels, 1)
 
     @property
     def reply_length(self) -> int:
         return self.totals + int(self.pieces.sum())
 
-    def check(self, columns: int) -> None:
+    def check(self, features: int) -> None:
         spans = self.spans
+        columns = surveyed_columns(features, self.family)
         shapes = {each.shape for each in (spans.column, spans.low, spans.bits, self.halvings)}
         require(shapes == {(len(spans.low),)} and within(spans.column, 0, columns), "its spans")
         require(within(self.halvings, 1, PIECE_BITS + 1) and within(spans.bits, 1, 65), "pieces")
@@ -69,7 +83,7 @@ class Pass:
         require(self.pieces.sum() <= columns * CATEGORY_PIECES + SPARE_PIECES, "its pieces")
         if self.scale is not None:
             require(self.scale.shape == (2,) and not self.labels, "its target's scale")
-            _scaled(*self.scale).check()
+            require(np.isfinite(self.scale).all() and self.scale[1] > 0, "its target's scale")
 
     def answer(
         self,
@@ -79,13 +93,57 @@ class Pass:
         weights: Floats | None = None,
         persons: Ints | None = None,
     ) -> Ints:
+        """Return a site's reply: the `totals`, and then a word for each piece."""
+        by_column = y if y.ndim == 2 else y[:, None]
+        counts = self._count_pieces(X, by_column[:, 0], categorical, persons)
+        if self.labels:
+            totals = self._count_labels(y.astype(np.int64), weights)
+        else:
+            totals = self._sum_numbers(by_column)
+        return np.concatenate([totals, counts])
+
+    def rows(self, totals: Ints) -> int:
+        """Return the number of rows, from the summed `totals`."""
+        return int(totals[: self._row_counts].sum())
+
+    def summary(self, totals: Ints) -> TargetSummary | None:
+        """Return what the summed `totals` say of the target, or None if they only count rows."""
+        counts, sums = np.split(totals, [self._row_counts])
+        if self.labels:
+            return TargetSummary(label_sizes=sums / WEIGHT_STEPS if len(sums) else counts)
+        if self.scale is None:
+            return None
+        centre, spread = self.scale.tolist()
+        means = sums / TARGET_STEPS / self.rows(totals)
+        mean = centre + spread * float(means[0])
+        return TargetSummary(scale=Scale(mean, spread), shares=means[1:])
+
+    def _count_labels(self, places: Ints, weights: Floats | None) -> Ints:
+        rows = np.bincount(places, minlength=self.labels)
+        if weights is None:
+            return rows
+        steps = np.bincount(places, np.rint(weights * WEIGHT_STEPS), self.labels)
+        return np.append(rows, steps.astype(np.int64))
+
+    def _sum_numbers(self, by_column: Floats) -> Ints:
+        rows = np.array([len(by_column)])
+        if self.scale is None:
+            return rows
+        first = Scale(*self.scale).standardised(by_column[:, :1])
+        steps = np.rint(np.hstack([first, by_column[:, 1:]]) * TARGET_STEPS).astype(np.int64)
+        return np.append(rows, steps.sum(axis=0))
+
+    def _count_pieces(
+        self, X: Floats, target: Floats, categorical: Flags, persons: Ints | None
+    ) -> Ints:
         starts = np.cumsum(self.pieces) - self.pieces
         counts = np.zeros(self.pieces.sum(), np.int64)
         shifts = (self.spans.bits - self.halvings).astype(np.uint64)
         for column in np.unique(self.spans.column):
             mine = np.flatnonzero(self.spans.column == column)
             is_target = column == len(categorical)
-            values, is_category = (y, False) if is_target else (X[:, column], categorical[column])
+            values = target if is_target else X[:, column]
+            is_category = not is_target and categorical[column]
             present = (values >= 0) & (values < 2**32) if is_category else np.isfinite(values)
             keys = keys_of(values[present], is_category)
             span = mine[np.searchsorted(self.spans.low[mine], keys, side="right") - 1]
@@ -94,19 +152,14 @@ class Pass:
             places = starts[span[inside]] + piece[inside].astype(np.int64)
             repeats = _repeats(places, None if persons is None else persons[present][inside])
             np.add.at(counts, places, paired(repeats, np.ones_like(places)))
-        rows = np.bincount(y.astype(np.int64), minlength=self.labels) if self.labels else [len(y)]
-        if self.scale is not None:
-            steps = np.rint(_scaled(*self.scale).truths(y) * TARGET_STEPS).astype(np.int64)
-            return np.concatenate([rows, [steps.sum()], counts])
-        if weights is None or not self.labels:
-            return np.concatenate([rows, counts])
-        steps = np.bincount(y.astype(np.int64), np.rint(weights * WEIGHT_STEPS), self.labels)
-        return np.concatenate([rows, steps.astype(np.int64), counts])
+        return counts
 
 
 @dataclass
-class Counting:
-    categorical: Flags  # (columns,), with a regression's target
+class SurveyState:
+    """The server's side of the survey: the spans that hold rows, and how many each holds."""
+
+    categorical: Flags  # (columns,), with a target of numbers as the last
     spans: Spans
     counts: Ints  # the rows in each span
     halvings: Octets  # what each span is to undergo next; all 0 once the survey is complete
@@ -114,19 +167,38 @@ class Counting:
 
     @property
     def persons(self) -> Ints:
-        """In each span."""
+        """The persons in each span."""
         return self.counts if self.repeats is None else self.counts - self.repeats
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether no span is left to divide."""
+        return not self.halvings.any()
+
     @classmethod
-    def of(cls, categorical: Flags) -> "Counting":
-        count = len(categorical)
-        bits, halvings = np.full(count, 64, np.uint8), np.full(count, PIECE_BITS, np.uint8)
+    def of(cls, categorical: Flags, family: Supervised) -> "SurveyState":
+        """Start with one span for each of these features, and for a target of numbers."""
+        count = surveyed_columns(len(categorical), family)
+        categorical = np.append(categorical, np.zeros(count - len(categorical), bool))
+        bits = np.full(count, 64, np.uint8)
+        halvings = np.full(count, PIECE_BITS, np.uint8)
         whole = Spans(np.arange(count, dtype=np.int32), np.zeros(count, np.uint64), bits)
         unknown = np.full(count, FEWEST_ROWS)  # enough to keep a column until its turn comes
         return cls(categorical, whole, unknown, halvings)
 
-    def due(self, room: float) -> Flags:
-        """The spans that a reply of `room` numbers can cover. A column of numbers goes whole."""
+    def next_pass(
+        self, room: float, labels: int, unit: float | None, task: str | None
+    ) -> tuple[Flags, SurveyPass]:
+        """Return which spans are asked about next, and the question. A reply has `room` numbers."""
+        label_totals = labels if unit is None else 2 * labels
+        due = self._due(room - label_totals)
+        scale = None
+        if self.is_complete and not labels:
+            scale = np.array(self.scale(len(self.categorical) - 1))
+        return due, SurveyPass(labels, self.spans.take(due), self.halvings[due], unit, scale, task)
+
+    def _due(self, room: float) -> Flags:
+        """Return the spans that `room` numbers can cover. A column of numbers goes whole."""
         room = min(room, len(self.categorical) * CATEGORY_PIECES + SPARE_PIECES)
         column = self.spans.column
         pieces = (1 << self.halvings.astype(np.int64)) * (self.halvings > 0)
@@ -140,7 +212,8 @@ class Counting:
         pieces = 1 << halvings.astype(np.int64)
         parent = np.repeat(np.arange(len(due)), pieces)
         place = np.arange(len(parent)) - (np.cumsum(pieces) - pieces)[parent]
-        column, bits = self.spans.column[parent], (self.spans.bits - halvings)[parent]
+        column = self.spans.column[parent]
+        bits = (self.spans.bits - halvings)[parent]
         spans = Spans(column, self.spans.low[parent] + (place.astype(np.uint64) << bits), bits)
         all_words = paired(self.counts - self.persons, self.counts)[parent]
         all_words[due[parent]] = words
@@ -149,19 +222,24 @@ class Counting:
 
         least = np.where(self.categorical[column], FEWEST_ROWS, 1)
         kept = np.flatnonzero(counts - repeats >= least)
-        self.spans, self.counts, self.repeats = spans.take(kept), counts[kept], repeats[kept]
+        self.spans = spans.take(kept)
+        self.counts = counts[kept]
+        self.repeats = repeats[kept]
         self.halvings = self.halvings[parent[kept]]
         for each in asked:
-            if len(mine := np.flatnonzero(self.spans.column == each)):
+            mine = np.flatnonzero(self.spans.column == each)
+            if len(mine):
                 plan = self._category_halvings if self.categorical[each] else self._number_halvings
                 self.halvings[mine] = plan(mine)
         spans = self.spans
         followed = (self.halvings > 0) | (spans.bits == KNOWN) | ~self.categorical[spans.column]
-        self.spans, self.counts = spans.take(followed), self.counts[followed]
-        self.halvings, self.repeats = self.halvings[followed], self.repeats[followed]
+        self.spans = spans.take(followed)
+        self.counts = self.counts[followed]
+        self.halvings = self.halvings[followed]
+        self.repeats = self.repeats[followed]
 
     def _category_halvings(self, mine: Ints) -> Ints:
-        """Follow only the fullest spans."""
+        """Return how often to halve these spans of categories. Only the fullest are followed."""
         fullest = np.argsort(-self.counts[mine], kind="stable")[:MOST_CATEGORIES]
         most = int(np.clip(np.log2(CATEGORY_PIECES / len(fullest)), 2, 7))
         halvings = np.zeros(len(mine), np.int64)
@@ -169,8 +247,12 @@ class Counting:
         return halvings
 
     def _number_halvings(self, mine: Ints) -> Ints:
-        """Few at a time: only a span's own count says how many persons its pieces can expect."""
-        spans, persons = self.spans.take(mine), self.persons[mine]
+        """Return how often to halve these spans of numbers.
+
+        It is a few times at most: only a span's own count says how many persons its pieces expect.
+        """
+        spans = self.spans.take(mine)
+        persons = self.persons[mine]
         total = persons.sum()
         a_bin = np.clip(total / FEWEST_BINS, FEWEST_ROWS, PERSONS_A_BIN)
         a_bin = max(a_bin, (total - persons.max()) / (2 * CELLS))  # a common value takes one bin
@@ -184,9 +266,10 @@ class Counting:
         return np.asarray(np.minimum(halvings, np.minimum(most, spans.bits)))
 
     def scale(self, column: int, bound: float = np.inf) -> tuple[float, float]:
-        """A column's mean and standard deviation, with values held within `bound` of those."""
+        """Return a column's mean and deviation, with values held within `bound` deviations."""
         mine = self.spans.column == column
-        spans, counts = self.spans.take(mine), self.counts[mine]
+        spans = self.spans.take(mine)
+        counts = self.counts[mine]
         lows, highs = bounds(spans)
         # The middle key: a span of several powers of two has most of its rows near its low end.
         halves = Spans(spans.column, spans.low, np.maximum(spans.bits, 1) - np.uint8(1))
@@ -202,13 +285,17 @@ class Counting:
             values = (values / size).clip(mean - bound * spread, mean + bound * spread) * size
         return float(mean * size), max(float(spread * size), LEAST)
 
-    def bins(self, columns: int, rows: int) -> tuple[Bins, Floats]:
-        """The bins of the first `columns`, and the share of rows in each term that is a flag."""
-        keys, flagged = [], []
-        scales, gaps = np.tile([0.0, 1.0], (columns, 1)), np.zeros(columns, bool)
+    def bins(self, family: Supervised, rows: int) -> tuple[Bins, Floats]:
+        """Return the features' bins, and the share of rows in each term that is a flag."""
+        columns = len(self.categorical) - surveyed_columns(0, family)
+        keys = []
+        flagged = []
+        scales = np.tile([0.0, 1.0], (columns, 1))
+        gaps = np.zeros(columns, bool)
         for column in range(columns):
             mine = self.spans.column == column
-            spans, counts = self.spans.take(mine), self.counts[mine]
+            spans = self.spans.take(mine)
+            counts = self.counts[mine]
             if self.categorical[column]:
                 top = np.sort(np.argsort(-counts, kind="stable")[: CELLS - 1])
                 keys.append((spans.low[top] >> np.uint64(KNOWN)).astype(float))
@@ -229,7 +316,7 @@ class Counting:
         return bins, shares
 
     def surplus(self, most: int) -> tuple[Surplus | None, Ints]:
-        """The `most` commonest of the categories that `bins` has no cell for, and their rows."""
+        """Return the `most` commonest categories that `bins` has no cell for, and their rows."""
         left = np.zeros(len(self.counts), bool)
         for column in np.flatnonzero(self.categorical):
             mine = np.flatnonzero(self.spans.column == column)
@@ -241,12 +328,13 @@ class Counting:
         return found if len(chosen) else None, self.counts[chosen]
 
 
-def _scaled(centre: float, spread: float) -> Target:
-    return Target(0, 1, np.zeros(1), centre, spread)
+def surveyed_columns(features: int, family: Supervised) -> int:
+    """Return how many columns have spans: the features, and then a target of numbers."""
+    return features + (family.target_type == "numbers")
 
 
 def _edges(spans: Spans, counts: Ints) -> Floats:
-    """Quantiles, each halfway across the gap between two spans."""
+    """Return quantiles, each halfway across the gap between two spans."""
     lasts = np.arange(len(counts) - 1)
     if len(counts) >= CELLS:
         mass = counts.astype(float)
@@ -259,7 +347,7 @@ def _edges(spans: Spans, counts: Ints) -> Floats:
 
 
 def _repeats(places: Ints, persons: Ints | None) -> Ints:
-    """1 for each row whose person has an earlier row in the same place."""
+    """Return 1 for each row whose person has an earlier row in the same place."""
     repeats = np.zeros(len(places), np.int64)
     if persons is not None:
         order = np.lexsort((places, persons))

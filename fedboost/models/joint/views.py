@@ -30,20 +30,23 @@ def draw_views(
     unevenness: float,
     rng: Generator,
 ) -> tuple[Ints, Flags]:
-    """For each fold, some columns and the cells of each that are kept apart.
+    """Draw some columns for each fold, and the cells of each that are kept apart.
 
     `merit`, shape (folds, columns, cells), holds the recent gains of splits just below each cell.
     With `unevenness`, a few columns of each view get most of its codes, by chance.
     """
     usable = bins.filled + bins.gaps + bins.categorical > 1
-    shown, standing = np.ones(len(bins), bool), merit.sum(axis=-1)
+    shown = np.ones(len(bins), bool)
+    standing = merit.sum(axis=-1)
     if leads is not None:  # they count for as much as all past gains
-        shown, standing = leads.shown, _shares(standing) + _shares(np.sqrt(leads.strengths))
+        shown = leads.shown
+        standing = _shares(standing) + _shares(np.sqrt(leads.strengths))
     odds = _blend(standing, usable & shown, COLUMN_TRUST)
     waits = rng.exponential(size=odds.shape) / (odds + 1e-12)
     columns = np.argsort(waits, axis=1, kind="stable")[:, : layout.viewed]
 
-    filled, cell = (bins.filled * shown)[columns], np.arange(CELLS)
+    filled = (bins.filled * shown)[columns]
+    cell = np.arange(CELLS)
     luck = rng.exponential(size=columns.shape) ** unevenness
     claims = np.sqrt(np.take_along_axis(odds, columns, axis=1)) * luck
     shares = _share_out(filled, claims, layout.codes - layout.viewed)
@@ -54,6 +57,7 @@ def draw_views(
 
 
 def _blend(merit: Floats, allowed: Flags, trust: float) -> Floats:
+    """Return odds on what is allowed: a share of `trust` by merit, and the rest even."""
     merit = merit * allowed
     even = allowed / (allowed.sum(axis=-1, keepdims=True) + TINY)
     return np.asarray(trust * merit / (merit.sum(-1, keepdims=True) + TINY) + (1 - trust) * even)

@@ -11,9 +11,14 @@ from fedboost.core.losses import LOG_LOSS, SQUARED_LOSS, Loss
 
 
 class Brier(Loss):
-    """A score holds only the true label's probability, which tells the rest only among two."""
+    """The squared error of a probability, for two labels.
 
-    name, tasks, convex_and_smooth = "brier", ("classification",), True
+    A score holds only the true label's probability, which tells the rest only among two.
+    """
+
+    name = "brier"
+    tasks = ("classification",)
+    convex_and_smooth = True
     title = "Brier score"
 
     def value(self, mixed: Floats, targets: Any) -> Floats:
@@ -25,8 +30,12 @@ class Brier(Loss):
 
 @dataclass(frozen=True)
 class Huber(Loss):
+    """Half of the squared error up to a bend, and a straight line beyond it."""
+
     bend: float = 1.0  # δ, in the target's unit
-    name, tasks, convex_and_smooth = "huber", ("regression",), True
+    name = "huber"
+    tasks = ("regression",)
+    convex_and_smooth = True
 
     def __post_init__(self) -> None:
         if not 0 < self.bend < np.inf:
@@ -37,8 +46,8 @@ class Huber(Loss):
         return f"Huber loss (δ = {self.bend:g})"
 
     def value(self, mixed: Floats, targets: Any) -> Floats:
-        slope = self.slope(mixed, targets)
-        return np.asarray(slope * (mixed - targets - slope / 2))
+        clipped = self.slope(mixed, targets)
+        return np.asarray(clipped * (mixed - targets - clipped / 2))
 
     def slope(self, mixed: Floats, targets: Any) -> Floats:
         return np.asarray(np.clip(mixed - targets, -self.bend, self.bend))
@@ -46,8 +55,11 @@ class Huber(Loss):
 
 @dataclass(frozen=True)
 class Pinball(Loss):
+    """The loss that a quantile of the target minimises."""
+
     quantile: float = 0.5
-    name, tasks = "pinball", ("regression",)
+    name = "pinball"
+    tasks = ("regression",)
 
     def __post_init__(self) -> None:
         if not 0 < self.quantile < 1:
@@ -70,6 +82,7 @@ _BUILT_IN = {*_USUAL, *LOSSES}
 
 
 def register_loss(kind: type[Loss]) -> None:
+    """Make a user's loss known by its name."""
     name = getattr(kind, "name", None)
     if not (isinstance(name, str) and name.isidentifier()) or name in _BUILT_IN:
         raise FedBoostError(
@@ -79,7 +92,7 @@ def register_loss(kind: type[Loss]) -> None:
 
 
 def loss_named(setting: str) -> Loss:
-    """`name`, or `name:number`."""
+    """Return the loss that a setting names, as `name` or as `name:number`."""
     if setting in _USUAL:
         return _USUAL[setting]
     name, _, number = setting.partition(":")
@@ -89,6 +102,7 @@ def loss_named(setting: str) -> Loss:
             "own, call fedboost.register on its class, in your program or in a --plugin module"
         )
     try:
-        return LOSSES[name](*map(float, [number] if number else []))
+        arguments = [float(number)] if number else []
+        return LOSSES[name](*arguments)
     except (TypeError, ValueError) as error:
         raise FedBoostError(f"loss {setting}: {error}") from None

@@ -29,18 +29,22 @@ class Loss(ABC):
         The tasks that it suits. A loss for regression must never be negative.
     convex_and_smooth : bool
         Declare it only if it is so in f: the certificate rests on that.
+    meaning : str
+        A sentence that explains it on a run's page, if it is a family's own loss.
     """
 
     name: ClassVar[str]
     tasks: ClassVar[tuple[str, ...]] = ("classification", "regression", "density", "text")
     convex_and_smooth: ClassVar[bool] = False
+    meaning: ClassVar[str] = "A lower loss is better."
 
     @abstractmethod
-    def value(self, mixed: Floats, targets: Any) -> Floats: ...
+    def value(self, mixed: Floats, targets: Any) -> Floats:
+        """Return the loss of each example."""
 
     @abstractmethod
     def slope(self, mixed: Floats, targets: Any) -> Floats:
-        """The derivative of `value` in f."""
+        """Return the derivative of `value` in f."""
 
     @property
     def title(self) -> str:
@@ -48,13 +52,17 @@ class Loss(ABC):
         return f"{self.name} loss"
 
     def slope_along(self, mixed: Floats, targets: Any, direction: Floats) -> Floats:
+        """Return the derivative of `value` as f moves in a direction."""
         return np.asarray(self.slope(mixed, targets) * direction)
 
 
 @dataclass(frozen=True)
 class LogLoss(Loss):
     floor: float | Floats = TINY
-    name, tasks, convex_and_smooth = "log", ("classification", "density", "text"), True
+    name = "log"
+    tasks = "classification", "density", "text"
+    convex_and_smooth = True
+    meaning = "Log loss is low when a model gives what then happens a high probability."
 
     def value(self, mixed: Floats, targets: Any) -> Floats:
         return -np.log(mixed + self.floor)
@@ -67,8 +75,11 @@ class LogLoss(Loss):
 
 
 class SquaredLoss(Loss):
-    name, tasks, convex_and_smooth = "squared", ("regression",), True
+    name = "squared"
+    tasks = ("regression",)
+    convex_and_smooth = True
     title = "mean squared error"
+    meaning = "Mean squared error is the average of each prediction's error, squared."
 
     def value(self, mixed: Floats, targets: Any) -> Floats:
         return np.asarray((mixed - targets) ** 2)
@@ -77,7 +88,8 @@ class SquaredLoss(Loss):
         return np.asarray(2 * (mixed - targets))
 
 
-LOG_LOSS, SQUARED_LOSS = LogLoss(), SquaredLoss()
+LOG_LOSS = LogLoss()
+SQUARED_LOSS = SquaredLoss()
 
 
 @dataclass(frozen=True)
@@ -119,14 +131,16 @@ class Examples:
         symbols: Ints | None = None,
         in_logarithms: bool = False,
     ) -> "Examples":
-        """`domains` numbers each example's domain from 0; without it they are all in one.
+        """Group examples by domain.
 
+        `domains` numbers each example's domain from 0; without it they are all in one.
         If `symbols` numbers each example's symbol, each domain's entropy becomes its offset.
         """
         count = 1 if domains is None else int(domains.max(initial=-1)) + 1
         domains = np.zeros(len(counts), np.int64) if domains is None else domains
         sizes = totals(domains, counts, count)
-        shares, offsets = counts / np.maximum(sizes, TINY)[domains], np.zeros(count)
+        shares = counts / np.maximum(sizes, TINY)[domains]
+        offsets = np.zeros(count)
         if symbols is not None:
             pairs, places = np.unique(symbols * count + domains, return_inverse=True)
             frequencies = np.bincount(places, shares)
@@ -135,19 +149,20 @@ class Examples:
 
     @property
     def in_units(self) -> bool:
-        """Whether the loss has a target's unit, as in a regression."""
+        """Whether the targets are numbers, so that the loss has no natural size."""
         return self.targets is not None and self.targets.dtype.kind == "f"
 
     def means(self, values: Floats, factors: Floats | None = None) -> Floats:
-        """Each domain's mean of `values` × `factors`, from (..., examples) to (..., domains)."""
-        shares, count = self.shares if factors is None else self.shares * factors, len(self.sizes)
+        """Average `values` × `factors` by domain, from (..., examples) to (..., domains)."""
+        shares = self.shares if factors is None else self.shares * factors
+        count = len(self.sizes)
         if count == 1:
             return values @ shares[:, None]
         rows = [totals(self.domains, shares * row, count) for row in np.atleast_2d(values)]
         return np.reshape(rows, (*values.shape[:-1], count))
 
     def mixed(self, weights: Floats, scores: Floats) -> Floats:
-        """The scores of one mixture, or of one for each row of `weights`."""
+        """Return the scores of one mixture, or of one for each row of `weights`."""
         if not self.in_logarithms:
             return weights @ scores
         scores = finite(scores)
@@ -155,17 +170,17 @@ class Examples:
         return np.reshape(mixtures, (*weights.shape[:-1], -1))
 
     def pointwise(self, mixed: Floats) -> Floats:
-        """The loss of each example."""
+        """Return the loss of each example."""
         if not self.in_logarithms:
             return self.loss.value(mixed, self.targets)
         return -mixed if self.loss is LOG_LOSS else self.loss.value(np.exp(mixed), self.targets)
 
     def losses(self, mixed: Floats) -> Floats:
-        """The mean loss of each domain, shape (..., domains)."""
+        """Return the mean loss of each domain, shape (..., domains)."""
         return self.means(self.pointwise(mixed)) - self.offsets
 
     def linear(self, scores: Floats) -> tuple["Examples", Floats]:
-        """Examples and scores with the same losses and gradients, in which mixing is a product.
+        """Return examples and scores that mix by a product, with the same losses and gradients.
 
         Each example's densities are divided by their largest. That only shifts a log loss.
         """
@@ -178,31 +193,35 @@ class Examples:
 
 
 def finite(logarithms: Floats) -> Floats:
-    """A density of zero counts as `TINY` times the least that any row gives the example, or 1."""
-    if not (impossible := np.isneginf(logarithms)).any():
+    """Replace the logarithm of each density of zero.
+
+    That counts as `TINY` times the least that any predictor gives the example, or times 1.
+    """
+    impossible = np.isneginf(logarithms)
+    if not impossible.any():
         return logarithms
     least = logarithms.min(axis=0, where=~impossible, initial=0)
     return np.where(impossible, least + np.log(TINY), logarithms)
 
 
 def log_mixture(weights: Floats, logarithms: Floats) -> Floats:
-    """log Σ_k weights[k] exp(logarithms[k])."""
+    """Return log Σ_k weights[k] exp(logarithms[k])."""
     used = weights > 0
     return np.asarray(np.logaddexp.reduce(np.log(weights[used, None]) + logarithms[used]))
 
 
 def gradient(examples: Examples, scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Each domain's gradient, shape (domains, predictors), and its loss, at `weights`."""
+    """Return each domain's gradient, shape (domains, predictors), and its loss, at `weights`."""
     examples, scores = examples.linear(scores)
     mixed = weights @ scores
-    slopes = examples.loss.slope(mixed, examples.targets)
-    return examples.means(scores, slopes).T, examples.losses(mixed)
+    derivatives = examples.loss.slope(mixed, examples.targets)
+    return examples.means(scores, derivatives).T, examples.losses(mixed)
 
 
 def judge(
     examples: Examples, scores: Floats, weights: Floats, chances: Floats
 ) -> tuple[Floats, Floats]:
-    """A client's reply under `adaptive`: how much the loss would rise with each drawn predictor.
+    """Find how much the loss would rise with each drawn predictor: a reply under `adaptive`.
 
     Predictor k is judged in an ensemble where it has its true weight α_k, as do those that are
     always sent (γ = 1). The other drawn ones stand in for the rest of the pool, sharing what
@@ -215,7 +234,8 @@ def judge(
     boosted = weights / chances
     sampled = chances < 1
     if np.count_nonzero(sampled) >= 2:
-        own, stand_ins = weights * sampled, boosted * sampled
+        own = weights * sampled
+        stand_ins = boosted * sampled
         certain = weights - own
         add = np.add.reduce  # `sum` without its wrapper, which is slower than so few additions
         stretch = (max(1 - add(certain), 0) - own) / (add(stand_ins) - stand_ins)
@@ -224,7 +244,7 @@ def judge(
         ensembles += certain.dot(scores)
     else:  # nobody is left to stand in
         ensembles = (weights / weights.sum()) @ scores
-    slopes = examples.loss.slope_along(ensembles, examples.targets, scores - ensembles)
-    derivatives = examples.means(slopes).T
+    by_example = examples.loss.slope_along(ensembles, examples.targets, scores - ensembles)
+    derivatives = examples.means(by_example).T
     boosted /= boosted.sum()
     return derivatives - derivatives.dot(boosted)[:, None], examples.losses(boosted.dot(scores))

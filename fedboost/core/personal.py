@@ -18,39 +18,49 @@ FEWEST_ROWS = 10  # below this, losses are too skewed for a t interval to mean a
 
 
 def personal_prior(shared: Floats, own: Flags) -> Floats:
-    """Half the shared weights, and half spread over the site's own models."""
+    """Return half the shared weights, and half spread over the site's own models."""
     return (shared + own / own.sum()) / 2 if own.any() else shared
 
 
 def one_row(weights: Floats | None) -> float:
-    """The weight that stands for one row: the least, as if the others were repeated rows.
+    """Return the weight that stands for one row: the least, as if the others were repeated rows.
 
     But no mean row is more than ten, since weights may be of any size.
     """
-    return 1.0 if weights is None or not len(weights) else max(weights.min(), weights.mean() / 10)
+    if weights is None or not len(weights):
+        return 1.0
+    return float(max(weights.min(), weights.mean() / 10))
 
 
 def refit(examples: Examples, scores: Floats, prior: Floats, unit: float = 1.0) -> Floats:
-    """The likeliest weights for a site's rows, under a Dirichlet prior of five rows of a `unit`."""
-    counts, targets, loss = examples.counts / unit, examples.targets, examples.loss
+    """Find the likeliest weights for a site's rows, under a Dirichlet prior of five rows.
+
+    `unit` is the weight that stands for one row.
+    """
+    counts = examples.counts / unit
+    targets = examples.targets
+    loss = examples.loss
     rows = counts.sum()
     support = np.flatnonzero(prior > 1e-6 * prior.max())
     if not rows or len(support) == 1:
         return prior
-    scores, pseudo_counts = examples.linear(scores[support])[1], PRIOR_ROWS * prior[support]
+    _, scores = examples.linear(scores[support])
+    pseudo_counts = PRIOR_ROWS * prior[support]
+    scale = prior[support] ** 0.25  # small weights have flat logits; this evens out the steps
 
     def objective(roots: Floats) -> tuple[float, Floats]:
         weights = softmax(roots / scale)
         mixed = weights @ scores
-        misfit, factor = float(counts @ loss.value(mixed, targets)), 1.0
+        misfit = float(counts @ loss.value(mixed, targets))
+        factor = 1.0
         if examples.in_units:  # as noise of unknown size, so that the prior counts in any unit
-            misfit, factor = rows / 2 * np.log(misfit + TINY), rows / 2 / (misfit + TINY)
-        slopes = loss.slope_along(mixed, targets, factor * counts)
-        pull = weights * (scores @ slopes) - pseudo_counts
+            factor = rows / 2 / (misfit + TINY)
+            misfit = rows / 2 * np.log(misfit + TINY)
+        derivatives = loss.slope_along(mixed, targets, factor * counts)
+        pull = weights * (scores @ derivatives) - pseudo_counts
         value = misfit - pseudo_counts @ np.log(weights + TINY)
         return value / rows, (pull - weights * pull.sum()) / (rows * scale)
 
-    scale = prior[support] ** 0.25  # small weights have flat logits; this evens out the steps
     start = np.log(prior[support]) * scale
     options = {"ftol": 1e-13, "gtol": 1e-9, "maxiter": 500}
     found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
@@ -62,7 +72,7 @@ def refit(examples: Examples, scores: Floats, prior: Floats, unit: float = 1.0) 
 def hedged(
     examples: Examples, scores: Floats, own: Floats, shared: Floats, observations: float
 ) -> Floats:
-    """The average of a site's own weights and the shared ones, by their Akaike weights.
+    """Average a site's own weights and the shared ones, by their Akaike weights.
 
     The odds on its own are the likelihood ratio of so many independent `observations`, less the
     optimism. So a site that is like the others keeps nearly the shared model.
@@ -82,7 +92,7 @@ def gain(
     sampled: bool = False,
     groups: NDArray[Any] | None = None,
 ) -> tuple[float, float, float]:
-    """How much lower a loss is than a baseline's on the same rows, and its 95% paired interval.
+    """Return how much lower a loss is than a baseline's, and the ends of its 95% paired interval.
 
     If the rows are `sampled`, `counts` are their weights, which add no evidence. Rows of one of
     the `groups`, such as a person's, count as one observation: the interval is cluster-robust.
@@ -91,14 +101,16 @@ def gain(
     shares = counts / counts.sum()
     mean = float(shares @ differences)
     if groups is not None:
-        errors = np.bincount(
-            np.unique(groups, return_inverse=True)[1], shares * (differences - mean)
-        )
-        observations, square = len(errors), errors @ errors
+        _, places = np.unique(groups, return_inverse=True)
+        errors = np.bincount(places, shares * (differences - mean))
+        observations = len(errors)
+        square = errors @ errors
     elif sampled:
-        observations, square = len(counts), shares**2 @ (differences - mean) ** 2
+        observations = len(counts)
+        square = shares**2 @ (differences - mean) ** 2
     else:
-        observations, square = counts.sum(), shares @ (differences - mean) ** 2 / counts.sum()
+        observations = counts.sum()
+        square = shares @ (differences - mean) ** 2 / counts.sum()
     if round(observations) < FEWEST_ROWS:
         return mean, -np.inf, np.inf
     error = np.sqrt(square * observations / (observations - 1))

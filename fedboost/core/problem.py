@@ -32,7 +32,7 @@ class Census:
 
     @cached_property
     def starts(self) -> Ints:
-        """Client j has the cells from `starts[j]` up to `starts[j + 1]`."""
+        """Where each client's cells begin: j has those from `starts[j]` up to `starts[j + 1]`."""
         return np.searchsorted(self.clients, np.arange(self.clients[-1] + 2))
 
 
@@ -57,9 +57,9 @@ class Problem:
     scored : callable or None
         If clients keep their scores: from a client's place, the predictors that it has scored.
     in_units : bool
-        Whether the loss has the target's unit, so that tolerances are fractions.
+        Whether the loss has no natural size, so that tolerances are fractions of it.
     supervised : bool
-        Whether the task is classification or regression.
+        Whether each row has a target that its columns predict.
     """
 
     predictors: int

@@ -10,6 +10,7 @@ UNMEASURABLE_WEIGHT = 1e-3
 
 
 def ranking(weights: Floats) -> Ints:
+    """Return the predictors' places, the heaviest first."""
     return np.argsort(-weights, kind="stable")
 
 
@@ -22,11 +23,13 @@ def heaviest(weights: Floats, count: int) -> Floats:
 
 
 def losses_by_count(examples: Examples, scores: Floats, weights: Floats) -> Floats:
-    """Each domain's loss under `heaviest(weights, k)` for k = 1..q, shape (q, domains)."""
+    """Return each domain's loss under `heaviest(weights, k)` for k = 1..q, shape (q, domains)."""
     losses = np.empty((len(weights), len(examples.sizes)))
-    mixed, mass = np.zeros(scores.shape[1]), 0.0
+    mixed = np.zeros(scores.shape[1])
+    mass = 0.0
     for place, predictor in enumerate(ranking(weights)):
-        weight, own = weights[predictor], scores[predictor]
+        weight = weights[predictor]
+        own = scores[predictor]
         if examples.in_logarithms:
             mixed = log_mixture(np.array([mass, weight]) / (mass + weight), np.array([mixed, own]))
         else:
@@ -39,7 +42,7 @@ def losses_by_count(examples: Examples, scores: Floats, weights: Floats) -> Floa
 def count_to_keep(
     weights: Floats, losses: Floats, unit: float, tolerance: float | None, most: int | None
 ) -> int:
-    """How many of the heaviest predictors to keep, given the objective for each count.
+    """Return how many of the heaviest predictors to keep, given the objective for each count.
 
     `tolerance` is in units of `unit`. If none is given, nothing measurable may be lost: a weight
     that these rows do not need may still serve others, so at most 0.1% of it goes.

@@ -12,7 +12,7 @@ from fedboost.core.simplex import scale_capped
 
 
 def generator(seed: int, purpose: str, number: int = 0) -> Generator:
-    """A generator that depends on nothing else, so a resumed run draws as an unbroken one does."""
+    """Return a generator that depends on nothing else, so a resumed run draws as any other does."""
     return np.random.default_rng([seed, zlib.crc32(purpose.encode()), number])
 
 
@@ -44,7 +44,7 @@ class Lottery:
 
 
 def chances_within_bytes(priorities: Floats, sizes: Floats, room: float) -> Floats:
-    """Inclusion probabilities γ whose expected size leaves room for one more of the largest."""
+    """Return the chances γ, whose expected size leaves room for one more of the largest."""
     if sizes.sum() <= room:
         return np.ones(len(sizes))
     return scale_capped(priorities / np.sqrt(sizes), room - sizes.max(), costs=sizes)
@@ -59,33 +59,38 @@ def draw_within_bytes(chances: Floats, sizes: Floats, rng: Generator) -> Ints:
     drawn = np.flatnonzero(chances >= 1).tolist()
     order = rng.permutation(np.flatnonzero(chances < 1))
     size: list[float] = sizes.tolist()
-    held, held_bytes = None, 0.0
+    held = None
+    held_bytes = 0.0
     for item, item_bytes, coin in zip(
         order.tolist(), (chances * sizes)[order].tolist(), rng.random(len(order)), strict=True
     ):
         if held is None:
-            held, held_bytes = item, item_bytes
+            held = item
+            held_bytes = item_bytes
             continue
         held_gain = min(size[held] - held_bytes, item_bytes)
         item_gain = min(size[item] - item_bytes, held_bytes)
         held_wins = coin * (held_gain + item_gain) < item_gain
         winner, loser = (held, item) if held_wins else (item, held)
-        held, held_bytes = winner, held_bytes + item_bytes
+        held = winner
+        held_bytes += item_bytes
         if held_bytes >= size[winner]:
             drawn.append(winner)
-            held, held_bytes = loser, held_bytes - size[winner]
+            held = loser
+            held_bytes -= size[winner]
     if held is not None and rng.random() * size[held] < held_bytes:
         drawn.append(held)
     return np.sort(np.array(drawn, np.int64))
 
 
 def fitting(sizes: Floats, room: float) -> Flags:
-    """Which items go in, if each is taken in turn unless it is too large for what is left."""
+    """Return which items go in, if each is taken in turn unless it is too large for the rest."""
     taken = np.cumsum(sizes) <= room
     room -= float(sizes @ taken)
     for item in np.flatnonzero(~taken & (sizes <= room)).tolist():
         if sizes[item] <= room:
-            taken[item], room = True, room - sizes[item]
+            taken[item] = True
+            room -= sizes[item]
     return taken
 
 

@@ -32,14 +32,17 @@ def scale_capped(
 
 
 def capped_softmax(logits: Floats, cap: float) -> Floats:
-    """No weight is 0, even where those at the cap leave none: steps that multiply would keep it."""
+    """Return the softmax, with no weight above `cap`.
+
+    No weight is 0, even where those at the cap leave none: steps that multiply would keep it so.
+    """
     values = np.exp(np.maximum(logits - logits.max(), -600))
     weights = scale_capped(values, 1.0, cap)
     return np.where(weights > 0, weights, values / values.sum())
 
 
 def project(point: Floats, cap: float = 1.0) -> Floats:
-    """The Euclidean projection onto the simplex, with no entry above `cap`."""
+    """Return the Euclidean projection onto the simplex, with no entry above `cap`."""
     projected = np.full(len(point), float(cap))
     free = np.ones(len(point), bool)
     while free.any():
@@ -56,6 +59,6 @@ def project(point: Floats, cap: float = 1.0) -> Floats:
 
 
 def worst_loss(losses: Floats, cap: float = 1.0) -> Floats:
-    """The most that λ · losses can be with no λ above `cap`. Domains are the last axis."""
+    """Return the most that λ · losses can be with no λ above `cap`. Domains are the last axis."""
     weights = np.clip(1 - cap * np.arange(losses.shape[-1]), 0, cap)
     return np.asarray(np.sort(losses)[..., ::-1] @ (weights / weights.sum()))

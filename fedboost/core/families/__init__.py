@@ -12,7 +12,13 @@ from fedboost.core.families.family import Family
 from fedboost.core.families.figures import Figure
 from fedboost.core.families.labels import LABEL_FLOOR, Labels
 from fedboost.core.families.numbers import Numbers
-from fedboost.core.families.register import FAMILIES, check_task, family_of, register_family
+from fedboost.core.families.register import (
+    FAMILIES,
+    check_task,
+    family_of,
+    register_family,
+    target_type_of,
+)
 from fedboost.core.families.supervised import (
     Scale,
     Supervised,
@@ -36,6 +42,7 @@ __all__ = [
     "check_task",
     "family_of",
     "register_family",
+    "target_type_of",
 ]
 
 for _module in pkgutil.iter_modules(__path__):

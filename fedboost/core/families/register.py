@@ -4,7 +4,7 @@ import inspect
 from typing import Any, TypeVar
 
 from fedboost.base.errors import FedBoostError, listing
-from fedboost.core.families.family import Family
+from fedboost.core.families.family import Family, TargetType
 
 Kind = TypeVar("Kind", bound=type[Family])
 
@@ -41,3 +41,8 @@ def family_of(task: str, labels: int = 0, **facts: Any) -> Family:
     Where there is a schema, use its `family`, which knows them all.
     """
     return FAMILIES[check_task(task)].for_labels(labels)(labels, **facts)
+
+
+def target_type_of(task: str | None) -> TargetType | None:
+    """Return what a task's target is read as, or None if the task is yet to be guessed."""
+    return None if task is None else family_of(task).target_type

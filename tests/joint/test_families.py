@@ -1,0 +1,99 @@
+"""Families that the joint models have never heard of."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fedboost import FedBoostError
+from fedboost.core.families import FAMILIES, register_family
+from fedboost.models.joint import Fitting, FoldedRows, Model, Participant, records
+from tests.core.counts import Counts
+from tests.joint.tables import fit, plain, reply, table
+
+
+class Survival(Counts):
+    """A constant hazard, whose logarithm is the margin. Its unit of time is the mean follow-up."""
+
+    task = "constant_hazard"
+    target_columns = "time", "event"
+
+    def base_margin(self, summary):
+        return np.log(summary.shares)
+
+    def truths(self, y, scale):
+        return y / [scale.centre, 1]
+
+    def losses(self, expected, truths):
+        hazards = expected[..., 0]
+        return hazards * truths[:, 0] - truths[:, 1] * np.log(hazards) + 20
+
+    def gradients(self, expected, truths):
+        return expected * truths[:, :1] - truths[:, 1:]
+
+    def curvatures(self, expected, truths):
+        return expected * truths[:, :1]
+
+    def predictions(self, expected, scale):
+        return expected[:, 0] / scale.centre
+
+
+@pytest.fixture
+def survival():
+    yield register_family(Survival).task
+    del FAMILIES[Survival.task]
+
+
+def fitted(rows, task):
+    """Two sites, with the server's and the sites' state stored and read back in every round."""
+    fitting = Fitting.start(rows.categorical, 0, seed=0, task=task)
+    halves = (FoldedRows.of(rows.X[at::2], rows.y[at::2], rows.folds[at::2], [0]) for at in (0, 1))
+    sites = [Participant(half) for half in halves]
+    while not fitting.finished:
+        fitting.update(sum(reply(site, fitting) for site in sites))
+        fitting = Fitting.from_arrays(fitting.to_arrays())
+        sites = [Participant.from_arrays(site.to_arrays()) for site in sites]
+    return [Model.from_bytes(model.to_bytes()) for model in fitting.result().values()]
+
+
+def test_counts_are_fitted_to_each_groups_mean():
+    rng = np.random.default_rng(0)
+    group = rng.integers(2, size=2000)
+    y = rng.poisson(np.where(group, 6, 2))
+    means = [y[group == each].mean() for each in (0, 1)]
+    for model in fitted(plain(group[:, None], y), "counts"):
+        assert model.predict([[0], [1]]) == pytest.approx(means, rel=0.04)
+
+
+def test_a_target_of_two_columns_is_fitted_to_events_over_time_at_risk(survival):
+    rng = np.random.default_rng(0)
+    group = rng.integers(2, size=2000)
+    times = rng.exponential(np.where(group, 10, 40))
+    y = np.column_stack([np.minimum(times, 25), times < 25])
+    at_risk, events = np.transpose([y[group == each].sum(axis=0) for each in (0, 1)])
+    for model in fitted(plain(group[:, None], y), survival):
+        assert model.predict([[0], [1]]) == pytest.approx(events / at_risk, rel=0.08)
+    with pytest.raises(FedBoostError, match="must have the columns time, event"):
+        fitted(plain(group[:, None], times), survival)
+
+
+def test_a_site_refuses_targets_that_the_family_cannot_have():
+    with pytest.raises(FedBoostError, match="a count cannot be negative"):
+        fitted(plain(np.zeros((10, 1)), np.arange(10) - 1), "counts")
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        ("ranks", "not 'ranks'"),
+        ("text", "is for a table with a target"),
+        ("classification", "damaged: its labels"),
+        ("zählen", "damaged: the type of target.task"),
+    ],
+)
+def test_a_stored_model_must_name_a_task_that_suits_it(task, message):
+    model = fit(table(0, 40), 0).result()["linear"]
+    assert "target.task" not in records.to_arrays(model)
+    renamed = replace(model, target=replace(model.target, task=task))
+    with pytest.raises(FedBoostError, match=message):
+        Model.from_bytes(renamed.to_bytes())

@@ -13,7 +13,6 @@ import pandas as pd
 from fedboost.base.config import Data
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.base.mode import MOST_JOINT_CLIENTS
-from fedboost.core.tasks import TASKS
 from fedboost.data.agree import agree
 from fedboost.data.client_data import TEST_SET, ClientData
 from fedboost.data.client_rows import ClientRows
@@ -96,12 +95,15 @@ def _sampled(clients: Mapping[str, ClientData], seed: int) -> list[str]:
 
 
 def _examined(settings: Data, every: Collection[str], clients: Iterable[ClientData]) -> CheckedData:
-    """Test rows are counted, and touch nothing else."""
+    """Describe the clients and find what to tell of them. Test rows are only counted."""
     task = "text" if settings.text is not None else settings.task
     rows_each = _ROWS_FOR_LEAKS // (SAMPLE if len(every) > MOST_ASKED else max(len(every), 1))
-    descriptions, counts, parts = [], [], []
+    descriptions = []
+    counts = []
+    parts = []
     for client in clients:
-        description, part = describe(client, task, settings.seed), ClientRows.training(client)
+        description = describe(client, task, settings.seed)
+        part = ClientRows.training(client)
         habits = habits_of(client, guessed_target(task, settings.schema))
         descriptions.append(description.model_copy(update={"habits": habits}))
         counts.append(pd.Series(part.y if description.labels else []).value_counts())
@@ -122,18 +124,20 @@ def _examined(settings: Data, every: Collection[str], clients: Iterable[ClientDa
         *_missing_rows(descriptions),
     ]
     persons = person_remarks(descriptions)
-    if TASKS[schema.task].supervised and not any(each.grouped for each in descriptions):
+    if schema.family.supervised and not any(each.grouped for each in descriptions):
         persons = [] if is_private(settings) and settings.person else [NO_PERSONS]
     count = len(every) - (TEST_SET in every)
-    is_joint = TASKS[schema.task].supervised and count <= MOST_JOINT_CLIENTS
+    is_joint = schema.family.supervised and count <= MOST_JOINT_CLIENTS
     used = schema.across_sites() if is_joint else schema
     notes = column_remarks(used, [each for each in descriptions if each.rows])
     notes += _idle_columns(schema, descriptions, "constant")
-    return CheckedData(used, count, (*sites,), (*notes,), (*persons,), (*warnings,), (*parts,))
+    return CheckedData(
+        used, count, tuple(sites), tuple(notes), tuple(persons), tuple(warnings), tuple(parts)
+    )
 
 
 def _read(clients: Mapping[str, ClientData], name: str) -> tuple[ClientData, list[str]]:
-    """A client, with the notes that a run never sees because it reads on demand."""
+    """Return a client, with the notes that a run never sees because it reads on demand."""
     return clients.open(name) if isinstance(clients, FolderClients) else (clients[name], [])
 
 

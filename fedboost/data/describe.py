@@ -8,8 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from fedboost.base.config import Notation, TaskName
+from fedboost.base.config import Notation
 from fedboost.base.errors import FedBoostError
+from fedboost.core.families import target_type_of
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows, Hashes
 from fedboost.data.identifiers import declared_categories, identifies
@@ -54,7 +55,10 @@ class ColumnSummary(Record):
 
 
 class Description(Record):
-    """No feature's value is in it but as a hash. Sizes count rows, or words for text."""
+    """A record of one client's rows.
+
+    No feature's value is in it but as a hash. Sizes count rows, or words for text.
+    """
 
     name: str
     digest: str
@@ -85,12 +89,15 @@ class Description(Record):
 
 def describe(
     client: ClientData,
-    task: TaskName | None = None,
+    task: str | None = None,
     seed: int = 0,
     vocabulary: int = 10_000,
     discreet: bool = False,
 ) -> Description:
-    """If `discreet`, it has no rare word, no exact range, and no category of the test rows."""
+    """Describe a client's rows.
+
+    If `discreet`, the result has no rare word, no exact range, and no category of the test rows.
+    """
     part = ClientRows.training(client)
     test = None if client.test is None else ClientRows.test(client)
     per_row = part.counts
@@ -143,7 +150,7 @@ def describe(
 
 
 def has_rare_labels(client: ClientData) -> bool:
-    """Whether its many labels have few rows each. Those that a schema declares are public."""
+    """Return whether it has many labels of few rows each, which no schema declares as public."""
     settings = Provenance.of(client.X).settings
     if client.y is None or (settings and settings.schema):
         return False
@@ -158,7 +165,7 @@ def has_rare_labels(client: ClientData) -> bool:
 def _shared_words(
     counts: Counter[str], lines: list[list[str]], persons: Hashes | None
 ) -> Counter[str]:
-    """Those that enough persons use. Without persons, each line is taken for one."""
+    """Keep the words that enough persons use. Without persons, each line is taken for one."""
     writers = range(len(lines)) if persons is None else persons.tolist()
     uses = {(word, writer) for line, writer in zip(lines, writers, strict=True) for word in line}
     holders = Counter(word for word, _ in uses)
@@ -166,7 +173,9 @@ def _shared_words(
 
 
 def sizes_by_label(client: ClientData, seed: int) -> dict[str, list[tuple[Label, float, float]]]:
-    part, found = ClientRows.training(client), defaultdict(list)
+    """Return a description's `by_label`."""
+    part = ClientRows.training(client)
+    found = defaultdict(list)
     sizes = pd.DataFrame({"all": part.counts, "fitting": part.counts * part.fitting_half(seed)})
     sums: Any = sizes.groupby([part.domains, np.asarray(part.y)], sort=False).sum()
     for (domain, label), size, fitting in sums.itertuples():
@@ -179,7 +188,7 @@ def commonest(counts: Counter[str], most: int) -> dict[str, int]:
 
 
 def symbol_names(symbols: NDArray[Any]) -> NDArray[Any]:
-    """Symbols as text; numbers are written by value."""
+    """Return symbols as text; numbers are written by value."""
     return by_distinct(as_category, symbols, "", object)
 
 
@@ -188,18 +197,19 @@ def has_names(X: Any) -> bool:
 
 
 def plain_label(value: Any) -> Label:
-    """A label as JSON holds it, with whole numbers as integers."""
+    """Return a label as JSON holds it, with whole numbers as integers."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value if isinstance(value, bool | int | float) else str(value)
 
 
-def _target_facts(y: NDArray[Any], task: TaskName | None) -> dict[str, Any]:
+def _target_facts(y: NDArray[Any], task: str | None) -> dict[str, Any]:
+    """Return the fields of a description that are about its target."""
     distinct = pd.unique(y)
     distinct = pd.Series(distinct).infer_objects().to_numpy() if y.dtype.kind == "O" else distinct
     numeric = distinct.dtype.kind in "biuf" and len(distinct) > 0
-    if task == "classification" or (task is None and not numeric):
+    if target_type_of(task) == "labels" or (task is None and not numeric):
         listed = len(distinct) <= MOST_LABELS
     else:
         listed = task is None and len(distinct) <= MOST_LABELS_GUESSED and not (distinct % 1).any()
@@ -212,10 +222,11 @@ def _target_facts(y: NDArray[Any], task: TaskName | None) -> dict[str, Any]:
     }
 
 
-def _test_labels(
-    test: ClientRows, labels: list[Label] | None, task: TaskName | None
-) -> dict[str, int]:
-    """They are listed only where a training target of the same values would be."""
+def _test_labels(test: ClientRows, labels: list[Label] | None, task: str | None) -> dict[str, int]:
+    """Count the test rows of each label that the training rows lack.
+
+    They are listed only where a training target of the same values would be.
+    """
     if labels is None or test.y is None or _target_facts(test.y, task)["labels"] is None:
         return {}
     own = set(map(code_key, labels))
@@ -231,7 +242,8 @@ def _summaries(client: str, part: ClientRows, test: ClientRows | None) -> list[C
     repeated = [key for key, count in Counter(map(column_key, X.columns)).items() if count > 1]
     if repeated:
         raise FedBoostError(f"client {client!r} has two columns named {repeated[0]!r}")
-    origin, categories = Provenance.of(X), declared_categories(X)
+    origin = Provenance.of(X)
+    categories = declared_categories(X)
     test = test if test and has_names(test.X) else None
     tested = {column_key(name): name for name in test.X.columns} if test else {}
     summaries = []
@@ -290,7 +302,7 @@ def _summary(
 
 
 def _common(column: Any, persons: Hashes | None) -> tuple[list[Spelling], int]:
-    """The categories that enough persons share, and how many rows hold them."""
+    """Return the categories that enough persons share, and how many rows hold them."""
     if len(column) < FEWEST_HOLDERS or column.dtype.kind not in "OU":
         return [], 0
     values = column.tolist()

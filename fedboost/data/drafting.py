@@ -40,8 +40,8 @@ def refuse_draft(path: Path) -> None:
 def draft(
     schema: Schema, parts: Sequence[ClientRows], target: str | None, person: str | None
 ) -> str:
-    """Ranges are rounded outwards, and rare categories are left out."""
-    if schema.task not in ("classification", "regression"):
+    """Return the text of a schema file. Ranges are rounded outwards, rare categories left out."""
+    if not schema.family.supervised:
         raise FedBoostError(f"a schema is for a table with a target, not for {schema.task}")
     batches = [conform(part, schema) for part in parts]
     persons = pd.concat(
@@ -61,7 +61,8 @@ def draft(
         values = pd.concat([pd.Series(batch.inputs.column(column.name)) for batch in batches])
         values.index = pd.Index(persons)
         reason = "the person" if column_key(column.name) == column_key(person) else column.set_aside
-        if facts := None if reason else _facts(column, values.dropna()):
+        facts = None if reason else _facts(column, values.dropna())
+        if facts:
             gaps = ", gaps = true" * column.gaps
             lines.append(f'{_toml(column.name)} = {{ kind = "{column.kind}", {facts}{gaps} }}')
         else:
@@ -70,7 +71,7 @@ def draft(
 
 
 def _facts(column: Column, values: Any) -> str | None:
-    """`values` have their persons as their index."""
+    """Return a column's range or categories as TOML. `values` are indexed by their persons."""
     if column.kind == "number":
         return f"range = {_rounded(numbers(values, None))}"
     if column.kind == "date":
@@ -91,5 +92,5 @@ def _rounded(values: Any) -> str:
 
 
 def _toml(value: Any) -> str:
-    """JSON's texts and lists are TOML's too, and stay on one line."""
+    """Write a text or a list on one line. JSON's are TOML's too."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -7,14 +7,25 @@ from fedboost.data.values import look_key
 
 # Each pair is a denial and its affirmation.
 _ANSWERS = (
-    *(("0", "1"), ("-1", "1"), ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y")),
-    *(("negative", "positive"), ("neg", "pos"), ("-", "+"), ("absent", "present")),
-    *(("nein", "ja"), ("non", "oui"), ("no", "si"), ("no", "sí")),
+    ("0", "1"),
+    ("-1", "1"),
+    ("false", "true"),
+    ("f", "t"),
+    ("no", "yes"),
+    ("n", "y"),
+    ("negative", "positive"),
+    ("neg", "pos"),
+    ("-", "+"),
+    ("absent", "present"),
+    ("nein", "ja"),
+    ("non", "oui"),
+    ("no", "si"),
+    ("no", "sí"),
 )
 
 
 def affirmed(labels: Sequence[Label]) -> int | None:
-    """The place of the label that says yes, if the two say yes and no, as a comparison's do."""
+    """Return the place of the label that says yes, if the two say yes and no."""
     words = [look_key(label) for label in labels]
     for denial, affirmation in _ANSWERS:
         if sorted(words) == sorted(map(look_key, (denial, affirmation))):
@@ -23,16 +34,16 @@ def affirmed(labels: Sequence[Label]) -> int | None:
 
 
 def with_event(schema: Schema, rows: Sequence[float] = (0, 0)) -> Schema:
-    """The event is the label with fewer `rows`, unless the labels say otherwise."""
-    if len(schema.labels) != 2:
+    """Set the schema's event: the label with fewer `rows`, unless the labels say otherwise."""
+    if not schema.family.has_event:
         return schema
     said = affirmed(schema.labels)
     return schema.model_copy(update={"event": int(rows[1] <= rows[0]) if said is None else said})
 
 
 def outcome_in_words(schema: Schema, target: str | None) -> str | None:
-    """As a title has it, such as `num>0` or `status = died`."""
-    if len(schema.labels) != 2 or affirmed(schema.labels) is not None:
+    """Return what is predicted as a title has it, such as `num>0` or `status = died`."""
+    if not schema.family.has_event or affirmed(schema.labels) is not None:
         return target
     event = schema.labels[schema.event]
     return f"{target} = {event}" if target else str(event)

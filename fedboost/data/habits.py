@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedboost.base.config import TaskName
 from fedboost.core.arrays import Flags, Floats
+from fedboost.core.families import target_type_of
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows, Hashes
 from fedboost.data.describe import FEWEST_HOLDERS, has_names
@@ -29,9 +29,9 @@ _NINES = 99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 9999
 PLACEHOLDERS = (*_NINES, *(-each for each in _NINES), 777, 888, 998, 8888, 9998, -9, -1)
 
 
-def guessed_target(task: TaskName | None, schema: object) -> bool:
-    """Whether nobody has said what the target's values are: as labels, or in a schema."""
-    return task != "classification" and not schema
+def guessed_target(task: str | None, schema: object) -> bool:
+    """Return whether nobody has said what the target's values are: as labels, or in a schema."""
+    return target_type_of(task) != "labels" and not schema
 
 
 def habits_of(client: ClientData, of_target: bool = True) -> dict[str, Habit]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats, Ints
+from fedboost.core.families import Supervised
 from fedboost.data.client_rows import ClientRows, Hashes
 from fedboost.data.describe import has_names, symbol_names
 from fedboost.data.provenance import Provenance
@@ -73,7 +74,7 @@ class Inputs:
         return self.X.iloc[:, place] if isinstance(self.X, pd.DataFrame) else self.X[:, place]
 
     def encoded(self, features: Features) -> Floats:
-        """The features as numbers: dates in days, and categories hashed so sites need not agree."""
+        """Return the features as numbers: dates in days, and categories as their hashes."""
         if features not in self._encoded:
             table = np.empty((len(self), len(features)))
             sources = np.array([self._place(name) for name, _ in features], int)
@@ -136,7 +137,9 @@ class Batch:
 
 
 def conform(part: ClientRows, schema: Schema) -> Batch:
-    if schema.task == "text":
+    """Bring a client's rows into line with the schema, or raise if a target does not suit it."""
+    family = schema.family
+    if family.target_type == "words":
         vocabulary = vocabulary_of(schema.vocabulary)
         windows, lines = vocabulary.windows(part.X)
         return _folded(Inputs(schema, windows), vocabulary.pack(windows), part.take(lines))
@@ -146,6 +149,8 @@ def conform(part: ClientRows, schema: Schema) -> Batch:
     y = part.y
     if y is not None:
         y = label_places(y, schema.labels) if schema.labels else y.astype(float)
+        if isinstance(family, Supervised):
+            family.check_targets(y)
     names, domains = np.unique(part.domains, return_inverse=True)
     inputs = Inputs(schema, arrange(part.X, schema))
     return Batch(inputs, y, part.counts, domains, tuple(names.tolist()), part.persons, part.groups)
@@ -168,9 +173,10 @@ def arrange(X: Any, schema: Schema) -> Any:
 
 
 def _retyped(X: pd.DataFrame, schema: Schema, origin: Provenance) -> Iterator[tuple[str, Any]]:
-    """The columns that the clients together read otherwise than this one's file alone."""
+    """Yield the columns that the clients together read otherwise than this one's file alone."""
     for column in schema.columns:
-        name, key = column.name, column_key(column.name)
+        name = column.name
+        key = column_key(name)
         if column.notation == "verbatim":
             if X[name].dtype.kind != "O":
                 yield name, respelled(X[name], as_category)
@@ -181,12 +187,14 @@ def _retyped(X: pd.DataFrame, schema: Schema, origin: Provenance) -> Iterator[tu
 
 
 def label_places(values: Any, labels: Sequence[Label]) -> Ints:
+    """Return each value's place among the labels, or -1."""
     key = code_key if twin_codes(labels) else value_key
     places = {key(label): place for place, label in enumerate(labels)}
     return by_distinct(lambda value: places.get(key(value), -1), np.asarray(values), -1, np.int64)
 
 
 def _folded(inputs: Inputs, identities: Ints, part: ClientRows) -> Batch:
+    """Merge the examples of a domain that have the same identity, and add up their counts."""
     names, domains = np.unique(part.domains, return_inverse=True)
     ranks = np.unique(identities, return_inverse=True)[1]
     if part.groups is not None:  # repeats are merged only within a group
@@ -197,11 +205,13 @@ def _folded(inputs: Inputs, identities: Ints, part: ClientRows) -> Batch:
     )
     counts = np.bincount(places, part.counts).astype(float)
     held = None if part.groups is None else part.groups[firsts]
-    return Batch(inputs.take(firsts), None, counts, domains[firsts], (*names.tolist(),), None, held)
+    return Batch(
+        inputs.take(firsts), None, counts, domains[firsts], tuple(names.tolist()), None, held
+    )
 
 
 def category_hashes(values: Any, column: Column) -> Floats:
-    """Each category's hash, and -1 for a missing one."""
+    """Return each category's hash, and -1 for a missing one."""
     key = code_key if column.notation == "verbatim" else value_key
     return by_distinct(lambda value: category_hash(key(value)), values, -1, float)
 

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedboost.core.arrays import Flags, Floats, Ints
-from fedboost.core.tasks import TASKS
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.identifiers import name_words
 from fedboost.data.inputs import Batch, conform
@@ -16,8 +15,10 @@ from fedboost.data.schema import Schema
 from fedboost.data.target import possible_columns
 
 TELLING_SHARE = 0.85
-PURE, MARKED_SHARE = 0.98, 0.25  # of the marked rows that have a label, and of the label's rows
-_FEWEST_ROWS, _FEWEST_MARKED = 30, 20
+PURE = 0.98  # the share of the marked rows that must have one label,
+MARKED_SHARE = 0.25  # and of that label's rows that must be marked
+_FEWEST_ROWS = 30
+_FEWEST_MARKED = 20
 _SPAN = "time|days?|weeks?|months?|years?|duration"
 _TIME = re.compile(rf"(obs |observation |[dt] ?)?({_SPAN})( (in )?({_SPAN}))?|t")
 _FOLLOW_UP = re.compile(
@@ -31,18 +32,20 @@ _EVENT = re.compile(
 
 
 def leaks(schema: Schema, parts: Sequence[ClientRows]) -> Iterator[str]:
-    """A sentence on each column in use that gives away the target, or one of its labels."""
-    if not TASKS[schema.task].supervised or sum(map(len, parts)) < _FEWEST_ROWS:
+    """Yield a sentence on each column in use that gives away the target, or one of its labels."""
+    if not schema.family.supervised or sum(map(len, parts)) < _FEWEST_ROWS:
         return
     parts = [part.one_each() for part in parts]  # or whatever tells persons apart would tell
     # Rows with equal values must meet in no telling order, such as a file sorted by its target.
     order = np.argsort(np.concatenate([part.hashes for part in parts]))
     batch = Batch.joined([conform(part, schema) for part in parts])
-    y, table = np.asarray(batch.y)[order], batch.inputs.encoded(schema.features)[order]
+    y = np.asarray(batch.y)[order]
+    table = batch.inputs.encoded(schema.features)[order]
     for (name, kind), values in zip(schema.features, table.T, strict=True):
         absent = values == -1 if kind == "category" else np.isnan(values)
         advice = f"Unless it is known when you predict, use --drop {name!r}."
-        if (share := explained_share(values, y)) >= TELLING_SHARE:
+        share = explained_share(values, y)
+        if share >= TELLING_SHARE:
             yield (
                 f"Column {name!r} gives the target away: alone, it explains {share:.0%} of it. "
                 f"{advice}"
@@ -55,7 +58,7 @@ def leaks(schema: Schema, parts: Sequence[ClientRows]) -> Iterator[str]:
 
 
 def _label_told(values: Floats, absent: Flags, y: Ints) -> tuple[int, float] | None:
-    """A label that goes with one value, or with having any; and how much of it is marked so."""
+    """Find a label that goes with one value, or with having any, and its share of marked rows."""
     distinct, sizes = np.unique(values[~absent], return_counts=True)
     label_rows = np.bincount(y[y >= 0])
     least = max(_FEWEST_MARKED, MARKED_SHARE * label_rows[label_rows > 0].min())
@@ -64,17 +67,18 @@ def _label_told(values: Floats, absent: Flags, y: Ints) -> tuple[int, float] | N
         label = int(found.argmax())
         is_pure = found[label] >= max(_FEWEST_MARKED, PURE * found.sum())
         is_minor = 2 * label_rows[label] < label_rows.sum()
-        if is_pure and is_minor and (share := found[label] / label_rows[label]) >= MARKED_SHARE:
+        share = found[label] / max(label_rows[label], 1)
+        if is_pure and is_minor and share >= MARKED_SHARE:
             return label, float(share)
     return None
 
 
 def follow_up(schema: Schema, dropped: Sequence[str]) -> Iterator[str]:
-    """A sentence on each column that looks like the time to an event or to the end of follow-up."""
+    """Yield a sentence on each column that looks like the time to an event, or of follow-up."""
     numbers = [name for name, kind in schema.features if kind == "number"]
     target = schema.target
     outcome = name_words(possible_columns(target)[-1]) if target else ""
-    if len(schema.labels) == 2:
+    if schema.family.has_event:
         for name in numbers:
             words = name_words(name)
             if _FOLLOW_UP.fullmatch(words) or (_TIME.fullmatch(words) and _EVENT.search(outcome)):
@@ -83,7 +87,7 @@ def follow_up(schema: Schema, dropped: Sequence[str]) -> Iterator[str]:
                     f"predict. If so, use --drop {name!r}, and a target that says whether the "
                     "event came within a time for which all were followed."
                 )
-    elif schema.task == "regression":
+    elif schema.family.target_type == "numbers":
         names = [*dropped, *(column.name for column in schema.columns)]
         events = [name for name in names if _EVENT.search(name_words(name))]
         if _FOLLOW_UP.fullmatch(outcome) or (_TIME.fullmatch(outcome) and events):
@@ -94,15 +98,17 @@ def follow_up(schema: Schema, dropped: Sequence[str]) -> Iterator[str]:
 
 
 def explained_share(values: NDArray[Any], y: NDArray[Any]) -> float:
-    """How much better than chance a row's target is told by its neighbour's in the order of values.
+    """Return how much better than chance a target is told by its neighbour in the order of values.
 
     It is 0 for an unrelated column and near 1 if the target is any function of it. For a float
     target it estimates R²; other targets are labels.
     """
     y = y[np.argsort(values, kind="stable")]
     if y.dtype.kind == "f":
-        differing, by_chance = np.mean(np.diff(y) ** 2), 2 * y.var()
+        differing = np.mean(np.diff(y) ** 2)
+        by_chance = 2 * y.var()
     else:
         shares = np.unique(y, return_counts=True)[1] / len(y)
-        differing, by_chance = np.mean(y[1:] != y[:-1]), 1 - np.sum(shares**2)
+        differing = np.mean(y[1:] != y[:-1])
+        by_chance = 1 - np.sum(shares**2)
     return float(1 - differing / by_chance) if by_chance else 0.0

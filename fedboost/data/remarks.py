@@ -18,25 +18,31 @@ FEWEST_COPIES, COPIED_SHARE = 3, 0.02  # fewer test rows may equal a training ro
 
 
 def compared(schema: Schema, descriptions: Sequence[Description]) -> Schema:
-    """With the columns' usage and the event, which take all clients to find."""
-    rows = np.zeros(2)
-    for each in descriptions if len(schema.labels) == 2 else ():
+    """Add to a schema the columns' usage and the event, which take all clients to find."""
+    if schema.family.has_event:
+        schema = with_event(schema, _label_rows(schema, descriptions))
+    return schema.model_copy(update={"usage": pooled(each.habits for each in descriptions)})
+
+
+def _label_rows(schema: Schema, descriptions: Sequence[Description]) -> list[int]:
+    rows = [0] * len(schema.labels)
+    for each in descriptions:
         places = label_places(np.array(each.labels or (), object), schema.labels)
         for place, count in zip(places, each.label_rows, strict=False):
             rows[place] += count
-    usage = pooled(each.habits for each in descriptions)
-    return with_event(schema, rows.tolist()).model_copy(update={"usage": usage})
+    return rows
 
 
 def person_remarks(descriptions: Sequence[Description]) -> list[str]:
-    """A sentence on each way in which persons were told apart."""
+    """Return a sentence on each way in which persons were told apart."""
     by_columns: dict[tuple[str, ...], list[Description]] = defaultdict(list)
     for each in descriptions:
         if each.person and each.persons:
             by_columns[each.person].append(each)
     found = []
     for columns, sites in by_columns.items():
-        persons, rows = sum(each.persons or 0 for each in sites), sum(each.rows for each in sites)
+        persons = sum(each.persons or 0 for each in sites)
+        rows = sum(each.rows for each in sites)
         kept = (
             f"{persons:,} persons have the {rows:,} training rows, and each one's rows stay "
             "together in the test split, the folds and the intervals."
@@ -54,7 +60,7 @@ def person_remarks(descriptions: Sequence[Description]) -> list[str]:
 def column_remarks(
     schema: Schema, described: Sequence[Outline], fits: bool = True, given: bool = False
 ) -> list[str]:
-    """Sentences on the columns that are not used as they stand.
+    """Return sentences on the columns that are not used as they stand.
 
     Only models that the run `fits` set columns aside. Any that are `given` take what they like.
     """
@@ -88,7 +94,7 @@ def column_remarks(
 
 
 def hazards(schema: Schema, descriptions: Sequence[Description]) -> Iterator[str]:
-    """Sentences on what will spoil the result or its test.
+    """Yield sentences on what will spoil the result or its test.
 
     Raises if no test label is known, or if the target holds a placeholder.
     """
@@ -146,7 +152,7 @@ def _labels(schema: Schema, descriptions: Sequence[Description], tested: int) ->
 
 
 def _categories(schema: Schema, descriptions: Sequence[Description]) -> Iterator[str]:
-    """Spellings that differ between clients, or between training and test rows."""
+    """Yield a sentence on each column whose spelling differs between clients or their rows."""
     holders: dict[tuple[str, int], dict[Spelling, str]] = defaultdict(dict)
     for each in descriptions:
         for column in each.columns:
@@ -156,7 +162,8 @@ def _categories(schema: Schema, descriptions: Sequence[Description]) -> Iterator
                 alike.setdefault(spelling, f"{where}{each.name!r}")
     columns = {column_key(column.name): column for column in schema.columns}
     for (key, _), alike in holders.items():
-        places, merged = sorted(set(alike.values())), len({hashes[1] for hashes in alike}) == 1
+        places = sorted(set(alike.values()))
+        merged = len({hashes[1] for hashes in alike}) == 1
         agreed = columns.get(key)
         if agreed and places[1:] and not (merged and agreed.notation == "verbatim"):
             del columns[key]

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from fedboost.base.config import Columns, Learning
 from fedboost.base.errors import FedBoostError
+from fedboost.core.families import target_type_of
 from fedboost.data.client_rows import NO_DOMAIN, WEIGHTS_RULE, usable_weights
 from fedboost.data.declared_rows import declared_inputs
 from fedboost.data.provenance import Provenance
@@ -57,7 +58,8 @@ class Rows:
 
 
 def wants_text(settings: Columns) -> bool:
-    return settings.text is not None or settings.task == "text"
+    """Return whether the settings ask for lines of text, and not for a table."""
+    return settings.text is not None or target_type_of(settings.task) == "words"
 
 
 def is_private(settings: Columns) -> bool:
@@ -242,7 +244,7 @@ def _inputs(
     owners: list[str],
     private: bool,
 ) -> tuple[Any, Any, NDArray[np.bool_]]:
-    """X, y, and which rows are usable."""
+    """Return X, y, and which rows are usable."""
     cells = reader.cells
     if settings.schema:
         declared, origin, values, usable = declared_inputs(reader, settings, owners, private)
@@ -254,12 +256,14 @@ def _inputs(
         return lines, None, lines != ""
 
     target = settings.target or cells.implied.get("--target")
-    if target is None and settings.task != "density":
+    of_symbols = target_type_of(settings.task) == "symbols"
+    if target is None and not of_symbols:
         raise FedBoostError(
             f"{cells.path}: name what to predict with --target or --text. {cells.contents()}"
         )
     y: Any = None
-    name, present = None, np.ones(len(cells.lines), bool)
+    name = None
+    present = np.ones(len(cells.lines), bool)
     faults = Faults()
     if target is not None:
         name = target_parts(cells, target)[0]
@@ -269,7 +273,7 @@ def _inputs(
             raise FedBoostError(f"column {name!r} cannot be both --target and --client")
         if name == cells.match(settings.person or ""):
             raise FedBoostError(f"column {name!r} cannot be both --target and --person")
-        if settings.task == "density":
+        if of_symbols:
             faults.raise_any()
             return None, y.astype(str).astype(object) if y.dtype == bool else y, present
     features = [column for column in cells.columns if column != name and column not in aside]

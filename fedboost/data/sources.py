@@ -10,6 +10,7 @@ import pandas as pd
 
 from fedboost.base.config import Columns, Data
 from fedboost.base.errors import FedBoostError
+from fedboost.core.families import target_type_of
 from fedboost.data import folders
 from fedboost.data.client_data import TEST_SET, ClientData
 from fedboost.data.client_rows import ClientRows
@@ -240,7 +241,7 @@ def check_columns(settings: Columns) -> None:
     if settings.weight and column_key(settings.weight) == column_key(settings.target):
         raise FedBoostError(f"column {settings.weight!r} cannot be both --target and --weight")
     _at_most_one(settings, "test_latest", "test_group")
-    if settings.text is not None and settings.task not in (None, "text"):
+    if settings.text is not None and target_type_of(settings.task) not in (None, "words"):
         raise FedBoostError(f"--text is for next-word prediction, not for --task {settings.task}")
 
 

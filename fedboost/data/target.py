@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedboost.base.config import TaskName
 from fedboost.base.errors import FedBoostError
+from fedboost.core.families import target_type_of
 from fedboost.data.tables.cells import Cells
 from fedboost.data.tables.columns import ColumnReader
 from fedboost.data.tables.dates import order_of, parse_dates
@@ -29,51 +29,59 @@ _SIGN = re.compile("|".join(OPERATORS))
 
 
 def possible_columns(target: str) -> list[str]:
-    """The names that the target's column may have, since a name may itself hold a sign."""
+    """Return the names that the target's column may have, since a name may itself hold a sign."""
     return [target, *(target[: sign.start()] for sign in _SIGN.finditer(target))]
 
 
 def admits(allowed: str, target: str) -> bool:
-    """A column admits itself and any comparison on it. A comparison admits itself alone."""
+    """Return whether allowing one target allows another.
+
+    A column admits itself and any comparison on it. A comparison admits itself alone.
+    """
     if _SIGN.search(allowed):
         return "".join(allowed.split()) == "".join(target.split())
     return column_key(allowed) in map(column_key, possible_columns(target))
 
 
 def target_parts(cells: Cells, target: str) -> tuple[str, str, str]:
-    """The target's column and, if it is a comparison, its sign and its operand."""
+    """Return the target's column and, if it is a comparison, its sign and its operand."""
     options = possible_columns(target)
     written = next(filter(cells.match, options), options[min(1, len(options) - 1)])
-    name, sign = cells.find(written, "--target"), _SIGN.match(target, len(written))
-    return (name, sign[0], target[sign.end() :].strip().strip("'\"")) if sign else (name, "", "")
+    name = cells.find(written, "--target")
+    sign = _SIGN.match(target, len(written))
+    if sign is None:
+        return name, "", ""
+    return name, sign[0], target[sign.end() :].strip().strip("'\"")
 
 
 def read_target(
-    reader: ColumnReader, target: str, task: TaskName | None
+    reader: ColumnReader, target: str, task: str | None
 ) -> tuple[str, NDArray[Any], NDArray[np.bool_]]:
-    """The target's column, its values, and which rows have one."""
+    """Return the target's column, its values, and which rows have one."""
     name, sign, operand = target_parts(reader.cells, target)
     if sign:
         return name, *_compare(reader, name, sign, operand)
 
-    if task == "density":
+    target_type = target_type_of(task)
+    if target_type == "symbols":
         values = reader.read_names(name)
-    elif task == "regression":
+    elif target_type == "numbers":
         values = reader.read(name, "number")
     else:
-        values = reader.read_typed(name, is_target=True, lenient=task == "classification")
+        values = reader.read_typed(name, is_target=True, lenient=target_type == "labels")
     if values.dtype.kind == "M":
         values = reader.read_labels(name)
     present = ~np.asarray(pd.isna(values))
     if values.dtype.kind != "f":
         return name, np.asarray(values, dtype=object), present
-    are_truths = task != "regression" and reader.holds_truths(name)
+    are_truths = target_type != "numbers" and reader.holds_truths(name)
     return name, values == 1 if are_truths else values, present
 
 
 def _compare(
     reader: ColumnReader, name: str, sign: str, operand: str
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Return each row's outcome of the comparison, and which rows have a value to compare."""
     compare = OPERATORS[sign]
     ordered = compare not in (operator.eq, operator.ne)
     numbers = readings(operand)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
-from fedboost.base.config import TaskName
 from fedboost.base.errors import FedBoostError
 from fedboost.base.files import check_format, reading
 from fedboost.base.run_files import FORMAT, SUMMARY
+from fedboost.core.families import Family, family_of
+from fedboost.data.schema import KnownTask
 
 THRESHOLDS = 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.15, 0.1, 0.05, 0.02, 0.01  # on every curve
 FaultKind = Literal[
@@ -43,7 +44,13 @@ class Joint(BaseModel):
 
 
 class Score(BaseModel):
-    """One mixture on the test rows. Loss is log loss in nats, mean squared error, or `loss=`."""
+    """One mixture on the test rows. Its loss is the family's, or the one that `loss=` names.
+
+    A family's own figures, which have no field here, are kept beside these under their keys.
+    """
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, float]
 
     loss: float
     worst_domain_loss: float
@@ -57,6 +64,10 @@ class Score(BaseModel):
     predictor: str | None = None  # the name of `best_single`
     persons: int | None = None  # or groups, among the rows, if some rows stay together
     margin: float | None = None  # of `site_rate`: half the 95% interval on the gain over it
+
+    def figure(self, key: str) -> float | None:
+        """Return a test figure, or None if the run does not have it."""
+        return getattr(self, key, None)
 
 
 class Certificate(BaseModel):
@@ -90,7 +101,11 @@ class SiteGain(BaseModel):
 
     @classmethod
     def between(cls, mean: float, low: float, high: float) -> "SiteGain":
-        verdict: Any = "gains" if low > 0 else "loses" if high < 0 else "too few rows to tell"
+        verdict: Any = "too few rows to tell"
+        if low > 0:
+            verdict = "gains"
+        elif high < 0:
+            verdict = "loses"
         interval = {"low": low, "high": high} if math.isfinite(low) else {}
         return cls(mean=mean, verdict=verdict, **interval)
 
@@ -130,7 +145,7 @@ class Baseline(BaseModel):
 
 
 class Curves(BaseModel):
-    """Of the event, which is one of two labels. The first three lists run along thresholds."""
+    """The curves of the event, one of two labels. The first three lists run along thresholds."""
 
     label: str
     share: float  # of the test rows that have it
@@ -143,7 +158,7 @@ class Curves(BaseModel):
 
 
 class Errors(BaseModel):
-    """Of a regression, in groups of rows by their prediction. An error is target less that."""
+    """The errors (target less prediction), in groups of rows by their prediction."""
 
     predictions: list[float]
     means: list[float]
@@ -151,7 +166,7 @@ class Errors(BaseModel):
 
 
 class Diagnosis(BaseModel):
-    """Of the shared model on the test rows."""
+    """Where the shared model errs on the test rows, and which columns it uses."""
 
     weighted: bool
     baseline: Baseline
@@ -162,7 +177,7 @@ class Diagnosis(BaseModel):
 
 
 class Privacy(BaseModel):
-    """Of a secure run. From `epsilon` on, the keys are for differential privacy."""
+    """The protection of a secure run. From `epsilon` on, the keys are for differential privacy."""
 
     sites: list[str]
     simulated: bool
@@ -183,7 +198,7 @@ class Privacy(BaseModel):
 
 
 class Disclosure(BaseModel):
-    """Of a run on real sites without secure sums: what leaves them."""
+    """What leaves the sites in a run on real ones without secure sums."""
 
     sites: list[str]
     simulated: bool
@@ -200,7 +215,7 @@ class Summary(BaseModel):
     strategy: Literal["fedboost", "aflboost"]
     method: str
     ledger: bool
-    task: TaskName
+    task: KnownTask
     rows: int  # test rows included
     rows_estimated: bool  # from a sample of a large population
     clients: int
@@ -231,6 +246,11 @@ class Summary(BaseModel):
     disclosure: Disclosure | None = None
     diagnosis: Diagnosis | None = None
     loss: str | None = None  # the title of the loss in every figure, if it is not the usual one
+
+    @property
+    def family(self) -> Family:
+        """The task's family, for its words and its loss. It knows nothing of the labels."""
+        return family_of(self.task)
 
 
 def read_summary(folder: Path) -> Summary:

@@ -81,8 +81,10 @@ def optimum(pooled: Pooled, tolerance: float = 1e-6) -> Optimum:
     if pooled.targets is None and pooled.cap is None:
         weights = _newton(pooled, _expectation_maximisation(pooled, uniform))
     for _ in range(MOST_PASSES):
-        losses, slopes = pooled.pointwise(weights @ pooled.scores)
-        gradient = pooled.scores @ (slopes * pooled.counts * (emphasis / sizes)[pooled.domains])
+        losses, derivatives = pooled.pointwise(weights @ pooled.scores)
+        gradient = pooled.scores @ (
+            derivatives * pooled.counts * (emphasis / sizes)[pooled.domains]
+        )
         bound = emphasis @ pooled.means(losses) + gradient.min() - weights @ gradient
         lower, loss = max(best.lower_bound, float(bound)), pooled.objective(weights)
         best = Optimum(weights if loss < best.loss else best.weights, min(loss, best.loss), lower)
@@ -138,13 +140,13 @@ def _restricted(
         return (pooled.means(pooled.pointwise(point[:width] @ basis)[0]) - level) / unit
 
     def mean(point: Floats) -> tuple[float, Floats]:
-        values, slopes = pooled.pointwise(point @ basis)
+        values, derivatives = pooled.pointwise(point @ basis)
         shares = pooled.counts / sizes.sum()
-        return (shares @ values - level) / unit, basis @ (shares * slopes) / unit
+        return (shares @ values - level) / unit, basis @ (shares * derivatives) / unit
 
     def slack_gradients(point: Floats) -> Floats:
-        slopes = pooled.pointwise(point[:width] @ basis)[1]
-        gradients = np.array([pooled.means(row * slopes) for row in basis]).T / unit
+        derivatives = pooled.pointwise(point[:width] @ basis)[1]
+        gradients = np.array([pooled.means(row * derivatives) for row in basis]).T / unit
         return np.hstack([-gradients, np.ones((len(sizes), 1)), np.eye(len(sizes))])
 
     # The worst domain, as min t + cap Σ s with s ≥ loss - t and s ≥ 0. The extra variables follow.

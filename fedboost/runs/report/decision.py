@@ -7,21 +7,23 @@ from typing import Literal
 import numpy as np
 
 from fedboost.base.errors import listing
-from fedboost.core.tasks import TASKS
+from fedboost.core.families import as_supervised
 from fedboost.runs.report.numbers import counted, number
 from fedboost.runs.summary import Score, SiteGain, SiteResult, Summary
 
 LEVEL = 0.001  # losses that are within this share of each other are called level
 # An interval that holds zero shows "no clear difference" if it is this narrow, beside the loss
 # alone, or rests on this many rows or persons. Otherwise the rows were too few.
-NARROW, ENOUGH_ROWS = 0.1, 200
-UNCLEAR, TOO_FEW = "no clear difference", "too few rows to tell"
+NARROW = 0.1
+ENOUGH_ROWS = 200
+UNCLEAR = "no clear difference"
+TOO_FEW = "too few rows to tell"
 Mixture = Literal["shared", "personal"]
 _SUBJECTS: dict[Mixture, str] = {"shared": "the shared model", "personal": "each site's own model"}
 
 
 def loss_name(summary: Summary) -> str:
-    return summary.loss or TASKS[summary.task].loss.title
+    return summary.loss or summary.family.loss.title
 
 
 def site_verdict(site: SiteResult, mixture: Mixture = "personal") -> str:
@@ -30,7 +32,7 @@ def site_verdict(site: SiteResult, mixture: Mixture = "personal") -> str:
 
 
 def decision(summary: Summary) -> list[str]:
-    """For the shared model, and then for the sites' own."""
+    """Say whether joining beats staying alone: with the shared model, and with each site's own."""
     if compared := [site for site in summary.sites if site.shared_gain]:
         return [_over_sites(summary, compared, mixture) for mixture in _SUBJECTS]
     if summary.method == "private":
@@ -45,17 +47,20 @@ def decision(summary: Summary) -> list[str]:
 
 
 def own_rate(summary: Summary) -> str:
-    return f"each site's own {'mean' if summary.task == 'regression' else 'rate'}"
+    """Return the name of the baseline that knows only each site's training targets."""
+    family = as_supervised(summary.family, "a site's own rate")
+    return f"each site's own {family.average}"
 
 
 def beats_own_rate(summary: Summary) -> bool:
-    """Whether the columns clearly say more of a row than its site does."""
+    """Return whether the columns clearly say more of a row than its site does."""
     rate = summary.test.get("site_rate")
     return rate is not None and rate.loss - summary.test["ensemble"].loss > (rate.margin or 0)
 
 
 def against_own_rate(summary: Summary) -> list[str]:
-    if (rate := summary.test.get("site_rate")) is None:
+    rate = summary.test.get("site_rate")
+    if rate is None:
         return []
     standing = "clearly better" if beats_own_rate(summary) else "not clearly better"
     return [
@@ -80,9 +85,10 @@ def _verdict(gain: SiteGain, alone: float, rows: int) -> str:
 
 
 def overall_gain(summary: Summary, mixture: Mixture) -> SiteGain | None:
-    """Over staying alone, at all the sites that could be compared."""
+    """Return the gain over staying alone, at all the sites that could be compared."""
     if sites := [site for site in summary.sites if site.shared_gain]:
-        mean, margin = _mean(sites, "alone") - _mean(sites, mixture), _margin(sites, mixture)
+        mean = _mean(sites, "alone") - _mean(sites, mixture)
+        margin = _margin(sites, mixture)
     elif _has_sums(summary):
         mean = summary.test["alone"].loss - _score(summary, mixture).loss
         margin = ((summary.privacy and summary.privacy.margins) or {}).get(mixture, math.inf)
@@ -100,8 +106,9 @@ def _score(summary: Summary, mixture: Mixture) -> Score:
 
 
 def _from_sums(summary: Summary, mixture: Mixture) -> str:
-    """A secure run's server has only totals. One that stored no margins goes by the means."""
-    score, alone = _score(summary, mixture), summary.test["alone"]
+    """Answer from a secure run's totals. One that stored no margins goes by the means."""
+    score = _score(summary, mixture)
+    alone = summary.test["alone"]
     margins = summary.privacy.margins if summary.privacy else None
     margin = LEVEL * abs(alone.loss) if margins is None else margins.get(mixture, math.inf)
     verdict = _joined_verdict(score.loss, alone.loss, margin, score.persons or score.rows)
@@ -120,7 +127,7 @@ def _mean(sites: Sequence[SiteResult], key: str) -> float:
 
 
 def _margin(sites: Sequence[SiteResult], mixture: Mixture) -> float:
-    """Of the mean gain. Sites' errors are independent."""
+    """Return half of the interval on the mean gain. Sites' errors are independent."""
     gains = [getattr(site, f"{mixture}_gain") for site in sites]
     if all(each.low is None for each in gains):
         return math.inf
@@ -129,7 +136,10 @@ def _margin(sites: Sequence[SiteResult], mixture: Mixture) -> float:
 
 
 def _over_sites(summary: Summary, sites: Sequence[SiteResult], mixture: Mixture) -> str:
-    alone, loss, margin = _mean(sites, "alone"), _mean(sites, mixture), _margin(sites, mixture)
+    """Answer from the sites' own results, and name those that clearly gain or lose."""
+    alone = _mean(sites, "alone")
+    loss = _mean(sites, mixture)
+    margin = _margin(sites, mixture)
     gains = [getattr(site, f"{mixture}_gain") for site in sites]
     verdict = _joined_verdict(loss, alone, margin, sum(site.observations for site in sites))
     if sum(not site.test_rows for site in summary.sites) > len(summary.sites) / 2:
@@ -137,7 +147,8 @@ def _over_sites(summary: Summary, sites: Sequence[SiteResult], mixture: Mixture)
             f"Is {_SUBJECTS[mixture]} better than staying alone? This run cannot tell: only "
             f"{len(sites):,} of the {len(summary.sites):,} sites could be compared."
         )
-    better, worse = sum(each.mean > 0 for each in gains), sum(each.mean < 0 for each in gains)
+    better = sum(each.mean > 0 for each in gains)
+    worse = sum(each.mean < 0 for each in gains)
     where = [
         f"It scores better at {better:,} of {counted(len(sites), 'site')}, and worse at {worse:,}."
     ]

@@ -24,24 +24,27 @@ from fedboost.runs.report.sections import (
     objective_name,
     settings_section,
 )
-from fedboost.runs.report.terminal import METRICS
+from fedboost.runs.report.terminal import figures_of
 
 Groups = dict[str, list[StoredRun]]
 
 _NAMED_BY_VALUE = ("strategy", "method")
 _UNTELLING = ("seed", "engine", "workers", "ray-address", "store-memory")
-_SHOWN = ("loss", "worst_domain_loss", "accuracy", "perplexity", "unknown_share")
 _SPLIT = ("data", "loader", "test", "target", "text", "client", "test-fraction")
 
 
 def overlay(runs: Sequence[StoredRun]) -> list[Section | None]:
-    if len(tasks := sorted({run.summary.task for run in runs})) > 1:
+    """Return the sections of a page that compares these runs."""
+    tasks = sorted({run.summary.task for run in runs})
+    if len(tasks) > 1:
         raise FedBoostError(
             f"the runs' losses cannot be compared: their tasks are {listing(tasks)}"
         )
-    if len(losses := sorted({loss_name(run.summary) for run in runs})) > 1:
+    losses = sorted({loss_name(run.summary) for run in runs})
+    if len(losses) > 1:
         raise FedBoostError(f"the runs' losses cannot be compared: they are {listing(losses)}")
-    varied, groups = _varied(runs), _grouped(runs)
+    varied = _varied(runs)
+    groups = _grouped(runs)
     listed = [
         (str(run.folder), label, *(as_text(run.settings.get(key, "")) for key in varied))
         for label, group in groups.items()
@@ -56,7 +59,7 @@ def overlay(runs: Sequence[StoredRun]) -> list[Section | None]:
 
 
 def _varied(runs: Sequence[StoredRun]) -> list[str]:
-    """The settings in which the runs differ."""
+    """Return the settings in which the runs differ."""
     keys = dict.fromkeys([*_NAMED_BY_VALUE, *(key for run in runs for key in run.settings)])
     return [key for key in keys if len({as_text(run.settings.get(key)) for run in runs}) > 1]
 
@@ -103,32 +106,32 @@ def _verdict(groups: Groups, varied: list[str]) -> list[str]:
 
 
 def results(every_run: Sequence[StoredRun]) -> Table:
+    """Return a table of test figures, with a row for the runs that differ only in their seed."""
     groups = _grouped(every_run)
-    scores = {
-        label: [run.summary.test["ensemble"].model_dump() for run in runs if run.summary.test]
-        for label, runs in groups.items()
-    }
-    every = [score for group in scores.values() for score in group]
-    shown = [key for key in _SHOWN if any(score[key] is not None for score in every)]
+    had = (figure for run in every_run for figure in figures_of(run.summary))
+    shown = [figure for figure in dict.fromkeys(had) if figure.compared]
     rows = [
         [
             label,
-            *(
-                mean_and_spread(s[key] for s in scores[label] if s[key] is not None)
-                for key in shown
-            ),
+            *(mean_and_spread(_values(runs, figure.key)) for figure in shown),
             f"{fmean(run.summary.rounds for run in runs):,.0f}",
             decimal(_bytes(runs)),
             str(len(runs)),
         ]
         for label, runs in groups.items()
     ]
-    head = ["", *(METRICS[key] for key in shown), "rounds", "bytes", "runs"]
+    head = ["", *(figure.heading for figure in shown), "rounds", "bytes", "runs"]
     return Table(head, rows, "Means, ± the standard deviation over seeds")
 
 
+def _values(runs: Sequence[StoredRun], key: str) -> list[float]:
+    """Return a test figure of each run that has it."""
+    values = (run.summary.test["ensemble"].figure(key) for run in runs if run.summary.test)
+    return [value for value in values if value is not None]
+
+
 def _learning(groups: Groups, strategy: str) -> Section | None:
-    """The strategies have different objectives, so each gets figures of its own."""
+    """Return the learning curves of one strategy. Each has an objective of its own."""
     groups = {label: runs for label, runs in groups.items() if runs[0].summary.strategy == strategy}
     first = next(iter(groups.values()))[0]
     plots = []
@@ -138,7 +141,8 @@ def _learning(groups: Groups, strategy: str) -> Section | None:
             named: dict[str, Any] = axis | {
                 "name": f"{axis['name']}{'-aflboost' * (strategy == 'aflboost')}"
             }
-            if against == "round" and max(lasts := [c.x[-1] for c in curves]) > 10 * min(lasts):
+            lasts = [curve.x[-1] for curve in curves]
+            if against == "round" and max(lasts) > 10 * min(lasts):
                 named["x_scale"] = "log"
             plots.append(Lines(y_label=objective_name(first.summary), curves=curves, **named))
     if not plots:

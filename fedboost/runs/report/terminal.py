@@ -7,12 +7,13 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from fedboost.base.errors import listing
-from fedboost.core.tasks import TASKS
+from fedboost.core.families import Figure, as_supervised
+from fedboost.core.families.figures import COMMON_FIGURES
 from fedboost.runs.report.console import Table, show
 from fedboost.runs.report.decision import against_own_rate, beats_own_rate, decision, own_rate
 from fedboost.runs.report.numbers import counted, number
 from fedboost.runs.report.privacy import headline
-from fedboost.runs.summary import Privacy, Summary
+from fedboost.runs.summary import Baseline, Privacy, Score, Summary
 
 CLEAR_COUNT = 3  # deviations of its noise that a count must pass, to be shown
 MIXTURES = {
@@ -22,16 +23,17 @@ MIXTURES = {
     "personal": "each site's own model",
     "alone": "each site alone",
 }
-METRICS = {
-    "loss": "test loss",
-    "worst_domain_loss": "worst domain",
-    "accuracy": "accuracy",
-    "auc": "AUC",
-    "auc_within_sites": "within sites",
-    "rmse": "RMSE",
-    "perplexity": "perplexity",
-    "unknown_share": "unknown share",
-}
+LOSS = Figure("loss", "test loss", from_loss=float)
+WORST_DOMAIN = Figure("worst_domain_loss", "worst domain")
+METRICS = {figure.key: figure.heading for figure in (LOSS, WORST_DOMAIN, *COMMON_FIGURES)}
+
+
+def figures_of(summary: Summary) -> list[Figure]:
+    """Return the test figures that a run has, in the order of a table's columns."""
+    if not summary.test:
+        return []
+    possible = dict.fromkeys([LOSS, WORST_DOMAIN, *COMMON_FIGURES, *summary.family.figures])
+    return [each for each in possible if summary.test["ensemble"].figure(each.key) is not None]
 
 
 def print_summary(summary: Summary, folder: Path) -> None:
@@ -48,8 +50,9 @@ def print_summary(summary: Summary, folder: Path) -> None:
 
 
 def rows_in_words(summary: Summary) -> str:
-    """Under ε the count is noisy, and is of the unit that is protected."""
-    unit, noise = _unit(summary), summary.privacy.test_noise if summary.privacy else None
+    """Say how many rows a run had. Under ε the count is noisy, and of the protected unit."""
+    unit = _unit(summary)
+    noise = summary.privacy.test_noise if summary.privacy else None
     if summary.method == "private" and summary.rows <= CLEAR_COUNT * (noise or math.inf):
         return f"too few {unit}s to count through the noise" if noise else f"{unit}s not counted"
     return f"{'about ' * summary.rows_estimated}{counted(summary.rows, unit)}"
@@ -68,14 +71,15 @@ def _noise(summary: Summary, privacy: Privacy) -> str:
     )
     if privacy.loss_is_bound:
         sentence += " The loss is too small to show through that, so only a bound is given."
-    if privacy.loss_cap and summary.task == "regression":
-        sentence += f" No row's error counts for more than {math.sqrt(privacy.loss_cap):,.4g}."
-    return sentence
+    if privacy.loss_cap:
+        sentence += " " + as_supervised(summary.family, "epsilon").cap_in_words(privacy.loss_cap)
+    return sentence.rstrip()
 
 
 def findings(summary: Summary) -> list[str]:
-    """Sentences on the proof, the saved model, the traffic and the faults."""
-    lines, privacy = [], summary.privacy
+    """Return sentences on the proof, the saved model, the traffic and the faults."""
+    lines = []
+    privacy = summary.privacy
     if privacy:
         lines.append(headline(privacy))
     if summary.disclosure:
@@ -91,13 +95,15 @@ def findings(summary: Summary) -> list[str]:
         )
     if privacy and summary.sites:
         lines.append("Only a simulation shows each site's result: no real server sees it.")
-    if (model := summary.model).predictors < summary.predictors:
+    model = summary.model
+    if model.predictors < summary.predictors:
         cost = "" if not model.cost else f"; fitting loss changed by {model.cost:+.2g}"
         lines.append(
             f"The saved model keeps {model.predictors:,} of {summary.predictors:,} predictors "
             f"({decimal(model.size)}){cost}."
         )
-    if (joint := summary.joint) and joint.rounds:
+    joint = summary.joint
+    if joint and joint.rounds:
         each = (joint.bytes_down + joint.bytes_up) // summary.clients
         lines.append(f"The joint models took {joint.rounds:,} rounds, and {decimal(each)} a site.")
     traffic = f"Sent {decimal(summary.bytes_down)} and received {decimal(summary.bytes_up)}"
@@ -112,40 +118,51 @@ def findings(summary: Summary) -> list[str]:
     return lines
 
 
-def scores(summary: Summary, labels: Mapping[str, str] = MIXTURES) -> list[Table]:
+def scores(summary: Summary, names: Mapping[str, str] = MIXTURES) -> list[Table]:
+    """Return the table of test figures, if any, with a row for each of the named mixtures."""
     if not summary.test:
         return []
-    shown = [key for key in METRICS if getattr(summary.test["ensemble"], key) is not None]
+    shown = figures_of(summary)
     if not summary.domains:  # a secure run knows of none
-        shown.remove("worst_domain_loss")
-    bounds = ("loss", "rmse") if summary.privacy and summary.privacy.loss_is_bound else ()
+        shown.remove(WORST_DOMAIN)
+    is_bound = bool(summary.privacy and summary.privacy.loss_is_bound)
+
+    def cell(score: Score, figure: Figure) -> str:
+        value = number(score.figure(figure.key))
+        return f"under {value}" if is_bound and figure.from_loss else value
+
     rows = [
-        [
-            label,
-            *(
-                "under " * (key in bounds) + number(getattr(summary.test[name], key))
-                for key in shown
-            ),
-        ]
-        for name, label in labels.items()
-        if name in summary.test
+        [name, *(cell(summary.test[mixture], figure) for figure in shown)]
+        for mixture, name in names.items()
+        if mixture in summary.test
     ]
     if rate := summary.test.get("site_rate"):
-        rows.append([own_rate(summary), *(number(getattr(rate, key)) for key in shown)])
-    if summary.diagnosis and (trivial := summary.diagnosis.baseline).loss is not None:
-        known = {"loss": trivial.loss, "accuracy": trivial.accuracy, "auc": 0.5}
-        known["auc_within_sites"] = 0.5
-        known["rmse"] = math.sqrt(trivial.loss)
-        rows.append(["ignoring every column", *(number(known.get(key)) for key in shown)])
-    unit = "person" if _unit(summary) == "person" else TASKS[summary.task].example
+        rows.append([own_rate(summary), *(number(rate.figure(each.key)) for each in shown)])
+    if summary.diagnosis and summary.diagnosis.baseline.loss is not None:
+        values = (_of_baseline(summary.diagnosis.baseline, figure) for figure in shown)
+        rows.append(["ignoring every column", *map(number, values)])
+    return [Table(["", *(figure.heading for figure in shown)], rows, _caption(summary))]
+
+
+def _of_baseline(baseline: Baseline, figure: Figure) -> float | None:
+    if figure.from_loss and baseline.loss is not None:
+        return figure.from_loss(baseline.loss)
+    return getattr(baseline, figure.key, figure.by_chance)
+
+
+def _caption(summary: Summary) -> str:
+    """Say what the test figures were measured on."""
+    score = summary.test["ensemble"]
+    unit = "person" if _unit(summary) == "person" else summary.family.example
     about = "about " * (summary.method == "private")
     caption = (
-        f"On {about}{counted(summary.test['ensemble'].rows, f'test {unit}')} at "
+        f"On {about}{counted(score.rows, f'test {unit}')} at "
         f"{counted(summary.evaluated_clients, 'client')}"
     )
-    if persons := summary.test["ensemble"].persons:
-        caption += f", from {persons:,} persons or groups"
-    if unknown := summary.test["ensemble"].unknown_share:
-        caption += f"; the {unknown:.1%} outside the vocabulary all count as one word"
-    caption += f", by the {summary.loss}" if summary.loss else ""
-    return [Table(["", *(METRICS[key] for key in shown)], rows, caption)]
+    if score.persons:
+        caption += f", from {score.persons:,} persons or groups"
+    if score.unknown_share:
+        caption += f"; the {score.unknown_share:.1%} outside the vocabulary all count as one word"
+    if summary.loss:
+        caption += f", by the {summary.loss}"
+    return caption

@@ -1,5 +1,6 @@
 """The opening of a run's page, and the comparisons that only a researcher needs."""
 
+from fedboost.core.losses import Loss
 from fedboost.runs.report.decision import (
     LEVEL,
     against_own_rate,
@@ -8,13 +9,8 @@ from fedboost.runs.report.decision import (
     loss_name,
 )
 from fedboost.runs.report.numbers import number, percent
-from fedboost.runs.report.terminal import MIXTURES
+from fedboost.runs.report.terminal import MIXTURES, figures_of
 from fedboost.runs.summary import Summary
-
-_LOSSES = {
-    "log loss": "Log loss is low when a model gives what then happens a high probability.",
-    "mean squared error": "Mean squared error is the average of each prediction's error, squared.",
-}
 
 
 def verdict(summary: Summary) -> list[str]:
@@ -24,10 +20,10 @@ def verdict(summary: Summary) -> list[str]:
 
 
 def terms(summary: Summary) -> list[str]:
-    """What the words of the verdict and its table mean."""
+    """Explain what the words of the verdict and its table mean."""
     found = [
         "All figures are from test rows, which no model was fitted on.",
-        _LOSSES.get(loss_name(summary), "A lower loss is better."),
+        Loss.meaning if summary.loss else summary.family.loss.meaning,
     ]
     if "alone" in summary.test:
         found.append(
@@ -36,22 +32,17 @@ def terms(summary: Summary) -> list[str]:
         )
     if summary.domains:
         found.append("The worst domain is the site, or other group of rows, with the highest loss.")
-    if summary.test["ensemble"].auc is not None:
-        found.append(
-            "AUC is how often a row of one label is rightly ranked above one of the other."
-        )
-    if summary.test["ensemble"].auc_within_sites is not None:
-        found.append(
-            "Within sites, only rows of the same site are compared, so a model gets no credit for "
-            "telling the sites apart."
-        )
+    found += [figure.meaning for figure in figures_of(summary) if figure.meaning]
     if summary.diagnosis and summary.diagnosis.weighted:
         found.append("Each row counts by its weight, in every figure.")
     return [" ".join(found)]
 
 
 def against_other_mixtures(summary: Summary) -> list[str]:
-    """Beating these is no merit in a model that loses to staying alone."""
+    """Compare with uniform weights and with the best single predictor.
+
+    Beating those is no merit in a model that loses to staying alone, so it gets no sentence.
+    """
     if "uniform" not in summary.test or loses_to_staying_alone(summary):
         return []
     worst = summary.strategy == "aflboost"
@@ -60,8 +51,14 @@ def against_other_mixtures(summary: Summary) -> list[str]:
         for score in map(summary.test.__getitem__, ("ensemble", "uniform", "best_single"))
     )
     where = "On its worst-served domain's test rows" if worst else "On test rows"
-    first, second = _standing(own, uniform), _standing(own, single)
-    then = "and" if first == second else f"{'but' if 'worse' in first + second else 'and'} {second}"
+    first = _standing(own, uniform)
+    second = _standing(own, single)
+    if first == second:
+        then = "and"
+    elif "worse" in first + second:
+        then = f"but {second}"
+    else:
+        then = f"and {second}"
     return [
         f"{where}, the ensemble does {first} {MIXTURES['uniform']} {then} "
         f"the {MIXTURES['best_single']}. Its {loss_name(summary)} there is {number(own)}, against "
@@ -70,12 +67,14 @@ def against_other_mixtures(summary: Summary) -> list[str]:
 
 
 def _against_baseline(summary: Summary) -> list[str]:
-    score, about = summary.test["ensemble"], "about " * (summary.method == "private")
+    score = summary.test["ensemble"]
+    about = "about " * (summary.method == "private")
     if summary.privacy and summary.privacy.loss_is_bound:
         return [f"The shared model's {loss_name(summary)} is under {number(score.loss)}."]
-    if summary.diagnosis is None or (trivial := summary.diagnosis.baseline.loss) is None:
+    baseline = summary.diagnosis.baseline if summary.diagnosis else None
+    if baseline is None or baseline.loss is None:
         return [f"The shared model's {loss_name(summary)} is {about}{number(score.loss)}."]
-    baseline = summary.diagnosis.baseline
+    trivial = baseline.loss
     losses = f"its {loss_name(summary)} is {about}{number(score.loss)}, against {number(trivial)}."
     found = [
         f"The shared model does {_standing(score.loss, trivial)} ignoring every column: " + losses

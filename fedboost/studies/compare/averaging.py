@@ -15,15 +15,13 @@ from typing import Any
 import numpy as np
 from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAvg, QFedAvg
-from scipy.special import softmax
 from sklearn.pipeline import Pipeline
 
 from fedboost.core.arrays import Floats
+from fedboost.core.families import Scale, Supervised
+from fedboost.core.families.many_labels import ManyLabels
 from fedboost.core.sampling import generator
-from fedboost.core.tasks import TASKS
 from fedboost.data.inputs import Batch, conform
-from fedboost.data.schema import LABEL_FLOOR
-from fedboost.models.outputs import observed
 from fedboost.protocol.flower_internals import DirectMessages
 from fedboost.protocol.site.recipes import recipes
 from fedboost.studies.compare.split import Attempt, NotApplicable, Split
@@ -42,14 +40,15 @@ def federated_averaging(split: Split) -> Attempt:
 
 
 def fair_averaging(split: Split) -> Attempt:
-    """Tuned for the worst domain, which is what it is meant to help."""
+    """Try q-FedAvg, tuned for the worst domain, which is what it is meant to help."""
     return _tuned(split, "QFedAvg", FAIR_RATES, FAIRNESS)
 
 
 def _tuned(
     split: Split, name: str, rates: Sequence[float], fairness: Sequence[float | None]
 ) -> Attempt:
-    model, variants = _Linear(split), list(product(LOCAL_STEPS, fairness))
+    model = _Linear(split)
+    variants = list(product(LOCAL_STEPS, fairness))
     return split.tuned(
         name, rates, variants, lambda rate, variant: _train(split, model, _Setting(rate, *variant))
     )
@@ -70,9 +69,12 @@ class _Linear:
     """Softmax or least-squares regression, with the preprocessing of the sites' linear models."""
 
     def __init__(self, split: Split) -> None:
-        self._schema = schema = split.plan.data.across_sites()
-        if not TASKS[schema.task].supervised:
+        schema = split.plan.data.across_sites()
+        # Even two labels get a column of weights each, as is usual with FedAvg.
+        family = ManyLabels(len(schema.labels)) if schema.labels else schema.family
+        if not isinstance(family, Supervised):
             raise NotApplicable("the linear model is for classification and regression")
+        self._family = family
         batches = [conform(site.training, schema) for site in split.sites if len(site.training)]
         self.rows = rows = Batch.joined(batches)
         fitted = recipes(schema, split.plan.seed, None)["linear"](rows)
@@ -82,27 +84,23 @@ class _Linear:
             np.insert(fitted.model[0].transform(each.inputs.encoded(fitted.features)), 0, 1, axis=1)
             for each in (rows, split.test_rows)
         )
-        self._centre, self._spread = rows.y.mean(), rows.y.std()
-        standard = (rows.y[:, None] - self._centre) / self._spread
-        Y = np.eye(len(schema.labels))[rows.y] if schema.labels else standard
+        self._scale = Scale(rows.y.mean(), rows.y.std())
+        Y = family.truths(rows.y, self._scale)
         ends = np.cumsum([len(batch) for batch in batches])[:-1]
         self.clients = list(zip(np.split(self.X, ends), np.split(Y, ends), strict=True))
         self.start = np.zeros((self.X.shape[1], Y.shape[1]), np.float32)
 
     def scores(self, weights: Floats, X: Floats, y: Any) -> Floats:
-        """Floored and clipped, as the pool's predictors are."""
-        values, schema = self._predict(weights, X), self._schema
-        if schema.labels:
-            return observed((1 - LABEL_FLOOR) * values + LABEL_FLOOR / values.shape[1], y)
-        return np.asarray(values[:, 0] * self._spread + self._centre).clip(schema.low, schema.high)
+        """Return the rows' scores, bounded as the pool's predictors are."""
+        outputs = self._family.predictions(self._predict(weights, X), self._scale)
+        return self._family.scores(self._family.bounded(outputs), y)
 
     def reply(self, client: int, weights: Floats, setting: _Setting, rng: Any) -> RecordDict:
+        """Return a client's weights after its local steps."""
         X, Y = self.clients[client]
         metrics = MetricRecord({"num-examples": len(X)})
         if setting.fairness:
-            values = self._predict(weights, X)
-            errors = -Y * np.log(values + 1e-12) if self._schema.labels else (values - Y) ** 2 / 2
-            metrics["train_loss"] = float(errors.sum() / len(X))
+            metrics["train_loss"] = float(self._losses(weights, X, Y).sum() / len(X))
         for _ in range(setting.steps):
             rows = rng.integers(len(X), size=BATCH) if len(X) > BATCH else slice(None)
             batch = X[rows]
@@ -111,12 +109,22 @@ class _Linear:
         return RecordDict({"arrays": _record(weights), "metrics": metrics})
 
     def _predict(self, weights: Floats, X: Floats) -> Floats:
-        return np.asarray(softmax(X @ weights, axis=1) if self._schema.labels else X @ weights)
+        return self._family.expected(X @ weights)
+
+    def _losses(self, weights: Floats, X: Floats, Y: Floats) -> Floats:
+        """Return the terms of the loss that q-FedAvg weighs a client by."""
+        values = self._predict(weights, X)
+        if self._family.link == "log odds":
+            return -Y * np.log(values + 1e-12)
+        return self._family.losses(values, Y)
 
 
 def _train(split: Split, model: _Linear, setting: _Setting) -> Attempt:
-    training, experiment = split.pooled(np.empty(0), model.rows), split.experiment
-    marks, objectives, due = [], [], {0, *marked_rounds(experiment.rounds)}
+    """Run the rounds, and keep them up to the one that is best on the training rows."""
+    training = split.pooled(np.empty(0), model.rows)
+    due = {0, *marked_rounds(split.experiment.rounds)}
+    marks = []
+    objectives = []
     with _brisk_flower(), np.errstate(all="ignore"):  # too high a rate diverges, and is not chosen
         for number, weights, sent in _rounds(split, model, setting):
             if number in due:
@@ -131,15 +139,17 @@ def _train(split: Split, model: _Linear, setting: _Setting) -> Attempt:
 
 
 def _rounds(split: Split, model: _Linear, setting: _Setting) -> Iterator[tuple[int, Floats, int]]:
-    """Each round's number, the model after it, and the bytes so far."""
-    experiment, messages = split.experiment, DirectMessages(split.experiment.timeout)
+    """Yield each round's number, the model after it, and the bytes so far."""
+    experiment = split.experiment
+    messages = DirectMessages(experiment.timeout)
     clients = len(model.clients)
     cohort = min(experiment.clients_per_round or clients, clients)
     weights: Any = model.start
     sent = 0
     yield 0, weights, sent
     for number in range(1, experiment.rounds + 1):
-        rng, arrays = generator(experiment.seed, "averaging", number), _record(weights)
+        rng = generator(experiment.seed, "averaging", number)
+        arrays = _record(weights)
         cooled = replace(setting, rate=setting.rate * (1 - (number - 1) / experiment.rounds))
         replies = []
         for client in np.sort(rng.choice(clients, cohort, replace=False)).tolist():
@@ -151,7 +161,8 @@ def _rounds(split: Split, model: _Linear, setting: _Setting) -> Iterator[tuple[i
             strategy.current_arrays = arrays
         averaged, _ = strategy.aggregate_train(number, replies)
         assert averaged is not None
-        if not np.isfinite(weights := averaged["linear"].numpy()).all():
+        weights = averaged["linear"].numpy()
+        if not np.isfinite(weights).all():
             return
         yield number, weights, sent
 
@@ -162,7 +173,7 @@ def _record(weights: Floats) -> ArrayRecord:
 
 @contextmanager
 def _brisk_flower() -> Iterator[None]:
-    """Flower logs every round, and QFedAvg collects garbage at every reply: 0.1 s unless frozen."""
+    """Quieten Flower's log, and freeze the heap: QFedAvg collects garbage at every reply."""
     gc.freeze()
     try:
         with quiet_log("flwr"):

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from fedboost.core.arrays import Floats
-from fedboost.core.tasks import TASKS
+from fedboost.core.families import Scale, Supervised
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import Batch, conform
-from fedboost.data.schema import LABEL_FLOOR, Schema
-from fedboost.models.outputs import observed
+from fedboost.data.schema import Schema
 from fedboost.protocol.site.recipes import MANY_LABELS
 from fedboost.studies.compare.split import NotApplicable
 
@@ -39,8 +38,10 @@ class CodedRows:
     def __init__(self, schema: Schema, training: Sequence[ClientRows]) -> None:
         self._schema = schema = schema.across_sites()
         self.labels = len(schema.labels)
-        if not TASKS[schema.task].supervised:
+        family = schema.family
+        if not isinstance(family, Supervised):
             raise NotApplicable("its trees are for classification and regression")
+        self.family = family
         if self.labels > MANY_LABELS:
             raise NotApplicable(f"its trees are too slow for over {MANY_LABELS} labels")
         self.rows = rows = Batch.joined([conform(part, schema) for part in training])
@@ -52,12 +53,21 @@ class CodedRows:
             place: pd.Index(np.setdiff1d(hashes[:, place], [-1]))  # -1 is a missing one
             for place in np.flatnonzero(self.categorical)
         }
-        self._centre = 0.0 if self.labels else float(rows.y.mean())
-        self._spread = 1.0 if self.labels else float(rows.y.std())
-        self.X, self.y = self.coded(rows), (rows.y - self._centre) / self._spread
+        self._scale = family.margin_scale(Scale(float(rows.y.mean()), float(rows.y.std())))
+        self.X = self.coded(rows)
+        self.y = self._scale.standardised(rows.y)
+
+    def objective(self, library: str) -> dict[str, Any]:
+        """Return the parameters that have a library fit the family's loss."""
+        if library not in self.family.objectives:
+            raise NotApplicable(f"no objective of {library} is known for {self.family.task}")
+        parameters: dict[str, Any] = {"objective": self.family.objectives[library]}
+        if self.family.margin_count > 1:
+            parameters["num_class"] = self.family.margin_count
+        return parameters
 
     def coded(self, rows: Batch) -> Floats:
-        """A category that no training row has is missing."""
+        """Return the rows' features as numbers. A category that no training row has is missing."""
         X = rows.inputs.encoded(self._schema.features).copy()
         for place, known in self._known.items():
             codes = known.get_indexer(pd.Index(X[:, place]))
@@ -65,10 +75,7 @@ class CodedRows:
         return X
 
     def scores(self, predicted: Floats, y: Any) -> Floats:
-        """From a library's predictions; floored and clipped, as the pool's predictors are."""
-        predicted, schema = predicted.astype(float), self._schema
-        if not self.labels:
-            return np.asarray(predicted * self._spread + self._centre).clip(schema.low, schema.high)
-        if predicted.ndim == 1:
-            predicted = np.column_stack([1 - predicted, predicted])
-        return observed((1 - LABEL_FLOOR) * predicted + LABEL_FLOOR / self.labels, y)
+        """Return the scores of a library's predictions, bounded as the pool's predictors are."""
+        expected = predicted.astype(float).reshape(len(predicted), self.family.margin_count)
+        outputs = self.family.bounded(self.family.predictions(expected, self._scale))
+        return self.family.scores(outputs, y)

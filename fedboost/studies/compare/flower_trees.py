@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedXgbBagging, FedXgbCyclic
-from scipy.special import expit, softmax
 from sklearn.preprocessing import OneHotEncoder
 
 from fedboost.core.arrays import Flags, Floats
@@ -56,7 +55,8 @@ class TreeSetting:
 
 class TreeTraining:
     def __init__(self, split: Split, cyclic: bool) -> None:
-        self._split, self.cyclic = split, cyclic
+        self._split = split
+        self.cyclic = cyclic
         training = [site.training for site in split.sites]
         self.table = table = CodedRows(split.plan.data, training)
         self._xgboost = library("xgboost")
@@ -64,22 +64,19 @@ class TreeTraining:
         self.held = np.concatenate([part.folds(split.plan.seed) == 0 for part in training])
         if self.held.all() or not self.held.any():
             raise NotApplicable("there are too few rows to choose its settings")
-        self._start: Any = 0.0
-        self._objective: dict[str, Any] = {"objective": "reg:squarederror"}
-        if table.labels:
-            self._start = np.log(np.bincount(table.y.astype(int), minlength=table.labels) + 1.0)
+        self._objective = table.objective("xgboost")
+        if table.family.margin_count > 1:
             # One tree for all labels, since bagging keeps only the first tree of a reply.
-            self._objective = {"objective": "multi:softprob", "num_class": table.labels}
             self._objective["multi_strategy"] = "multi_output_tree"
-        if table.labels == 2:
-            self._start = self._start[1] - self._start[0]
-            self._objective = {"objective": "binary:logistic"}
+        self._start = _start(table)
 
     def validated(self, setting: TreeSetting) -> tuple[float, int]:
-        """The least loss on the held-out third of the training rows, and its round."""
-        table, held = self.table, self.held
+        """Return the least loss on the held-out third of the training rows, and its round."""
+        table = self.table
+        held = self.held
         assert table.rows.y is not None
-        judge, y = self._split.pooled(np.empty(0), table.rows), table.rows.y
+        judge = self._split.pooled(np.empty(0), table.rows)
+        y = table.rows.y
         patience = max(PATIENCE, 2 * len(self._split.sites) * self.cyclic)
         best = np.inf, 0
         for number, predicted, _ in self.rounds(setting, ~held, table.X[:0]):
@@ -90,8 +87,11 @@ class TreeTraining:
 
     def tested(self, setting: TreeSetting, rounds: int) -> list[Mark]:
         """Train on all training rows."""
-        table, test, marks = self.table, self._split.test_rows, []
-        due, everyone = {*marked_rounds(self._split.experiment.rounds)}, np.ones_like(self.held)
+        table = self.table
+        test = self._split.test_rows
+        due = set(marked_rounds(self._split.experiment.rounds))
+        everyone = np.ones_like(self.held)
+        marks = []
         for number, predicted, sent in self.rounds(setting, everyone, table.coded(test)):
             if number in due or number == rounds:
                 scores = table.scores(predicted[len(table.X) :], test.y)
@@ -103,8 +103,9 @@ class TreeTraining:
     def rounds(
         self, setting: TreeSetting, fitting: Flags, X: Floats
     ) -> Iterator[tuple[int, Floats, int]]:
-        """Each round's number, predictions for the training rows and `X`, and the bytes so far."""
-        experiment, table = self._split.experiment, self.table
+        """Yield each round's number, its predictions (training rows, then `X`), and the bytes."""
+        experiment = self._split.experiment
+        table = self.table
         sites = [np.flatnonzero(fitting & (self.owners == at)) for at in np.unique(self.owners)]
         sites = [rows for rows in sites if len(rows)]
         matrices = [self._matrix(table.X[rows], table.y[rows]) for rows in sites]
@@ -114,7 +115,7 @@ class TreeTraining:
         followed = self._matrix(np.vstack([table.X, X]))
         margins = np.full((followed.num_row(), *np.shape(self._start)), self._start, np.float32)
         sent = whole = 0  # `whole` is the size of the model with every tree so far
-        yield 0, self._predicted(margins), sent
+        yield 0, table.family.expected(margins), sent
         for number in range(1, experiment.rounds + 1):
             rng = generator(experiment.seed, "averaging", number)
             drawn = np.sort(rng.choice(len(sites), cohort, replace=False)).tolist()
@@ -136,7 +137,7 @@ class TreeTraining:
             margins = booster.predict(followed, output_margin=True)
             if not np.abs(margins).max() < 1e6:  # too high a rate diverges, and is not chosen
                 return
-            yield number, self._predicted(margins), sent
+            yield number, table.family.expected(margins), sent
 
     def _joined(self, number: int, replies: list[RecordDict]) -> bytes:
         strategy = FedXgbCyclic() if self.cyclic else FedXgbBagging()
@@ -161,10 +162,13 @@ class TreeTraining:
         )
         return encoder.fit(self.table.X[:, self.table.categorical])
 
-    def _predicted(self, margins: Any) -> Floats:
-        if self.table.labels > 2:
-            return np.asarray(softmax(margins, axis=1))
-        return np.asarray(expit(margins) if self.table.labels else margins)
+
+def _start(table: CodedRows) -> Any:
+    """Return the margins before any tree: the labels' log odds, or a standardised target's mean."""
+    if not table.labels:
+        return 0.0
+    logarithms = np.log(np.bincount(table.y.astype(int), minlength=table.labels) + 1.0)
+    return logarithms if table.family.margin_count > 1 else logarithms[1] - logarithms[0]
 
 
 def _tuned(training: TreeTraining, split: Split) -> Attempt:

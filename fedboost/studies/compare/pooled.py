@@ -8,7 +8,7 @@ from sklearn.model_selection import KFold
 
 from fedboost.base.errors import gist
 from fedboost.core.arrays import Floats
-from fedboost.core.tasks import TASKS
+from fedboost.core.families import family_of
 from fedboost.data.client_rows import FOLDS
 from fedboost.data.inputs import Batch, conform
 from fedboost.models.outputs import score
@@ -22,15 +22,17 @@ LIGHTGBM_RATE = 0.05
 LIGHTGBM_FOLDS = 5
 LIGHTGBM_PATIENCE = 50  # trees without a gain
 LIGHTGBM_MOST_TREES = 5_000
+_STACKS = {"classifier": ensemble.StackingClassifier, "regressor": ensemble.StackingRegressor}
 
 
 def pooled_model(split: Split) -> Attempt:
-    """The kind of model that does best on a held-out third, fitted again to all training rows."""
+    """Choose a kind of model on a held-out third, and fit it again to all training rows."""
     schema = split.plan.data
-    if schema.columns and not TASKS[schema.task].supervised:
+    if schema.columns and not schema.family.supervised:
         raise NotApplicable("there is no default model for a density over features")
     kinds = recipes(schema, split.plan.seed, _estimators)
-    kept, held = _rows(split, range(1, FOLDS)), _rows(split, range(1))
+    kept = _rows(split, range(1, FOLDS))
+    held = _rows(split, range(1))
     if not len(kept) or not len(held):
         raise NotApplicable("there are too few rows to choose a model")
 
@@ -42,11 +44,11 @@ def pooled_model(split: Split) -> Attempt:
 
 
 def stacking(split: Split) -> Attempt:
-    task = split.plan.data.task
-    if not TASKS[task].supervised:
+    """Try scikit-learn's stack of the same kinds of model, on all training rows."""
+    kind = _STACKS.get(split.plan.data.family.estimator_type)
+    if kind is None:
         raise NotApplicable("scikit-learn stacks classifiers and regressors")
-    kind = ensemble.StackingRegressor if task == "regression" else ensemble.StackingClassifier
-    members = _estimators(task)
+    members = _estimators(split.plan.data.task)
     stack = kind(list(members.items()), cv=KFold(FOLDS, shuffle=True, random_state=split.plan.seed))
     fit = recipes(split.plan.data, split.plan.seed, lambda _: {"stack": stack})["stack"]
     try:
@@ -58,19 +60,18 @@ def stacking(split: Split) -> Attempt:
 
 def lightgbm(split: Split) -> Attempt:
     table = CodedRows(split.plan.data, [site.training for site in split.sites])
-    model, test = tuned_lightgbm(table, split.plan.seed), split.test_rows
+    model = tuned_lightgbm(table, split.plan.seed)
+    test = split.test_rows
     mark = split.mark(table.scores(model.predict(table.coded(test)), test.y), None, None)
     return Attempt([mark], counted(model.current_iteration(), "tree"))
 
 
 def tuned_lightgbm(table: CodedRows, seed: int) -> Any:
-    """A booster of all rows, with the number of trees that cross-validation finds best."""
+    """Fit a booster to all rows, with the number of trees that cross-validation finds best."""
     lgb = library("lightgbm")
     if len(table.X) < LIGHTGBM_FOLDS:
         raise NotApplicable("there are too few rows to choose its number of trees")
-    parameters: dict[str, Any] = {"objective": "binary" if table.labels else "regression"}
-    if table.labels > 2:
-        parameters = {"objective": "multiclass", "num_class": table.labels}
+    parameters = table.objective("lightgbm")
     parameters |= {"learning_rate": LIGHTGBM_RATE, "seed": seed, "num_threads": 1, "verbose": -1}
     parameters |= {"deterministic": True, "force_col_wise": True}
     categorical = np.flatnonzero(table.categorical).tolist()
@@ -82,7 +83,7 @@ def tuned_lightgbm(table: CodedRows, seed: int) -> Any:
 
 
 def _estimators(task: str) -> dict[str, Any]:
-    if task == "regression":
+    if family_of(task).estimator_type == "regressor":
         return {
             "linear": linear_model.RidgeCV(),
             "forest": ensemble.RandomForestRegressor(TREES),

@@ -12,10 +12,9 @@ from flwr.app import ArrayRecord
 from fedboost.base.config import Experiment
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats
-from fedboost.core.losses import SQUARED_LOSS, finite
-from fedboost.core.tasks import TASKS
+from fedboost.core.losses import LOG_LOSS, SQUARED_LOSS, finite
 from fedboost.data.inputs import Batch
-from fedboost.models.outputs import in_logarithms, score
+from fedboost.models.outputs import score
 from fedboost.models.pool import blaming
 from fedboost.server.preparation import strategy_for
 from fedboost.sims.simulation import simulated_clients
@@ -64,20 +63,24 @@ class Split:
 
     def __init__(self, experiment: Experiment, chosen: dict[str, Any]) -> None:
         """`chosen` holds the settings that tuning has picked; it is shared between seeds."""
-        self.experiment, self._chosen = experiment, chosen
+        self.experiment = experiment
+        self._chosen = chosen
         self.players, notes = simulated_clients(experiment)
         self.grid = ReplayGrid(self.players)
         run = self.weighing(method="exact").run
-        self.pool, self.plan = run.pool, run.setup.plan
+        self.pool = run.pool
+        self.plan = run.setup.plan
         self.notes = (f"Task: {run.setup.data.sentence()}.", *notes, *run.setup.remarks)
         self.setup_bytes = sum(vars(run.accounts.traffic["set-up"]).values())
         store = self.grid.worker
-        self.sites, self.site_scores = store.sites, store.site_scores
+        self.sites = store.sites
+        self.site_scores = store.site_scores
         self.test_rows = Batch.joined([site.test for site in self.sites])
         if not len(self.test_rows):
             raise FedBoostError("a comparison needs test rows; give a --test-fraction above 0")
         self.fitting = self.pooled(store.scores, Batch.joined([s.weighing for s in self.sites]))
-        rows, scores = self.test_rows, []
+        rows = self.test_rows
+        scores = []
         for name, packed in self.pool.items():
             with blaming(name):
                 scores.append(score(packed.model, packed.header.features, rows.inputs, rows.y))
@@ -86,7 +89,7 @@ class Split:
         self.examples = self.sites[0].examples_of(rows, by_domain=False)  # all the test rows
 
     def weighing(self, **changes: Any) -> Weighing:
-        """A strategy that has been set up, and has run no round."""
+        """Return a strategy that has been set up, and has run no round."""
         strategy = strategy_for(self.experiment.model_copy(update=changes))
         strategy.start(self.grid, ArrayRecord(), num_rounds=0)
         return weighing_of(strategy)
@@ -110,12 +113,13 @@ class Split:
         variants: Sequence[Variant],
         attempt: Callable[[float, Variant], Attempt],
     ) -> Attempt:
-        """The attempt with the best objective. Later seeds keep the first seed's choice.
+        """Return the attempt with the best objective. Later seeds keep the first seed's choice.
 
         Every variant is tried with every step size. While the best step is the smallest or the
         largest, the grid gains another beyond it.
         """
-        tried, grid = cache(attempt), sorted(set(steps))
+        tried = cache(attempt)
+        grid = sorted(set(steps))
         if name not in self._chosen:
             for _ in range(1 + MOST_ADDED_STEPS):
                 best = min(product(grid, variants), key=lambda each: tried(*each).objective)
@@ -127,8 +131,14 @@ class Split:
         return tried(*self._chosen[name])
 
     def pooled(self, scores: Floats, rows: Batch) -> Pooled:
-        """Logarithms become each example's densities over its best, which shifts every loss."""
-        if in_logarithms(self.plan.data):
+        """Return the rows as the central solver takes them.
+
+        Logarithms become each example's densities over its best, which shifts every loss.
+        """
+        family = self.plan.data.family
+        if family.in_logarithms:
             scores = np.exp(finite(scores) - finite(scores).max(axis=0))
-        targets = rows.y if TASKS[self.plan.data.task].loss is SQUARED_LOSS else None
+        if family.loss not in (LOG_LOSS, SQUARED_LOSS):
+            raise FedBoostError(f"a comparison has no solver for the {family.loss.title}")
+        targets = rows.y if family.loss is SQUARED_LOSS else None
         return Pooled(scores, rows.counts, rows.domains, targets)

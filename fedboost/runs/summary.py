@@ -139,7 +139,7 @@ class SiteResult(BaseModel):
 class Baseline(BaseModel):
     """The best answer that ignores every column, on the test rows."""
 
-    loss: float | None  # unknown under `loss=`
+    loss: float | None = None  # unknown under `loss=`, and then left out of the file
     answer: str  # the commonest label, or the mean
     accuracy: float | None = None
 

@@ -81,11 +81,16 @@ def test_a_renewed_certificate_holds_under_the_authority_that_sites_have():
         x509.load_pem_x509_certificate(own).verify_directly_issued_by(issuer)
 
 
-def test_a_deployment_of_the_first_release_can_be_kept_up():
+def test_a_renewal_without_the_authoritys_key_says_what_to_do():
     deploy()
     shutil.rmtree("deployment/authority")
-    Path("deployment/server/deployment.toml").unlink()
-    fedboost("add-site", "chur", public_key())
-    assert parties() == (["basel", "bern", "chur"],) * 2
     with pytest.raises(FedBoostError, match="--new-authority"):
         fedboost("renew")
+
+
+def test_a_deployment_without_its_blueprint_is_left_as_it_is():
+    deploy()
+    Path("deployment/server/deployment.toml").unlink()
+    with pytest.raises(FedBoostError, match=r"deployment\.toml"):
+        fedboost("add-site", "chur", public_key())
+    assert parties() == (["basel", "bern"],) * 2

@@ -29,14 +29,23 @@ def check_terms(
     policy: Policy, ledger: PrivacyLedger, plan: Plan, query: Query[Any], site: Site
 ) -> None:
     """Raise unless the site's config allows this plan under ε, and this pool."""
-    own, terms = policy.declared, plan.terms
+    terms = plan.terms
     assert terms is not None
     declared = declared_in(plan.declared) if plan.declared else None
-    if not (declared and (own.covers(declared) if own else policy.simulated)):
+    if not declared:
         raise Refusal(Reason.SCHEMA)
-    others = plan.contributing, plan.by_domain, plan.divergence, plan.domains, plan.class_weights
+    is_covered = policy.declared.covers(declared) if policy.declared else policy.simulated
+    if not is_covered:
+        raise Refusal(Reason.SCHEMA)
+    other_uses = (
+        plan.contributing,
+        plan.by_domain,
+        plan.divergence,
+        plan.domains,
+        plan.class_weights,
+    )
     agreed = declared.agreed().for_clients().model_copy(update={"event": plan.data.event})
-    if any(others) or plan.loss or plan.data != agreed:
+    if any(other_uses) or plan.loss or plan.data != agreed:
         raise Refusal(Reason.PLAN)
     if terms.person and not (policy.cap or policy.simulated):
         raise Refusal(Reason.UNCAPPED)
@@ -54,8 +63,12 @@ def check_terms(
 
 
 def _has_fit_labels(packed: Packed, plan: Plan) -> bool:
-    """With others it would fail on every row, and take a time that shows how many there are."""
-    named, labels = packed.header.labels, plan.data.labels
+    """Return whether the labels that are named for a model fit both it and the plan.
+
+    With others it would fail on every row, and take a time that shows how many there are.
+    """
+    named = packed.header.labels
+    labels = plan.data.labels
     if not (named and packed.header.format in NUMBERING):
         return True
     if len(named) > len(labels) or len(named) != (packed.model.outcomes or len(labels)):
@@ -67,7 +80,10 @@ def _has_fit_labels(packed: Packed, plan: Plan) -> bool:
 def charged_part(
     policy: Policy, ledger: PrivacyLedger, query: NoisyQuery, site: Site, topic: bytes
 ) -> Coded:
-    """A question is charged once, and on the disk before its answer leaves."""
+    """Return the site's noisy part of a sum, and charge it to the ledger.
+
+    A question is charged once, and the charge is on the disk before its answer leaves.
+    """
     plan = site.plan()
     if (terms := plan.terms) is None:
         raise Refusal(Reason.PLAN, "it gives no epsilon")
@@ -83,7 +99,10 @@ def charged_part(
 
 
 def _bounded_sum(query: NoisyQuery, site: Site, policy: Policy) -> Any:
-    """The question is checked whole first. Once rows are touched, a fault gives a sum of zero."""
+    """Return the sum of the rows' clipped vectors.
+
+    The question is checked whole first. Once rows are touched, a fault gives a sum of zero.
+    """
     try:
         length = query.checked_length(site)
     except FedBoostError as error:
@@ -98,6 +117,7 @@ def _bounded_sum(query: NoisyQuery, site: Site, policy: Policy) -> Any:
 
 
 def _check_cap(cap: Terms, ledger: PrivacyLedger, terms: Terms, session: str) -> None:
+    """Raise unless the run protects the cap's unit, and fits in what is left of the cap."""
     if column_key(terms.person or "") != column_key(cap.person or ""):
         raise Refusal(Reason.PERSON, f"it protects {_unit(cap)}, and the run {_unit(terms)}")
     if terms.colluding < cap.colluding:
@@ -112,13 +132,14 @@ def _check_cap(cap: Terms, ledger: PrivacyLedger, terms: Terms, session: str) ->
 
 
 def _is_joint(packed: Packed, plan: Plan) -> bool:
-    """Whether it is a sound joint model of the plan's own data, which scores each row alone."""
-    header, data = packed.header, plan.data
+    """Return whether it is a sound joint model of the plan's data, which scores each row alone."""
+    header = packed.header
+    data = plan.data
     if header.format != "joint" or header.joint is None:
         return False
-    return (header.features, header.joint.labels) == (data.features, data.labels) and bool(
-        packed.model
-    )
+    if header.features != data.features or header.joint.labels != data.labels:
+        return False
+    return bool(packed.model)
 
 
 def _unit(terms: Terms) -> str:

@@ -72,7 +72,9 @@ def _explain_status(status: int, fleet: Fleet) -> str:
         return "the server's proxy answers, but its SuperLink is not running"
     if status not in (httpx.codes.UNAUTHORIZED, httpx.codes.PRECONDITION_FAILED):
         return f"the server answers with HTTP {status}; check that `server` names a SuperLink"
-    return clock_fault(fleet) or (
+    if fault := clock_fault(fleet):
+        return fault
+    return (
         "the server refuses this site's key. Either it has not been added there, or it is in use: "
         f"a site that was killed counts as present for {2 * HEARTBEAT_SECONDS} s"
     )

@@ -70,6 +70,7 @@ class FolderStore(Store):
         raise Lacking(Receipt(lacks=np.packbits(lacks).tobytes()))
 
     def scored(self, keys: Sequence[int], work_out: Callable[[Sequence[int]], Scored]) -> Scored:
+        """Return these predictors' scores, working out and saving those that are not on disk."""
         if not self._keeps_scores:
             return work_out(keys)
         run = self.folder / "scores" / f"{digest(self.plan)}-{self._context.run_id}"

@@ -32,6 +32,8 @@ _ACKNOWLEDGEMENTS = Done(), Receipt(kept=1)
 
 
 class Guard:
+    """Answers a site's queries, and refuses whatever its policy does not let out."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self._masks = lru_cache(maxsize=2)(self._new_masks)
@@ -39,7 +41,9 @@ class Guard:
         self._latest: tuple[bytes, Coded] | None = None  # a question, and its masked answer
 
     def answer(self, query: Query[Any], site: Site, parcel: Parcel, context: Context) -> Any:
-        policy, session = self.policy, parcel.session
+        """Return the reply that the policy allows, or raise a `Refusal`."""
+        policy = self.policy
+        session = parcel.session
         if isinstance(query, Name):
             return Greeting(policy.name, versions())
         if session is None:
@@ -54,20 +58,23 @@ class Guard:
         if isinstance(query, SumQuery):
             return self._masked(query, site, plan, parcel, context)
         if isinstance(query, Outline):
-            return self._in_own_words(query.answer(site))
+            return self._with_allowed_columns(query.answer(site))
         if isinstance(query, Compare):
             return query.answer(site)
         if policy.simulated and not query.counted:  # what a simulation shows, and no server sees
             return query.answer(site)
-        if query.public and (reply := query.answer(site)) in _ACKNOWLEDGEMENTS:
-            return reply
+        if query.public:
+            reply = query.answer(site)
+            if reply in _ACKNOWLEDGEMENTS:
+                return reply
         raise Refusal(Reason.NOT_A_SUM)
 
     def _agreed(self, query: Query[Any], site: Site, session: str) -> Plan | None:
-        """The plan that the query is about, unless the site's config forbids it or its pool."""
+        """Return the plan of the query, or raise if the config forbids it or its pool."""
         plan = site.plan() if query.needs != "rows" else None
-        is_free = query.public and not isinstance(query, Outline | Compare)  # of the rows
-        if self.policy.cap and not (plan.terms if plan else is_free):
+        reads_no_rows = query.public and not isinstance(query, Outline | Compare)
+        suits_a_cap = plan.terms is not None if plan else reads_no_rows
+        if self.policy.cap and not suits_a_cap:
             raise Refusal(Reason.ONLY_EPSILON)
         if plan is None:
             return None
@@ -79,8 +86,8 @@ class Guard:
             raise Refusal(Reason.SITE_AS_DOMAIN)
         return plan
 
-    def _in_own_words(self, reply: Headed) -> Headed:
-        """Only the columns that the config names, as it spells them."""
+    def _with_allowed_columns(self, reply: Headed) -> Headed:
+        """Return a heading with only the columns that the config names, as it spells them."""
         if self.policy.columns is None:
             return reply
         spelled = {column_key(name): name for name in self.policy.columns}
@@ -91,6 +98,7 @@ class Guard:
     def _masked(
         self, query: SumQuery[Any], site: Site, plan: Plan | None, parcel: Parcel, context: Context
     ) -> Masked:
+        """Return the site's part of a sum under its masks, or as much of it as the budget holds."""
         session = str(parcel.session)
         masks = self._masks(session, tuple(parcel.roster or ()), tuple(parcel.cards or ()))
         setting = _setting(query, site, plan, context)
@@ -115,25 +123,34 @@ class Guard:
         return reply
 
     def _as_before(self, part: Coded, session: str, topic: bytes) -> Coded:
-        """One mask on two answers would show their difference."""
+        """Return the part, unless the site has answered this topic otherwise in this run.
+
+        One mask on two answers would show their difference.
+        """
         answer = joined_digest(part.counts, part.reals)
         if self._ledger.first_answer(session, topic, answer) != answer:
             raise Refusal(Reason.CHANGED, "it answered this question otherwise before")
         return part
 
     def _check_rows(self, site: Site, session: str, run: int) -> None:
-        """By a fingerprint that the test split, which the server chooses, cannot change."""
-        if self._unchanged != (session, run):
-            parts = ClientRows.training(client := site.data()), ClientRows.test(client)
-            hashes = [row_hashes(rows.X, rows.y, np.arange(len(rows))) for rows in parts]
-            now = hashlib.sha256(np.sort(np.concatenate(hashes)).tobytes()).hexdigest()
-            if self._ledger.first_rows(session, now) != now:
-                raise Refusal(Reason.CHANGED)
-            self._unchanged = session, run
+        """Raise if the site's rows have changed since it first answered in this run.
+
+        The fingerprint is one that the test split, which the server chooses, cannot change.
+        """
+        if self._unchanged == (session, run):
+            return
+        client = site.data()
+        parts = ClientRows.training(client), ClientRows.test(client)
+        hashes = [row_hashes(rows.X, rows.y, np.arange(len(rows))) for rows in parts]
+        fingerprint = hashlib.sha256(np.sort(np.concatenate(hashes)).tobytes()).hexdigest()
+        if self._ledger.first_rows(session, fingerprint) != fingerprint:
+            raise Refusal(Reason.CHANGED)
+        self._unchanged = session, run
 
     def _new_masks(self, session: str, roster: tuple[str, ...], cards: tuple[bytes, ...]) -> Masks:
-        shown, own = dict(zip(roster, cards, strict=False)), self._ledger.run_key(session)
-        masks = Masks(self.policy.name, session, own, shown, self.policy.peers)
+        shown = dict(zip(roster, cards, strict=False))
+        run_key = self._ledger.run_key(session)
+        masks = Masks(self.policy.name, session, run_key, shown, self.policy.peers)
         # One answer in sums over two rosters would show the part of a site that only one has.
         if self._ledger.first_answer(session, b"roster", masks.roster) != masks.roster:
             raise Refusal(Reason.OTHER_ROSTER)
@@ -146,14 +163,15 @@ class Guard:
 
 
 def _setting(query: Query[Any], site: Site, plan: Plan | None, context: Context) -> bytes:
-    """All that bears on the answer and came from the server, beside the query's own fields."""
+    """Return a digest of all that the server sent to bear on the answer, beside the query."""
     given = json.loads(str(context.run_config.get("settings") or "{}"))  # it lacks unset keys
     keys = Columns.model_fields.keys() - {"schema"}
     effective = {key.replace("-", "_"): (key, value) for key, value in given.items()}
     reading = sorted(effective[key] for key in keys & effective.keys())
     pool = [each.digest for each in site.predictors()] if query.needs == "pool" else []
-    agreed = plan.model_dump_json(exclude_defaults=True) if plan else ""  # so, after an upgrade too
-    return joined_digest(*map(str.encode, (query.kind, json.dumps(reading), agreed)), *pool)
+    # Defaults are left out, so that the digest is the same after an upgrade that adds a field.
+    agreed = plan.model_dump_json(exclude_defaults=True) if plan else ""
+    return joined_digest(query.kind.encode(), json.dumps(reading).encode(), agreed.encode(), *pool)
 
 
 def _written(query: Query[Any]) -> bytes:

@@ -72,7 +72,10 @@ def serving(
     guard_of: GuardOf | None = None,
     discreet: bool = False,
 ) -> ClientApp:
-    """A site that has a guard, or is `discreet`, tells the server no error's text."""
+    """Return a ClientApp with a handler for every query.
+
+    A site that has a guard, or is `discreet`, tells the server no error's text.
+    """
     keep_flower_offline()
     discreet |= guard_of is not None
     handler = _Handler(open_site, guard_of, messages or Messages(), app is not None, discreet)
@@ -92,7 +95,7 @@ class _Handler:
     discreet: bool
 
     def answer(self, query: type[Query[Any]], message: Message, context: Context) -> Message:
-        """If it fails, the server gets one plain sentence, not a traceback."""
+        """Return the reply. If that fails, the server gets one plain sentence, not a traceback."""
         guard = self.guard_of() if self.guard_of else None
         try:
             reply = self._reply(query, self.messages.fields(message), context, guard)
@@ -116,16 +119,21 @@ class _Handler:
         parcel = decode(Parcel, fields)
         if parcel.session is not None and not guard:
             raise Refusal(Reason.NOT_A_SITE)
-        asked, site = decode(query, fields), self.open_site(context, parcel)
-        reply = encode(guard.answer(asked, site, parcel, context) if guard else asked.answer(site))
-        if parcel.limit and (size := framed_size(reply)) > parcel.limit:
+        asked = decode(query, fields)
+        site = self.open_site(context, parcel)
+        answer = guard.answer(asked, site, parcel, context) if guard else asked.answer(site)
+        reply = encode(answer)
+        if not parcel.limit:
+            return reply
+        size = framed_size(reply)
+        if size > parcel.limit:
             needed = f"its reply needs a budget of {size:,} bytes"
             raise Refusal(Reason.BUDGET, needed) if self.discreet else FedBoostError(needed)
         return reply
 
 
 def _reason(error: Exception) -> Reason:
-    """An error's kind. Its text may quote a cell."""
+    """Return an error's kind, which may leave the site. Its text may quote a cell."""
     if isinstance(error, Refusal):
         return error.reason
     kinds = {
@@ -135,4 +143,7 @@ def _reason(error: Exception) -> Reason:
         OSError: Reason.DISK,
         sqlite3.Error: Reason.DISK,
     }
-    return next((each for kind, each in kinds.items() if isinstance(error, kind)), Reason.FAILED)
+    for kind, reason in kinds.items():
+        if isinstance(error, kind):
+            return reason
+    return Reason.FAILED

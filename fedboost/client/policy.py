@@ -33,7 +33,9 @@ class Policy:
 
 
 def policy_of(config: NodeConfig) -> Policy:
-    name, key, cap = str(config.name), None, None
+    """Return the policy that a config states, having read the files that it names."""
+    name = str(config.name)
+    key = None
     peers = keys.read_lines(config.peers) if config.peers else {}
     if config.peers and not config.insecure:
         key = keys.read_site_key(config.keys / keys.SITE_KEY)
@@ -44,6 +46,7 @@ def policy_of(config: NodeConfig) -> Policy:
             )
     if config.schema:
         refuse_draft(config.schema)
+    cap = None
     if config.max_epsilon:
         terms = config.model_dump(include={"delta", "colluding", "person"})
         cap = Terms(epsilon=config.max_epsilon, **terms)
@@ -72,6 +75,7 @@ def refuse_unready(config: NodeConfig) -> None:
 
 
 def refuse_without_peers(config: NodeConfig) -> None:
+    """Raise if the config demands secure sums, but lacks the roster or the key for them."""
     if config.demands_sums and (config.peers is None or config.insecure):
         raise FedBoostError(
             "a site gives only masked sums, which need `peers` and its own key. To let the server "

@@ -38,7 +38,8 @@ REGISTER = "sites.toml"
 PEERS = "peers.toml"
 FORMAT = 1
 _PUBLIC_KEY = re.compile(r"ecdsa-sha2-nistp\d+ [\w+/=]+")
-LIFETIME, AUTHORITY_LIFETIME = timedelta(days=5 * 365), timedelta(days=20 * 365)
+LIFETIME = timedelta(days=5 * 365)
+AUTHORITY_LIFETIME = timedelta(days=20 * 365)
 _SIGNS_CERTIFICATES = x509.KeyUsage(
     digital_signature=False,
     content_commitment=False,
@@ -61,6 +62,7 @@ class Certified:
 
 
 def new_authority() -> Certified:
+    """Return a new certificate authority, which signs its own certificate."""
     key = ec.generate_private_key(ec.SECP256R1())
     draft = (
         _draft("fedboost authority", key, key, AUTHORITY_LIFETIME)
@@ -71,7 +73,7 @@ def new_authority() -> Certified:
 
 
 def certify(hosts: Iterable[str], authority: Certified) -> Certified:
-    """A new key and certificate for a server with these names and addresses."""
+    """Return a new key and certificate for a server with these names and addresses."""
     signer: Any = load_pem_private_key(authority.key, None)
     key = ec.generate_private_key(ec.SECP256R1())
     names = x509.SubjectAlternativeName(map(_general_name, dict.fromkeys(hosts)))
@@ -90,10 +92,10 @@ def certify(hosts: Iterable[str], authority: Certified) -> Certified:
 
 
 def hosts_of(certificate: bytes) -> list[str]:
+    """Return the names and addresses that a server's certificate is for."""
     extensions = x509.load_pem_x509_certificate(certificate).extensions
-    return [
-        str(n.value) for n in extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    ]
+    names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    return [str(name.value) for name in names]
 
 
 def expiry(certificate: bytes) -> datetime:
@@ -106,7 +108,7 @@ def read_authority(path: Path) -> bytes:
 
 
 def site_key() -> tuple[bytes, str]:
-    """A private key and its public half, as `ssh-keygen -t ecdsa -b 384` writes them."""
+    """Return a new key and its public half, as `ssh-keygen -t ecdsa -b 384` writes them."""
     key = ec.generate_private_key(ec.SECP384R1())
     private = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
     return private, public_line(key.public_key())
@@ -127,13 +129,17 @@ def read_site_key(path: Path) -> ec.EllipticCurvePrivateKey:
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """Nobody else can read it at any moment, since its scratch folder is private."""
+    """Write a file that only its owner can read.
+
+    Nobody else can read it at any moment, since its scratch folder is closed to them too.
+    """
     with replacing(path) as scratch:
         scratch.write_bytes(content)
         scratch.chmod(0o600)
 
 
 def public_key(line: str, whose: str) -> ec.EllipticCurvePublicKey:
+    """Return the key in a line of a .pub file. `whose` names it in an error."""
     if "PRIVATE KEY" in line:
         raise FedBoostError(f"{whose} is a private key. Only the site's .pub file should leave it")
     with reading(whose, "line of a .pub file"):
@@ -144,14 +150,15 @@ def public_key(line: str, whose: str) -> ec.EllipticCurvePublicKey:
 
 
 def named_keys(text: str, sites: Collection[str], source: str) -> list[tuple[str, str]]:
-    """Each public key in a text, with the site whose name follows it.
+    """Return each public key in a text, with the site whose name follows it.
 
     The text may be a saved mail, with other words, quoting marks and broken lines.
     """
     if "PRIVATE KEY" in text:
         raise FedBoostError(f"{source} is a private key. Only the site's .pub file should leave it")
     unquoted = re.sub(r"(?m)^[> ]+", "", unicodedata.normalize("NFC", text))
-    words, found = " ".join(unquoted.split()), []
+    words = " ".join(unquoted.split())
+    found = []
     for match in _PUBLIC_KEY.finditer(words):
         rest = f"{words[match.end() :]} "
         named = [name for name in sites if rest.startswith(f" {' '.join(name.split())} ")]
@@ -170,6 +177,7 @@ def named_keys(text: str, sites: Collection[str], source: str) -> list[tuple[str
 
 
 def register_text(public_keys: Mapping[str, str], of_peers: bool = False) -> str:
+    """Return the file of the server's register or, with `of_peers`, of a site's roster."""
     heading = "# Who may join: each site's name and public key. A change takes effect at once.\n"
     if of_peers:
         heading = (
@@ -179,24 +187,26 @@ def register_text(public_keys: Mapping[str, str], of_peers: bool = False) -> str
 
 
 def read_register(path: Path) -> dict[str, bytes]:
-    """Each site's public key, in the form that a SuperLink registers."""
+    """Return each site's public key, in the form that a SuperLink registers."""
     return registered(read_lines(path))
 
 
 def read_lines(path: Path) -> dict[str, str]:
-    """Each site's public key, as a register or a site's list of peers has it."""
+    """Return each site's public key as a line, from a register or a site's roster."""
     with reading(path, "register of sites"):
-        registered(lines := dict(read_toml(path, FORMAT)["keys"]))
+        lines = dict(read_toml(path, FORMAT)["keys"])
+        registered(lines)  # refuses a key that is damaged or shared
     return lines
 
 
 def roster_mark(lines: Mapping[str, str]) -> str:
-    """Short enough to read out, for sites to see that their lists of peers are the same."""
+    """Return a digest short enough to read out, by which sites see that their rosters agree."""
     found = hashlib.sha256(repr(sorted(registered(lines).items())).encode()).digest()
     return found[:16].hex(" ", 2)
 
 
 def registered(lines: Mapping[str, str]) -> dict[str, bytes]:
+    """Return the keys as a SuperLink registers them, or raise if two sites have the same."""
     owners: dict[bytes, str] = {}
     for name, line in lines.items():
         key = public_key(line, f"the key of {name!r}")
@@ -223,7 +233,8 @@ def _draft(
     signer: ec.EllipticCurvePrivateKey,
     lifetime: timedelta,
 ) -> x509.CertificateBuilder:
-    now, public = datetime.now(UTC), key.public_key()
+    now = datetime.now(UTC)
+    public = key.public_key()
     signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
     return (
         x509.CertificateBuilder()

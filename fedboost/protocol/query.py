@@ -39,10 +39,13 @@ class Query(ABC, Generic[Reply]):
 
     @abstractmethod
     def answer(self, site: Site) -> Reply:
-        """At the client: work out the reply."""
+        """Work out the reply, at the client."""
 
     def check(self, reply: Reply, client: str, sizes: Floats | None) -> None:
-        """At the server: raise `Malformed`. `sizes` are the client's rows by domain, if known."""
+        """Raise `Malformed` at the server if a reply is unsound.
+
+        `sizes` are the client's rows by domain, if they are known.
+        """
 
 
 class SumQuery(Query[Reply]):
@@ -50,19 +53,21 @@ class SumQuery(Query[Reply]):
 
     @abstractmethod
     def summand(self, reply: Reply) -> NDArray[Any]:
-        """The numbers to add up, with a row for each of the client's domains."""
+        """Return the numbers to add up, with a row for each of the client's domains."""
 
     def part(self, site: Site) -> "Part | None":
-        """In a secure run, at the site: its part of the sum, or None if it is behind."""
+        """Return a site's part of a secure sum, or None if the site is behind."""
         raise Refusal(Reason.NOT_A_SUM)
 
     def arranged(self, total: Figures) -> NDArray[Any]:
-        """In a secure run, at the server: the sum of the parts, as that of the summands."""
+        """Arrange the total of a secure sum, at the server, as the sum of the summands would be."""
         return total.counts[None]
 
 
 @dataclass(frozen=True)
 class Part:
+    """What one site adds to a secure sum, before it is masked."""
+
     figures: Figures  # of the same lengths at every site
     asked: bytes | None = None  # what they answer, if that is not just what the query holds
 
@@ -77,8 +82,9 @@ class Masked:
 
     @classmethod
     def cut(cls, whole: Coded, offset: int, limit: int | None) -> "Masked":
-        """From this many bytes into the counts and then the reals, as much as a budget holds."""
-        length, first_real = len(whole.counts) + len(whole.reals), len(whole.counts)
+        """Return as much as a budget holds, from `offset` bytes into the counts and then reals."""
+        length = len(whole.counts) + len(whole.reals)
+        first_real = len(whole.counts)
         end = length if limit is None else offset + limit - FRAMING - FIELD_NAMES
         reals = whole.reals[max(offset - first_real, 0) : max(end - first_real, 0)]
         return cls(whole.counts[offset:end], reals, max(length - end, 0) or None)
@@ -107,11 +113,11 @@ class NoisyQuery(MaskedQuery):
 
     @abstractmethod
     def checked_length(self, site: Site) -> int:
-        """The length of the sum, if the question is sound. This touches no row."""
+        """Return the length of the sum, or raise if the question is unsound. It touches no row."""
 
     @abstractmethod
     def vectors(self, site: Site) -> tuple[Any, Ints | None]:
-        """A matrix with what each row adds, at most 1 long; and each row's person, from 0."""
+        """Return a matrix of what each row adds, at most 1 long, and each row's person, from 0."""
 
     def arranged(self, total: Figures) -> NDArray[Any]:
         return np.asarray(in_rows(total.counts[None]))
@@ -119,6 +125,8 @@ class NoisyQuery(MaskedQuery):
 
 @dataclass(frozen=True)
 class Total:
+    """The sum of the replies to one query."""
+
     sums: NDArray[Any]  # a row for each domain; empty if nobody replied
     clients: int  # how many replied
 
@@ -133,7 +141,7 @@ class DomainFigures:
 
     @classmethod
     def summed(cls, means: Floats, losses: Floats, examples: Examples) -> "DomainFigures":
-        """From means over each domain's rows, to sums over them."""
+        """Return sums over each domain's rows, given the means over them."""
         return cls(examples.sizes[:, None] * means, examples.sizes * losses, examples.sizes)
 
 
@@ -145,18 +153,22 @@ class MixtureQuery(SumQuery[DomainFigures]):
     weights: Floats
 
     def width(self) -> int:
-        """How many values a domain has."""
+        """Return how many values a domain has."""
         return len(self.weights)
 
     def check(self, reply: DomainFigures, client: str, sizes: Floats | None) -> None:
-        values, losses, counts = reply.values, reply.loss, reply.num_examples
-        domains, width = 1 if sizes is None else len(sizes), self.width()
+        values = reply.values
+        losses = reply.loss
+        counts = reply.num_examples
+        domains = 1 if sizes is None else len(sizes)
+        width = self.width()
         if (len(values), len(losses), len(counts)) != (domains * width, domains, domains):
             raise Malformed(f"expected {width} values, a loss and a size for each of its domains")
         magnitudes = np.abs(np.concatenate((values, losses, counts)))
         if not magnitudes[magnitudes.argmax()] < LARGEST:  # as `max`, but quicker; NaN fails
             raise Malformed("a number in it is not finite", "non-finite")
-        if counts[0] < 0 if sizes is None else not _same(counts, sizes):
+        has_wrong_size = counts[0] < 0 if sizes is None else not _same(counts, sizes)
+        if has_wrong_size:
             raise Malformed("its number of rows is not what it was at the start")
 
     def summand(self, reply: DomainFigures) -> Floats:
@@ -164,16 +176,19 @@ class MixtureQuery(SumQuery[DomainFigures]):
         return np.column_stack((values, reply.loss, reply.num_examples))
 
     def part(self, site: Site) -> Part:
-        own, rows = self.summand(self.answer(site)), site.rows()
-        if domains := rows.plan.domains:
-            table = np.zeros((len(domains), own.shape[1]))
-            table[[domains.index(name) for name in rows.weighing.domain_names]] = own
-        return Part(Figures(reals=table if domains else own))
+        own = self.summand(self.answer(site))
+        rows = site.rows()
+        domains = rows.plan.domains
+        if not domains:
+            return Part(Figures(reals=own))
+        table = np.zeros((len(domains), own.shape[1]))
+        table[[domains.index(name) for name in rows.weighing.domain_names]] = own
+        return Part(Figures(reals=table))
 
     def arranged(self, total: Figures) -> Floats:
         return total.reals.reshape(-1, self.width() + 2)
 
 
 def _same(counts: Floats, sizes: Floats) -> bool:
-    """Weights that are added in another order round otherwise."""
+    """Return whether sizes agree, allowing for weights that were added in another order."""
     return counts.tobytes() == sizes.tobytes() or np.allclose(counts, sizes, 1e-9, 0)

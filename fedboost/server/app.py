@@ -28,14 +28,21 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def _stopwatch() -> Progress:
-    """Logs how long the set-up takes, and then each round."""
-    started, first = time.monotonic(), True
+    """Return a callback that logs how long the set-up takes, and then each round."""
+    started = time.monotonic()
+    first = True
 
     def lap(stage: str, done: int) -> None:
         nonlocal started, first
         now = time.monotonic()
-        name = f"Joint round {done}" if stage == JOINT else f"Round {done}"
-        log.info("%s took %.2f s.", "Set-up" if first or not done else name, now - started)
-        started, first = now, False
+        if first or not done:
+            name = "Set-up"
+        elif stage == JOINT:
+            name = f"Joint round {done}"
+        else:
+            name = f"Round {done}"
+        log.info("%s took %.2f s.", name, now - started)
+        started = now
+        first = False
 
     return lap

@@ -17,7 +17,10 @@ _PATHS = ("data", "test", "pool", "start-from", "out", "schema")
 
 
 def resolve(file: Path | None, flags: dict[str, Any]) -> Experiment:
-    """Flags win over the file, and the file over the settings of a run that it starts from."""
+    """Return the checked experiment that a file and flags describe.
+
+    Flags win over the file, and the file over the settings of a run that it starts from.
+    """
     values = (_read(file) if file else {}) | _hyphenated(flags)
     if earlier := values.get("start-from"):
         if not (Path(earlier) / EXPERIMENT).exists():
@@ -44,16 +47,21 @@ def resolve(file: Path | None, flags: dict[str, Any]) -> Experiment:
 
 
 def resolve_data(file: Path | None, flags: dict[str, Any], drafting: bool) -> Data:
-    """What `fedboost check` reads. A schema that is being drafted is not yet there to read."""
+    """Return the settings that `fedboost check` reads.
+
+    A schema that is being drafted is left out, since it is not yet there to read.
+    """
     values = (_read(file) if file else {}) | _hyphenated(flags)
     if values.get("start-from"):
         return resolve(file, flags)
-    keys = _hyphenated(dict.fromkeys(Data.model_fields)).keys() - {"schema" if drafting else ""}
+    keys = set(_hyphenated(dict.fromkeys(Data.model_fields)))
+    if drafting:
+        keys.discard("schema")
     return _targeted(checked(Data, {key: values[key] for key in keys & values.keys()}))
 
 
 def _targeted(settings: SomeData) -> SomeData:
-    """With the target that its schema names."""
+    """Return the settings with the target that their schema names, if they name none."""
     if settings.schema is None:
         return settings
     from fedboost.data.declared import read_declared
@@ -63,14 +71,14 @@ def _targeted(settings: SomeData) -> SomeData:
 
 
 def as_toml(settings: Settings) -> dict[str, Any]:
-    """Every setting that has a value, but for those about the run folder."""
+    """Return every setting that has a value, but for those about the run folder."""
     left_out = {"out", "overwrite", "resume"}
     values = settings.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=left_out)
     return dict(sorted(values.items()))
 
 
 def app_manifest(server: str, client: str, **config: str) -> str:
-    """The `pyproject.toml` of a Flower app that holds no code, and only names installed apps."""
+    """Return the `pyproject.toml` of a Flower app that holds no code, and names installed apps."""
     project = {"name": "fedboost-run", "version": "1", "description": "-", "license": "MIT"}
     components = {"serverapp": server, "clientapp": client}
     app = {"publisher": "fedboost", "components": components, "config": config}
@@ -78,16 +86,15 @@ def app_manifest(server: str, client: str, **config: str) -> str:
 
 
 def _read(file: Path) -> dict[str, Any]:
-    """A file's paths are relative to the file."""
+    """Return a file's checked keys, with its paths taken relative to the file."""
     with reading(file, "TOML file"):
         values = _hyphenated(read_toml(file, FORMAT))
         checked(Experiment, {"schema": "a flag may name it", **values})
     for key in set(_PATHS) & set(values):
-        several = isinstance(values[key], list)
-        paths = [
-            file.parent / Path(p).expanduser() for p in (values[key] if several else [values[key]])
-        ]
-        values[key] = paths if several else paths[0]
+        if isinstance(values[key], list):
+            values[key] = [file.parent / Path(path).expanduser() for path in values[key]]
+        else:
+            values[key] = file.parent / Path(values[key]).expanduser()
     return values
 
 

@@ -24,38 +24,44 @@ ControlHttpClient, control, Fab, build_fab_from_files = control_interface()
 
 
 class Link:
-    """Every method raises `httpx.TransportError` while the SuperLink is down."""
+    """A client of a SuperLink. Every method raises `httpx.TransportError` while that is down."""
 
     def __init__(self, host: str, authority: Path | None, port: int = PORT) -> None:
-        """Without the certificate of an `authority`, there is no TLS."""
+        """Prepare the connection. Without the certificate of an `authority`, there is no TLS."""
         trusted = authority.read_bytes() if authority else None
         self._client = ControlHttpClient.from_server_address(
             f"{host}:{port}", insecure=not trusted, root_certificates=trusted, interceptors=[]
         )
 
     def register(self, name: str, public_key: bytes) -> int:
+        """Let a site's key join, and return the id of its node."""
         request = control.RegisterNodeRequest(name=name, public_key=public_key)
         return int(self._client.RegisterNode(request).node_id)
 
     def unregister(self, node: int) -> None:
-        """Its key cannot be registered again until the SuperLink restarts."""
+        """Shut a node out. Its key cannot be registered again until the SuperLink restarts."""
         self._client.UnregisterNode(control.UnregisterNodeRequest(node_id=node))
 
     def online(self) -> int:
+        """Return how many nodes are online."""
         nodes = self._client.ListNodes(control.ListNodesRequest()).nodes_info
         return sum(node.status == "online" for node in nodes)
 
     def statuses(self) -> dict[int, Any]:
-        """The runs since the SuperLink last started, by id."""
+        """Return the status of each run since the SuperLink last started, by id."""
         runs = self._client.ListRuns(control.ListRunsRequest()).run_dict
         return {run: runs[run].status for run in runs}
 
     def active_run(self) -> int | None:
+        """Return the id of a run that has not finished, if there is one."""
         statuses = self.statuses().items()
         return next((run for run, state in statuses if state.status != FINISHED), None)
 
     def start(self, settings: str, bundle: bytes | None = None) -> int:
-        """The settings go beside the bundle, which `fedboost site` never fetches."""
+        """Start a run, and return its id.
+
+        The settings go beside the bundle, which `fedboost site` never fetches.
+        """
         bundle = bundle or app_bundle()
         fab = Fab(hash_str=hashlib.sha256(bundle).hexdigest(), content=bundle)
         request = control.StartRunRequest(fab=fab)
@@ -63,7 +69,7 @@ class Link:
         return int(self._client.StartRun(request).run_id)
 
     def logs(self, run: int, after: float) -> Iterator[tuple[str, float]]:
-        """The ServerApp's output with its timestamps, until the run ends."""
+        """Yield the ServerApp's output with its timestamps, until the run ends."""
         request = control.StreamLogsRequest(run_id=run, after_timestamp=after)
         for piece in self._client.StreamLogs(request):
             yield piece.log_output, piece.latest_timestamp
@@ -83,21 +89,21 @@ def patiently(ask: Callable[[], Answer], seconds: float) -> Answer:
             time.sleep(0.5)
 
 
-def superlink_command(host: str, port: int, secrets: Path | None) -> list[str]:
-    """Without a folder of `secrets` it has no TLS, and admits anyone."""
+def superlink_command(host: str, port: int, key_folder: Path | None) -> list[str]:
+    """Return the command that runs a SuperLink. Without keys it has no TLS, and admits anyone."""
     command = ["flower-superlink", "--host", host, "--port", str(port)]
-    if secrets is None:
+    if key_folder is None:
         return [*command, "--insecure"]
     return [
         *command,
         "--enable-supernode-auth",
-        f"--ssl-ca-certfile={secrets / keys.AUTHORITY}",
-        f"--ssl-certfile={secrets / keys.CERTIFICATE}",
-        f"--ssl-keyfile={secrets / keys.SERVER_KEY}",
+        f"--ssl-ca-certfile={key_folder / keys.AUTHORITY}",
+        f"--ssl-certfile={key_folder / keys.CERTIFICATE}",
+        f"--ssl-keyfile={key_folder / keys.SERVER_KEY}",
     ]
 
 
 def app_bundle(server: str = "fedboost.server.app:app") -> bytes:
-    """A Flower app that holds no code: it names the apps of the fedboost that each side has."""
+    """Return a Flower app that holds no code, and names the apps that each side has installed."""
     manifest = app_manifest(server, "fedboost.client.app:app", settings="")
     return bytes(build_fab_from_files({"pyproject.toml": manifest.encode()})[0])

@@ -16,20 +16,21 @@ _WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
 
 
 def strategy_for(experiment: Experiment) -> FedBoost:
+    """Return the experiment's strategy, having imported its plugins and loaded its pools."""
     for plugin in experiment.plugin:
         import_named(plugin)
     pool = _labelled(sum(map(Pool.load, experiment.pool), Pool()), experiment.pool_labels)
     settings = experiment.part(Learning)
     mode = experiment.mode
-    at_home = mode.only_sums or (mode.joint and experiment.strategy != "aflboost")
-    if experiment.models and experiment.contributors is None and not at_home:
+    models_stay_at_sites = mode.only_sums or (mode.joint and experiment.strategy != "aflboost")
+    if experiment.models and experiment.contributors is None and not models_stay_at_sites:
         settings["contributors"] = CONTRIBUTORS
     kind = AFLBoost if experiment.strategy == "aflboost" else FedBoost
     return kind(pool or None, **settings)
 
 
 def _labelled(pool: Pool, entries: Sequence[str]) -> Pool:
-    """An entry for one model wins over one for all."""
+    """Return the pool with these labels named. An entry for one model wins over one for all."""
     by_model: dict[str | None, list[str | int]] = {}
     for entry in entries:
         name, _, rest = entry.partition("=")
@@ -43,6 +44,7 @@ def _labelled(pool: Pool, entries: Sequence[str]) -> Pool:
 def options_for(
     experiment: Experiment, notes: tuple[str, ...] = (), warnings: tuple[str, ...] = ()
 ) -> RunOptions:
+    """Return the options of the experiment's run, with the notes and warnings on its data."""
     return RunOptions(
         running=Running(**experiment.part(Running)),
         settings=as_toml(experiment),

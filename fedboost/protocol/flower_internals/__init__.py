@@ -32,7 +32,8 @@ BULK = "fedboost-bulk"  # and of an `ArrayRecord`, for its fields that are too l
 # upload in which no request ends for three minutes, so no record may be much larger than a chunk.
 BULK_BYTES = 2_000_000
 GRACE_SECONDS = 60  # a message outlives its timeout by this; then a slow site may skip it
-FINISHED, COMPLETED = Status.FINISHED, SubStatus.COMPLETED
+FINISHED = Status.FINISHED
+COMPLETED = SubStatus.COMPLETED
 CLIENT_FAILED = ErrorCode.CLIENT_APP_RAISED_EXCEPTION
 SILENCE = (  # with these the SuperLink answers for a node; any other error is the client's own
     ErrorCode.MESSAGE_UNAVAILABLE,
@@ -40,20 +41,24 @@ SILENCE = (  # with these the SuperLink answers for a node; any other error is t
     ErrorCode.NODE_UNAVAILABLE,
 )
 _PRIVACY_TOOLS = re.compile(r"flwr\..*\.(secagg\w*_mod|\w+dp_mods?|dp_\w+_clipping)")
-_BLANK_RECORD, _BLANK_RECORDS = vars(ConfigRecord()), vars(RecordDict())
+_BLANK_RECORD = vars(ConfigRecord())
+_BLANK_RECORDS = vars(RecordDict())
 
 
 def keep_flower_offline() -> None:
-    """Flower reads its switch once, on import, which the user's program may have done already."""
+    """Turn off Flower's telemetry, even if Flower has been imported already.
+
+    Flower reads its switch once, on import, which the user's program may have done before ours.
+    """
     stay_offline()
     telemetry.FLWR_TELEMETRY_ENABLED = "0"
 
 
 def refuse_privacy_tools() -> None:
-    """Raise if one of Flower's is among the callers, however it was wrapped or subclassed.
+    """Raise if one of Flower's privacy tools is among the callers, however it was wrapped.
 
-    They clip, noise or mask a reply's `ArrayRecord`. Our replies have none, and would pass as
-    they are.
+    They clip, noise or mask a reply's `ArrayRecord`. Our replies have none, and would pass as they
+    are. Their subclasses are found too.
     """
     for frame, _ in walk_stack(currentframe()):
         if _PRIVACY_TOOLS.fullmatch(frame.f_globals.get("__name__", "")):
@@ -74,37 +79,54 @@ class Messages:
         self._lifetime = timeout + GRACE_SECONDS
         self._task: int | None
         try:
-            self._run, self._task = TaskIdentity.run_id, TaskIdentity.task_id
+            self._run = TaskIdentity.run_id
+            self._task = TaskIdentity.task_id
         except RuntimeError:
-            self._run, self._task = 0, None
+            self._run = 0
+            self._task = None
 
     def request(self, kind: str, node: int, stage: str, fields: Fields) -> Message:
+        """Return a message from the server to a node."""
         return self.of(self.address(kind, stage, node), fields)
 
     def reply(self, request: Message, fields: Fields) -> Message:
+        """Return a node's reply to a request."""
         return Message(_content(fields), reply_to=request)
 
     def fields(self, message: Message) -> Fields:
+        """Return a message's fields, including those that travelled as arrays."""
         fields: Fields = dict(message.content[RECORD])
         for key, array in message.content.array_records.get(BULK, ArrayRecord()).items():
-            parts = [array.data[a:b] for a, b in pairwise(accumulate(array.shape, initial=0))]
+            edges = pairwise(accumulate(array.shape, initial=0))
+            parts = [array.data[start:end] for start, end in edges]
             fields[key] = parts if array.dtype == "list" else array.data
         return fields
 
     def of(self, metadata: Metadata, body: Fields | Error) -> Message:
+        """Return a message with this metadata, and these fields or this error."""
         build: Any = Message
         if isinstance(body, Error):
             return build(error=body, metadata=metadata)  # type: ignore[no-any-return]
         return build(_content(body), metadata=metadata)  # type: ignore[no-any-return]
 
     def address(self, kind: str, stage: str, node: int = 0) -> Metadata:
-        source, now = SUPERLINK_NODE_ID, time.time()
+        """Return the metadata of a message from the server, made now."""
         return Metadata(
-            self._run, "", source, node, "", stage, now, self._lifetime, kind, self._task
+            self._run,
+            "",
+            SUPERLINK_NODE_ID,
+            node,
+            "",
+            stage,
+            time.time(),
+            self._lifetime,
+            kind,
+            self._task,
         )
 
 
 def _content(fields: Fields) -> RecordDict:
+    """Return the records of a message, with its largest fields as arrays."""
     bulk = {}
     for key, value in fields.items():
         parts = value if isinstance(value, list) else [value]
@@ -115,7 +137,7 @@ def _content(fields: Fields) -> RecordDict:
 
 
 class DirectMessages(Messages):
-    """For our simulators alone: fills Flower's objects directly.
+    """Makes messages by filling Flower's objects directly. It is for our simulators alone.
 
     The constructors check every value, which takes longer than a client's own arithmetic.
     """
@@ -125,12 +147,15 @@ class DirectMessages(Messages):
         self._template = lru_cache(maxsize=4)(self.address)
 
     def request(self, kind: str, node: int, stage: str, fields: Fields) -> Message:
-        metadata, template = object.__new__(Metadata), self._template(kind, stage).__dict__
+        metadata = object.__new__(Metadata)
+        template = self._template(kind, stage).__dict__
         metadata.__dict__.update(template, _dst_node_id=node, _created_at=time.time())
         return self.of(metadata, fields)
 
     def reply(self, request: Message, fields: Fields) -> Message:
-        asked, metadata, now = request.metadata.__dict__, object.__new__(Metadata), time.time()
+        asked = request.metadata.__dict__
+        metadata = object.__new__(Metadata)
+        now = time.time()
         metadata.__dict__.update(
             asked,
             _message_id="",
@@ -151,7 +176,8 @@ class DirectMessages(Messages):
     def of(self, metadata: Metadata, body: Fields | Error) -> Message:
         if isinstance(body, Error):
             return super().of(metadata, body)
-        record, records = object.__new__(ConfigRecord), object.__new__(RecordDict)
+        record = object.__new__(ConfigRecord)
+        records = object.__new__(RecordDict)
         record.__dict__.update(_BLANK_RECORD, _data=body.copy())
         records.__dict__.update(_BLANK_RECORDS, _data={RECORD: record})
         message = object.__new__(Message)
@@ -169,7 +195,9 @@ class Abilities:
 
 
 def abilities_of(grid: Grid) -> Abilities:
-    if isinstance(declared := getattr(grid, "abilities", None), Abilities):
+    """Return what a grid says that it can do, or else what its class shows."""
+    declared = getattr(grid, "abilities", None)
+    if isinstance(declared, Abilities):
         return declared
     from flwr.superlink.grid import HttpGrid, InMemoryGrid  # takes most of a second
 
@@ -196,7 +224,8 @@ class NamedGrid(Grid):
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         messages = list(messages)
-        for self._pushed, message in enumerate(messages, self._pushed + 1):  # noqa: B020
+        for message in messages:
+            self._pushed += 1
             vars(message.metadata)["_message_id"] = str(self._pushed)  # as Flower's own grids do
         replies = self.send_and_receive(messages)
         self._replies |= {reply.metadata.reply_to_message_id: reply for reply in replies}
@@ -219,7 +248,7 @@ class NamedGrid(Grid):
 
 
 def control_interface() -> tuple[Any, Any, Any, Any]:
-    """What the `flwr` command uses: its client, its requests, an app's bundle and its builder."""
+    """Return the `flwr` command's client, its requests, an app's bundle and its builder."""
     from flwr.cli.build import build_fab_from_files
     from flwr.proto import control_pb2
     from flwr.proto.fab_pb2 import Fab

@@ -39,7 +39,9 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from fedboost.protocol.flower_internals import BULK, CLIENT_FAILED, RECORD
 
 HEARTBEAT_SECONDS = 10  # a node counts as online for twice as long
-CLOCK_AHEAD, CLOCK_BEHIND = 5, 305  # seconds beyond which a SuperLink refuses a node's signature
+# The seconds beyond which a SuperLink refuses a node's signature.
+CLOCK_AHEAD = 5
+CLOCK_BEHIND = 305
 _USUAL_OBJECTS = 3  # the message, its records, and our one record, which alone need be fetched
 _UPLOADS = 3  # small objects at once. Large ones go in turn, so that each ends in time
 _RETRY_SECONDS = 2 * HEARTBEAT_SECONDS  # by then the server has counted the site out anyway
@@ -53,7 +55,7 @@ class UploadLost(httpx.HTTPError):
 
 
 def is_passing(error: Exception) -> bool:
-    """Whether a call failed on the way, so that the same call may yet succeed."""
+    """Return whether a call failed on the way, so that the same call may yet succeed."""
     if isinstance(error, httpx.HTTPStatusError):
         return error.response.status_code in PROXY_STATUSES
     return isinstance(error, httpx.TransportError)
@@ -63,7 +65,8 @@ class Announced:
     """A message whose content may still be on its way."""
 
     def __init__(self, header: Any, tree: Any, pull: Callable[[str], Any]) -> None:
-        self._header, self._pull = message_from_proto(header), pull
+        self._header = message_from_proto(header)
+        self._pull = pull
         self.metadata = self._header.metadata
         objects = [each.object_id for each in iterate_object_tree(tree)]  # children first
         self._wanted = objects[:1] if len(objects) == _USUAL_OBJECTS else objects[:-1]
@@ -72,12 +75,16 @@ class Announced:
         self.reads_inline = self._header.has_content() and _READS_INLINE in self._header.content
 
     def fetch(self) -> Message | None:
-        """The whole, or None if a part has yet to be uploaded. What is lost gives an error."""
+        """Return the whole message, or None if a part has yet to be uploaded.
+
+        If a part is lost, the message that is returned is an error.
+        """
         if self.inline:
             return self._header
         for name in self._wanted:
             if name not in self._held:
-                if not (found := self._pull(name)).object_found:
+                found = self._pull(name)
+                if not found.object_found:
                     return self._failure(ErrorCode.MESSAGE_UNAVAILABLE, "its upload broke off")
                 if not found.object_available:
                     return None
@@ -110,11 +117,14 @@ class Mailbox:
         self._spent: list[str] = []
 
     def push(self, messages: list[Message]) -> dict[str, Message]:
-        """Those that the SuperLink took, by id."""
-        inline, others = list[Message](), list[Message]()
-        for each in messages:
-            fits = each.metadata.dst_node_id in self._readers and _is_small(each)
-            (inline if fits else others).append(each)
+        """Send the messages, and return those that the SuperLink took, by id."""
+        inline: list[Message] = []
+        others: list[Message] = []
+        for message in messages:
+            if message.metadata.dst_node_id in self._readers and _is_small(message):
+                inline.append(message)
+            else:
+                others.append(message)
         ids: list[str] = []
         if inline:
             headers, trees = zip(*map(_inline, inline), strict=True)
@@ -127,7 +137,7 @@ class Mailbox:
         return {identifier: message for identifier, message in pairs if identifier}
 
     def pull(self, requests: Iterable[str]) -> list[Message]:
-        """The replies that have arrived whole."""
+        """Return the replies to these requests that have arrived whole."""
         if unanswered := [each for each in requests if each not in self._coming]:
             asked = runtime_pb2.PullAppMessagesRequest(message_ids=unanswered)
             found = self._client.PullMessages(asked)
@@ -139,11 +149,11 @@ class Mailbox:
         return [reply for reply in fetched if reply]
 
     def is_arriving(self, request: str) -> bool:
-        """Whether its reply is being uploaded. The SuperLink says so if the upload breaks off."""
+        """Return whether its reply is being uploaded. The SuperLink says if that breaks off."""
         return request in self._coming
 
     def close(self, silent: Iterable[int]) -> None:
-        """No more replies are awaited. A silent node may come back as a stock one."""
+        """Stop awaiting replies. A silent node may come back as a stock one."""
         self._readers.difference_update(silent)
         self._spent += filter(None, self._uploaded)
         self._spent += (one.metadata.message_id for one in self._coming.values() if not one.inline)
@@ -159,19 +169,27 @@ class Mailbox:
 
 
 def mailbox_of(grid: Grid) -> Mailbox | None:
+    """Return a mailbox on a deployment's grid, or None for any other grid."""
     from flwr.superlink.grid import HttpGrid
 
     return Mailbox(grid) if isinstance(grid, HttpGrid) else None
 
 
 class Fleet:
-    """A site's end. It has no call that fetches an app. Each call may raise `httpx.HTTPError`."""
+    """A site's connection to the SuperLink.
+
+    It has no call that fetches an app. Each call may raise `httpx.HTTPError`.
+    """
 
     def __init__(
         self, address: str, authority: bytes | None, key: EllipticCurvePrivateKey | None
     ) -> None:
-        """Without an `authority` there is no TLS. Without a `key`, it registers one of its own."""
-        self._keyless, key = key is None, key or generate_key_pairs()[0]
+        """Prepare the connection, and send nothing yet.
+
+        Without an `authority` there is no TLS. Without a `key`, it registers one of its own.
+        """
+        self._keyless = key is None
+        key = key or generate_key_pairs()[0]
         self._public = public_key_to_bytes(key.public_key())
         signing = NodeAuthHttpInterceptor(key, key.public_key())
         self._client = FleetHttpClient.from_server_address(
@@ -184,6 +202,7 @@ class Fleet:
         self.clock_lead: float | None = None  # seconds by which this host is ahead of the server
 
     def join(self) -> None:
+        """Come online as a node, having left first if it was online."""
         self.leave()
         if self._keyless:
             with suppress(httpx.HTTPStatusError):  # perhaps it is known from before
@@ -196,6 +215,7 @@ class Fleet:
         self._node = node_pb2.Node(node_id=self._client.ActivateNode(request).node_id)
 
     def leave(self) -> None:
+        """Go offline, if it is online."""
         if self._node:
             try:
                 request = fleet_pb2.DeactivateNodeRequest(node_id=self._node.node_id)
@@ -206,32 +226,42 @@ class Fleet:
             self._node = None
 
     def beat(self) -> bool:
-        """Whether the SuperLink still counts this node in."""
+        """Send a heartbeat, and return whether the SuperLink still counts this node in."""
         request = heartbeat_pb2.SendNodeHeartbeatRequest(
             node=self._node, heartbeat_interval=HEARTBEAT_SECONDS
         )
         return bool(self._client.SendNodeHeartbeat(request).success)
 
     def receive(self) -> Announced | None:
-        """This is never tried twice: a message is handed out once, even if it is then lost."""
+        """Return the next message, if there is one.
+
+        This is never tried twice: a message is handed out once, even if it is then lost.
+        """
         found = self._client.PullMessages(fleet_pb2.PullMessagesRequest(node=self._node))
         run = found.messages_list[0].metadata.run_id if found.messages_list else 0
         pull = partial(_retrying, self._client.PullObject)
         return next(_announced(found, pull, {"node": self._node, "run_id": run}), None)
 
     def run_config(self, run: int) -> dict[str, Any]:
-        """What the run was started with. The defaults are in its app, which is never fetched."""
+        """Return the config that a run was started with.
+
+        The defaults are not in it: they are in its app, which is never fetched.
+        """
         found = _retrying(self._client.GetRun, run_pb2.GetRunRequest(node=self._node, run_id=run))
         return dict(run_from_proto(found.run).override_config)
 
     def send(self, reply: Message, may_inline: bool) -> None:
-        """Only a server that has itself sent a message inline is sure to read one."""
+        """Send a reply, inside its announcement if that is allowed and it is small.
+
+        Only a server that has itself sent a message inline is sure to read one.
+        """
         if reply.has_content() and may_inline and _is_small(reply):
             self._announce(*_inline(reply))
             return
         with no_object_id_recompute():
             vars(reply.metadata)["_message_id"] = reply.object_id
-            objects, tree = get_all_nested_objects(reply), get_object_tree(reply)
+            objects = get_all_nested_objects(reply)
+            tree = get_object_tree(reply)
         header = remove_content_from_message(reply)
         if header.has_content():
             header.content[_READS_INLINE] = ConfigRecord()
@@ -246,8 +276,11 @@ class Fleet:
         def upload(name: str) -> None:
             self._upload(request(object_id=name, object_content=objects[name].deflate()))
 
-        in_chunks = header.has_content() and BULK in reply.content
-        list((map if in_chunks else self._uploads.map)(upload, opened.objects_to_push))
+        if header.has_content() and BULK in reply.content:  # its chunks go in turn
+            for name in opened.objects_to_push:
+                upload(name)
+        else:
+            list(self._uploads.map(upload, opened.objects_to_push))
 
     def _upload(self, request: Any) -> None:
         try:
@@ -274,7 +307,10 @@ class Fleet:
 
 
 def _is_small(message: Message) -> bool:
-    """A `ConfigRecord`'s own `count_bytes` fails on an empty value, which masked replies have."""
+    """Return whether a message fits inside its announcement.
+
+    A `ConfigRecord`'s own `count_bytes` fails on an empty value, which masked replies have.
+    """
     content = message.content
     if any(record.count_bytes() > INLINE_BYTES for record in content.array_records.values()):
         return False
@@ -282,8 +318,9 @@ def _is_small(message: Message) -> bool:
 
 
 def _inline(message: Message) -> tuple[Any, Any]:
-    """The announcement with its content, and a tree of one object that is never uploaded."""
-    vars(message.metadata)["_message_id"] = name = secrets.token_hex(32)
+    """Return an announcement with its content, and a tree of one object that is never uploaded."""
+    name = secrets.token_hex(32)
+    vars(message.metadata)["_message_id"] = name
     return message_to_proto(message), message_pb2.ObjectTree(object_id=name)
 
 

@@ -28,7 +28,9 @@ class Budget:
 
     def noise(self, stage: Stage, part: float = 1) -> int:
         """Return what each site adds, in steps, to a question with this part of a stage's share."""
-        weights = self.weighs * (WEIGHTS_SHARE if self.joint else 1 - TEST_SHARE)
+        weights = 0.0
+        if self.weighs:
+            weights = WEIGHTS_SHARE if self.joint else 1 - TEST_SHARE
         share = {"joint": 1 - TEST_SHARE - weights, "weights": weights, "test": TEST_SHARE}[stage]
         allowed = allowance(self.terms.epsilon, self.terms.delta) * share * part
         honest = self.sites - self.terms.colluding

@@ -25,12 +25,13 @@ _TABLES = (
 
 
 class PrivacyLedger:
-    """Each change is on the disk by the time that its call returns."""
+    """A site's database of secure runs. Each change is on the disk when its call returns."""
 
     def __init__(self, folder: Path | None, durable: bool = True, may_create: bool = True) -> None:
-        """Without a folder it is in memory. If not `durable` it outlasts a kill, but no crash.
+        """Open the ledger in a folder, or in memory if there is none.
 
-        A site with a cap may not create one, or to lose it would count as having spent nothing.
+        If not `durable`, it outlasts a kill but no crash. A site with a cap may not create one, or
+        to lose it would count as having spent nothing.
         """
         if folder and not (may_create or has_ledger(folder)):
             raise Refusal(
@@ -44,22 +45,24 @@ class PrivacyLedger:
         path = folder / LEDGER if folder else ":memory:"
         with reading(path, "site's ledger"):
             self._database = sqlite3.connect(path, isolation_level=None)
-            self._ask = self._database.execute
-            self._ask(f"PRAGMA synchronous = {'EXTRA' if durable else 'OFF'}")
-            self._ask(f"PRAGMA fullfsync = {durable}")  # macOS's fsync stops at the drive's cache
+            self._execute = self._database.execute
+            self._execute(f"PRAGMA synchronous = {'EXTRA' if durable else 'OFF'}")
+            self._execute(
+                f"PRAGMA fullfsync = {durable}"
+            )  # macOS's fsync stops at the drive's cache
             self._bring_up_to_date()
             self.spent()
 
     def _bring_up_to_date(self) -> None:
-        number = self._ask("PRAGMA user_version").fetchone()[0]
-        if self._ask("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+        number = self._execute("PRAGMA user_version").fetchone()[0]
+        if self._execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             check_number(number, FORMAT)
         if tables := "".join(_TABLES[number:]):
             self._database.executescript(f"BEGIN; {tables} PRAGMA user_version = {FORMAT}; COMMIT;")
 
     @classmethod
     def blank(cls) -> bytes:
-        """The file of a site that has spent nothing, and has yet to make any secret."""
+        """Return the file of a site that has spent nothing, and has yet to make any secret."""
         ledger = cls(None)
         return ledger._database.serialize()
 
@@ -68,45 +71,58 @@ class PrivacyLedger:
             self._database.close()
 
     def run_key(self, session: str) -> bytes:
-        self._ask("INSERT OR IGNORE INTO runs VALUES (?, ?, NULL)", (session, new_run_key()))
-        return bytes(self._ask("SELECT key FROM runs WHERE session = ?", (session,)).fetchone()[0])
+        """Return the site's key for a run, which is made when it is first asked for."""
+        self._execute("INSERT OR IGNORE INTO runs VALUES (?, ?, NULL)", (session, new_run_key()))
+        return bytes(
+            self._execute("SELECT key FROM runs WHERE session = ?", (session,)).fetchone()[0]
+        )
 
     def secret(self) -> int:
-        """What chooses the site's test rows under ε. It is made here, and never leaves."""
-        self._ask("INSERT OR IGNORE INTO secrets VALUES ('test rows', ?)", (token_bytes(16),))
-        found = self._ask("SELECT secret FROM secrets WHERE purpose = 'test rows'").fetchone()
+        """Return the key that chooses the test rows under ε. It is made here, and never leaves."""
+        self._execute("INSERT OR IGNORE INTO secrets VALUES ('test rows', ?)", (token_bytes(16),))
+        found = self._execute("SELECT secret FROM secrets WHERE purpose = 'test rows'").fetchone()
         return int.from_bytes(found[0])
 
     def first_rows(self, session: str, rows: str) -> str:
-        """The fingerprint that the site's rows had when it first answered in this run."""
-        self._ask("UPDATE runs SET rows = ? WHERE session = ? AND rows IS NULL", (rows, session))
-        return str(self._ask("SELECT rows FROM runs WHERE session = ?", (session,)).fetchone()[0])
+        """Return the fingerprint that the site's rows had when it first answered in this run."""
+        self._execute(
+            "UPDATE runs SET rows = ? WHERE session = ? AND rows IS NULL", (rows, session)
+        )
+        return str(
+            self._execute("SELECT rows FROM runs WHERE session = ?", (session,)).fetchone()[0]
+        )
 
     def recall(self, session: str, topic: bytes) -> bytes | None:
+        """Return what the site answered on this topic in this run, or None if it is new."""
         asked = "SELECT answer FROM answers WHERE session = ? AND topic = ?"
-        found = self._ask(asked, (session, topic)).fetchone()
+        found = self._execute(asked, (session, topic)).fetchone()
         return bytes(found[0]) if found else None
 
     def first_answer(self, session: str, topic: bytes, answer: bytes) -> bytes:
-        """What the site first had on this topic in this run: `answer`, if the topic is new."""
-        if (before := self.recall(session, topic)) is None:
-            self.keep(session, topic, answer)
-        return answer if before is None else before
+        """Return the site's first answer on this topic in this run. A new topic keeps `answer`."""
+        before = self.recall(session, topic)
+        if before is not None:
+            return before
+        self.keep(session, topic, answer)
+        return answer
 
     def keep(
         self, session: str, topic: bytes, answer: bytes, cost: float = 0, unit: str | None = None
     ) -> None:
+        """Record an answer, what it cost, and the unit that the cost is counted for."""
         now = datetime.now(UTC).isoformat(timespec="seconds")
         values = session, topic, now, unit, cost, answer
-        self._ask("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?)", values)
+        self._execute("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?)", values)
 
     def spent(self) -> dict[str, float]:
-        """By run."""
-        return dict(self._ask("SELECT session, total(cost) FROM answers GROUP BY session"))
+        """Return the cost so far of each run."""
+        return dict(self._execute("SELECT session, total(cost) FROM answers GROUP BY session"))
 
     def units(self) -> set[str]:
-        """What the costs so far were counted for: rows, or the persons of some column."""
-        return {unit for (unit,) in self._ask("SELECT DISTINCT unit FROM answers WHERE cost > 0")}
+        """Return what the costs so far were counted for: rows, or the persons of some column."""
+        return {
+            unit for (unit,) in self._execute("SELECT DISTINCT unit FROM answers WHERE cost > 0")
+        }
 
 
 def has_ledger(folder: Path) -> bool:

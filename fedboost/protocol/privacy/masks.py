@@ -21,12 +21,14 @@ from fedboost.base.refusals import Reason, Refusal
 from fedboost.protocol import keys
 from fedboost.protocol.privacy.numbers import Coded
 
-FEWEST_SITES, MOST_SITES = 2, 200
+FEWEST_SITES = 2
+MOST_SITES = 200
 KEY_BYTES = 32
 Cards = Mapping[str, bytes]  # by site: the public half of its key for a run, then a signature
 
 
 def check_roster(sites: int, colluding: int = 0) -> None:
+    """Raise unless secure sums can be made among this many sites."""
     if not FEWEST_SITES <= sites <= MOST_SITES:
         raise FedBoostError(
             f"secure sums are among {FEWEST_SITES} to {MOST_SITES} sites, not {sites:,}"
@@ -36,7 +38,10 @@ def check_roster(sites: int, colluding: int = 0) -> None:
 
 
 def joined_digest(*parts: bytes) -> bytes:
-    """Unlike that of their concatenation, it changes if a byte moves from one to the next."""
+    """Return one digest of several parts.
+
+    Unlike that of their concatenation, it changes if a byte moves from one part to the next.
+    """
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).digest()
 
 
@@ -45,6 +50,7 @@ def new_run_key() -> bytes:
 
 
 def card(name: str, session: str, run_key: bytes, own_key: ec.EllipticCurvePrivateKey) -> bytes:
+    """Return the public half of a site's key for a run, signed with the site's own key."""
     public = X25519PrivateKey.from_private_bytes(run_key).public_key().public_bytes_raw()
     return public + own_key.sign(_signed(name, session, public), ec.ECDSA(SHA384()))
 
@@ -55,7 +61,10 @@ class Masks:
     def __init__(
         self, name: str, session: str, run_key: bytes, cards: Cards, peers: Mapping[str, str]
     ) -> None:
-        """`cards` come from the server. `peers`, the sites' own public keys, must not."""
+        """Check every site's card, and agree on a secret with each of the others.
+
+        `cards` come from the server. `peers`, the sites' own public keys, must not.
+        """
         if others := cards.keys() ^ peers.keys():
             raise Refusal(Reason.ROSTER, f"they differ in {listing(sorted(others))}")
         check_roster(len(cards))
@@ -75,14 +84,17 @@ class Masks:
         ]
 
     def hide(self, part: Coded, topic: bytes) -> Coded:
+        """Return the part under this site's masks for a topic."""
         return part.plus(self._streams(len(part.counts), len(part.reals), topic))
 
     def _streams(self, counts: int, reals: int, topic: bytes) -> Iterator[tuple[int, Coded]]:
+        """Yield the mask that is shared with each other site, and the sign that it takes here."""
         use = joined_digest(b"fedboost mask 1", self.roster, topic, f"{counts} {reals}".encode())
         zeros = bytes(counts), bytes(reals)
         for sign, secret in self._secrets:
             key = HKDF(SHA256(), KEY_BYTES, salt=None, info=use).derive(secret)
-            stream = Cipher(ChaCha20(key, nonce=bytes(16)), mode=None).encryptor()  # a key a use
+            # Each key is used once, so the nonce may be fixed.
+            stream = Cipher(ChaCha20(key, nonce=bytes(16)), mode=None).encryptor()
             yield sign, Coded(*map(stream.update, zeros))
 
 

@@ -22,9 +22,11 @@ def bucket(name: str, buckets: int, salt: int) -> int:
 
 
 def scattered(holders: Mapping[str, int], buckets: int, salt: int) -> Ints:
+    """Return a table of buckets, with each name added into its own once for each holder."""
     table = np.zeros((buckets, WIDTH), np.int64)
     for name, count in holders.items():
-        if len(text := name.encode()) > LONGEST:
+        text = name.encode()
+        if len(text) > LONGEST:
             raise FedBoostError(f"a secure run takes names of up to {LONGEST} bytes, not {name!r}")
         words = np.frombuffer(_hash(text) + text.ljust(LONGEST, b"\0"), "<u4")
         table[bucket(name, buckets, salt)] += count * np.append(1, words.astype(np.int64))
@@ -32,10 +34,11 @@ def scattered(holders: Mapping[str, int], buckets: int, salt: int) -> Ints:
 
 
 def gathered(table: Ints) -> Iterable[tuple[str, int]]:
-    """The names that are alone in their buckets, and how many sites hold each."""
+    """Yield the names that are alone in their buckets, and how many sites hold each."""
     for count, *words in table[table[:, 0] > 0].tolist():
         data = (np.array(words) // count).astype("<u4").tobytes()
-        if _hash(text := data[_CHECK:].rstrip(b"\0")) == data[:_CHECK]:
+        text = data[_CHECK:].rstrip(b"\0")
+        if _hash(text) == data[:_CHECK]:
             yield text.decode(), count
 
 

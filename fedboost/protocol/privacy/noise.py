@@ -19,14 +19,16 @@ SENSITIVITY = 2**16  # steps: no row or person moves a sum by a longer vector
 _REACH = SENSITIVITY * (1 - 2**-10)  # the rest is for floating-point error
 # A sum of discrete Gaussians is nearly one. With this deviation each, the excess cost is below
 # exp(−2,500) (Kairouz, Liu and Steinke, 2021), which `_SLACK` covers.
-LEAST_NOISE, MOST_NOISE = 16, 2**48
+LEAST_NOISE = 16
+MOST_NOISE = 2**48
 _SLACK = 1 + 1e-9
 
 
 def bounded_sum(vectors: Any, persons: Ints | None) -> Ints:
-    """The sum of a matrix's rows, in steps. A person's rows are averaged, and count as one.
+    """Return the sum of a matrix's rows, in steps.
 
-    Whatever the matrix holds, each is cut to length 1 and rounded towards zero.
+    A person's rows are averaged, and count as one. Whatever the matrix holds, each row is cut to
+    length 1 and rounded towards zero.
     """
     from scipy.sparse import csr_array
 
@@ -43,29 +45,33 @@ def bounded_sum(vectors: Any, persons: Ints | None) -> Ints:
 
 
 def in_rows(steps: Any) -> Any:
-    """From steps back to the unit of the vectors."""
+    """Convert steps back to the unit of the vectors."""
     return steps / _REACH
 
 
 def noised(total: Ints, noise: int) -> Ints:
-    """With a discrete Gaussian of this deviation on each number, from the system's randomness."""
+    """Add a discrete Gaussian of this deviation to each number, from the system's randomness."""
     return np.array(_gaussian(noise)(total.tolist()), np.int64)
 
 
 @lru_cache(maxsize=64)
 def cost(noise: int, honest: int) -> float:
-    """Of a sum to which `honest` sites have each added `noise` that the server does not know."""
+    """Return ρ for a sum to which `honest` sites have each added noise of this deviation.
+
+    An honest site is one whose noise the server does not know.
+    """
     if not LEAST_NOISE <= noise <= MOST_NOISE or honest < 1:
         raise Refusal(Reason.NOISE_RANGE, f"from {LEAST_NOISE} steps to {MOST_NOISE:.0e}")
     return float(_gaussian(noise).map(SENSITIVITY)) / honest * _SLACK
 
 
 def noise_for(allowed: float, honest: int) -> int:
-    """The least noise a site for which a sum costs no more than is `allowed`."""
+    """Return the least deviation at each site for which a sum costs no more than `allowed`."""
     return max(LEAST_NOISE, math.ceil(SENSITIVITY * _SLACK / math.sqrt(2 * allowed * honest)))
 
 
 def epsilon_of(spent: float, delta: float) -> float:
+    """Return the ε that a total cost amounts to at this δ."""
     if spent <= 0:
         return 0.0
     whole = _gaussian(SENSITIVITY / math.sqrt(2 * spent))
@@ -75,11 +81,15 @@ def epsilon_of(spent: float, delta: float) -> float:
 
 @lru_cache(maxsize=16)
 def allowance(epsilon: float, delta: float) -> float:
-    """The most that may be spent within ε and δ."""
-    low, high = 1e-14, epsilon + 1.0
+    """Return the most that may be spent within ε and δ."""
+    low = 1e-14
+    high = epsilon + 1.0
     while high > low * (1 + 1e-7):
         middle = math.sqrt(low * high)
-        low, high = (middle, high) if epsilon_of(middle, delta) <= epsilon else (low, middle)
+        if epsilon_of(middle, delta) <= epsilon:
+            low = middle
+        else:
+            high = middle
     return low
 
 

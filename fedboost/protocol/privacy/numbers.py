@@ -12,7 +12,8 @@ import numpy as np
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats, Ints
 
-REAL_BYTES, FRACTION_BITS = 32, 128
+REAL_BYTES = 32
+FRACTION_BITS = 128
 LARGEST_REAL = 2.0**119  # so that 256 of them add up without overflow
 _HALF = 1 << (8 * REAL_BYTES - 1)
 
@@ -27,13 +28,17 @@ class Figures:
 
 @dataclass(frozen=True)
 class Coded:
-    """Its first count is 0 in truth, which shows in a sum whether the masks have cancelled."""
+    """Figures as bytes that masks can be added to.
+
+    The first count is 0 in truth, which shows in a sum whether the masks have cancelled.
+    """
 
     counts: bytes
     reals: bytes
 
     @classmethod
     def of(cls, figures: Figures) -> "Coded":
+        """Encode figures, or raise if a real is too large or not finite."""
         reals = figures.reals.ravel()
         if not (np.abs(reals) < LARGEST_REAL).all():
             raise FedBoostError(f"a secure sum takes finite numbers below {LARGEST_REAL:.0e}")
@@ -43,6 +48,7 @@ class Coded:
         return cls(np.append(0, figures.counts).astype("<i8").tobytes(), _cut(whole, len(raised)))
 
     def figures(self) -> Figures:
+        """Decode a sum, or raise if its masks have not cancelled."""
         check, counts = np.split(np.frombuffer(self.counts, "<i8"), [1])
         if check.tolist() != [0]:
             raise FedBoostError("the sites' masks do not cancel: they were not all asked alike")
@@ -52,13 +58,17 @@ class Coded:
         return Figures(counts, np.ldexp(np.array(steps, float), -FRACTION_BITS))
 
     def plus(self, others: Iterable[tuple[int, "Coded"]]) -> "Coded":
-        """Each of the others comes with its sign."""
-        counts, reals = np.frombuffer(self.counts, "<u8").copy(), _long(self.reals)
+        """Return this with the others added or taken off, each according to its sign."""
+        counts = np.frombuffer(self.counts, "<u8").copy()
+        reals = _long(self.reals)
         for sign, other in others:
             if (len(other.counts), len(other.reals)) != (len(self.counts), len(self.reals)):
                 raise FedBoostError("the sites' replies to one question differ in length")
             words = np.frombuffer(other.counts, "<u8")
-            (np.add if sign > 0 else np.subtract)(counts, words, out=counts)
+            if sign > 0:
+                counts += words
+            else:
+                counts -= words
             reals += sign * _long(other.reals)
         return Coded(counts.tobytes(), _cut(reals, len(self.reals)))
 

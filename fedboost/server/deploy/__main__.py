@@ -15,7 +15,7 @@ from fedboost.server.deploy.server import serve
 from fedboost.server.experiment import resolve
 from fedboost.server.link import Link
 
-SECRETS = Path("/tmp/keys")  # where as-owner.sh puts them
+KEY_FOLDER = Path("/tmp/keys")  # where as-owner.sh puts the keys
 
 
 @click.command()
@@ -24,15 +24,16 @@ SECRETS = Path("/tmp/keys")  # where as-owner.sh puts them
 def main(role: str, insecure: bool) -> None:
     # A container's first process ignores a signal that it does not handle.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    secrets = None if insecure else SECRETS
+    key_folder = None if insecure else KEY_FOLDER
     try:
         stay_offline()
         experiment = resolve(Path(EXPERIMENT), {})
         if experiment.out.parent != Path("runs"):
             raise FedBoostError(f"{EXPERIMENT}: out must be a folder in runs/, which the host sees")
         if role == "serve":
-            sys.exit(serve(experiment, secrets))
-        submit(Link("superlink", secrets and secrets / keys.AUTHORITY), experiment)
+            sys.exit(serve(experiment, key_folder))
+        authority = key_folder / keys.AUTHORITY if key_folder else None
+        submit(Link("superlink", authority), experiment)
     except (FedBoostError, OSError) as error:
         sys.exit(f"Error: {error}")
 

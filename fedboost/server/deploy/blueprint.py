@@ -40,7 +40,10 @@ _TEMPLATES = jinja2.Environment(
 
 
 class Blueprint(Settings):
-    """Kept in the server's folder, so that a site added later gets a folder like the others."""
+    """What a deployment's folders have in common.
+
+    It is kept in the server's folder, so that a site added later gets a folder like the others.
+    """
 
     server: str
     project: str
@@ -71,15 +74,25 @@ class Blueprint(Settings):
         stock: bool,
         place: int,
     ) -> Files:
-        """Without a `key`, the site makes its own. Stock nodes on one host differ in `place`."""
+        """Return the files that are a site's own.
+
+        Without a `key`, the site makes its own. Stock nodes on one host differ in `place`.
+        """
         data = f"data/{site.data.name}" if site.data else "data.csv"
         identity = {"format": NODE_FORMAT, "name": site.name, "data": data, "store": "store"}
         identity["server"] = self.server
-        identity |= {"models": experiment.models} if experiment.models else {}
-        identity |= {"plugin": experiment.plugin[0]} if experiment.plugin else {}
-        uses, (protection, public) = _uses(site, experiment, draft), _protection(experiment)
-        parts = {"identity": identity, "reading": reading_keys(experiment, draft)}
-        parts |= {"uses": uses, "protection": protection}
+        if experiment.models:
+            identity["models"] = experiment.models
+        if experiment.plugin:
+            identity["plugin"] = experiment.plugin[0]
+        uses = _uses(site, experiment, draft)
+        protection, public = _protection(experiment)
+        parts = {
+            "identity": _toml(identity, stock),
+            "reading": _toml(reading_keys(experiment, draft), stock),
+            "uses": _toml(uses, stock),
+            "protection": _toml(protection, stock),
+        }
         disclosure = disclosure_of(experiment, [site.name])
         facts = {
             "site": site,
@@ -96,15 +109,20 @@ class Blueprint(Settings):
             ".env": f"COMPOSE_PROJECT_NAME={self.project}-{site.label}\n",
             "docker-compose.yml": self.render("site-compose.yml", **facts),
             "README.md": self.render("site-README.md", **facts),
-            NODE: self.render(NODE, **facts, **{n: _toml(p, stock) for n, p in parts.items()}),
+            NODE: self.render(NODE, **facts, **parts),
             "store/.gitignore": "*\n",
             "record/.gitignore": "*\n",
         }
-        files |= public | ({f"keys/{keys.SITE_KEY}": key} if key else {})
-        return files | ({data: site.data, "data/.gitignore": "*\n"} if site.data else {})
+        files |= public
+        if key:
+            files[f"keys/{keys.SITE_KEY}"] = key
+        if site.data:
+            files |= {data: site.data, "data/.gitignore": "*\n"}
+        return files
 
 
 def _uses(site: SiteEntry, experiment: Experiment, draft: Draft | None) -> dict[str, Any]:
+    """Return the keys of a site's config that allow this experiment's uses of its columns."""
     prose = site.data is not None and wants_text(experiment) and is_prose(site.data, experiment)
     uses = use_keys(experiment, prose) | (draft.keys() if draft else {})
     if experiment.schema:
@@ -117,11 +135,14 @@ def _uses(site: SiteEntry, experiment: Experiment, draft: Draft | None) -> dict[
 
 
 def _protection(experiment: Experiment) -> tuple[dict[str, Any], Files]:
-    """The keys by which a site holds the server to the experiment, and the files that they name."""
+    """Return the keys by which a site holds the server to the experiment, and their files."""
     schema = experiment.schema
     pools = pool_places(experiment) if experiment.mode.terms else {}
-    places = Path(keys.PEERS), schema and Path(SCHEMA), [*map(Path, pools)]
-    found = protection_keys(experiment, *places, contributes(experiment))
+    own_schema = Path(SCHEMA) if schema else None
+    own_pools = [Path(place) for place in pools]
+    found = protection_keys(
+        experiment, Path(keys.PEERS), own_schema, own_pools, contributes(experiment)
+    )
     files: Files = {SCHEMA: schema} if schema else {}
     if experiment.mode.only_sums:
         files[keys.PEERS] = keys.register_text({}, of_peers=True)
@@ -134,13 +155,17 @@ def _protection(experiment: Experiment) -> tuple[dict[str, Any], Files]:
 
 
 def _toml(values: Mapping[str, Any], stock: bool) -> str:
-    """A stock node takes no lists, so there each entry gets a line of one text."""
+    """Return keys as TOML. A stock node takes no lists, so there each entry is a line of text."""
     if stock:
-        values = {k: "\n".join(v) if isinstance(v, list) else v for k, v in values.items()}
+        values = {
+            key: "\n".join(value) if isinstance(value, list) else value
+            for key, value in values.items()
+        }
     return tomli_w.dumps(values, multiline_strings=True)
 
 
 def pool_places(experiment: Experiment) -> dict[str, Path]:
+    """Return each given pool, by the place of its copy in a deployment's folder."""
     return {f"pools/{at}/{pool.name}": pool for at, pool in enumerate(experiment.pool, 1)}
 
 
@@ -149,8 +174,9 @@ def tell_peers(server: Path, sites: Collection[str], public_keys: Mapping[str, s
 
     Until every site has a key the list is empty, so that no site sums with only some of them.
     """
-    peers = public_keys if set(sites) <= set(public_keys) else {}
-    text = keys.register_text({name: peers[name] for name in sites if peers}, of_peers=True)
+    is_complete = set(sites) <= set(public_keys)
+    roster = {name: public_keys[name] for name in sites} if is_complete else {}
+    text = keys.register_text(roster, of_peers=True)
     for path in (server / keys.PEERS, *server.resolve().parent.glob(f"sites/*/{keys.PEERS}")):
         replace_file(path, text.encode())
 
@@ -164,7 +190,7 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def common_files(experiment: Experiment, authority: bytes, modules: Path) -> Files:
-    """What every folder has beside its image. The user's own modules are found in `modules`."""
+    """Return what every folder has beside its image. The user's own modules are in `modules`."""
     rule = str(experiment.sampling) if ":" in str(experiment.sampling) else ""
     return {
         **_own_modules([*experiment.plugin, experiment.models or "", rule], modules),
@@ -175,12 +201,13 @@ def common_files(experiment: Experiment, authority: bytes, modules: Path) -> Fil
 
 
 def plain_commands(address: Address, stock: bool, keyless: bool, place: int = 0) -> str:
-    """What runs a site in its folder without Docker."""
+    """Return the commands that run a site in its folder without Docker."""
     install = (
         "python3 -m venv .venv && . .venv/bin/activate\n"
         "pip install --constraint image/constraints.txt './image[onnx]'\n"
     )
-    install += "fedboost site --make-key\n" * keyless
+    if keyless:
+        install += "fedboost site --make-key\n"
     if not stock:
         return f"{install}fedboost site --check\nfedboost site"
     switches = " ".join(f"{key}={value}" for key, value in SETTINGS.items() if "FLWR" in key)
@@ -197,22 +224,27 @@ def plain_commands(address: Address, stock: bool, keyless: bool, place: int = 0)
 
 
 def _own_modules(references: Iterable[str], folder: Path) -> Files:
-    """Each side will look for them in its working directory."""
+    """Return the user's own modules, which each side will look for in its working directory."""
     files: Files = {}
-    for module in {reference.partition(":")[0].partition(".")[0] for reference in references}:
-        for path in (folder / module, folder / f"{module}.py") if module else ():
+    modules = {reference.partition(":")[0].partition(".")[0] for reference in references}
+    for module in modules - {""}:
+        for path in (folder / module, folder / f"{module}.py"):
             found = copies(path, path.name).items()
             files |= {name: file for name, file in found if file.suffix == ".py"}
     return files
 
 
 def copies(source: Path, name: str) -> dict[str, Path]:
+    """Return a file, or the files of a folder, by the path that each has in a copy so named."""
     found = [path for path in (source, *source.rglob("*")) if path.is_file()]
     return {Path(name, path.relative_to(source)).as_posix(): path for path in found}
 
 
 def write_files(folder: Path, files: Mapping[str, bytes | str | Path]) -> None:
-    """Into a private scratch folder. A container's user must be able to read all but the keys."""
+    """Write files into a scratch folder, which must be closed to other users.
+
+    A container's user must be able to read all of them but the keys and the ledger.
+    """
     for name, content in files.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -221,5 +253,9 @@ def write_files(folder: Path, files: Mapping[str, bytes | str | Path]) -> None:
         else:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
     for path in (folder, *folder.rglob("*")):
-        is_secret = path.suffix == ".key" or path.name == LEDGER
-        path.chmod(0o755 if path.is_dir() else 0o600 if is_secret else 0o644)
+        if path.is_dir():
+            path.chmod(0o755)
+        elif path.suffix == ".key" or path.name == LEDGER:
+            path.chmod(0o600)
+        else:
+            path.chmod(0o644)

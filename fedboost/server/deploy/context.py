@@ -20,7 +20,7 @@ _LEFT_OUT = ("__pycache__", "deploy/demo")
 
 
 def build_context(needed: Collection[str] = ()) -> dict[str, bytes]:
-    """The files, by path. Most extras are large, so an image has only those that are `needed`."""
+    """Return the files, by path. Most extras are large, so an image has only the `needed`."""
     files = {
         "Dockerfile": (PACKAGE / "server/deploy/image/Dockerfile").read_bytes(),
         "pyproject.toml": _manifest(needed).encode(),
@@ -36,12 +36,12 @@ def build_context(needed: Collection[str] = ()) -> dict[str, bytes]:
 
 
 def image_name(context: dict[str, bytes]) -> str:
-    """Folders on one host share an image if, and only if, they have the same context."""
+    """Return a name that folders on one host share if, and only if, they have the same context."""
     return f"fedboost-deployment:{hashlib.sha256(repr(context).encode()).hexdigest()[:12]}"
 
 
 def pins(extras: Iterable[str] = ()) -> list[str]:
-    """The installed version of all that fedboost needs, directly or not."""
+    """Return the installed version of all that fedboost needs, directly or not."""
     found: dict[str, str] = {}
     seen: set[str] = set()
     waiting = _requirements("fedboost", [EXTRA, *extras])

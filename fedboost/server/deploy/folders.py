@@ -48,6 +48,8 @@ IGNORED = (*Simulating.model_fields, "clients", "concentration", "out", "overwri
 
 @dataclass(frozen=True)
 class Written:
+    """What a deployment was written for."""
+
     experiment: Experiment  # as the server will run it
     sites: list[SiteEntry]
     drafts: dict[str, Draft]  # of the sites whose files were at hand
@@ -63,8 +65,10 @@ def write_deployment(
 ) -> Written:
     """Write `out` whole or not at all. The run is secure, unless the experiment says otherwise."""
     _check(experiment, out)
-    sites, authority = sites_of(experiment), keys.new_authority()
-    names, stock = [s.name for s in sites], {unicodedata.normalize("NFC", n) for n in stock_sites}
+    sites = sites_of(experiment)
+    authority = keys.new_authority()
+    names = [site.name for site in sites]
+    stock = {unicodedata.normalize("NFC", name) for name in stock_sites}
     if unknown := stock.difference(names):
         raise FedBoostError(f"--stock-site: there is no site {min(unknown)!r}")
     experiment = for_deployment(experiment, names, stock_nodes or bool(stock))
@@ -113,8 +117,9 @@ def write_deployment(
 
 
 def write_authority(root: Path, authority: keys.Certified) -> None:
-    """Its key stays out of the server's folder: only a renewal needs it."""
-    (folder := root / "authority").mkdir(mode=0o700, exist_ok=True)
+    """Save the authority's key outside the server's folder, since only a renewal needs it."""
+    folder = root / "authority"
+    folder.mkdir(mode=0o700, exist_ok=True)
     keys.write_private(folder / ".gitignore", b"*\n")
     keys.write_private(folder / keys.AUTHORITY_KEY, authority.key)
 
@@ -122,6 +127,7 @@ def write_authority(root: Path, authority: keys.Certified) -> None:
 def _server_files(
     blueprint: Blueprint, experiment: Experiment, sites: list[str], authority: keys.Certified
 ) -> Files:
+    """Return the files that are the server's own."""
     inputs = pool_places(experiment)
     # Defaults are left unsaid, unless an earlier run's settings would take their place.
     defaults = {} if experiment.start_from else as_toml(Experiment())
@@ -135,9 +141,11 @@ def _server_files(
     if experiment.pool:
         settings["pool"] = list(inputs)
     if experiment.schema:
-        settings["schema"], inputs[SCHEMA] = SCHEMA, experiment.schema
+        settings["schema"] = SCHEMA
+        inputs[SCHEMA] = experiment.schema
     if experiment.start_from:
-        settings["start-from"], inputs["earlier"] = "earlier", experiment.start_from
+        settings["start-from"] = "earlier"
+        inputs["earlier"] = experiment.start_from
     local = ["proxy", "localhost"] if blueprint.address.local else []
     own = keys.certify([blueprint.address.host, *local, "superlink", "127.0.0.1"], authority)
     facts = {"wait": f"{experiment.wait:g}", "expiry": keys.expiry(own.certificate).date()}
@@ -158,14 +166,19 @@ def _server_files(
 
 
 def _extras(experiment: Experiment) -> list[str]:
-    """Those that the run needs: for its noise, its given models, and those that sites fit."""
-    folders = [*experiment.pool, *([experiment.start_from / POOL] if experiment.start_from else [])]
+    """Return the extras that a run needs for its noise, its given models and its sites' own."""
+    folders = list(experiment.pool)
+    if experiment.start_from:
+        folders.append(experiment.start_from / POOL)
     given = [each for folder in folders if folder.exists() for each in Pool.load(folder).packed]
     found = {each.model.notes.library for each in given if each.header.format == "booster"}
     if experiment.models:
         import_named(experiment.models)
         found |= LIBRARIES.keys() & sys.modules.keys()
-    return sorted(found) + ["privacy"] * (experiment.mode.terms is not None)
+    extras = sorted(found)
+    if experiment.mode.terms is not None:
+        extras.append("privacy")
+    return extras
 
 
 def _check(experiment: Experiment, out: Path) -> None:

@@ -31,21 +31,26 @@ def submit(link: Link, experiment: Experiment) -> None:
 
 
 def is_done(experiment: Experiment) -> bool:
-    """Whether the folder holds a finished run with these very settings."""
+    """Return whether the folder holds a finished run with these very settings."""
     if not RunFolder(experiment.out).finished:
         return False
     return as_toml(resolve(experiment.out / EXPERIMENT, {})) == as_toml(experiment)
 
 
 def start_or_join(link: Link, experiment: Experiment) -> int:
-    """The job and a restarted server both call this, perhaps at once. One run comes of it."""
+    """Return the run that is under way, having started one if there is none.
+
+    The job and a restarted server both call this, perhaps at once. One run comes of it.
+    """
     settings = as_toml(experiment) | {"out": str(experiment.out.absolute()), "resume": True}
     with FileLock(experiment.out.parent / ".submitting"):
         return link.active_run() or link.start(json.dumps(settings))
 
 
 def _follow(link: Link, experiment: Experiment) -> None:
-    run, relay = 0, _Relay()
+    """Print the run's log until it ends, and start it again if the SuperLink forgets it."""
+    run = 0
+    relay = _Relay()
     while True:
         state = patiently(link.statuses, experiment.wait).get(run)
         if state is None and is_done(experiment):
@@ -53,7 +58,8 @@ def _follow(link: Link, experiment: Experiment) -> None:
         # The stream breaks if the server restarts, or the run is silent for half a minute.
         with suppress(httpx.TransportError):
             if state is None:  # not yet started, or forgotten in a restart
-                run, relay = start_or_join(link, experiment), _Relay()
+                run = start_or_join(link, experiment)
+                relay = _Relay()
             relay.pass_on(link.logs(run, relay.seen))
         if state is not None and state.status == FINISHED:
             if state.sub_status != COMPLETED:

@@ -21,13 +21,13 @@ START_SECONDS = 120
 WATCH_SECONDS = 2
 
 
-def serve(experiment: Experiment, secrets: Path | None) -> int:
-    """Run the SuperLink until it ends. Without a folder of `secrets` it admits anyone."""
+def serve(experiment: Experiment, key_folder: Path | None) -> int:
+    """Run the SuperLink until it ends. Without a folder of keys it admits anyone."""
     register = Path(keys.REGISTER)
-    wanted = keys.read_register(register) if secrets else {}
-    superlink = subprocess.Popen(superlink_command("0.0.0.0", PORT, secrets))
+    wanted = keys.read_register(register) if key_folder else {}
+    superlink = subprocess.Popen(superlink_command("0.0.0.0", PORT, key_folder))
     try:
-        link = Link("127.0.0.1", secrets and secrets / keys.AUTHORITY)
+        link = Link("127.0.0.1", key_folder / keys.AUTHORITY if key_folder else None)
         patiently(link.statuses, START_SECONDS)
         admitted = Admitted(link)
         admitted.match(wanted)
@@ -36,7 +36,7 @@ def serve(experiment: Experiment, secrets: Path | None) -> int:
             start_or_join(link, experiment)
         while True:
             with suppress(subprocess.TimeoutExpired):
-                return superlink.wait(WATCH_SECONDS if secrets else None)
+                return superlink.wait(WATCH_SECONDS if key_folder else None)
             admitted.follow(register)
     finally:
         superlink.kill()
@@ -46,10 +46,12 @@ class Admitted:
     """The keys that a running SuperLink knows."""
 
     def __init__(self, link: Link) -> None:
-        self._link, self._complaint = link, ""
+        self._link = link
+        self._complaint = ""
         self._nodes: dict[tuple[str, bytes], int] = {}
 
     def match(self, wanted: dict[str, bytes]) -> None:
+        """Register and unregister keys until the SuperLink knows just these."""
         for entry in self._nodes.keys() - wanted.items():
             self._link.unregister(self._nodes[entry])
             del self._nodes[entry]
@@ -57,11 +59,15 @@ class Admitted:
             self._nodes[entry] = self._link.register(*entry)
 
     def follow(self, register: Path) -> None:
-        """A file that cannot be read, perhaps since it is being edited, changes nothing."""
+        """Match the register's file.
+
+        One that cannot be read, perhaps since it is being edited, changes nothing.
+        """
         try:
             self.match(keys.read_register(register))
         except FedBoostError as error:
-            if self._complaint != (complaint := f"The sites stay as they were. {error}"):
+            complaint = f"The sites stay as they were. {error}"
+            if complaint != self._complaint:
                 print(complaint)
                 self._complaint = complaint
         except httpx.HTTPError:

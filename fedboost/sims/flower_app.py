@@ -51,7 +51,8 @@ def main(grid: Grid, context: Context) -> None:
         return
     log.addHandler(logging.StreamHandler())
     experiment = as_stored(_experiment(context))
-    notes = warnings = tuple[str, ...]()
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     if experiment.loader != demo.SETTINGS["loader"]:  # its clients depend on the number of nodes
         experiment, notes, warnings = previewed(experiment, *simulated_clients(experiment))
     run = run_on_grid(strategy_for(experiment), grid, options_for(experiment, notes, warnings))
@@ -60,6 +61,7 @@ def main(grid: Grid, context: Context) -> None:
 
 
 def _play_job(job: Job, grid: Grid) -> None:
+    """Run the launcher's job, and tell the launcher of it in lines of JSON."""
     with Path(os.environ[SCRATCH_VARIABLE], EVENTS).open("a", buffering=1) as events:
 
         def tell(**event: Any) -> None:
@@ -73,7 +75,7 @@ def _play_job(job: Job, grid: Grid) -> None:
         log.addHandler(EventWriter())
         try:
             run_on_grid(
-                job.strategy, grid, job.options, lambda at, done: tell(stage=at, round=done)
+                job.strategy, grid, job.options, lambda stage, done: tell(stage=stage, round=done)
             )
         except Exception as error:
             tell(error=str(error) if isinstance(error, FedBoostError | OSError) else repr(error))
@@ -89,7 +91,8 @@ def _job() -> Job:
 
 
 def _experiment(context: Context) -> Experiment:
-    file, out = context.run_config.get("experiment"), context.run_config.get("out")
+    file = context.run_config.get("experiment")
+    out = context.run_config.get("out")
     flags: dict[str, Any] = {"out": out or f"runs/flower-{context.run_id}", "engine": "flower"}
     if file:
         return resolve(Path(str(file)), flags)
@@ -98,7 +101,10 @@ def _experiment(context: Context) -> Experiment:
 
 @cache
 def _store(experiment: Experiment | None, nodes: int) -> DiskStore:
-    """A simulated node knows only its partition, so its rows and its folder follow from that."""
+    """Return the store of the simulated nodes.
+
+    A simulated node knows only its partition, so its rows and its folder follow from that.
+    """
     if experiment is None:
         simulated = _job().simulated
     elif experiment.loader == demo.SETTINGS["loader"]:  # the demo suits any number of nodes
@@ -124,7 +130,11 @@ def _store(experiment: Experiment | None, nodes: int) -> DiskStore:
 
 
 def open_site(context: Context, parcel: Parcel) -> Site:
-    """Ray sends the app with every message, and this by its name: a worker keeps its scores."""
+    """Open the site that a message is for.
+
+    Ray sends the app with every message, but this function by its name, so a worker keeps its
+    scores.
+    """
     experiment = None if SCRATCH_VARIABLE in os.environ else _experiment(context)
     return _store(experiment, int(context.node_config["num-partitions"])).open(context, parcel)
 

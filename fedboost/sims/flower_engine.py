@@ -10,6 +10,7 @@ from fedboost.sims.ray_session import local_ray_environment
 
 
 def run_on_flower(launch: Launch, clients: int, workers: int | None) -> Run:
+    """Run the launch's job on a SuperLink that simulates its nodes."""
     link = {"default": "own", "own": {"address": f"127.0.0.1:{launch.port}", "insecure": True}}
     files = {
         "app/pyproject.toml": app_manifest(SERVER_APP, "fedboost.sims.flower_app:client"),
@@ -20,7 +21,8 @@ def run_on_flower(launch: Launch, clients: int, workers: int | None) -> Run:
         (launch.scratch / path).write_text(content)
     launch.environment |= local_ray_environment(launch.scratch)
     federation = f"num-supernodes={clients} client-resources-num-cpus=1"
-    federation += f" init-args-num-cpus={workers}" if workers else ""
+    if workers:
+        federation += f" init-args-num-cpus={workers}"
     app = str(launch.scratch / "app")
 
     launch.start([*superlink_command("127.0.0.1", launch.port, None), "--simulation"])

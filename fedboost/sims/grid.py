@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from typing import TYPE_CHECKING
 
 from flwr.app import Context, Message, RecordDict
 
@@ -26,6 +27,9 @@ from fedboost.protocol.site.store import Memory, MemoryStore
 from fedboost.protocol.site.view import Site, Source
 from fedboost.runs.plan import Plan
 from fedboost.sims.population import SimulatedClients
+
+if TYPE_CHECKING:
+    from fedboost.client.guard import Guard
 
 MOST_IN_FIXED_GROUPS = 2_000  # clients; a larger population is grouped by cohort
 
@@ -118,7 +122,7 @@ class Worker(Source):
     """Plays one client after another, and is the source of the rows of the one that is asked."""
 
     def __init__(self, simulated: SimulatedClients, memory: float) -> None:
-        """`memory` is the most bytes that rows and their scores may take."""
+        """Take up the clients. `memory` is the most bytes that rows and their scores may take."""
         simulated.install()
         self._simulated = simulated
         self._score_bytes = memory
@@ -128,8 +132,13 @@ class Worker(Source):
 
         self._messages = DirectMessages()
         self._context = Context(0, 0, {}, RecordDict(), {})  # the handler keeps nothing in it
-        guard = cache(simulated.keyring.guard) if simulated.keyring else None
-        guard_of = guard and (lambda: guard(self._name))
+        guard_of = None
+        if simulated.keyring:
+            guard = cache(simulated.keyring.guard)
+
+            def guard_of() -> "Guard":
+                return guard(self._name)
+
         self._app = serving(self._open, self._messages, guard_of=guard_of)
 
     def share(self, plan: bytes, pool: Pool) -> None:

@@ -19,20 +19,26 @@ from fedboost.runs.folder import RunFolder
 
 @dataclass(frozen=True)
 class Keyring:
+    """The keys of all the simulated sites, from which a worker makes each one's guard."""
+
     pairs: dict[str, tuple[bytes, str]]  # each site's private and public key
     folder: Path | None  # for the ledgers
 
     def guard(self, name: str) -> Guard:
         key = load_ssh_private_key(self.pairs[name][0], None)
         peers = {other: pair[1] for other, pair in self.pairs.items()}
-        ledger = self.folder and self.folder / str(list(peers).index(name))
+        ledger = self.folder / str(list(peers).index(name)) if self.folder else None
         return Guard(Policy(name, key, peers, ledger, simulated=True))  # type: ignore[arg-type]
 
 
 @contextmanager
 def keyring(names: Iterable[str], out: Path | None, remote: bool) -> Iterator[Keyring]:
-    """The ledgers are kept only while the run can be resumed. `remote` workers share no disk."""
-    check_roster(len(names := sorted(names)))
+    """Yield new keys for these sites, and a place for their ledgers.
+
+    The ledgers are kept only while the run can be resumed. `remote` workers share no disk.
+    """
+    names = sorted(names)
+    check_roster(len(names))
     pairs = {name: keys.site_key() for name in names}
     with tempfile.TemporaryDirectory(prefix="fedboost-") as scratch:
         run = RunFolder(out or Path(scratch))

@@ -29,12 +29,17 @@ from fedboost.strategies.stages.state import Progress
 
 SERVER_APP = "fedboost.sims.flower_app:server"
 START_SECONDS = 240
-JOB, EVENTS = "job", "events"  # in the scratch folder
+# These two files are in the scratch folder.
+JOB = "job"
+EVENTS = "events"
 
 
 @dataclass(frozen=True)
 class Job:
-    """Handed to Flower's processes through a private scratch folder, as Ray hands over tasks."""
+    """All that Flower's processes need for a run.
+
+    It is handed to them through a scratch folder that is closed to others, as Ray hands over tasks.
+    """
 
     strategy: FedBoost
     simulated: SimulatedClients
@@ -48,7 +53,9 @@ class Launch:
     def __init__(
         self, scratch: Path, out: Path, progress: Progress | None, stack: ExitStack
     ) -> None:
-        self.scratch, self.out, self.stores = scratch, out, out / STORES
+        self.scratch = scratch
+        self.out = out
+        self.stores = out / STORES
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port: int = probe.getsockname()[1]
         self.environment = {
@@ -61,17 +68,23 @@ class Launch:
             "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
             "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
         }
-        self._progress, self._stack = progress, stack
+        self._progress = progress
+        self._stack = stack
         self._log = stack.enter_context((scratch / "log").open("wb"))
         self._events: IO[str] = stack.enter_context((scratch / EVENTS).open("w+"))
-        self._unread, self._started = "", False
+        self._unread = ""
+        self._started = False
         self._supervisors: list[subprocess.Popen[bytes]] = []
         self._deadline = time.monotonic() + START_SECONDS
 
     def start(self, *commands: list[str], each_alone: bool = False) -> None:
-        """They end when the launch does and, unless `each_alone`, when one of them does."""
+        """Start commands, which end when the launch does.
+
+        Unless `each_alone`, they also end when one of them does.
+        """
         words = [word for command in commands for word in (NEXT, *command)][1:]
-        words = [EACH_ALONE, *words] if each_alone else words
+        if each_alone:
+            words.insert(0, EACH_ALONE)
         supervisor = subprocess.Popen(
             [sys.executable, "-m", "fedboost.sims.supervisor", *words],
             stdin=subprocess.PIPE,
@@ -84,9 +97,11 @@ class Launch:
         self._supervisors.append(supervisor)
 
     def logged(self) -> list[str]:
+        """Return the lines that the commands have printed."""
         return (self.scratch / "log").read_text(errors="replace").strip().splitlines()
 
     def wait(self, done: Callable[[], bool]) -> None:
+        """Wait until `done`, or raise if the commands stop or the app never starts."""
         while True:
             stopped = any(each.poll() is not None for each in self._supervisors)
             if done():
@@ -97,11 +112,12 @@ class Launch:
             time.sleep(0.1)
 
     def listening(self) -> bool:
+        """Return whether the SuperLink takes connections yet."""
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     def finished(self) -> bool:
-        """Pass on the ServerApp's lines of JSON: log records, progress, and how it ended."""
+        """Pass on the ServerApp's log records and progress, and return whether it has finished."""
         *lines, self._unread = (self._unread + self._events.read()).split("\n")
         for event in map(json.loads, lines):
             self._started = True
@@ -120,6 +136,7 @@ class Launch:
 def launched(
     strategy: FedBoost, simulated: SimulatedClients, options: RunOptions, progress: Progress | None
 ) -> Iterator[Launch]:
+    """Yield a launch with its job written, and afterwards end its processes and tidy up."""
     with tempfile.TemporaryDirectory(prefix="fedboost-") as name:
         scratch = Path(name)
         out = options.out or scratch / "run"

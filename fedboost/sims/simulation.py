@@ -106,7 +106,7 @@ def run_experiment(
     unrecorded: Collection[str] = (),
     saved: bool = True,
 ) -> Run:
-    """What `fedboost run` does. The `unrecorded` keys name files that will not last."""
+    """Do what `fedboost run` does. The `unrecorded` keys name files that will not last."""
     if saved:
         with RunFolder(experiment.out).claimed(experiment.overwrite, experiment.resume):
             pass  # refuse a folder that is taken before reading any data
@@ -118,18 +118,23 @@ def run_experiment(
     experiment, notes, warnings = previewed(experiment, simulated, notes)
     strategy = strategy_for(experiment)
     options = options_for(experiment.model_copy(update=dict.fromkeys(unrecorded)), notes, warnings)
-    options = options if saved else replace(options, out=None)
+    if not saved:
+        options = replace(options, out=None)
     return _run(strategy, simulated, options, experiment, progress)
 
 
 def previewed(
     experiment: Experiment, simulated: SimulatedClients, notes: tuple[str, ...]
 ) -> tuple[Experiment, tuple[str, ...], tuple[str, ...]]:
-    """Say what `fedboost check` finds, and choose the way. Returns the notes and warnings too."""
+    """Log what `fedboost check` finds, and choose the way to learn.
+
+    Return the experiment with that choice, its notes and its warnings.
+    """
     from fedboost.data.check import NO_PERSONS, preview
 
     data = preview(experiment, simulated.clients) if is_on_table(experiment) else None
-    warnings, persons = (data.warnings, data.persons) if data else ((), ())
+    warnings = data.warnings if data else ()
+    persons = data.persons if data else ()
     for warning in warnings:
         log.warning("Warning: %s", warning)
     for note in (*notes, *persons):
@@ -139,6 +144,7 @@ def previewed(
 
 
 def simulated_clients(experiment: Experiment) -> tuple[SimulatedClients, tuple[str, ...]]:
+    """Return the experiment's clients, and notes on how they were read."""
     from fedboost.data.sources import open_clients  # `simulate` reads no file
 
     for plugin in experiment.plugin:
@@ -206,6 +212,7 @@ def _launch(
 
 
 def need_ray(user: str, otherwise: str) -> None:
+    """Raise if Ray is not installed, saying what needs it and what to do `otherwise`."""
     try:
         import_module("ray")
     except ImportError:

@@ -40,39 +40,33 @@ _PLUGIN_TEXT = f"import {__name__} as engine\n\nrows, models = engine.unpack()\n
 
 
 def run_on_sites(launch: Launch, simulated: SimulatedClients, strategy: FedBoost) -> Run:
-    authority, secrets = keys.new_authority(), launch.scratch
+    """Run the launch's job on a SuperLink, with a process for each site."""
+    scratch = launch.scratch
+    authority = keys.new_authority()
     server = keys.certify(["127.0.0.1"], authority)
-    (secrets / keys.AUTHORITY).write_bytes(authority.certificate)
-    (secrets / keys.CERTIFICATE).write_bytes(server.certificate)
-    keys.write_private(secrets / keys.SERVER_KEY, server.key)
-    launch.start(superlink_command("127.0.0.1", launch.port, secrets))
+    (scratch / keys.AUTHORITY).write_bytes(authority.certificate)
+    (scratch / keys.CERTIFICATE).write_bytes(server.certificate)
+    keys.write_private(scratch / keys.SERVER_KEY, server.key)
+    launch.start(superlink_command("127.0.0.1", launch.port, scratch))
 
     numbers = {name: str(number) for number, name in enumerate(sorted(simulated.clients))}
-    public_keys, pool, peers = {}, secrets / POOL, secrets / keys.PEERS
-    settings = strategy.settings
-    given = given_pool(strategy)
-    if settings.mode.terms and len(given):
-        given.save(pool)
-    schema = settings.schema and settings.schema.absolute()
-    if schema:  # nothing leaves this machine, so a draft will do
-        declared = tomli_w.dumps(read_toml(schema, SCHEMA_FORMAT))
-        (schema := secrets / "schema.toml").write_text(declared, encoding="utf-8")
-    demands = protection_keys(settings, peers, schema, [pool] * pool.exists(), gives_models=True)
-    demands |= {"test-fraction": 0} if settings.mode.terms else {}
+    demands = _demands(strategy, scratch)
+    public_keys = {}
     for name, number in numbers.items():
-        (folder := launch.scratch / number).mkdir()
-        private, public_keys[name] = keys.site_key()
-        keys.write_private(folder / keys.SITE_KEY, private)
+        folder = scratch / number
+        folder.mkdir()
+        site_key, public_keys[name] = keys.site_key()
+        keys.write_private(folder / keys.SITE_KEY, site_key)
         (folder / keys.AUTHORITY).write_bytes(authority.certificate)
         own = replace(simulated, clients={name: simulated.clients[name]})
         _write_site(folder, own, address_for(launch.port), launch.stores / number, demands)
-    peers.write_text(keys.register_text(public_keys), encoding="utf-8")
+    (scratch / keys.PEERS).write_text(keys.register_text(public_keys), encoding="utf-8")
 
     launch.wait(launch.listening)
-    link = Link("127.0.0.1", secrets / keys.AUTHORITY, launch.port)
+    link = Link("127.0.0.1", scratch / keys.AUTHORITY, launch.port)
     for entry in keys.registered(public_keys).items():
         link.register(*entry)
-    configs = {name: str(launch.scratch / number / NODE) for name, number in numbers.items()}
+    configs = {name: str(scratch / number / NODE) for name, number in numbers.items()}
     commands = ([sys.executable, "-m", "fedboost", "site", config] for config in configs.values())
     launch.start(*commands, each_alone=True)
     stores = {name: launch.stores / number for name, number in numbers.items()}
@@ -84,6 +78,25 @@ def run_on_sites(launch: Launch, simulated: SimulatedClients, strategy: FedBoost
     finally:
         _show_errors(launch)
     return _with_stored_models(launch.out, stores)
+
+
+def _demands(strategy: FedBoost, scratch: Path) -> dict[str, Any]:
+    """Return the keys by which each site protects its rows, having saved the pool and schema."""
+    settings = strategy.settings
+    given = given_pool(strategy)
+    pools = []
+    if settings.mode.terms and len(given):
+        given.save(scratch / POOL)
+        pools.append(scratch / POOL)
+    schema = None
+    if settings.schema:  # nothing leaves this machine, so a draft will do
+        declared = tomli_w.dumps(read_toml(settings.schema.absolute(), SCHEMA_FORMAT))
+        schema = scratch / "schema.toml"
+        schema.write_text(declared, encoding="utf-8")
+    demands = protection_keys(settings, scratch / keys.PEERS, schema, pools, gives_models=True)
+    if settings.mode.terms:
+        demands["test-fraction"] = 0
+    return demands
 
 
 def _ended(launch: Launch) -> list[str]:
@@ -98,19 +111,19 @@ def _have_joined(launch: Launch, link: Link, sites: int) -> bool:
 
 
 def _show_errors(launch: Launch) -> None:
-    """A site keeps an error's text in its own log, which in a rehearsal is the user's."""
+    """Log the errors that sites keep in their own logs, which in a rehearsal are the user's."""
     found = filter(None, map(_SITE_ERROR.search, launch.logged()))
     for line in list(dict.fromkeys(match[0] for match in found))[:MOST_ERRORS]:
         log.warning("%s", line)
 
 
 def address_for(port: int) -> str:
-    """Where a site finds the SuperLink. A benchmark puts a slow link here."""
+    """Return where a site finds the SuperLink. A benchmark puts a slow link here."""
     return f"127.0.0.1:{port}"
 
 
 def unpack() -> tuple[Callable[[], ClientData], Any]:
-    """In a site's process: its loader and its chooser of models, as the launcher left them."""
+    """Return, in a site's process, the loader and the chooser of models that were left for it."""
     own: SimulatedClients = cloudpickle.loads(Path("rows").read_bytes())
     own.install()
     return lambda: next(iter(own.clients.values())), own.models
@@ -124,7 +137,8 @@ def _write_site(
     config = {"format": FORMAT, "name": next(iter(own.clients)), "server": server, "keys": "."}
     config |= {"store": str(store), "plugin": _PLUGIN, "loader": f"{_PLUGIN}:rows"}
     config |= {"record": str(store / "record"), **demands}
-    config |= {"models": f"{_PLUGIN}:models"} if own.models else {}
+    if own.models:
+        config["models"] = f"{_PLUGIN}:models"
     if "max-epsilon" in config:  # no cap outlasts a rehearsal
         PrivacyLedger(store / "record")
     (folder / NODE).write_text(tomli_w.dumps(config), encoding="utf-8")
@@ -139,9 +153,14 @@ def _with_stored_models(out: Path, stores: dict[str, Path]) -> Run:
         if (store / MODEL).exists():
             pool, weights, _ = read_model(store / MODEL)
             for name, packed, weight in zip(pool.names, pool.packed, weights, strict=True):
-                place = int(name) if name.isdecimal() else len(run.pool) + len(own)
+                if name.isdecimal():  # a predictor of the shared pool
+                    place = int(name)
+                else:
+                    place = len(run.pool) + len(own)
+                    own[f"{site}/{name}"] = packed
                 personal.setdefault(site, {})[place] = float(weight)
-                own |= {} if name.isdecimal() else {f"{site}/{name}": packed}
     files = [store / VERDICT for site, store in stores.items() if site != TEST_SET]
-    verdicts = [SiteResult.model_validate_json(f.read_bytes()) for f in files if f.exists()]
+    verdicts = [
+        SiteResult.model_validate_json(file.read_bytes()) for file in files if file.exists()
+    ]
     return with_own_models(run, personal, Pool(own), verdicts, out)

@@ -45,7 +45,7 @@ class Answers:
     def __init__(
         self, census: Census | None, draw: Draw, replies: dict[int, DomainFigures]
     ) -> None:
-        """`replies` is keyed by place in the cohort, and is not empty."""
+        """Flatten `replies`, which is keyed by place in the cohort and is not empty."""
         self.members = np.array(sorted(replies))
         ordered = [replies[member] for member in self.members.tolist()]
         spans = np.array([len(reply.num_examples) for reply in ordered])
@@ -59,7 +59,8 @@ class Answers:
         else:
             within = np.arange(len(members)) - np.repeat(np.cumsum(spans) - spans, spans)
             self.cells = census.starts[self.cells] + within
-            self.domains, self.shares = census.domains[self.cells], census.shares[self.cells]
+            self.domains = census.domains[self.cells]
+            self.shares = census.shares[self.cells]
         picks = [draw.picks[member] for member in members.tolist()]
         self.predictors = np.concatenate(picks)
         self.rows = np.repeat(np.arange(len(picks)), [len(pick) for pick in picks])
@@ -69,19 +70,22 @@ class Answers:
             self.values *= draw.chances[self.predictors] / own
 
     def summed(self, domain_weights: Floats, predictors: int) -> Floats:
-        """Σ_j λ share_j e_jk / π_j, for each k. Dividing by the round's size would bias it."""
+        """Return Σ_j λ share_j e_jk / π_j for each k.
+
+        It is not divided by the round's size, which would bias it.
+        """
         stakes = domain_weights[self.domains] * self.shares / self.client_chances
         return totals(self.predictors, stakes[self.rows] * self.values, predictors)
 
     def mean_loss(self, domain_weights: Floats) -> float:
-        """An estimate of the objective from those who replied."""
+        """Return an estimate of the objective from those who replied."""
         weights = domain_weights[self.domains] * self.shares / self.client_chances
         return float(weights @ self.losses / (weights.sum() + TINY))
 
 
 @dataclass
 class ReplyLedger:
-    """Predictors take turns, and old replies stand in for absent ones."""
+    """The clients' latest replies. Predictors take turns, and these stand in for absent ones."""
 
     credit: Floats  # (clients, predictors): how overdue each predictor is at each client
     last: Floats  # (cells, predictors): the latest e, scaled by the cell's share of its domain
@@ -98,7 +102,7 @@ class ReplyLedger:
         )
 
     def turns(self, problem: Problem, clients: Ints, chances: Floats, rng: Generator) -> list[Ints]:
-        """For each client, the predictors with γ = 1 and then the most overdue that fit."""
+        """Return for each client the predictors with γ = 1, and then the most overdue that fit."""
         waiting = -(self.credit[clients] + chances)
         waiting -= JITTER * rng.random(waiting.shape)
         waiting[:, chances >= 1] = -np.inf
@@ -111,8 +115,10 @@ class ReplyLedger:
 
     def enter(self, draw: Draw, answers: Answers) -> Floats:
         """Record a round's replies, and return the direction d."""
-        rows, predictors = answers.rows, answers.predictors
-        cells, domains = answers.cells[rows], answers.domains[rows]
+        rows = answers.rows
+        predictors = answers.predictors
+        cells = answers.cells[rows]
+        domains = answers.domains[rows]
         chances = draw.chances[predictors]
 
         # e is known only up to a constant, so the news is centred as e was.
@@ -171,7 +177,7 @@ class Sampled(Method[SomeState]):
         )
 
     def solution(self, state: SomeState) -> Solution:
-        """The average of the α_t weighted by t³, which forgets the early rounds."""
+        """Return the average of the α_t weighted by t³, which forgets the early rounds."""
         weights = state.total / state.total.sum() if state.total.any() else softmax(state.logits)
         return Solution(weights, state.domain_weights, ledger=self.has_ledger)
 
@@ -198,7 +204,8 @@ class Sampled(Method[SomeState]):
 
     def cohort(self, state: SomeState, round_number: int, rng: Generator) -> tuple[Ints, Floats]:
         """Draw clients by their weight in the objective, or uniformly if sizes are unknown."""
-        problem, census = self.problem, self.problem.census
+        problem = self.problem
+        census = self.problem.census
         if census is None:
             clients = np.sort(rng.choice(problem.clients, problem.cohort, replace=False))
             return clients, np.full(problem.cohort, problem.cohort / problem.clients)
@@ -214,7 +221,9 @@ class Sampled(Method[SomeState]):
         return clients, chances[clients]
 
     def client_chances(self, domain_weights: Floats) -> Floats:
-        problem, census = self.problem, self.problem.census
+        """Return π: each client's chance to be in a cohort, by its weight in the objective."""
+        problem = self.problem
+        census = self.problem.census
         assert census is not None
         stakes = census.shares * domain_weights[census.domains]
         stakes = totals(census.clients, stakes, problem.clients)
@@ -222,6 +231,8 @@ class Sampled(Method[SomeState]):
 
 
 class Adaptive(Sampled[AdaptiveState]):
+    """The plain rule: each client judges its own draw, and steps shrink as directions add up."""
+
     needs = Needs(single_replies=True)  # each client has a draw of its own
 
     def start(self, weights: Floats) -> AdaptiveState:
@@ -246,7 +257,8 @@ class Adaptive(Sampled[AdaptiveState]):
 
     def draw(self, state: AdaptiveState, round_number: int) -> Draw:
         """Draw the cohort, and then each member's own predictors."""
-        problem, weights = self.problem, softmax(state.logits)
+        problem = self.problem
+        weights = softmax(state.logits)
         rng = generator(problem.seed, "round", round_number)
         clients, client_chances = self.cohort(state, round_number, rng)
         if self.sampling_function:
@@ -257,10 +269,17 @@ class Adaptive(Sampled[AdaptiveState]):
             chances = chances_within_bytes(self.priorities(weights), problem.sizes, problem.budget)
         if problem.scored is not None:
             priorities = chances if self.sampling_function else self.priorities(weights)
-            drawn = [self._topped_up(problem.scored(at), priorities, rng) for at in clients]
-            picks, own = [pick for pick, _ in drawn], [each for _, each in drawn]
+            drawn = [self._topped_up(problem.scored(client), priorities, rng) for client in clients]
+            picks = [pick for pick, _ in drawn]
             return Draw(
-                clients, client_chances, picks, weights, chances, state.domain_weights, True, own
+                clients,
+                client_chances,
+                picks,
+                weights,
+                chances,
+                state.domain_weights,
+                kept=True,
+                pick_chances=[pick_chances for _, pick_chances in drawn],
             )
         if state.ledger is not None:
             picks = state.ledger.turns(problem, clients, chances, rng)
@@ -277,9 +296,11 @@ class Adaptive(Sampled[AdaptiveState]):
         )
 
     def _topped_up(self, scored: Flags, priorities: Floats, rng: Generator) -> tuple[Ints, Floats]:
-        """What a client has scored, with a draw from the rest; and the chance of each."""
-        problem, lacking = self.problem, np.flatnonzero(~scored)
-        judged, chances = scored.copy(), np.ones(len(scored))
+        """Return what a client has scored with a draw from the rest, and the chance of each."""
+        problem = self.problem
+        lacking = np.flatnonzero(~scored)
+        judged = scored.copy()
+        chances = np.ones(len(scored))
         if problem.sizes is not None:
             sizes = problem.sizes[lacking]
             chances[lacking] = chances_within_bytes(priorities[lacking], sizes, problem.budget)
@@ -304,21 +325,25 @@ class Adaptive(Sampled[AdaptiveState]):
             favour_worst_domains(state, answers, loss, self.problem.cap)
 
     def priorities(self, weights: Floats) -> Floats:
-        """What γ is in proportion to."""
+        """Return what γ is in proportion to."""
         return explore(weights)
 
     def move(self, state: AdaptiveState, direction: Floats) -> Floats:
-        """The change in z, before it is scaled by the directions so far."""
+        """Return the change in z, before it is scaled by the directions so far."""
         return (STEP if state.ledger is None else STEP_WITH_LEDGER) * direction
 
 
 def ledger_fits(problem: Problem) -> bool:
-    """A ledger needs every client's size, and room for a number per cell and predictor."""
+    """Return whether a ledger can be kept.
+
+    It needs every client's size, and room for a number per cell and predictor.
+    """
     census = problem.census
     return census is not None and len(census.sizes) * problem.predictors <= MOST_LEDGER_ENTRIES
 
 
 def favour_worst_domains(state: SampledState, answers: Answers, loss: float, cap: float) -> None:
+    """Move λ towards the domains whose losses in this round are above the baseline."""
     state.baseline = loss if np.isnan(state.baseline) else 0.9 * state.baseline + 0.1 * loss
     excess = answers.shares / answers.client_chances * (answers.losses - state.baseline)
     step = totals(answers.domains, excess, len(state.domain_weights))
@@ -329,4 +354,5 @@ def favour_worst_domains(state: SampledState, answers: Answers, loss: float, cap
 
 
 def near_top(logits: Floats, depth: float) -> Floats:
+    """Return the logits with the largest at 0, and none more than `depth` below it."""
     return np.asarray(np.maximum(logits - logits.max(), -depth))

@@ -23,10 +23,13 @@ from fedboost.strategies.methods.method import Needs, Request
 
 STEP = 0.3
 # Steps start longer, since weights must first move far. A density's, which all matter, overshoot.
-HASTE, HASTE_OF_DENSITIES, HASTE_MEMORY = 3.0, 1.0, 0.98
+HASTE = 3.0
+HASTE_OF_DENSITIES = 1.0
+HASTE_MEMORY = 0.98
 FRESH_ROUNDS = 10  # if replies stand for longer, steps shrink, or α would overshoot before it hears
 MEMORY = 0.95  # of the squared directions, so that steps stay long as the replies come to agree
-DOMAIN_STEP, DOMAIN_MEMORY = 0.2, 0.98
+DOMAIN_STEP = 0.2
+DOMAIN_MEMORY = 0.98
 DOMAIN_DAMPING = 3.0  # λ also answers to the present losses, or it and α would circle each other
 EMPHASIS = 0.5  # on news, as a share of 1/π, which would leave no bias
 
@@ -38,7 +41,7 @@ class Tangents:
     All are scaled by the cell's share of its domain.
     """
 
-    slopes: Floats  # (cells, predictors)
+    slopes: Floats  # (cells, predictors): the gradients, under the name that checkpoints store
     levels: Floats  # (cells,): the loss is levels + slopes · α
     heard: Floats  # (cells,): the share, once the cell has replied
     known: Floats  # (domains, predictors): the sum of `slopes` over each domain
@@ -56,7 +59,9 @@ class Tangents:
 
     def enter(self, answers: Answers, weights: Floats) -> Floats:
         """Record a round's replies, and return what is new in each value."""
-        rows, predictors, cells = answers.rows, answers.predictors, answers.cells
+        rows = answers.rows
+        predictors = answers.predictors
+        cells = answers.cells
         news = answers.shares[rows] * answers.values - self.slopes[cells[rows], predictors]
         self.slopes[cells[rows], predictors] += news
         np.add.at(self.known, (answers.domains[rows], predictors), news)
@@ -65,10 +70,11 @@ class Tangents:
         return np.asarray(news)
 
     def excess(self, census: Census, weights: Floats, domain_weights: Floats) -> Floats:
-        """How far each domain's loss is above the λ-weighted mean; 0 for one not yet heard."""
+        """Return how far each domain's loss is above the λ-weighted mean, or 0 if not yet heard."""
         heard = totals(census.domains, self.heard, len(domain_weights))
         sums = totals(census.domains, self.levels, len(heard)) + self.known @ weights
-        losses, stakes = sums / (heard + TINY), domain_weights * (heard > 0)
+        losses = sums / (heard + TINY)
+        stakes = domain_weights * (heard > 0)
         return np.asarray((losses - stakes @ losses / stakes.sum()) * (heard > 0))
 
 
@@ -82,14 +88,15 @@ class Cached(Sampled[CachedState]):
     needs = Needs(single_replies=True)
 
     def start(self, weights: Floats) -> CachedState:
-        cells, ledger = len(self._census.sizes), None
+        ledger = None
         if self.has_ledger:
-            ledger = Tangents.blank(cells, self.problem.domains, len(weights))
+            ledger = Tangents.blank(len(self._census.sizes), self.problem.domains, len(weights))
         haste = HASTE if self.problem.supervised else HASTE_OF_DENSITIES
         return CachedState(**vars(self.beginning(weights)), ledger=ledger, haste=haste)
 
     def ask(self, state: CachedState, round_number: int) -> Request:
-        problem, weights = self.problem, softmax(state.logits)
+        problem = self.problem
+        weights = softmax(state.logits)
         assert problem.scored is not None
         rng = generator(problem.seed, "round", round_number)
         clients, client_chances = self.cohort(state, round_number, rng)
@@ -107,7 +114,9 @@ class Cached(Sampled[CachedState]):
         return Request([JudgeHeld(weights[own] / weights[own].sum()) for own in picks], draw)
 
     def step(self, state: CachedState, draw: Draw, answers: Answers, loss: float) -> None:
-        weights, ledger, cap = draw.weights, state.ledger, self.problem.cap
+        weights = draw.weights
+        ledger = state.ledger
+        cap = self.problem.cap
         if ledger is None:
             direction = answers.summed(draw.domain_weights, len(weights))
             if cap is not None:
@@ -130,8 +139,9 @@ class Cached(Sampled[CachedState]):
         state.logits = near_top(state.logits - change, DEPTH)
 
     def _newcomers(self, scored: Flags, priorities: Floats, rng: Generator) -> Ints:
-        """As many of the predictors that a client lacks as the budget holds."""
-        problem, lacking = self.problem, np.flatnonzero(~scored)
+        """Return as many of the predictors that a client lacks as the budget holds."""
+        problem = self.problem
+        lacking = np.flatnonzero(~scored)
         costs = np.ones(len(scored)) if problem.sizes is None else problem.sizes
         queue = lacking[np.argsort(rng.random(len(lacking)) / priorities[lacking])]
         return np.asarray(queue[fitting(costs[queue], problem.budget)])
@@ -141,8 +151,8 @@ class Cached(Sampled[CachedState]):
     ) -> None:
         """Move λ by every domain's loss, whether or not its clients were drawn."""
         excess = ledger.excess(self._census, weights, state.domain_weights)
-        spread = float(state.domain_weights @ excess**2)
-        state.domain_squares = DOMAIN_MEMORY * state.domain_squares + spread
+        variance = float(state.domain_weights @ excess**2)
+        state.domain_squares = DOMAIN_MEMORY * state.domain_squares + variance
         excess /= np.sqrt(state.domain_squares + TINY)
         built_up = capped_softmax(ledger.domain_logits + DOMAIN_STEP * excess, cap)
         ledger.domain_logits = near_top(np.log(built_up), DOMAIN_DEPTH)

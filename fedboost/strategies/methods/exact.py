@@ -33,7 +33,9 @@ class Exact(Method["Solver"]):
     def update(self, state: "Solver", round_number: int, request: Request, answer: Total) -> float:
         live = self._sizes() > 0  # a domain's clients may all have left
         means = answer.sums[live] / self._sizes()[live, None]
-        cap = self.problem.cap and max(self.problem.cap, 1 / len(means))
+        cap = self.problem.cap
+        if cap is not None:
+            cap = max(cap, 1 / len(means))
         return state.tell(means[:, -2].copy(), means[:, :-2].copy(), cap)
 
     def solution(self, state: "Solver") -> Solution:
@@ -54,7 +56,7 @@ class Solver:
     origin: Floats  # u at the start of this stage
     point: Floats  # the u that awaits its gradient
     values: Floats  # (steps,): the objective at this stage's points
-    slopes: Floats  # (steps, predictors): its gradient in u
+    slopes: Floats  # (steps, predictors): its gradients in u, by the name that checkpoints store
     domain_weights: Floats  # λ
     smoothing: float  # τ
     stage_weights: Floats  # α and μ at this stage's lowest value
@@ -65,19 +67,33 @@ class Solver:
 
     @classmethod
     def starting_at(cls, weights: Floats, domains: int) -> "Solver":
-        origin, even = _origin(weights), np.full(domains, 1 / domains)
-        steps = np.empty(0), np.empty((0, len(weights)))
-        return cls(origin, origin, *steps, even, TINY, weights, even, weights, np.inf, -np.inf)
+        origin = _origin(weights)
+        even = np.full(domains, 1 / domains)
+        return cls(
+            origin=origin,
+            point=origin,
+            values=np.empty(0),
+            slopes=np.empty((0, len(weights))),
+            domain_weights=even,
+            smoothing=TINY,
+            stage_weights=weights,
+            stage_domain_weights=even,
+            best=weights,
+            upper=np.inf,
+            lower=-np.inf,
+        )
 
     def ask(self) -> Floats:
-        """The weights whose loss and gradient are wanted next."""
+        """Return the weights whose loss and gradient are wanted next."""
         return np.maximum(self.point**2 / (self.point @ self.point), LEAST_WEIGHT)
 
     def tell(self, losses: Floats, gradients: Floats, cap: float | None) -> float:
         """Take every domain's full loss and gradient at `ask()`; return the objective there."""
         weights = self.ask()
         if cap is None:
-            emphasis, value, loss = self.domain_weights, float(losses[0]), float(losses[0])
+            emphasis = self.domain_weights
+            value = float(losses[0])
+            loss = float(losses[0])
         else:
             emphasis, value = self._smoothed_maximum(losses, cap)
             loss = float(worst_loss(losses, cap))
@@ -85,9 +101,11 @@ class Solver:
         centred = combined - weights @ combined
         self.lower = max(self.lower, float(emphasis @ losses + centred.min()))  # by convexity
         if loss < self.upper:
-            self.upper, self.best = loss, weights
+            self.upper = loss
+            self.best = weights
         if value < self.values.min(initial=np.inf):
-            self.stage_weights, self.stage_domain_weights = weights, emphasis
+            self.stage_weights = weights
+            self.stage_domain_weights = emphasis
         self.values = np.append(self.values, value)
         self.slopes = np.vstack([self.slopes, 2 * self.point * centred / (self.point @ self.point)])
 
@@ -100,7 +118,7 @@ class Solver:
         return loss
 
     def certified(self, tolerance: float, relative: bool) -> bool:
-        """Whether `best` is provably within the tolerance, or that fraction, of the optimum."""
+        """Return whether `best` is proven within the tolerance (or that share) of the optimum."""
         if not np.isfinite(self.upper):
             return False
         if relative:  # a squared loss is never below zero, which a perfect fit needs to be seen
@@ -108,8 +126,10 @@ class Solver:
         return self.upper - self.lower <= tolerance
 
     def _smoothed_maximum(self, losses: Floats, cap: float) -> tuple[Floats, float]:
+        """Return the μ that attains the smoothed maximum, and its value."""
         if not len(self.values):  # τ follows the spread of the losses, not their level
-            spread, level = float(np.ptp(losses)), float(np.abs(losses).max())
+            spread = float(np.ptp(losses))
+            level = float(np.abs(losses).max())
             self.smoothing = max(self.smoothing, 0.03 * spread, 3e-5 * level)
         logits = np.log(self.domain_weights) + losses / self.smoothing
         emphasis = capped_softmax(logits, cap)  # μ
@@ -117,7 +137,7 @@ class Solver:
         return emphasis, float(emphasis @ losses - self.smoothing * divergence)
 
     def _stage_is_spent(self, worst: float) -> bool:
-        """Whether the last few steps gained little beside what the smoothing hides.
+        """Return whether the last few steps gained little beside what the smoothing hides.
 
         Moving λ sooner, from a poor solution, makes it swing; moving it later wastes rounds.
         """
@@ -130,7 +150,8 @@ class Solver:
 
     def _new_stage(self) -> None:
         self.origin = self.point = _origin(self.stage_weights)
-        self.values, self.slopes = self.values[:0], self.slopes[:0]
+        self.values = self.values[:0]
+        self.slopes = self.slopes[:0]
         emphasis = np.maximum(self.stage_domain_weights, 1e-8 * self.stage_domain_weights.max())
         self.domain_weights = emphasis / emphasis.sum()
 

@@ -47,11 +47,12 @@ class Solution:
 
 
 def sampling_rule(settings: Learning) -> SamplingRule | None:
-    """The user's own function, if `sampling` is one or names one."""
+    """Return the user's own function, if `sampling` is one or names one."""
     given = settings.sampling
     if given in SAMPLINGS:
         return None
-    if not callable(rule := import_named(given) if isinstance(given, str) else given):
+    rule = import_named(given) if isinstance(given, str) else given
+    if not callable(rule):
         raise FedBoostError(f"sampling: {given} is not a function")
     return cast(SamplingRule, rule)
 
@@ -65,11 +66,12 @@ class Method(ABC, Generic[State]):
     needs: ClassVar[Needs]
 
     def __init__(self, problem: Problem, settings: Learning) -> None:
-        self.problem, self.settings = problem, settings
+        self.problem = problem
+        self.settings = settings
         self.sampling_function = sampling_rule(settings)
 
     def own_chances(self, weights: Floats) -> Floats:
-        """γ by the user's own `rule`."""
+        """Return γ from the user's own sampling function, or raise if it is unsound."""
         assert self.sampling_function is not None
         budget = int(self.problem.budget)
         try:
@@ -88,10 +90,12 @@ class Method(ABC, Generic[State]):
         return np.asarray(np.minimum(chances, 1))
 
     @abstractmethod
-    def start(self, weights: Floats) -> State: ...
+    def start(self, weights: Floats) -> State:
+        """Return the state before the first round."""
 
     @abstractmethod
-    def ask(self, state: State, round_number: int) -> Request: ...
+    def ask(self, state: State, round_number: int) -> Request:
+        """Return what a round asks of the clients."""
 
     @abstractmethod
     def update(self, state: State, round_number: int, request: Request, answer: Any) -> float:
@@ -102,4 +106,5 @@ class Method(ABC, Generic[State]):
         """
 
     @abstractmethod
-    def solution(self, state: State) -> Solution: ...
+    def solution(self, state: State) -> Solution:
+        """Return the weights that the run would put out if it stopped now."""

@@ -24,10 +24,11 @@ class PaperState:
 
 
 def inclusion_chances(weights: Floats, budget: float, sampling: str) -> Floats:
-    """γ_k,t: the probability that each predictor is sent."""
+    """Return γ_k,t: the probability that each predictor is sent."""
     if sampling == "weighted":
         return np.minimum(1, budget * weights)
-    return np.full(len(weights), 1 if sampling == "none" else min(1, budget / len(weights)), float)
+    chance = 1 if sampling == "none" else min(1, budget / len(weights))
+    return np.full(len(weights), chance, float)
 
 
 class Paper(Method[PaperState]):
@@ -39,13 +40,14 @@ class Paper(Method[PaperState]):
         return PaperState(position, np.full(domains, 1 / domains), np.zeros(len(weights)))
 
     def solution(self, state: PaperState) -> Solution:
-        """The plain average of the α_t."""
+        """Return the plain average of the α_t."""
         weights = state.total / state.total.sum() if state.total.any() else self._weights(state)
         return Solution(weights, state.domain_weights)
 
     def ask(self, state: PaperState, round_number: int) -> Request:
         """Draw clients uniformly, and each predictor on its own. The cohort shares the draw."""
-        problem, weights = self.problem, self._weights(state)
+        problem = self.problem
+        weights = self._weights(state)
         rng = generator(problem.seed, "round", round_number)
         clients = np.sort(rng.choice(problem.clients, problem.cohort, replace=False))
         if self.sampling_function:
@@ -64,7 +66,9 @@ class Paper(Method[PaperState]):
         self, state: PaperState, round_number: int, request: Request, answer: Total
     ) -> float:
         """Step on gradients taken at w = α/γ, and return the loss that the clients saw there."""
-        problem, settings, draw = self.problem, self.settings, request.draw
+        problem = self.problem
+        settings = self.settings
+        draw = request.draw
         assert draw is not None
         state.total += draw.weights
         if not answer.clients:
@@ -75,7 +79,8 @@ class Paper(Method[PaperState]):
             sizes = problem.census.domain_sizes[:, None]
             means = answer.sums / sizes * problem.clients / answer.clients
             state.domain_weights = self._ascend(draw.domain_weights, means[:, -2], problem.cap)
-        mixed, drawn = draw.domain_weights @ means, draw.picks[0]
+        mixed = draw.domain_weights @ means
+        drawn = draw.picks[0]
         state.position[drawn] -= (
             settings.step_size * (mixed[:-2] + settings.l1) / draw.chances[drawn]
         )

@@ -11,7 +11,8 @@ from fedboost.strategies.methods.steady import Steady
 
 RULES: dict[str, type[Method[Any]]] = {"plain": Adaptive, "steady": Steady, "cached": Cached}
 # Rounds between a client's visits, beyond which its last reply is too old to stand in for it.
-LONGEST_WAIT, LONGEST_WAIT_WORST_DOMAIN = 30, 100
+LONGEST_WAIT = 30
+LONGEST_WAIT_WORST_DOMAIN = 100
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Rule:
 
 
 def rule_for(problem: Problem, ledger: bool, kept: bool) -> Rule:
-    """The rule that comes nearest to the optimum, given what each side may remember."""
+    """Return the rule that comes nearest to the optimum, given what each side may remember."""
     ledger &= ledger_fits(problem)
     # With momentum, α and λ circle each other; and a density needs its many small weights.
     steady = problem.cap is None and problem.supervised
@@ -37,7 +38,7 @@ def rule_for(problem: Problem, ledger: bool, kept: bool) -> Rule:
 
 
 def _is_tight(problem: Problem) -> bool:
-    """Whether a message may hold too few predictors to judge one by the others."""
+    """Return whether a message may hold too few predictors to judge one by the others."""
     if problem.sizes is None:
         return problem.budget < 2
     return bool(problem.budget < min(problem.sizes.sum(), 2 * problem.sizes.max()))

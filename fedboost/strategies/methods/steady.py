@@ -14,7 +14,8 @@ from fedboost.strategies.methods.adaptive import JITTER, Adaptive, AdaptiveState
 
 STEP = 3.0
 MOMENTUM = 0.95
-FLATTENING, EXPLORATION = 0.6, 0.05
+FLATTENING = 0.6
+EXPLORATION = 0.05
 
 
 @dataclass
@@ -39,11 +40,12 @@ class Steady(Adaptive):
     def cohort(
         self, state: AdaptiveState, round_number: int, rng: Generator
     ) -> tuple[Ints, Floats]:
-        """Clients take turns: π is each one's share of the rounds."""
+        """Return the most overdue clients. They take turns, so π is each one's share of rounds."""
         assert isinstance(state, SteadyState)
         if self.problem.census is None:
             return super().cohort(state, round_number, rng)
-        state.credit += (chances := self.client_chances(state.domain_weights))
+        chances = self.client_chances(state.domain_weights)
+        state.credit += chances
         overdue = state.credit + JITTER * rng.random(len(chances))
         clients = np.sort(np.argsort(-overdue)[: self.problem.cohort])
         state.credit[clients] -= 1

@@ -23,7 +23,7 @@ def compare(experiment: Path | None, seeds: int, out: Path, overwrite: bool, **v
     from fedboost.cli.progress import progress_bar
     from fedboost.runs.report.console import show
     from fedboost.studies.compare import write_up
-    from fedboost.studies.compare.contenders import hold
+    from fedboost.studies.compare.contenders import run_comparison
     from fedboost.studies.output import quiet_log, refuse_if_taken
 
     settings = comparable(experiment, given(values), out)
@@ -34,6 +34,6 @@ def compare(experiment: Path | None, seeds: int, out: Path, overwrite: bool, **v
         def announce(seed: int, doing: str) -> None:
             bar.update(task, description=f"Seed {seed}: {doing}", completed=seed - settings.seed)
 
-        comparison = hold(settings, seeds, announce)
+        comparison = run_comparison(settings, seeds, announce)
     write_up.write_comparison(comparison, settings)
     show([write_up.table(comparison), *write_up.verdict(comparison), f"Folder: {out}"])

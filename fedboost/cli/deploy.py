@@ -65,9 +65,11 @@ def deploy(
     from fedboost.server.deploy.folders import write_deployment
     from fedboost.server.experiment import resolve
 
-    settings, address = resolve(experiment, given(values)), Address.parse(server or "localhost")
+    settings = resolve(experiment, given(values))
+    address = Address.parse(server or "localhost")
     settings = secure_unless_flagged(settings, values)
-    out, own_keys = out.expanduser(), own_keys or server is not None
+    out = out.expanduser()
+    own_keys = own_keys or server is not None
     written = write_deployment(settings, address, out, own_keys, stock_nodes, stock_site)
     for paragraph in (
         _what_was_chosen(written, out),
@@ -78,6 +80,7 @@ def deploy(
 
 
 def _what_was_chosen(written: "Written", out: Path) -> Iterator[str]:
+    """Yield the lines that say how the run protects the sites, and which columns it omits."""
     from fedboost.base.run_files import STATEMENT
 
     settings = written.experiment
@@ -90,9 +93,9 @@ def _what_was_chosen(written: "Written", out: Path) -> Iterator[str]:
     else:
         yield f"{way}, NOT secure: the server sees each site's own replies."
     yield f"The privacy statement: {_shown(out / 'server' / STATEMENT)}"
-    left_out = {
-        name: why for each in written.drafts.values() for name, why in each.left_out.items()
-    }
+    left_out: dict[str, str] = {}  # why each column is left out
+    for draft in written.drafts.values():
+        left_out |= draft.left_out
     for why in sorted(set(left_out.values())):
         names = [name for name in left_out if left_out[name] == why]
         yield f"Left out of the sites' allow-columns, as {why}: {listing(names)}."
@@ -102,6 +105,7 @@ def _what_was_chosen(written: "Written", out: Path) -> Iterator[str]:
 
 
 def _folders(written: "Written", out: Path) -> Iterator[str]:
+    """Yield a line for each folder that was written."""
     yield f"The server's folder: {_shown(out / 'server')}"
     for site in written.sites:
         todo = "" if site.data else ", where its rows go as data.csv"
@@ -112,6 +116,7 @@ def _folders(written: "Written", out: Path) -> Iterator[str]:
 def _next_steps(
     written: "Written", address: "Address", out: Path, own_keys: bool, stock_nodes: bool
 ) -> Iterator[str]:
+    """Yield the lines that say how to admit the sites and start the deployment."""
     from fedboost.server.deploy.blueprint import plain_commands
     from fedboost.strategies.methods import method_named
 
@@ -155,6 +160,7 @@ def admit(files: tuple[Path, ...], deployment: Path | None) -> None:
 
 
 def _say_what_is_next(opened: "Deployment") -> None:
+    """Say whose keys are still awaited, or else that the roster is ready to hand out."""
     from fedboost.protocol import keys
 
     if awaited := opened.keyless():
@@ -193,7 +199,8 @@ def add_site(
 @_DEPLOYMENT
 def remove_site(name: str, deployment: Path | None) -> None:
     """Shut the site NAME out of a deployment. Its folder is left as it is."""
-    (opened := _open(deployment)).remove(name)
+    opened = _open(deployment)
+    opened.remove(name)
     click.echo(f"{name} is shut out, from the moment that the server has the new sites.toml.")
     _say_what_is_next(opened)
     click.echo(_NEW_RUN)
@@ -207,16 +214,17 @@ def renew(new_authority: bool, deployment: Path | None) -> None:
     opened = _open(deployment)
     click.echo(f"The certificate holds until {opened.renew(new_authority):%Y-%m-%d}.")
     click.echo("In the server's folder:\n\n    docker compose restart superlink proxy\n")
-    trusted = opened.server / "keys/ca.crt"
-    click.echo(
-        f"Hand {trusted} to each site, which then restarts."
-        if new_authority
-        else "The sites need do nothing."
-    )
+    if new_authority:
+        trusted = opened.server / "keys/ca.crt"
+        click.echo(f"Hand {trusted} to each site, which then restarts.")
+    else:
+        click.echo("The sites need do nothing.")
 
 
 def _open(folder: Path | None) -> "Deployment":
     from fedboost.server.deploy.upkeep import Deployment
 
-    here = Path("sites.toml").exists() or Path("server/sites.toml").exists()
-    return Deployment(folder.expanduser() if folder else Path("." if here else "deployment"))
+    if folder:
+        return Deployment(folder.expanduser())
+    is_here = Path("sites.toml").exists() or Path("server/sites.toml").exists()
+    return Deployment(Path("." if is_here else "deployment"))

@@ -173,7 +173,7 @@ for command in (report, compare, reproduce, sweep, *_DEPLOYING):
 
 
 def main() -> None:
-    """A failure is one message on standard error, and a status that is not 0."""
+    """Run the command, and turn a failure into one message on standard error and a status."""
     stay_offline()
     if isinstance(sys.stdout, io.TextIOWrapper):  # the terminal may lack a letter of a name
         sys.stdout.reconfigure(errors="backslashreplace")

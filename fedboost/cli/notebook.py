@@ -50,7 +50,7 @@ def compare(
     It takes `data` and keys as `run` does. A folder is written only if `out` is given.
     """
     from fedboost.studies.compare import write_up
-    from fedboost.studies.compare.contenders import hold
+    from fedboost.studies.compare.contenders import run_comparison
     from fedboost.studies.output import quiet_log, refuse_if_taken
 
     if fixed := sorted(FIXED & keys.keys()):
@@ -61,7 +61,7 @@ def compare(
         refuse_if_taken(Path(out), (write_up.RESULTS, write_up.CURVES), overwrite)
     with _as_files({"data": data, **keys}) as (flags, frames), quiet_log():
         settings = comparable(Path(experiment) if experiment else None, flags, Path(out or ""))
-        comparison = hold(settings, seeds, lambda seed, doing: None)
+        comparison = run_comparison(settings, seeds, lambda seed, doing: None)
     if out:
         write_up.write_comparison(comparison, settings.model_copy(update=dict.fromkeys(frames)))
     return comparison.results.reset_index(drop=True)
@@ -69,7 +69,10 @@ def compare(
 
 @contextmanager
 def _as_files(keys: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], list[str]]]:
-    """The keys with a file for each frame, so that it is read and split just as a file is."""
+    """Yield the keys with a file in place of each DataFrame, and the keys that had one.
+
+    A frame is then read and split just as a file is.
+    """
     flags = {key: value for key, value in keys.items() if value is not None}
     frames = [key for key in _TABLES if isinstance(flags.get(key), pd.DataFrame)]
     for key in (flags.keys() & _TABLES) - {*frames}:
@@ -80,7 +83,8 @@ def _as_files(keys: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], list[st
     with tempfile.TemporaryDirectory() as folder:
         try:
             for key in frames:
-                table, flags[key] = flat(flags[key], key), Path(folder, f"{key}.parquet")
+                table = flat(flags[key], key)
+                flags[key] = Path(folder, f"{key}.parquet")
                 table.to_parquet(flags[key], index=False)
             yield flags, frames
         except FedBoostError as error:

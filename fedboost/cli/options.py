@@ -26,17 +26,20 @@ def flags(kind: type[Settings], without: Collection[str] = ()) -> Callable[[Comm
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:
-    """Only the flags that were typed, so that the others do not override a file's keys."""
+    """Return only the flags that were typed, so that the others do not override a file's keys."""
     return {name: value for name, value in values.items() if value is not None and value != ()}
 
 
 def _option(name: str, field: FieldInfo) -> Callable[[Command], Command]:
-    flag, text, default = f"--{name.replace('_', '-')}", field.description, field.default
+    flag = f"--{name.replace('_', '-')}"
+    text = field.description
+    default = field.default
     if field.annotation in (bool, bool | None):
-        both = flag if name in ("overwrite", "resume") else f"{flag}/--no-{flag[2:]}"
-        return click.option(both, name, is_flag=True, default=None, help=text)
+        spelling = flag if name in ("overwrite", "resume") else f"{flag}/--no-{flag[2:]}"
+        return click.option(spelling, name, is_flag=True, default=None, help=text)
     repeatable = get_origin(field.annotation) is tuple
-    text = f"{text} Repeatable." if repeatable else text
+    if repeatable:
+        text = f"{text} Repeatable."
     if default not in (None, ()):
         text = f"{text} Default: {' '.join(default) if repeatable else default}."
     return click.option(flag, name, multiple=repeatable, metavar=_metavar(field), help=text)
@@ -47,4 +50,6 @@ def _metavar(field: FieldInfo) -> str:
     for kind in kinds:
         if get_origin(kind) is Literal:
             return "|".join(get_args(kind))
-    return "PATH" if Path in kinds else "N" if {int, float} & set(kinds) else "TEXT"
+    if Path in kinds:
+        return "PATH"
+    return "N" if int in kinds or float in kinds else "TEXT"

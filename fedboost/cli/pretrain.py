@@ -19,6 +19,7 @@ from fedboost.models.predictors.ngram import NGram
 def pretrain_pool(
     texts: Sequence[Path], out: Path, orders: Sequence[int], pieces: int, reading: Reading
 ) -> None:
+    """Fit a model of each order to each text and to each of its pieces, and save the pool."""
     pool = Pool()
     for file in _files(texts):
         lines = [line for line in read_lines(file, reading) if words(line)]
@@ -26,9 +27,11 @@ def pretrain_pool(
             raise FedBoostError(f"{file} has {len(lines)} lines with words; {pieces} are needed")
         stem = file.name.removesuffix(".gz").removesuffix(suffix_of(file))
         parts = {stem: lines}
-        for piece in range(pieces if pieces > 1 else 0):
-            start, end = (len(lines) * edge // pieces for edge in (piece, piece + 1))
-            parts[f"{stem}-part{piece + 1}"] = lines[start:end]
+        if pieces > 1:
+            for piece in range(pieces):
+                start = len(lines) * piece // pieces
+                end = len(lines) * (piece + 1) // pieces
+                parts[f"{stem}-part{piece + 1}"] = lines[start:end]
         pool += Pool(
             {
                 f"{name}/{order}-gram": NGram.fit(part, order)
@@ -41,6 +44,7 @@ def pretrain_pool(
 
 
 def _files(texts: Sequence[Path]) -> list[Path]:
+    """Return the plain text files that these paths name or hold."""
     files = []
     for path in texts:
         inside = sorted(path.glob("[!.]*")) if path.is_dir() else [path]

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """A bar on a terminal, and the log alone elsewhere."""
+    """Yield a progress bar, which only a terminal shows. The log is printed either way."""
     console = Console(markup=False, highlight=False, emoji=False)
 
     class Printer(logging.Handler):
@@ -18,7 +18,8 @@ def progress_bar() -> Iterator[Progress]:
             style = "yellow" if record.levelno > logging.INFO else None
             console.print(record.getMessage(), style=style, soft_wrap=True)
 
-    log, printer = logging.getLogger("fedboost"), Printer()
+    log = logging.getLogger("fedboost")
+    printer = Printer()
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     log.addHandler(printer)
     try:

@@ -14,8 +14,19 @@ from fedboost.base.log import log
 from fedboost.cli.options import PATH, flags, given
 from fedboost.client.config import NODE, NodeConfig, read_node
 
-_FLAGS = {"name", "data", "store", "record", "server", "keys", "insecure", "secure"}
-_FLAGS |= {"allow_columns", "allow_targets", "allow_models"}
+_FLAGS = {
+    "name",
+    "data",
+    "store",
+    "record",
+    "server",
+    "keys",
+    "insecure",
+    "secure",
+    "allow_columns",
+    "allow_targets",
+    "allow_models",
+}
 _PATHS = ("data", "store", "record", "keys")
 
 
@@ -54,18 +65,23 @@ def site(config: Path | None, check: bool, make_key: bool, new_ledger: bool, **v
 
 
 def _make_key(folder: Path, name: str | None) -> None:
+    """Make the site's key unless it has one, and print the public line to send."""
     from fedboost.base.files import write_atomically
     from fedboost.protocol import keys
 
-    private, public = folder / keys.SITE_KEY, folder / f"{keys.SITE_KEY}.pub"
-    if private.exists():
-        click.echo(f"{private} exists, and is kept.")
+    key_file = folder / keys.SITE_KEY
+    public_file = folder / f"{keys.SITE_KEY}.pub"
+    if key_file.exists():
+        click.echo(f"{key_file} exists, and is kept.")
     else:
         folder.mkdir(parents=True, exist_ok=True)
-        keys.write_private(private, keys.site_key()[0])
-    line = f"{keys.public_line(keys.read_site_key(private).public_key())} {name or ''}".strip()
-    write_atomically(public, f"{line}\n")
-    click.echo(f"Send this line, which is also in {public.name}, to whoever runs the server:\n")
+        keys.write_private(key_file, keys.site_key()[0])
+    public_key = keys.read_site_key(key_file).public_key()
+    line = f"{keys.public_line(public_key)} {name or ''}".strip()
+    write_atomically(public_file, f"{line}\n")
+    click.echo(
+        f"Send this line, which is also in {public_file.name}, to whoever runs the server:\n"
+    )
     click.echo(printable(line))
 
 
@@ -81,14 +97,14 @@ def _new_ledger(folder: Path) -> None:
 def _check(settings: NodeConfig) -> None:
     from fedboost.client.checkup import Checkup
 
-    faults = 0
+    has_faults = False
     checkup = Checkup(settings)
     for what, sound, sentence in checkup.findings():
-        faults += not sound
+        has_faults |= not sound
         click.echo(printable(f"{'ok  ' if sound else 'MEND'}  {what}: {sentence}."))
     if checkup.draft:
         click.echo(printable(f"\nReview these lines, and put them in {NODE}:\n\n{checkup.draft}"))
-    if faults:
+    if has_faults:
         sys.exit(1)
 
 

@@ -49,7 +49,8 @@ def sweep(experiment: Path | None, out: Path, overwrite: bool, **values: Any) ->
     }
     for typed in values.pop("vary"):
         key, sign, listed = typed.partition("=")
-        if not (sign and all(tried := [value.strip() for value in listed.split(",")])):
+        tried = [value.strip() for value in listed.split(",")]
+        if not (sign and all(tried)):
             raise FedBoostError(f"--vary takes KEY=LIST, as in cache=0,all, not {typed!r}")
         axes.setdefault(key.strip().lstrip("-").replace("_", "-"), []).extend(tried)
     grid = Sweep.of(experiment, given(values), axes, out)
@@ -62,7 +63,9 @@ def sweep(experiment: Path | None, out: Path, overwrite: bool, **values: Any) ->
             raise SystemExit(130) from None
     failed = table[table["error"] != ""]
     finished = [StoredRun.load(out / folder) for folder in table.drop(failed.index)["folder"]]
-    show([*([results(finished)] if finished else []), f"Table: {out / TABLE}"])
+    if finished:
+        show([results(finished)])
+    show([f"Table: {out / TABLE}"])
     if len(failed):
         folder, error = failed[["folder", "error"]].iloc[0]
         raise FedBoostError(f"{len(failed):,} of {len(table):,} runs failed. {folder}: {error}")

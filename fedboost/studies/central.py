@@ -43,22 +43,26 @@ class Pooled:
         return self.means(self.pointwise(weights @ self.scores)[0])
 
     def objective(self, weights: Floats) -> float:
+        """Return the mean loss, or with a cap the worst weighting of the domains' losses."""
         losses = self.domain_losses(weights)
         if self.cap is None:
             return float(np.average(losses, weights=np.bincount(self.domains, self.counts)))
-        left, total = 1.0, 0.0
+        left = 1.0
+        total = 0.0
         for loss in sorted(losses, reverse=True):
-            total, left = total + min(self.cap, left) * loss, max(left - self.cap, 0)
+            total = total + min(self.cap, left) * loss
+            left = max(left - self.cap, 0)
         return total
 
     def pointwise(self, mixed: Floats) -> tuple[Floats, Floats]:
-        """Each example's loss, and its derivative in the mixture's score."""
+        """Return each example's loss, and its derivative in the mixture's score."""
         if self.targets is None:
             mixed = np.maximum(mixed, 1e-100)
             return -np.log(mixed), -1 / mixed
         return (mixed - self.targets) ** 2, 2 * (mixed - self.targets)
 
     def means(self, values: Floats) -> Floats:
+        """Return the mean over each domain of a value for each example."""
         totals = np.bincount(self.domains, self.counts * values)
         return np.asarray(totals / np.bincount(self.domains, self.counts))
 
@@ -71,13 +75,18 @@ class Optimum:
 
 
 def optimum(pooled: Pooled, tolerance: float = 1e-6) -> Optimum:
-    """Stops within `tolerance` of the optimum, as a share of uniform weights' distance from it."""
+    """Return the best weights, with a proven bound on their loss.
+
+    It stops within `tolerance` of the optimum, as a share of uniform weights' distance from it.
+    """
     count = len(pooled.scores)
     uniform = np.full(count, 1 / count)
     sizes = np.bincount(pooled.domains, pooled.counts).astype(float)
-    weights, start = uniform, pooled.objective(uniform)
+    weights = uniform
+    start = pooled.objective(uniform)
     emphasis = sizes / sizes.sum() if pooled.cap is None else np.full(len(sizes), 1 / len(sizes))
-    best, active = Optimum(uniform, start, -np.inf), np.zeros(count, bool)
+    best = Optimum(uniform, start, -np.inf)
+    active = np.zeros(count, bool)
     if pooled.targets is None and pooled.cap is None:
         weights = _newton(pooled, _expectation_maximisation(pooled, uniform))
     for _ in range(MOST_PASSES):
@@ -86,19 +95,21 @@ def optimum(pooled: Pooled, tolerance: float = 1e-6) -> Optimum:
             derivatives * pooled.counts * (emphasis / sizes)[pooled.domains]
         )
         bound = emphasis @ pooled.means(losses) + gradient.min() - weights @ gradient
-        lower, loss = max(best.lower_bound, float(bound)), pooled.objective(weights)
+        lower = max(best.lower_bound, float(bound))
+        loss = pooled.objective(weights)
         best = Optimum(weights if loss < best.loss else best.weights, min(loss, best.loss), lower)
         if best.loss - lower <= tolerance * (start - best.loss) + 1e-13 * abs(start):
             break
         active &= weights > 1e-9
         active[np.argsort(np.where(active, np.inf, gradient))[:ADDED_A_PASS]] = True
         weights, found = _restricted(pooled, active, weights, abs(start - lower))
-        emphasis = emphasis if found is None else found
+        if found is not None:
+            emphasis = found
     return best
 
 
 def _expectation_maximisation(pooled: Pooled, weights: Floats, steps: int = 30) -> Floats:
-    """A good start, and the answer itself when the predictors do not overlap."""
+    """Return a good start, which is the answer itself when the predictors do not overlap."""
     shares = pooled.counts / pooled.counts.sum()
     for _ in range(steps):
         weights = weights * (pooled.scores @ (shares / np.maximum(weights @ pooled.scores, 1e-100)))
@@ -107,13 +118,16 @@ def _expectation_maximisation(pooled: Pooled, weights: Floats, steps: int = 30) 
 
 
 def _newton(pooled: Pooled, weights: Floats, steps: int = 15) -> Floats:
-    """For a mean log loss whose optimum uses hundreds of predictors, too many to add by passes.
+    """Return the weights after some of Newton's steps on a mean log loss.
 
-    Adding the weights' sum to the loss frees them of all but their sign, so that each Newton step
-    is a non-negative least-squares problem.
+    It is for an optimum that uses hundreds of predictors, too many to add by passes. Adding the
+    weights' sum to the loss frees them of all but their sign, so that each step is a non-negative
+    least-squares problem.
     """
+    if len(weights) > MOST_FOR_NEWTON:
+        return weights
     shares = pooled.counts / pooled.counts.sum()
-    for _ in range(steps if len(weights) <= MOST_FOR_NEWTON else 0):
+    for _ in range(steps):
         ratios = pooled.scores / np.maximum(weights @ pooled.scores, 1e-100)
         pull = ratios @ shares
         if pull.max() < 1 + 1e-10:
@@ -131,10 +145,12 @@ def _newton(pooled: Pooled, weights: Floats, steps: int = 15) -> Floats:
 def _restricted(
     pooled: Pooled, active: Any, weights: Floats, unit: float
 ) -> tuple[Floats, Floats | None]:
-    """The best mixture of the active predictors and the current one; also the domains' weights."""
+    """Return the best mixture of the active predictors and the current one, and λ if found."""
     basis = np.vstack([weights @ pooled.scores, pooled.scores[active]])
-    sizes, width = np.bincount(pooled.domains, pooled.counts), len(basis)
-    level, options = pooled.objective(weights), {"ftol": 1e-13, "maxiter": 200}
+    sizes = np.bincount(pooled.domains, pooled.counts)
+    width = len(basis)
+    level = pooled.objective(weights)
+    options = {"ftol": 1e-13, "maxiter": 200}
 
     def losses(point: Floats) -> Floats:
         return (pooled.means(pooled.pointwise(point[:width] @ basis)[0]) - level) / unit
@@ -154,7 +170,8 @@ def _restricted(
     total = np.append(np.ones(width), np.zeros(extra))
     constraints = [{"type": "eq", "fun": lambda point: total @ point - 1, "jac": lambda _: total}]
     bounds: list[tuple[Any, Any]] = [(0, 1)] * width
-    start, objective = np.eye(width)[0], mean
+    start = np.eye(width)[0]
+    objective = mean
     if pooled.cap is not None:
         costs = np.concatenate([np.zeros(width), [1], np.full(len(sizes), pooled.cap)])
         bounds += [(None, None)] + [(0, None)] * len(sizes)
@@ -168,7 +185,13 @@ def _restricted(
 
         constraints.append({"type": "ineq", "fun": slack, "jac": slack_gradients})
     found = minimize(
-        objective, start, (), "SLSQP", True, bounds=bounds, constraints=constraints, options=options
+        objective,
+        start,
+        method="SLSQP",
+        jac=True,
+        bounds=bounds,
+        constraints=constraints,
+        options=options,
     )
     shares = found.x[:width].clip(0)
     mixed = shares[0] * weights
@@ -176,5 +199,6 @@ def _restricted(
     emphasis = None
     if pooled.cap is not None:
         emphasis = found.multipliers[1:].clip(0, pooled.cap)
-        emphasis = emphasis if abs(emphasis.sum() - 1) < 1e-6 else None
+        if not abs(emphasis.sum() - 1) < 1e-6:
+            emphasis = None
     return mixed / mixed.sum(), emphasis

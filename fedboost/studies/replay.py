@@ -22,7 +22,10 @@ MARK_SPACING = 1.3
 
 
 class ReplayGrid(LocalGrid):
-    """The strategies must agree in all that shapes the pool: the seed, the task and the split."""
+    """A local grid on which many strategies run in turn.
+
+    They must agree in all that shapes the pool: the seed, the task and the split.
+    """
 
     worker: "ReplayWorker"
 
@@ -32,7 +35,10 @@ class ReplayGrid(LocalGrid):
 
 
 class ReplayWorker(Worker):
-    """It serves set-up and the rounds. Studies do the final evaluation themselves."""
+    """A worker that remembers its clients' models and scores from one run to the next.
+
+    It serves set-up and the rounds. Studies do the final evaluation themselves.
+    """
 
     def __init__(self, simulated: SimulatedClients, memory: float) -> None:
         super().__init__(simulated, memory)
@@ -42,7 +48,8 @@ class ReplayWorker(Worker):
         super().share(plan, pool)
         if not hasattr(self, "sites"):
             self.sites = [self._rows(name, self._plan) for name in sorted(self._simulated.clients)]
-            group, places = GroupScores(self.sites, np.inf), range(len(self.sites))
+            group = GroupScores(self.sites, np.inf)
+            places = range(len(self.sites))
             self.scores = np.hstack(
                 [group.scores(at, self._catalogue, self._memory.pool) for at in places]
             )
@@ -54,13 +61,14 @@ class ReplayWorker(Worker):
         }
 
     def handle(self, group: Group) -> list[Message]:
-        first = group.messages[0]
-        if (kind := first.metadata.message_type) not in (Describe.kind, Contribute.kind):
+        kind = group.messages[0].metadata.message_type
+        if kind not in (Describe.kind, Contribute.kind):
             return super().handle(group)
         replies = []
         for name, message in zip(group.names, group.messages, strict=True):
             asked = self._messages.fields(message)
-            if (key := (name, kind, asked.get("task"), asked.get("first"))) not in self._answers:
+            key = name, kind, asked.get("task"), asked.get("first")
+            if key not in self._answers:
                 (self._answers[key],) = super().handle(Group(None, [name], [name], [message]))
             answer = self._answers[key]
             body: Any = answer.error if answer.has_error() else answer.content
@@ -75,18 +83,20 @@ class ReplayWorker(Worker):
 
 
 def by_site(scores: Floats, batches: Sequence[Batch]) -> list[Floats]:
+    """Split the scores of all sites' rows into each site's own."""
     return np.split(scores, np.cumsum([len(batch) for batch in batches])[:-1], axis=-1)
 
 
 def marked_rounds(most: int) -> set[int]:
-    """The rounds at which a contender is judged: ever further apart, and the last."""
+    """Return the rounds at which a contender is judged: ever further apart, and the last."""
     steps = int(np.log(most) / np.log(MARK_SPACING)) + 2
     return set(np.geomspace(1, most, steps).round().astype(int).tolist())
 
 
 def track(strategy: FedBoost, grid: Grid, rounds: int) -> dict[int, Floats]:
-    """The output weights at the start, at the marked rounds and at the end, by round."""
-    due, weights = {0, *marked_rounds(rounds)}, {}
+    """Run a strategy, and return its weights at the start, the marked rounds and the end."""
+    due = {0, *marked_rounds(rounds)}
+    weights = {}
 
     def note(number: int, arrays: ArrayRecord) -> None:
         if number in due:

@@ -18,7 +18,10 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
-    """The first column names the row. A long table shows its top, and folds the rest away."""
+    """Rows of cells, of which the first names the row.
+
+    On a page, a long table shows its top and folds the rest away.
+    """
 
     head: Sequence[str]
     rows: Sequence[Sequence[str | Cell]]
@@ -28,6 +31,7 @@ class Table:
 
 
 def show(parts: Iterable[str | Table]) -> None:
+    """Print sentences and tables, with nothing in them that a terminal would act on."""
     console = Console(markup=False, highlight=False, emoji=False)
     for part in parts:
         if isinstance(part, str):
@@ -42,4 +46,5 @@ def show(parts: Iterable[str | Table]) -> None:
         for row in part.rows:
             shown.add_row(*(printable(getattr(cell, "text", str(cell))) for cell in row))
         console.print(shown)
-        console.print(part.caption, soft_wrap=True, end="\n" * bool(part.caption))
+        if part.caption:
+            console.print(part.caption, soft_wrap=True)

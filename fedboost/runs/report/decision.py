@@ -27,6 +27,7 @@ def loss_name(summary: Summary) -> str:
 
 
 def site_verdict(site: SiteResult, mixture: Mixture = "personal") -> str:
+    """Return in a word or two whether a site gains by this mixture."""
     gain = getattr(site, f"{mixture}_gain")
     return _verdict(gain, site.alone or 0, site.observations) if gain else site.verdict
 
@@ -41,8 +42,10 @@ def decision(summary: Summary) -> list[str]:
         return ["No test rows were scored, so this run does not show how well its model predicts."]
     if _has_sums(summary):
         return [_from_sums(summary, mixture) for mixture in _SUBJECTS]
-    why = "the sites had no models of their own" if summary.sites or summary.privacy else ""
-    why = why or "only joint models and method exact give each site a model of its own"
+    if summary.sites or summary.privacy:
+        why = "the sites had no models of their own"
+    else:
+        why = "only joint models and method exact give each site a model of its own"
     return [f"This run does not show whether the shared model beats staying alone: {why}."]
 
 
@@ -59,6 +62,7 @@ def beats_own_rate(summary: Summary) -> bool:
 
 
 def against_own_rate(summary: Summary) -> list[str]:
+    """Say whether the shared model beats each site's own rate, if that was scored."""
     rate = summary.test.get("site_rate")
     if rate is None:
         return []
@@ -79,9 +83,8 @@ def loses_to_staying_alone(summary: Summary) -> bool:
 def _verdict(gain: SiteGain, alone: float, rows: int) -> str:
     if gain.verdict != TOO_FEW or gain.low is None:
         return gain.verdict
-    return (
-        UNCLEAR if gain.mean - gain.low <= NARROW * abs(alone) or rows >= ENOUGH_ROWS else TOO_FEW
-    )
+    is_narrow = gain.mean - gain.low <= NARROW * abs(alone)
+    return UNCLEAR if is_narrow or rows >= ENOUGH_ROWS else TOO_FEW
 
 
 def overall_gain(summary: Summary, mixture: Mixture) -> SiteGain | None:
@@ -91,7 +94,8 @@ def overall_gain(summary: Summary, mixture: Mixture) -> SiteGain | None:
         margin = _margin(sites, mixture)
     elif _has_sums(summary):
         mean = summary.test["alone"].loss - _score(summary, mixture).loss
-        margin = ((summary.privacy and summary.privacy.margins) or {}).get(mixture, math.inf)
+        margins = summary.privacy.margins if summary.privacy else None
+        margin = (margins or {}).get(mixture, math.inf)
     else:
         return None
     return SiteGain.between(mean, mean - margin, mean + margin)

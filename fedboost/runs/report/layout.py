@@ -20,7 +20,10 @@ class Section:
 
 
 def render(title: str, subtitle: str, sections: Iterable[Section | None]) -> str:
-    """The first section that is no warning is set off as the verdict. All text is escaped."""
+    """Return the page as HTML, with all text escaped.
+
+    The first section that is no warning is set off as the verdict.
+    """
     templates = Environment(
         loader=PackageLoader("fedboost.runs.report", "."),
         autoescape=True,

@@ -6,19 +6,19 @@ import numpy as np
 
 
 def number(value: float | None) -> str:
-    """Four significant digits, or nothing."""
+    """Write a number to four significant digits, or nothing if there is none."""
     return "" if value is None or np.isnan(value) else f"{value:#.4g}".rstrip(".")
 
 
-def mean_and_spread(values: Iterable[float]) -> str:
-    """The mean, and with several values their standard deviation."""
+def mean_and_deviation(values: Iterable[float]) -> str:
+    """Write the mean, and with several values their standard deviation."""
     array = np.array(list(values), float)
     if len(array) < 2:
         return number(array[0]) if len(array) else ""
     mean = number(array.mean())
     decimals = len(mean.partition(".")[2])
-    spread = array.std(ddof=1)
-    return f"{mean} ± {spread:.2g}" if "e" in mean else f"{mean} ± {spread:.{decimals}f}"
+    deviation = array.std(ddof=1)
+    return f"{mean} ± {deviation:.2g}" if "e" in mean else f"{mean} ± {deviation:.{decimals}f}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -12,7 +12,7 @@ from fedboost.base.errors import FedBoostError, listing
 from fedboost.runs.report.console import Table
 from fedboost.runs.report.decision import loss_name
 from fedboost.runs.report.layout import Section
-from fedboost.runs.report.numbers import mean_and_spread, number
+from fedboost.runs.report.numbers import mean_and_deviation, number
 from fedboost.runs.report.plots import Curve, Lines
 from fedboost.runs.report.record import StoredRun
 from fedboost.runs.report.sections import (
@@ -50,11 +50,13 @@ def overlay(runs: Sequence[StoredRun]) -> list[Section | None]:
         for label, group in groups.items()
         for run in group
     ]
+    strategies = sorted({run.summary.strategy for run in runs}, reverse=True)
+    common = {key: value for key, value in runs[0].settings.items() if key not in varied}
     return [
         Section("Verdict", _verdict(groups, varied), tables=[results(runs)]),
-        *(_learning(groups, kind) for kind in sorted({run.summary.strategy for run in runs})[::-1]),
+        *(_learning(groups, strategy) for strategy in strategies),
         Section("Runs", tables=[Table(("folder", "shown as", *varied), listed, prose=True)]),
-        settings_section({k: value for k, value in runs[0].settings.items() if k not in varied}),
+        settings_section(common),
     ]
 
 
@@ -65,7 +67,7 @@ def _varied(runs: Sequence[StoredRun]) -> list[str]:
 
 
 def _grouped(runs: Sequence[StoredRun]) -> Groups:
-    """A group is named by just enough settings to set it apart, taken in order."""
+    """Group the runs, and name each group by just enough settings to set it apart, in order."""
 
     def kinds(keys: list[str]) -> int:
         return len({as_text([run.settings.get(key) for key in keys]) for run in runs})
@@ -85,7 +87,9 @@ def _grouped(runs: Sequence[StoredRun]) -> Groups:
 
 
 def _verdict(groups: Groups, varied: list[str]) -> list[str]:
-    tested = {label: runs for label, runs in groups.items() if all(r.summary.test for r in runs)}
+    tested = {
+        label: runs for label, runs in groups.items() if all(run.summary.test for run in runs)
+    }
     sentences = []
     for key, what in (("loss", "test loss"), ("worst_domain_loss", "loss on the worst domain")):
         means = {
@@ -113,7 +117,7 @@ def results(every_run: Sequence[StoredRun]) -> Table:
     rows = [
         [
             label,
-            *(mean_and_spread(_values(runs, figure.key)) for figure in shown),
+            *(mean_and_deviation(_values(runs, figure.key)) for figure in shown),
             f"{fmean(run.summary.rounds for run in runs):,.0f}",
             decimal(_bytes(runs)),
             str(len(runs)),
@@ -136,15 +140,17 @@ def _learning(groups: Groups, strategy: str) -> Section | None:
     first = next(iter(groups.values()))[0]
     plots = []
     for against, axis in AXES.items():
-        curves = [c for label, runs in groups.items() if (c := _curve(label, runs, against))]
-        if curves:
-            named: dict[str, Any] = axis | {
-                "name": f"{axis['name']}{'-aflboost' * (strategy == 'aflboost')}"
-            }
-            lasts = [curve.x[-1] for curve in curves]
-            if against == "round" and max(lasts) > 10 * min(lasts):
-                named["x_scale"] = "log"
-            plots.append(Lines(y_label=objective_name(first.summary), curves=curves, **named))
+        possible = (_curve(label, runs, against) for label, runs in groups.items())
+        curves = [curve for curve in possible if curve]
+        if not curves:
+            continue
+        options: dict[str, Any] = dict(axis)
+        if strategy == "aflboost":
+            options["name"] += "-aflboost"
+        ends = [curve.x[-1] for curve in curves]
+        if against == "round" and max(ends) > 10 * min(ends):
+            options["x_scale"] = "log"
+        plots.append(Lines(y_label=objective_name(first.summary), curves=curves, **options))
     if not plots:
         return None
     sentences = [ON_MEASURED]

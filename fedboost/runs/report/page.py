@@ -9,7 +9,7 @@ import pandas as pd
 from fedboost.base.files import write_atomically
 from fedboost.base.run_files import REPORT
 from fedboost.runs.report.decision import decision
-from fedboost.runs.report.layout import render
+from fedboost.runs.report.layout import Section, render
 from fedboost.runs.report.numbers import counted
 from fedboost.runs.report.overlay import overlay
 from fedboost.runs.report.plots import Plot
@@ -25,7 +25,7 @@ def write_report(folder: Path, summary: Summary) -> None:
 
 
 def glance(summary: Summary) -> str:
-    """A few lines and a small table, for a notebook."""
+    """Return a few lines and a small table as HTML, for a notebook."""
     sentences = subtitle(summary), *(summary.warnings or ()), *decision(summary)
     lines = [f"<p>{escape(line)}</p>" for line in sentences]
     for table in scores(summary):
@@ -35,20 +35,32 @@ def glance(summary: Summary) -> str:
 
 
 def plots_of(run: StoredRun) -> list[Plot]:
-    return [*(plot for each in sections(run) if each for plot in each.plots), *bar_charts(run)]
+    """Return every figure of a run: those on its page, and then its bar charts."""
+    return [*_plots_in(sections(run)), *bar_charts(run)]
 
 
 def page_of(runs: Sequence[StoredRun]) -> tuple[str, list[Plot]]:
-    """The page, and the figures that can be saved beside it."""
-    first, charts = runs[0], []
+    """Return the page, and the figures that can be saved beside it."""
+    first = runs[0]
     if len(runs) == 1:
-        how = " with joint models" if first.summary.joint else f", method {first.summary.method}"
-        way, counts = f"{first.strategy}{how}", subtitle(first.summary)
-        outcome = first.summary.outcome
-        heading = (f"Predicting {outcome}", f"{way}. {counts}") if outcome else (way, counts)
-        parts, charts = sections(first), bar_charts(first)
+        parts = sections(first)
+        return render(*_heading(first), parts), [*_plots_in(parts), *bar_charts(first)]
+    parts = overlay(runs)
+    title = f"{counted(len(runs), 'run')} compared"
+    return render(title, f"{first.summary.task.capitalize()}.", parts), _plots_in(parts)
+
+
+def _heading(run: StoredRun) -> tuple[str, str]:
+    """Return the title and the subtitle of one run's page."""
+    summary = run.summary
+    if summary.joint:
+        way = f"{run.strategy} with joint models"
     else:
-        heading = f"{counted(len(runs), 'run')} compared", f"{first.summary.task.capitalize()}."
-        parts = overlay(runs)
-    plots = [plot for section in parts if section for plot in section.plots]
-    return render(*heading, parts), [*plots, *charts]
+        way = f"{run.strategy}, method {summary.method}"
+    if summary.outcome:
+        return f"Predicting {summary.outcome}", f"{way}. {subtitle(summary)}"
+    return way, subtitle(summary)
+
+
+def _plots_in(parts: Sequence[Section | None]) -> list[Plot]:
+    return [plot for section in parts if section for plot in section.plots]

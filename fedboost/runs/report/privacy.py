@@ -11,6 +11,7 @@ Statement = dict[str, str]  # paragraphs, by heading
 
 
 def headline(privacy: Privacy) -> str:
+    """Say in a sentence or two what the server of a secure run got."""
     start = "Simulated secure run" if privacy.simulated else "Secure run"
     sums = f"sums over all {len(privacy.sites)} sites"
     if privacy.epsilon is None:
@@ -23,7 +24,7 @@ def headline(privacy: Privacy) -> str:
 
 
 def statement(summary: Summary) -> Statement:
-    """Empty for a plain simulation, from which nothing went anywhere."""
+    """Return a run's statement. It is empty for a plain simulation, from which nothing left."""
     if summary.privacy:
         return secure_statement(summary.privacy, summary.joint is not None)
     return open_statement(summary.disclosure) if summary.disclosure else {}
@@ -35,6 +36,7 @@ def as_text(paragraphs: Statement) -> str:
 
 
 def secure_statement(privacy: Privacy, joint: bool) -> Statement:
+    """Return the statement of a secure run, with or without differential privacy."""
     found = {"Sites": ", ".join(privacy.sites)}
     found |= _exact(privacy, joint) if privacy.epsilon is None else _noisy(privacy)
     found["What is not protected"] += (
@@ -54,10 +56,15 @@ def secure_statement(privacy: Privacy, joint: bool) -> Statement:
 
 
 def open_statement(disclosure: Disclosure) -> Statement:
+    """Return the statement of a run in which the server sees each site's own replies."""
     others = ["the list of columns and labels, words or symbols", "the weights"]
-    others += ["the joint models, with the edges of their bins"] * disclosure.joint
-    others += ["each other site's models, marked with its name"] * disclosure.models
-    habits = " That also holds the totals of how the sites write each column."
+    if disclosure.joint:
+        others.append("the joint models, with the edges of their bins")
+    if disclosure.models:
+        others.append("each other site's models, marked with its name")
+    habits = ""
+    if disclosure.form == "table":
+        habits = " That also holds the totals of how the sites write each column."
     found = {
         "Sites": ", ".join(disclosure.sites),
         "Protection": (
@@ -68,7 +75,7 @@ def open_statement(disclosure: Disclosure) -> Statement:
         "What the server gets from each site": " ".join(what_leaves(disclosure)),
         "What the other sites get": (
             f"From the server: {', '.join(others[:-1])} and {others[-1]}. So does anyone who is "
-            f"given the run folder.{habits * (disclosure.form == 'table')}"
+            f"given the run folder.{habits}"
         ),
         "What stays at a site": (
             "Every column that its node.toml does not name, its own model, and the text of any "
@@ -89,7 +96,7 @@ def open_statement(disclosure: Disclosure) -> Statement:
 
 
 def what_leaves(disclosure: Disclosure) -> list[str]:
-    """A sentence for each thing that the server gets from a site without secure sums."""
+    """Return a sentence for each thing that the server gets from a site without secure sums."""
     told = ["Its name, its software's versions, and how many rows and persons it has."]
     if disclosure.form == "text":
         told.append(
@@ -131,6 +138,7 @@ def what_leaves(disclosure: Disclosure) -> list[str]:
 
 
 def _exact(privacy: Privacy, joint: bool) -> Statement:
+    """Return the paragraphs on secure sums that have no noise."""
     columns = (
         " Also the names of the columns that it allows, and whether each holds numbers, "
         "categories, dates or nothing."
@@ -183,6 +191,7 @@ def _exact(privacy: Privacy, joint: bool) -> Statement:
 
 
 def _still_shown(privacy: Privacy, joint: bool) -> list[str]:
+    """Return a sentence for each thing that exact sums can still show."""
     shown = ["A sum over one row shows that row's part, though not its site."]
     if joint and privacy.fewest_persons:
         shown.append(
@@ -211,13 +220,16 @@ def _still_shown(privacy: Privacy, joint: bool) -> list[str]:
 
 
 def _noisy(privacy: Privacy) -> Statement:
+    """Return the paragraphs on differential privacy."""
     unit = "One row."
     uncovered = "A person with several rows is protected less than one with one."
     if privacy.person:
         unit = f"One person: all the rows at one site that have the same {privacy.person!r}."
         uncovered = "A person with rows at several sites counts once at each, so is protected less."
-    helpers = f"even with the help of {counted(privacy.colluding or 0, 'site')}"
-    helpers = helpers if privacy.colluding else "so long as no site helps it"
+    if privacy.colluding:
+        helpers = f"even with the help of {counted(privacy.colluding, 'site')}"
+    else:
+        helpers = "so long as no site helps it"
     sums = "all of the run's" if privacy.sums is None else str(privacy.sums)
     return {
         "Protection": (
@@ -272,6 +284,6 @@ def _spent(privacy: Privacy) -> str:
 
 
 def _up(value: float) -> str:
-    """To three digits, and never down."""
+    """Write a number to three significant digits, rounded up."""
     step = 10.0 ** (math.floor(math.log10(value)) - 2) if value else 1
     return f"{math.ceil(round(value / step, 9)) * step:,.9g}"

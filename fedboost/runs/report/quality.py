@@ -14,6 +14,7 @@ from fedboost.runs.summary import THRESHOLDS, Curves, Errors, Summary
 
 
 def quality(summary: Summary) -> list[Section | None]:
+    """Return the sections that the run's diagnosis has figures for."""
     if (found := summary.diagnosis) is None:
         return []
     return [
@@ -25,8 +26,11 @@ def quality(summary: Summary) -> list[Section | None]:
 
 
 def _ranking(curves: Curves, summary: Summary) -> list[Section]:
-    label, share = f"“{curves.label}”", curves.share
-    recall, alarms = np.array(curves.recall), np.array(curves.false_alarms)
+    """Return the sections on how well the model ranks one label, and on its calibration."""
+    label = f"“{curves.label}”"
+    share = curves.share
+    recall = np.array(curves.recall)
+    alarms = np.array(curves.false_alarms)
     flagged = share * recall + (1 - share) * alarms
     precision = share * recall / np.where(flagged > 0, flagged, np.nan)
     model = partial(Curve, "shared model", ends=False)
@@ -48,14 +52,12 @@ def _ranking(curves: Curves, summary: Summary) -> list[Section]:
         f"guessing has 0.5 and a perfect model 1. The average precision is "
         f"{curves.average_precision:.3f}, where guessing has {share:.3f}.",
     ]
+    accuracy = share * recall + (1 - share) * (1 - alarms)
+    columns = flagged, recall, precision, alarms, accuracy
     rows = [
-        [
-            f"{threshold:g}",
-            *map(percent, (flagged[at], recall[at], precision[at], alarms[at], right)),
-        ]
-        for at, threshold in enumerate(curves.thresholds)
-        if threshold in THRESHOLDS and 0 < flagged[at] < 1
-        for right in [share * recall[at] + (1 - share) * (1 - alarms[at])]
+        [f"{threshold:g}", *(percent(column[place]) for column in columns)]
+        for place, threshold in enumerate(curves.thresholds)
+        if threshold in THRESHOLDS and 0 < flagged[place] < 1
     ]
     head = "threshold", "flagged", "recall", "precision", "false alarms", "accuracy"
     choosing = (
@@ -67,15 +69,11 @@ def _ranking(curves: Curves, summary: Summary) -> list[Section]:
         "what the model said. Above it the model says too little, and below it too much."
     )
     calibration = Lines("calibration", "Calibration", "probability given", "share found", kept)
-    return [
-        Section(f"Finding {label}", ranking, plots),
-        *(
-            [Section("Choosing a threshold", [choosing], tables=[Table(head, rows)])]
-            if rows
-            else []
-        ),
-        Section("Are its probabilities right?", [trusting], [calibration]),
-    ]
+    sections = [Section(f"Finding {label}", ranking, plots)]
+    if rows:
+        sections.append(Section("Choosing a threshold", [choosing], tables=[Table(head, rows)]))
+    sections.append(Section("Are its probabilities right?", [trusting], [calibration]))
+    return sections
 
 
 def _line(label: str, start: float, end: float, width: float) -> Curve:
@@ -83,14 +81,11 @@ def _line(label: str, start: float, end: float, width: float) -> Curve:
 
 
 def _labels(labels: dict[str, list[float]]) -> Section:
-    rows = [
-        [
-            name,
-            percent(held),
-            *(percent(both / each if each else math.nan) for each in (held, given)),
-        ]
-        for name, (held, given, both) in sorted(labels.items(), key=lambda item: -item[1][0])
-    ]
+    rows = []
+    for name, (held, given, both) in sorted(labels.items(), key=lambda item: -item[1][0]):
+        recall = both / held if held else math.nan
+        precision = both / given if given else math.nan
+        rows.append([name, percent(held), percent(recall), percent(precision)])
     sentence = (
         "Recall is the share of a label's rows that the model gives that label. Precision is the "
         "share that is right, of the rows that it gives the label."
@@ -100,7 +95,8 @@ def _labels(labels: dict[str, list[float]]) -> Section:
 
 
 def _errors(errors: Errors) -> Section:
-    means, deviations = np.array(errors.means), np.array(errors.deviations)
+    means = np.array(errors.means)
+    deviations = np.array(errors.deviations)
     band = means - deviations, means + deviations
     curve = Curve("mean, and one standard deviation", errors.predictions, means, band, ends=False)
     axes = "prediction", "target less prediction"

@@ -17,6 +17,8 @@ MOST_POINTS = 250
 
 @dataclass(frozen=True, eq=False)
 class StoredRun:
+    """A finished run, as its folder holds it."""
+
     folder: Path
     summary: Summary
     history: pd.DataFrame  # round, bytes so far, loss, and perhaps true_loss and lower_bound
@@ -29,18 +31,21 @@ class StoredRun:
 
     @classmethod
     def beside(cls, folder: Path, summary: Summary) -> "StoredRun":
-        """For a run whose summary is yet to be written."""
-        with reading(path := folder / HISTORY, "run's history"):
+        """Read a run's folder beside a summary that may not have been written yet."""
+        path = folder / HISTORY
+        with reading(path, "run's history"):
             history = pd.read_csv(path, dtype=float)
             history = _with_bytes(history)
             if history["round"].tolist() != list(range(1, len(history["loss"]) + 1)):
                 raise FedBoostError("its rounds are not 1, 2, 3 and so on")
             _expect(len(history), summary.rounds, "rounds")
-        with reading(path := folder / WEIGHTS, "run's weights"):
+        path = folder / WEIGHTS
+        with reading(path, "run's weights"):
             table = pd.read_csv(path, dtype=str, keep_default_na=False)
             weights = table["weight"].astype(float).set_axis(table["predictor"].map(from_cell))
             _expect(len(weights), summary.predictors, "predictors")
-        with reading(path := folder / EXPERIMENT, "run's settings"):
+        path = folder / EXPERIMENT
+        with reading(path, "run's settings"):
             settings = read_toml(path, FORMAT)
         return cls.of(folder, summary, history, weights, settings)
 
@@ -56,12 +61,14 @@ class StoredRun:
         return "AFLBoost" if self.summary.strategy == "aflboost" else "FedBoost"
 
     def trace(self, column: str) -> pd.DataFrame:
-        """A column's finite values, with `round` and `bytes`; a long one as means of stretches."""
+        """Return a column's finite values, with `round` and `bytes`.
+
+        A long history is given as the means of stretches of rounds.
+        """
         known = self.history.reindex(columns=["round", "bytes", column])
         known = known[np.isfinite(known[column])]
-        return pd.DataFrame(
-            known.groupby(np.arange(len(known)) // (len(known) // MOST_POINTS + 1)).mean()
-        )
+        stretch = len(known) // MOST_POINTS + 1
+        return pd.DataFrame(known.groupby(np.arange(len(known)) // stretch).mean())
 
 
 def _with_bytes(history: pd.DataFrame) -> pd.DataFrame:

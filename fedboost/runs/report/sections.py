@@ -46,15 +46,14 @@ _TONES = {"gains": "good", "loses": "bad"}
 
 
 def sections(run: StoredRun) -> list[Section | None]:
+    """Return the sections in their order, with None for each that this run lacks."""
     summary = run.summary
     workings = [*against_other_mixtures(summary), *findings(summary)]
     notes = [note for note in summary.notes if note not in (summary.warnings or ())]
     return [
         Section("Warnings", summary.warnings, is_warning=True) if summary.warnings else None,
         Section("Decision", verdict(summary), _gains(summary)),
-        Section("Figures", terms(summary), tables=scores(summary, _MODELS))
-        if summary.test
-        else None,
+        _figures(summary),
         _sites(summary),
         *quality(summary),
         _privacy(summary),
@@ -78,26 +77,28 @@ def subtitle(summary: Summary) -> str:
 
 
 def objective_name(summary: Summary) -> str:
-    worst = "worst domain’s " * (summary.strategy == "aflboost")
+    worst = "worst domain’s " if summary.strategy == "aflboost" else ""
     return f"{worst}{loss_name(summary)} on fitting rows"
 
 
 def bar_charts(run: StoredRun) -> list[Plot]:
-    """As figures, what the page shows as tables."""
+    """Return as figures what the page shows as tables."""
     charts: list[Plot] = [Bars("weights", "Weights", "weight", run.weights.to_frame())]
     domains = _worst_first(run.summary.domains)
     if any(domain.losses for domain in domains):
         losses = pd.DataFrame([each.losses for each in domains], [each.name for each in domains])
         losses = losses[[key for key in MIXTURES if key in losses]].rename(columns=MIXTURES)
         charts.append(Bars("domains", "Test loss by domain", loss_name(run.summary), losses))
-    if run.summary.diagnosis and (rises := run.summary.diagnosis.importance):
-        rise = f"rise in {loss_name(run.summary)} when shuffled"
-        charts.append(Bars("columns", "Which columns matter", rise, pd.Series(rises).to_frame()))
+    diagnosis = run.summary.diagnosis
+    if diagnosis and diagnosis.importance:
+        axis = f"rise in {loss_name(run.summary)} when shuffled"
+        rises = pd.Series(diagnosis.importance).to_frame()
+        charts.append(Bars("columns", "Which columns matter", axis, rises))
     return charts
 
 
 def settings_section(settings: Mapping[str, Any]) -> Section:
-    """Those that are not at their default come first."""
+    """Return a table of the settings, with those that are not at their default first."""
     defaults = Experiment().model_dump(mode="json", by_alias=True)
     changed = [key for key in settings if settings[key] != defaults.get(key)]
     keys = [*changed, *(key for key in settings if key not in changed)]
@@ -112,8 +113,14 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
+def _figures(summary: Summary) -> Section | None:
+    if not summary.test:
+        return None
+    return Section("Figures", terms(summary), tables=scores(summary, _MODELS))
+
+
 def _gains(summary: Summary) -> list[Plot]:
-    """Each site's gain over staying alone. A secure run's server knows only that of all sites."""
+    """Plot each site's gain over staying alone. A secure run knows only that of all sites."""
     estimates: dict[str, dict[str, Estimate]] = {}
     sites = [site for site in summary.sites if site.shared_gain]
     names: dict[Mixture, str] = {"shared": "shared model", "personal": "own model"}
@@ -121,10 +128,12 @@ def _gains(summary: Summary) -> list[Plot]:
         gains = {"all sites": overall_gain(summary, mixture)}
         largest = sorted(sites, key=lambda site: -site.test_rows)[:MOST_SITES_DRAWN]
         gains |= {site.name: getattr(site, f"{mixture}_gain") for site in largest}
-        estimates[name] = {key: (g.mean, g.low, g.high) for key, g in gains.items() if g}
+        estimates[name] = {
+            key: (gain.mean, gain.low, gain.high) for key, gain in gains.items() if gain
+        }
     if not any(estimates.values()):
         return []
-    cut = f", at the {MOST_SITES_DRAWN} largest sites" * (len(sites) > MOST_SITES_DRAWN)
+    cut = f", at the {MOST_SITES_DRAWN} largest sites" if len(sites) > MOST_SITES_DRAWN else ""
     axis = f"fall in {loss_name(summary)} (95% interval)"
     return [Intervals("gains", f"Gain over staying alone{cut}", axis, estimates)]
 
@@ -159,16 +168,21 @@ def _progress(run: StoredRun) -> Section | None:
     if "best_loss" in run.history:
         traces = {"best_loss": ("best so far", "solid")}
         traces["lower_bound"] = ("proven lower bound", "dashed")
-    levels = {MIXTURES[k]: summary.fit[k] for k in ("uniform", "best_single") if k in summary.fit}
+    levels = {
+        MIXTURES[key]: summary.fit[key] for key in ("uniform", "best_single") if key in summary.fit
+    }
     plots = []
     for against, axis in AXES.items():
-        curves = [
-            Curve(name, trace[against].to_numpy(), trace[column].to_numpy(), style=style)
-            for column, (name, style) in traces.items()
-            if len(trace := run.trace(column))
-        ]
+        curves = []
+        for column, (name, style) in traces.items():
+            trace = run.trace(column)
+            if len(trace):
+                curves.append(
+                    Curve(name, trace[against].to_numpy(), trace[column].to_numpy(), style=style)
+                )
         if curves:
-            label, top = objective_name(summary), _ceiling(curves, levels)
+            label = objective_name(summary)
+            top = _ceiling(curves, levels)
             plots.append(Lines(y_label=label, curves=curves, levels=levels, top=top, **axis))
     if not plots:
         return Section("Learning", ["No round reported a loss."])
@@ -180,18 +194,21 @@ def _progress(run: StoredRun) -> Section | None:
 
 
 def _ceiling(curves: Sequence[Curve], levels: Mapping[str, float]) -> float | None:
-    """Keep a wild estimate or a poor single predictor from flattening the curve that matters."""
+    """Return where to cut a plot off, or None.
+
+    A wild estimate or a poor single predictor would flatten the curve that matters.
+    """
     if curves[0].label == ESTIMATED:
         return None
-    lowest, highest = (
-        min(curves[0].y),
-        max(*curves[0].y, levels.get(MIXTURES["uniform"], curves[0].y[0])),
-    )
+    losses = curves[0].y
+    lowest = min(losses)
+    highest = max(*losses, levels.get(MIXTURES["uniform"], losses[0]))
     return float(highest + (highest - lowest)) if highest > lowest else None
 
 
 def _weights(run: StoredRun) -> Section | None:
-    if len(weights := run.weights) == 1 and run.summary.joint:
+    weights = run.weights
+    if len(weights) == 1 and run.summary.joint:
         return None
     most = int((weights.cumsum() < 0.9).sum()) + 1
     rows = [
@@ -213,12 +230,16 @@ def _domains(summary: Summary) -> Section | None:
     for domain in domains:
         loss = domain.losses.get("ensemble")
         row: list[str | Cell] = [domain.name, Cell(number(loss), max((loss or 0) / highest, 0))]
-        row += ["" if domain.weight is None else f"{domain.weight:.3f}"] * weighed
+        if weighed:
+            row.append("" if domain.weight is None else f"{domain.weight:.3f}")
         row += [*(number(domain.losses.get(key)) for key in others), f"{domain.test_rows:,}"]
         rows.append(row)
-    head = ["domain", "ensemble", *["λ"] * weighed, *(MIXTURES[key] for key in others), "test rows"]
+    head = ["domain", "ensemble"]
     sentences = [f"Each domain's {loss_name(summary)} on its test rows, the worst first."]
-    sentences += ["λ is the weight that AFLBoost gave the domain at the end."] * weighed
+    if weighed:
+        head.append("λ")
+        sentences.append("λ is the weight that AFLBoost gave the domain at the end.")
+    head += [*(MIXTURES[key] for key in others), "test rows"]
     return Section("Domains", sentences, tables=[Table(head, rows, shown=12)])
 
 
@@ -231,7 +252,9 @@ def _sites(summary: Summary) -> Section | None:
         return Section("Sites", ["Each site's verdict stays in its store, as verdict.json."])
     if not any(site.test_rows for site in summary.sites):
         return None
-    sites = sorted(summary.sites, key=lambda s: (s.verdict != "loses", s.verdict != "gains"))
+    sites = sorted(
+        summary.sites, key=lambda site: (site.verdict != "loses", site.verdict != "gains")
+    )
     rows: list[list[str | Cell]] = [
         [site.name, _judged(site, "shared"), _judged(site, "personal"), f"{site.test_rows:,}"]
         for site in sites
@@ -248,19 +271,23 @@ def _sites(summary: Summary) -> Section | None:
         for site in sites
     ]
     head = ["site", "shared", "own", "alone", "own model's gain (95% interval)"]
-    head += ["AUC shared", "AUC own", "AUC alone"][: len(ranked)]
-    caption = f"Each site's {loss_name(summary)}{', and its AUC' * bool(ranked)}"
+    caption = f"Each site's {loss_name(summary)}"
+    if ranked:
+        head += ["AUC shared", "AUC own", "AUC alone"]
+        caption += ", and its AUC"
     sentences = [
         "A site gains or loses against staying alone if the difference is more than chance would "
         "make: its 95% interval leaves out zero. “No clear difference” means that any difference "
         "is small; “too few rows to tell” that even a large one could hide.",
-        *["Only a simulation can show this: a real site keeps it."] * bool(summary.privacy),
     ]
+    if summary.privacy:
+        sentences.append("Only a simulation can show this: a real site keeps it.")
     return Section("Sites", sentences, tables=[*tables, Table(head, figures, caption, shown=12)])
 
 
 def _judged(site: SiteResult, mixture: Mixture) -> Cell:
-    return Cell(verdict := site_verdict(site, mixture), tone=_TONES.get(verdict, ""))
+    found = site_verdict(site, mixture)
+    return Cell(found, tone=_TONES.get(found, ""))
 
 
 def _gain(gain: SiteGain | None) -> str:

@@ -42,9 +42,10 @@ def print_summary(summary: Summary, folder: Path) -> None:
     if summary.rounds or not summary.privacy:
         heading += f", {summary.rounds:,} rounds of {summary.method}"
     answers = decision(summary) if summary.sites or "alone" in summary.test else []
-    answers += [] if beats_own_rate(summary) else against_own_rate(summary)
+    if not beats_own_rate(summary):
+        answers += against_own_rate(summary)
     if summary.warnings:
-        warned = "warnings" if summary.warnings[1:] else "warning"
+        warned = "warnings" if len(summary.warnings) > 1 else "warning"
         answers.append(f"Read the {warned} above before you rely on these figures.")
     show([heading, *scores(summary), *answers, *findings(summary), f"Run folder: {folder}"])
 
@@ -55,7 +56,8 @@ def rows_in_words(summary: Summary) -> str:
     noise = summary.privacy.test_noise if summary.privacy else None
     if summary.method == "private" and summary.rows <= CLEAR_COUNT * (noise or math.inf):
         return f"too few {unit}s to count through the noise" if noise else f"{unit}s not counted"
-    return f"{'about ' * summary.rows_estimated}{counted(summary.rows, unit)}"
+    about = "about " if summary.rows_estimated else ""
+    return f"{about}{counted(summary.rows, unit)}"
 
 
 def _unit(summary: Summary) -> str:
@@ -154,7 +156,7 @@ def _caption(summary: Summary) -> str:
     """Say what the test figures were measured on."""
     score = summary.test["ensemble"]
     unit = "person" if _unit(summary) == "person" else summary.family.example
-    about = "about " * (summary.method == "private")
+    about = "about " if summary.method == "private" else ""
     caption = (
         f"On {about}{counted(score.rows, f'test {unit}')} at "
         f"{counted(summary.evaluated_clients, 'client')}"

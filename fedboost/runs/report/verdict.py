@@ -46,10 +46,10 @@ def against_other_mixtures(summary: Summary) -> list[str]:
     if "uniform" not in summary.test or loses_to_staying_alone(summary):
         return []
     worst = summary.strategy == "aflboost"
-    own, uniform, single = (
-        score.worst_domain_loss if worst else score.loss
-        for score in map(summary.test.__getitem__, ("ensemble", "uniform", "best_single"))
-    )
+    figure = "worst_domain_loss" if worst else "loss"
+    own = getattr(summary.test["ensemble"], figure)
+    uniform = getattr(summary.test["uniform"], figure)
+    single = getattr(summary.test["best_single"], figure)
     where = "On its worst-served domain's test rows" if worst else "On test rows"
     first = _standing(own, uniform)
     second = _standing(own, single)
@@ -68,7 +68,7 @@ def against_other_mixtures(summary: Summary) -> list[str]:
 
 def _against_baseline(summary: Summary) -> list[str]:
     score = summary.test["ensemble"]
-    about = "about " * (summary.method == "private")
+    about = "about " if summary.method == "private" else ""
     if summary.privacy and summary.privacy.loss_is_bound:
         return [f"The shared model's {loss_name(summary)} is under {number(score.loss)}."]
     baseline = summary.diagnosis.baseline if summary.diagnosis else None

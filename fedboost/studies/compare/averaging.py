@@ -36,6 +36,7 @@ BATCH = 128
 
 
 def federated_averaging(split: Split) -> Attempt:
+    """Try FedAvg, tuned for the mean loss."""
     return _tuned(split, "FedAvg", RATES, (None,))
 
 
@@ -76,7 +77,8 @@ class _Linear:
             raise NotApplicable("the linear model is for classification and regression")
         self._family = family
         batches = [conform(site.training, schema) for site in split.sites if len(site.training)]
-        self.rows = rows = Batch.joined(batches)
+        rows = Batch.joined(batches)
+        self.rows = rows
         fitted = recipes(schema, split.plan.seed, None)["linear"](rows)
         if not isinstance(fitted.model, Pipeline) or fitted.features is None or rows.y is None:
             raise NotApplicable("there is nothing for a linear model to learn")
@@ -125,7 +127,10 @@ def _train(split: Split, model: _Linear, setting: _Setting) -> Attempt:
     due = {0, *marked_rounds(split.experiment.rounds)}
     marks = []
     objectives = []
-    with _brisk_flower(), np.errstate(all="ignore"):  # too high a rate diverges, and is not chosen
+    with (
+        _without_flower_overhead(),
+        np.errstate(all="ignore"),
+    ):  # too high a rate diverges, and is not chosen
         for number, weights, sent in _rounds(split, model, setting):
             if number in due:
                 losses = training.pointwise(model.scores(weights, model.X, model.rows.y))[0]
@@ -172,7 +177,7 @@ def _record(weights: Floats) -> ArrayRecord:
 
 
 @contextmanager
-def _brisk_flower() -> Iterator[None]:
+def _without_flower_overhead() -> Iterator[None]:
     """Quieten Flower's log, and freeze the heap: QFedAvg collects garbage at every reply."""
     gc.freeze()
     try:

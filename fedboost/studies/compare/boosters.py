@@ -17,6 +17,7 @@ from fedboost.studies.compare.split import NotApplicable
 
 
 def library(name: str) -> Any:
+    """Import a library that only a comparison needs, or raise `NotApplicable`."""
     try:
         return import_module(name)
     except ImportError:
@@ -36,7 +37,8 @@ class CodedRows:
     """
 
     def __init__(self, schema: Schema, training: Sequence[ClientRows]) -> None:
-        self._schema = schema = schema.across_sites()
+        schema = schema.across_sites()
+        self._schema = schema
         self.labels = len(schema.labels)
         family = schema.family
         if not isinstance(family, Supervised):
@@ -44,7 +46,8 @@ class CodedRows:
         self.family = family
         if self.labels > MANY_LABELS:
             raise NotApplicable(f"its trees are too slow for over {MANY_LABELS} labels")
-        self.rows = rows = Batch.joined([conform(part, schema) for part in training])
+        rows = Batch.joined([conform(part, schema) for part in training])
+        self.rows = rows
         if not schema.features or rows.y is None or len(np.unique(rows.y)) < 2:
             raise NotApplicable("there is nothing for trees to learn")
         self.categorical = np.array([kind == "category" for _, kind in schema.features])

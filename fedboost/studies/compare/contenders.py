@@ -12,19 +12,35 @@ from fedboost.base.config import Experiment
 from fedboost.studies.compare import averaging, flower_trees, joint_run, mixtures, pooled
 from fedboost.studies.compare.split import Attempt, NotApplicable, Split
 
-OURS, FEDERATED, CENTRAL = "fedboost", "baseline", "needs all rows in one place"
-JOINT, JOINT_PERSONAL = "FedBoost joint", "FedBoost joint, own models"
-MEAN, ADAPTIVE, PAPER = "FedBoost exact", "FedBoost adaptive", "FedBoost paper"
+# The kinds of contender.
+OURS = "fedboost"
+FEDERATED = "baseline"
+CENTRAL = "needs all rows in one place"
+
+# The contenders' names.
+JOINT = "FedBoost joint"
+JOINT_PERSONAL = "FedBoost joint, own models"
+MEAN = "FedBoost exact"
+ADAPTIVE = "FedBoost adaptive"
+PAPER = "FedBoost paper"
 PERSONAL = "FedBoost exact, own weights"
-WORST, WORST_ADAPTIVE = "AFLBoost exact", "AFLBoost adaptive"
-UNIFORM, ALONE, EM = "uniform weights", "each site alone", "federated EM"
-AVERAGING, FAIR_AVERAGING = "FedAvg, linear model", "QFedAvg, linear model"
-BAGGING, CYCLIC = "FedXgbBagging", "FedXgbCyclic"
-POOLED, LIGHTGBM = "model of pooled rows", "LightGBM on pooled rows"
+WORST = "AFLBoost exact"
+WORST_ADAPTIVE = "AFLBoost adaptive"
+UNIFORM = "uniform weights"
+ALONE = "each site alone"
+EM = "federated EM"
+AVERAGING = "FedAvg, linear model"
+FAIR_AVERAGING = "QFedAvg, linear model"
+BAGGING = "FedXgbBagging"
+CYCLIC = "FedXgbCyclic"
+POOLED = "model of pooled rows"
+LIGHTGBM = "LightGBM on pooled rows"
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """How every contender did, at every seed."""
+
     marks: pd.DataFrame  # a row for each seed, method and round at which it was judged
     left_out: dict[str, str]  # why a method did not take part
     notes: Sequence[str] = ()  # on how the data was read
@@ -35,8 +51,13 @@ class Comparison:
         return self.marks.groupby(["seed", "method"]).tail(1)
 
 
-def hold(experiment: Experiment, seeds: int, announce: Callable[[int, str], None]) -> Comparison:
-    """All mixtures of sites' models share one pool, cross-fitted unless the experiment says not."""
+def run_comparison(
+    experiment: Experiment, seeds: int, announce: Callable[[int, str], None]
+) -> Comparison:
+    """Run every contender at each seed.
+
+    All mixtures of sites' models share one pool, cross-fitted unless the experiment says not.
+    """
     shared = {"strategy": "fedboost", "cross_fit": experiment.cross_fit is not False}
     rows: list[dict[str, Any]] = []
     left_out: dict[str, str] = {}
@@ -53,12 +74,14 @@ def hold(experiment: Experiment, seeds: int, announce: Callable[[int, str], None
                     left_out[name] = str(reason)
                     continue
                 entry = {"seed": seed, "method": name, "kind": kind}
-                rows += [entry | asdict(at) | {"setting": attempt.setting} for at in attempt.marks]
+                for mark in attempt.marks:
+                    rows.append(entry | asdict(mark) | {"setting": attempt.setting})
     marks = pd.DataFrame(rows).astype({"rounds": "Int64", "bytes": "Int64"})
     return Comparison(marks, left_out, split.notes)
 
 
 def contenders(split: Split) -> Iterator[tuple[str, str, Callable[[], Attempt]]]:
+    """Yield each contender's name, its kind, and the function that runs it."""
     joint = cache(partial(joint_run.summarised, split))
     yield JOINT, OURS, lambda: joint_run.entry(joint(), "ensemble")
     yield JOINT_PERSONAL, OURS, lambda: joint_run.entry(joint(), "personal")

@@ -54,11 +54,14 @@ class TreeSetting:
 
 
 class TreeTraining:
+    """The rounds of `FedXgbCyclic` or `FedXgbBagging` on one split, at any setting."""
+
     def __init__(self, split: Split, cyclic: bool) -> None:
         self._split = split
         self.cyclic = cyclic
         training = [site.training for site in split.sites]
-        self.table = table = CodedRows(split.plan.data, training)
+        table = CodedRows(split.plan.data, training)
+        self.table = table
         self._xgboost = library("xgboost")
         self.owners = np.repeat(np.arange(len(training)), [len(part) for part in training])
         self.held = np.concatenate([part.folds(split.plan.seed) == 0 for part in training])
@@ -77,16 +80,17 @@ class TreeTraining:
         assert table.rows.y is not None
         judge = self._split.pooled(np.empty(0), table.rows)
         y = table.rows.y
-        patience = max(PATIENCE, 2 * len(self._split.sites) * self.cyclic)
+        patience = max(PATIENCE, 2 * len(self._split.sites)) if self.cyclic else PATIENCE
         best = np.inf, 0
         for number, predicted, _ in self.rounds(setting, ~held, table.X[:0]):
-            best = min(best, (judge.pointwise(table.scores(predicted, y))[0][held].mean(), number))
+            losses, _ = judge.pointwise(table.scores(predicted, y))
+            best = min(best, (losses[held].mean(), number))
             if number >= best[1] + patience:
                 break
         return best
 
     def tested(self, setting: TreeSetting, rounds: int) -> list[Mark]:
-        """Train on all training rows."""
+        """Train on all training rows for this many rounds, and return marks on the test rows."""
         table = self.table
         test = self._split.test_rows
         due = set(marked_rounds(self._split.experiment.rounds))
@@ -114,13 +118,17 @@ class TreeTraining:
         parameters |= {"lambda": setting.ridge, "nthread": 1, "verbosity": 0}
         followed = self._matrix(np.vstack([table.X, X]))
         margins = np.full((followed.num_row(), *np.shape(self._start)), self._start, np.float32)
-        sent = whole = 0  # `whole` is the size of the model with every tree so far
+        sent = 0
+        whole = 0  # the size of the model with every tree so far
         yield 0, table.family.expected(margins), sent
         for number in range(1, experiment.rounds + 1):
-            rng = generator(experiment.seed, "averaging", number)
-            drawn = np.sort(rng.choice(len(sites), cohort, replace=False)).tolist()
+            if self.cyclic:
+                drawn = [(number - 1) % len(sites)]
+            else:
+                rng = generator(experiment.seed, "averaging", number)
+                drawn = np.sort(rng.choice(len(sites), cohort, replace=False)).tolist()
             replies = []
-            for site in [(number - 1) % len(sites)] if self.cyclic else drawn:
+            for site in drawn:
                 matrices[site].set_base_margin(margins[sites[site]])
                 tree = self._xgboost.train(parameters, matrices[site], 1).save_raw("json")
                 metrics = MetricRecord({"num-examples": len(sites[site])})
@@ -150,8 +158,12 @@ class TreeTraining:
         return arrays["0"].numpy().tobytes()
 
     def _matrix(self, X: Floats, y: Floats | None = None) -> Any:
-        """Categories are one-hot: a tree for many labels cannot split on them otherwise."""
-        if (categorical := self.table.categorical).any():
+        """Return rows as XGBoost takes them.
+
+        Categories are one-hot, since a tree for many labels cannot split on them otherwise.
+        """
+        categorical = self.table.categorical
+        if categorical.any():
             X = np.hstack([X[:, ~categorical], self._one_hot.transform(X[:, categorical])])
         return self._xgboost.DMatrix(X, y, nthread=1)
 
@@ -172,7 +184,8 @@ def _start(table: CodedRows) -> Any:
 
 
 def _tuned(training: TreeTraining, split: Split) -> Attempt:
-    validated, variants = cache(training.validated), list(product(DEPTHS, RIDGES))
+    validated = cache(training.validated)
+    variants = list(product(DEPTHS, RIDGES))
     described: dict[str, TreeSetting] = {}
 
     def attempt(rate: float, variant: tuple[int, float]) -> Attempt:
@@ -188,7 +201,7 @@ def _tuned(training: TreeTraining, split: Split) -> Attempt:
 
 
 def _size_of_trees(model: bytes) -> int:
-    """The length of the list of trees in a model's JSON, which is what they add to another's."""
+    """Return the length of the list of trees in a model's JSON, which they add to another's."""
     start = model.index(b"[", model.index(b'"trees":'))
     return json.JSONDecoder().raw_decode(model[start:].decode())[1]
 

@@ -13,9 +13,10 @@ from fedboost.studies.compare.split import Attempt, Mark, NotApplicable, Split
 
 
 def summarised(split: Split) -> Summary:
+    """Run the joint models on the split's clients, and return the run's summary."""
     changes = {"joint": True, "method": "exact", "cross_fit": True}
     experiment = split.experiment.model_copy(update=changes)
-    grid = LocalGrid(split.players, size_in_bytes(experiment.store_memory))
+    grid = LocalGrid(split.simulated, size_in_bytes(experiment.store_memory))
     options = replace(options_for(experiment), out=None)
     try:
         return records_of(run_on_grid(strategy_for(experiment), grid, options))[0]
@@ -24,8 +25,9 @@ def summarised(split: Split) -> Summary:
 
 
 def entry(summary: Summary, mixture: str) -> Attempt:
-    """One of the run's mixtures. Its bytes leave out the evaluation, as every contender's do."""
-    joint, setup = summary.joint, summary.setup_bytes
+    """Return one of the run's mixtures. Its bytes leave out the evaluation, as all others' do."""
+    joint = summary.joint
+    setup = summary.setup_bytes
     assert joint is not None
     if not (score := summary.test.get(mixture)):
         raise NotApplicable("no site has test rows of its own")

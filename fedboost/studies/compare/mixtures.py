@@ -18,7 +18,7 @@ CENTRAL_TOLERANCE = 1e-4
 
 
 def boosted(split: Split, setting: str = "", **changes: Any) -> Attempt:
-    """A run of the real strategy."""
+    """Run the real strategy, with these changes to the experiment."""
     strategy = strategy_for(split.experiment.model_copy(update=changes))
     weights = track(strategy, split.grid, split.experiment.rounds)
     history = weighing_of(strategy).run.history
@@ -29,6 +29,7 @@ def boosted(split: Split, setting: str = "", **changes: Any) -> Attempt:
 
 
 def as_published(split: Split) -> Attempt:
+    """Try method `paper`, with its sampling and its step size tuned."""
     if isinstance(split.experiment.budget, str):
         raise NotApplicable("it takes a budget in predictors, not in bytes")
     squared = split.fitting.targets is not None
@@ -43,7 +44,7 @@ def as_published(split: Split) -> Attempt:
 
 
 def personal(split: Split, shared: Attempt) -> Attempt:
-    """What each site makes of the weights of method exact, with no further message."""
+    """Judge what each site makes of the weights of method exact, with no further message."""
     assert shared.weights is not None
     priors = [personal_prior(shared.weights, _makers(split) == site.name) for site in split.sites]
     last = shared.marks[-1]
@@ -51,7 +52,7 @@ def personal(split: Split, shared: Attempt) -> Attempt:
 
 
 def alone(split: Split) -> Attempt:
-    """Each site's best mixture of its own models and of any that were given to all."""
+    """Judge each site's best mixture of its own models and of any that were given to all."""
     makers = _makers(split)
     at_hand = [(makers == site.name) | (makers == "") for site in split.sites]
     priors = [own / own.sum() if own.any() else _uniform(split) for own in at_hand]
@@ -66,17 +67,18 @@ def uniform(split: Split) -> Attempt:
 
 def by_training_size(split: Split) -> Attempt:
     origins = [packed.header.origin for packed in split.pool.packed]
-    rows = np.array([(origin and origin.rows) or 0 for origin in origins], float)
+    rows = np.array([origin.rows if origin and origin.rows else 0 for origin in origins], float)
     if not rows.all():
         raise NotApplicable("the training size of a given model is not known")
     return Attempt([_mark(split, rows / rows.sum(), 0, 0)])
 
 
 def best_single(split: Split) -> Attempt:
-    """Every client is sent the pool, and reports each predictor's loss."""
+    """Judge the best predictor. Every client is sent the pool, and reports each one's loss."""
     federation = split.weighing(method="exact").federation
     sums = federation.sum("survey", ScorePrunings(_uniform(split)), federation.clients).sums
-    best, traffic = int(sums[0, : len(split.pool)].argmin()), federation.accounts.traffic["survey"]
+    best = int(sums[0, : len(split.pool)].argmin())
+    traffic = federation.accounts.traffic["survey"]
     weights = (np.arange(len(split.pool)) == best).astype(float)
     rounds = federation.accounts.exchanges["survey"]
     return Attempt(
@@ -105,13 +107,13 @@ def _uniform(split: Split) -> Floats:
 
 
 def _makers(split: Split) -> Any:
-    """The site that each predictor came from; nothing for one that was given."""
+    """Return the site that each predictor came from, or nothing for one that was given."""
     origins = (packed.header.origin for packed in split.pool.packed)
     return np.array([origin.site if origin else "" for origin in origins])
 
 
 def _refitted(split: Split, priors: list[Floats]) -> Floats:
-    """Test scores when each site refits the weights on its own rows, from its prior."""
+    """Return the test scores when each site refits the weights on its own rows, from its prior."""
     tests = by_site(split.test_scores, [site.test for site in split.sites])
     parts = zip(split.sites, split.site_scores, priors, tests, strict=True)
     return np.concatenate(

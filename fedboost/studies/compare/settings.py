@@ -8,14 +8,33 @@ from fedboost.base.errors import FedBoostError
 
 # The comparison sets these itself, or has no use for them.
 FIXED = {
-    *("strategy", "method", "sampling", "step_size", "divergence", "joint", "sites", "wait"),
+    "strategy",
+    "method",
+    "sampling",
+    "step_size",
+    "divergence",
+    "joint",
+    "sites",
+    "wait",
     "cache",
-    *("secure", "epsilon", "delta", "colluding", "weight", "class_weight", "loss"),
-    *("start_from", "out", "overwrite", "resume", *Simulating.model_fields, *Running.model_fields),
+    "secure",
+    "epsilon",
+    "delta",
+    "colluding",
+    "weight",
+    "class_weight",
+    "loss",
+    "start_from",
+    "out",
+    "overwrite",
+    "resume",
+    *Simulating.model_fields,
+    *Running.model_fields,
 } - {"rounds"}
 
 
 def comparable(file: Path | None, flags: dict[str, Any], out: Path) -> Experiment:
+    """Return the experiment with the `FIXED` settings at their defaults, or raise if unfit."""
     from fedboost.server.experiment import resolve
 
     settings = resolve(file, flags | {"joint": False})

@@ -44,6 +44,8 @@ class Mark:
 
 @dataclass(frozen=True)
 class Attempt:
+    """How a contender did at one setting."""
+
     marks: Sequence[Mark]  # the last is the result
     setting: str = ""
     objective: float = np.nan  # on training rows; it is what settings are chosen by
@@ -62,11 +64,11 @@ class Split:
     """
 
     def __init__(self, experiment: Experiment, chosen: dict[str, Any]) -> None:
-        """`chosen` holds the settings that tuning has picked; it is shared between seeds."""
+        """Fit and score the pool. `chosen` holds what tuning has picked, and all seeds share it."""
         self.experiment = experiment
         self._chosen = chosen
-        self.players, notes = simulated_clients(experiment)
-        self.grid = ReplayGrid(self.players)
+        self.simulated, notes = simulated_clients(experiment)
+        self.grid = ReplayGrid(self.simulated)
         run = self.weighing(method="exact").run
         self.pool = run.pool
         self.plan = run.setup.plan
@@ -78,7 +80,8 @@ class Split:
         self.test_rows = Batch.joined([site.test for site in self.sites])
         if not len(self.test_rows):
             raise FedBoostError("a comparison needs test rows; give a --test-fraction above 0")
-        self.fitting = self.pooled(store.scores, Batch.joined([s.weighing for s in self.sites]))
+        weighing_rows = Batch.joined([site.weighing for site in self.sites])
+        self.fitting = self.pooled(store.scores, weighing_rows)
         rows = self.test_rows
         scores = []
         for name, packed in self.pool.items():
@@ -96,14 +99,15 @@ class Split:
 
     def mark(self, test_scores: Floats, rounds: int | None, sent: int | None) -> Mark:
         """Judge a model by its score for each test example."""
-        losses = (
-            -test_scores if self.examples.in_logarithms else self.test.pointwise(test_scores)[0]
-        )
+        if self.examples.in_logarithms:
+            losses = -test_scores
+        else:
+            losses, _ = self.test.pointwise(test_scores)
         mean = np.average(losses, weights=self.test.counts)
         return Mark(rounds, sent, float(mean), float(self.test.means(losses).max()))
 
     def mixed(self, weights: Floats) -> Floats:
-        """A mixture's score for each test example."""
+        """Return a mixture's score for each test example."""
         return self.examples.mixed(weights, self.test_scores)
 
     def tuned(

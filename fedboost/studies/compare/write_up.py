@@ -7,7 +7,7 @@ from fedboost.base.config import Experiment
 from fedboost.runs.report.console import Table
 from fedboost.runs.report.decision import LEVEL
 from fedboost.runs.report.layout import Section
-from fedboost.runs.report.numbers import counted, mean_and_spread, number
+from fedboost.runs.report.numbers import counted, mean_and_deviation, number
 from fedboost.runs.report.plots import Curve, Lines
 from fedboost.runs.report.sections import settings_section
 from fedboost.server.experiment import as_toml
@@ -15,15 +15,27 @@ from fedboost.studies.compare import contenders as names
 from fedboost.studies.compare.contenders import Comparison
 from fedboost.studies.output import write_study
 
-RESULTS, CURVES = "comparison.csv", "curves.csv"
+RESULTS = "comparison.csv"
+CURVES = "curves.csv"
 LOSSES = {"test_loss": "test loss", "worst_domain_loss": "worst domain's test loss"}
 _DRAWN = {
     "test_loss": (
-        *(names.JOINT, names.JOINT_PERSONAL, names.MEAN, names.PERSONAL, names.ADAPTIVE),
-        *(names.PAPER, names.AVERAGING, names.BAGGING, names.CYCLIC),
+        names.JOINT,
+        names.JOINT_PERSONAL,
+        names.MEAN,
+        names.PERSONAL,
+        names.ADAPTIVE,
+        names.PAPER,
+        names.AVERAGING,
+        names.BAGGING,
+        names.CYCLIC,
     ),
     "worst_domain_loss": (
-        *(names.JOINT, names.WORST, names.WORST_ADAPTIVE, names.MEAN, names.FAIR_AVERAGING),
+        names.JOINT,
+        names.WORST,
+        names.WORST_ADAPTIVE,
+        names.MEAN,
+        names.FAIR_AVERAGING,
     ),
 }
 _METHOD = (
@@ -38,12 +50,17 @@ _METHOD = (
 
 
 def write_comparison(comparison: Comparison, experiment: Experiment) -> None:
+    """Write the comparison's tables, page and figures into the experiment's `out`."""
     results = comparison.results
     chosen = results[results["setting"] != ""].drop_duplicates(["method", "setting"])
     choices = Table(
         ("method", "setting"), chosen[["method", "setting"]].values.tolist(), prose=True
     )
-    settings = {k: v for k, v in as_toml(experiment).items() if k not in ("strategy", "method")}
+    settings = {
+        key: value
+        for key, value in as_toml(experiment).items()
+        if key not in ("strategy", "method")
+    }
     sections = [
         Section("Verdict", verdict(comparison)),
         Section("Results", tables=[table(comparison)]),
@@ -56,6 +73,7 @@ def write_comparison(comparison: Comparison, experiment: Experiment) -> None:
 
 
 def verdict(comparison: Comparison) -> list[str]:
+    """Say which rivals beat the product's methods, and which take fewer bytes."""
     results = comparison.results
     kinds = dict(zip(results["method"], results["kind"], strict=True))
     federated = [name for name, kind in kinds.items() if kind == names.FEDERATED]
@@ -83,7 +101,7 @@ def verdict(comparison: Comparison) -> list[str]:
 def table(comparison: Comparison) -> Table:
     rows = []
     for name, runs in comparison.results.groupby("method", sort=False):
-        row = [str(name), *(mean_and_spread(runs[key]) for key in LOSSES)]
+        row = [str(name), *(mean_and_deviation(runs[key]) for key in LOSSES)]
         if runs["kind"].iloc[0] == names.CENTRAL:
             rows.append([f"{name} *", *row[1:], "", ""])
         else:
@@ -95,15 +113,16 @@ def table(comparison: Comparison) -> Table:
 
 
 def figures(comparison: Comparison) -> list[Lines]:
+    """Return a plot of each loss against bytes."""
     marks = comparison.marks[comparison.marks["bytes"].fillna(0) > 0]
     plots = []
     for key, label in LOSSES.items():
         means = comparison.results.groupby("method")[key].mean()
-        curves = [
-            Curve.over(name, [run for _, run in runs.groupby("seed")], "bytes", key, "rounds")
-            for name in _DRAWN[key]
-            if len(runs := marks[marks["method"] == name])
-        ]
+        curves = []
+        for name in _DRAWN[key]:
+            runs = [run for _, run in marks[marks["method"] == name].groupby("seed")]
+            if runs:
+                curves.append(Curve.over(name, runs, "bytes", key, "rounds"))
         pooled = names.LIGHTGBM if names.LIGHTGBM in means else names.POOLED
         flat = (names.UNIFORM, names.ALONE, pooled)
         levels = {name: float(means[name]) for name in flat if name in means}

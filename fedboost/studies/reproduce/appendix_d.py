@@ -12,14 +12,16 @@ from fedboost.base.config import Settings
 from fedboost.base.errors import listing
 from fedboost.core.sampling import generator
 from fedboost.runs.report.console import Table
-from fedboost.runs.report.numbers import mean_and_spread, number
+from fedboost.runs.report.numbers import mean_and_deviation, number
 from fedboost.runs.report.plots import Curve, Lines
 from fedboost.strategies.boost import FedBoost
 from fedboost.studies.reproduce.densities import Densities, divergence
 from fedboost.studies.reproduce.findings import Claim, Findings
 
-UNIFORM, WEIGHTED = "uniform sampling", "weighted sampling with ℓ1"
-ADAPTIVE, UNSAMPLED = "method adaptive", "method paper, no sampling"
+UNIFORM = "uniform sampling"
+WEIGHTED = "weighted sampling with ℓ1"
+ADAPTIVE = "method adaptive"
+UNSAMPLED = "method paper, no sampling"
 _FIGURES = {UNIFORM: "uniform", WEIGHTED: "weighted", ADAPTIVE: "adaptive"}
 
 
@@ -37,9 +39,11 @@ class AppendixD(Settings):
 
 
 def appendix_d(design: AppendixD) -> Findings:
+    """Run both samplings at every budget and seed, and judge the paper's claim."""
     table = pd.DataFrame(row for seed in range(design.seeds) for row in _measure(design, seed))
     ends = table[table["round"] == design.rounds].groupby(["method", "budget"])["excess_loss"]
-    means, budgets = ends.mean(), sorted(set(design.budgets))
+    means = ends.mean()
+    budgets = sorted(set(design.budgets))
     misses = [each for each in budgets if not means[WEIGHTED, each] < means[UNIFORM, each]]
     evidence = "; ".join(
         f"C = {each}: {number(means[WEIGHTED, each])} against {number(means[UNIFORM, each])}"
@@ -52,7 +56,7 @@ def appendix_d(design: AppendixD) -> Findings:
         f"{failed}Excess loss at {evidence}",
     )
     rows = [
-        [str(each), *(mean_and_spread(ends.get_group((name, each))) for name in _FIGURES)]
+        [str(each), *(mean_and_deviation(ends.get_group((name, each))) for name in _FIGURES)]
         for each in budgets
     ]
     caption = (
@@ -72,6 +76,7 @@ def appendix_d(design: AppendixD) -> Findings:
 
 
 def _measure(design: AppendixD, seed: int) -> Iterator[dict[str, Any]]:
+    """Yield a row with the excess loss of each of one seed's runs, at each marked round."""
     law = np.arange(1, design.symbols + 1) ** -design.exponent
     counts = generator(seed, "power law").multinomial(design.draws, law / law.sum(), design.clients)
     problem = Densities(counts, np.eye(design.symbols))

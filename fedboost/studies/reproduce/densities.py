@@ -26,7 +26,9 @@ class Densities:
     """
 
     def __init__(self, counts: Ints, predictors: Floats, divergence: bool = False) -> None:
-        self.counts, self.predictors, self._divergence = counts, predictors, divergence
+        self.counts = counts
+        self.predictors = predictors
+        self._divergence = divergence
         symbols = np.arange(counts.shape[1])
         clients = {at: (None, np.repeat(symbols, held)) for at, held in enumerate(counts)}
         self._grid = ReplayGrid(SimulatedClients(Population(clients)))
@@ -36,7 +38,7 @@ class Densities:
         )
 
     def learn(self, kind: type[FedBoost], rounds: int, **settings: Any) -> dict[int, Floats]:
-        """The output weights, by round."""
+        """Run a strategy, and return its output weights by round."""
         strategy = kind(self._pool, divergence=self._divergence, **settings)
         return track(strategy, self._grid, rounds)
 
@@ -45,18 +47,18 @@ class Densities:
         return weights[max(weights)]
 
     def pooled(self, worst: bool) -> Pooled:
-        """The same problem for the central solver, with each client a domain."""
+        """Return the same problem for the central solver, with each client a domain."""
         clients, symbols = np.nonzero(self.counts)
         counts = self.counts[clients, symbols].astype(float)
         return Pooled(self.predictors[:, symbols], counts, clients, cap=1.0 if worst else None)
 
 
 def divergence(truth: Floats, model: Floats) -> Floats:
-    """KL(truth ‖ model) in nats, along the last axis."""
+    """Return KL(truth ‖ model) in nats, along the last axis."""
     ratios = np.where(truth > 0, truth / np.maximum(model, 1e-300), 1)
     return np.asarray((truth * np.log(ratios)).sum(axis=-1))
 
 
-def slope(x: Sequence[float], y: Sequence[float]) -> float:
-    """The power of x that fits y best."""
+def fitted_power(x: Sequence[float], y: Sequence[float]) -> float:
+    """Return the power of x that fits y best."""
     return float(np.polyfit(np.log(x), np.log(np.maximum(y, 1e-300)), 1)[0])

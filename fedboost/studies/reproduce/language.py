@@ -32,7 +32,7 @@ class Language(Settings):
 
 
 def language(design: Language, source: dict[str, Any]) -> Findings:
-    """`source` has the flags that name the text."""
+    """Run each method on the text that the flags in `source` name, and judge the claims."""
     shared = design.model_dump(include=_SHARED) | {"cross_fit": False}
     split = Split(resolve(None, source | shared), {})
 

@@ -37,6 +37,7 @@ class Lemmas(Settings):
 
 
 def lemmas(design: Lemmas) -> Findings:
+    """Learn each lemma's distribution, and judge how near it is to the closed form."""
     rng = generator(0, "lemmas")
     counts = rng.multinomial(
         design.sizes, rng.dirichlet(np.ones(design.symbols), len(design.sizes))
@@ -49,7 +50,11 @@ def lemmas(design: Lemmas) -> Findings:
         "paper": {"sampling": "none", "clients_per_round": None, **steps},
         "exact": {"tolerance": 1e-6},
     }
-    claims, plots, tables, rows, losses = [], [], [], [], {}
+    claims = []
+    plots = []
+    tables = []
+    rows = []
+    losses = {}
     for kind, (lemma, statement) in _LEMMAS.items():
         found = {CLOSED: mixing[kind] @ domains}
         for method, settings in methods.items():
@@ -92,7 +97,7 @@ def lemmas(design: Lemmas) -> Findings:
 
 
 def blahut_arimoto(channel: Floats, tolerance: float = 1e-10, most_steps: int = 100_000) -> Floats:
-    """The distribution over a channel's rows that attains its capacity."""
+    """Return the distribution over a channel's rows that attains its capacity."""
     inputs = np.full(len(channel), 1 / len(channel))
     for _ in range(most_steps):
         gains = divergence(channel, inputs @ channel)

@@ -51,13 +51,14 @@ class ExperimentFile:
 
     @classmethod
     def read(cls, name: str) -> "ExperimentFile":
-        """By the name of a file that ships with the package, or by the path of your own."""
+        """Read a file that ships with the package by its name, or the user's own by its path."""
         path = Path(__file__).with_name(f"{name}.toml") if name in EXPERIMENTS else Path(name)
         if not path.is_file():
             raise FedBoostError(f"{name} is neither a file nor one of {listing(EXPERIMENTS)}")
         with reading(path, "TOML file"):
             file = checked(_File, read_toml(path, FORMAT))
-            paper, ours = file.paper or {}, file.ours or {}
+            paper = file.paper or {}
+            ours = file.ours or {}
             kind = EXPERIMENTS[file.experiment][0]
             given = {key.replace("-", "_") for key in paper | ours}
             if lacking := [key.replace("_", "-") for key in kind.model_fields if key not in given]:
@@ -86,10 +87,13 @@ Done = tuple[ExperimentFile, Findings]
 
 
 def plans_for(names: Sequence[str], source: Mapping[str, Any]) -> list[ExperimentFile]:
-    """With no names: all, but for language modelling if no text is named."""
-    names = list(dict.fromkeys(names)) or [
-        name for name in EXPERIMENTS if source or name != ON_TEXT
-    ]
+    """Return the named experiments, in the order in which they run.
+
+    With no names these are all of them, but for language modelling if no text is named.
+    """
+    names = list(dict.fromkeys(names))
+    if not names:
+        names = [name for name in EXPERIMENTS if source or name != ON_TEXT]
     plans = {plan.name: plan for plan in map(ExperimentFile.read, names)}
     if len(plans) < len(names):
         raise FedBoostError("two of the files are for the same experiment; run them apart")
@@ -106,10 +110,15 @@ def tally(done: Sequence[Done]) -> str:
 
 
 def write_up(done: Sequence[Done], folder: Path) -> None:
+    """Write the claims, each experiment's measurements and file, and the page."""
     claims = pd.DataFrame(
         {"experiment": plan.name} | asdict(claim) for plan, found in done for claim in found.claims
     )
-    rows = [(c.claim, "held" if c.held else "did not hold") for _, f in done for c in f.claims]
+    rows = [
+        (claim.claim, "held" if claim.held else "did not hold")
+        for _, findings in done
+        for claim in findings.claims
+    ]
     sections = [Section("Verdict", [tally(done)], tables=[Table(("claim", ""), rows, prose=True)])]
     tables = {CLAIMS: claims}
     folder.mkdir(parents=True, exist_ok=True)

@@ -16,7 +16,7 @@ from fedboost.runs.report.numbers import number
 from fedboost.runs.report.plots import Curve, Lines
 from fedboost.strategies.boost import AFLBoost, FedBoost
 from fedboost.studies.central import optimum
-from fedboost.studies.reproduce.densities import Densities, slope
+from fedboost.studies.reproduce.densities import Densities, fitted_power
 from fedboost.studies.reproduce.findings import Claim, Findings
 
 THEOREMS = {2: FedBoost, 3: AFLBoost}
@@ -42,7 +42,9 @@ class Theorems(Settings):
 
 
 def theorems(design: Theorems) -> Findings:
-    rng, flat = generator(0, "theorems"), np.full(design.symbols, 0.5)
+    """Measure the excess loss against rounds and budget, and judge each theorem's bound."""
+    rng = generator(0, "theorems")
+    flat = np.full(design.symbols, 0.5)
     predictors = (1 - design.smoothing) * rng.dirichlet(flat, design.predictors)
     predictors += design.smoothing / design.symbols
     truths = rng.dirichlet(np.full(design.predictors, 0.1), design.clients) @ predictors
@@ -52,7 +54,8 @@ def theorems(design: Theorems) -> Findings:
     table = pd.concat([part.measurements for part in parts]).astype({"budget": "Int64"})
     rows = [(part.plot.title, part.shape, part.power, part.fitted_to) for part in parts]
     results = Table(("", "bound's power", "fitted power", "fitted to"), rows, prose=True)
-    claims, plots = [part.claim for part in parts], [part.plot for part in parts]
+    claims = [part.claim for part in parts]
+    plots = [part.plot for part in parts]
     return Findings("Theorems 2 and 3: convergence", _METHOD, claims, table, plots, results)
 
 
@@ -67,7 +70,7 @@ class _Bound:
 
 
 def power_of_sampling(budgets: list[int], added: Floats, predictors: int) -> tuple[str, str]:
-    """The power of C that fits what sampling adds, and in words what it was fitted to.
+    """Return the power of C that fits what sampling adds, and in words what it was fitted to.
 
     A budget that holds the pool adds next to nothing, which no power fits.
     """
@@ -75,19 +78,25 @@ def power_of_sampling(budgets: list[int], added: Floats, predictors: int) -> tup
     adding = {budget: more for budget, more in pairs if budget < predictors and more > 0}
     if len(adding) < 2:
         return "none", "too few budgets"
-    power = slope(list(adding), list(adding.values()))
+    power = fitted_power(list(adding), list(adding.values()))
     return f"{power:.2f}", f"what sampling adds, C ≤ {max(adding)}"
 
 
 class _Trial:
-    """Under the entropy map σ = 1, and no point is further than log(dimension) from the start."""
+    """The runs that put one theorem to the test.
+
+    Under the entropy map σ = 1, and no point is further than log(dimension) from the start.
+    """
 
     def __init__(self, theorem: int, problem: Densities, design: Theorems) -> None:
-        self._theorem, self._problem, self._design = theorem, problem, design
+        self._theorem = theorem
+        self._problem = problem
+        self._design = design
         self._kind = THEOREMS[theorem]
         self._pooled = problem.pooled(worst=self._kind is AFLBoost)
         self._best = optimum(self._pooled).loss
-        counts, pool = problem.counts, problem.predictors
+        counts = problem.counts
+        pool = problem.predictors
         held = counts if self._kind is AFLBoost else counts.sum(axis=0, keepdims=True)
         truths = held / held.sum(axis=1, keepdims=True)
         # Each player's radius B and the most G that an entry of its gradient can be. A mixture
@@ -116,24 +125,31 @@ class _Trial:
             Curve("bound, ∝ 1/√T", horizons, bounds, style="dashed"),
         ]
         table = self._table(rounds=horizons, budget=None, seed=0, excess_loss=excess, bound=bounds)
-        plot, power = self._plot("rounds", "T", curves), f"{slope(horizons, excess):.2f}"
+        plot = self._plot("rounds", "T", curves)
+        power = f"{fitted_power(horizons, excess):.2f}"
         return _Bound(claim, table, plot, "-0.5", power, "the excess loss")
 
     def by_budget(self) -> _Bound:
         design = self._design
-        budgets, seeds = sorted(design.budgets), range(design.seeds)
+        budgets = sorted(design.budgets)
         runs = np.array(
-            [[self._excess(design.rounds, budget=C, seed=seed) for C in budgets] for seed in seeds]
+            [
+                [self._excess(design.rounds, budget=budget, seed=seed) for budget in budgets]
+                for seed in range(design.seeds)
+            ]
         )
-        excess, floor = runs.mean(axis=0), self._excess(design.rounds, sampling="none")
+        excess = runs.mean(axis=0)
+        floor = self._excess(design.rounds, sampling="none")
         shape = floor + max(excess[0] - floor, 0) * budgets[0] / np.array(budgets)
-        above = [C for C, over in zip(budgets, excess > shape + 1e-12, strict=True) if over]
+        is_above = excess > shape + 1e-12
+        above = [budget for budget, over in zip(budgets, is_above, strict=True) if over]
         evidence = [f"It is above that shape at C = {listing(above)}"] if above else []
         evidence.append(
             f"Excess loss goes from {number(excess[0])} at C = {budgets[0]} to "
             f"{number(excess[-1])} at C = {budgets[-1]}, and is {number(floor)} with no sampling"
         )
-        if excess.max() <= (bound := self._bound(design.rounds)):
+        bound = self._bound(design.rounds)
+        if excess.max() <= bound:
             evidence.append(
                 f"The bound itself stands: its 1/√T term alone, {number(bound)}, is above them all"
             )
@@ -157,7 +173,10 @@ class _Trial:
         return float(sum(G * np.sqrt(2 * B / rounds) for B, G in self._players.values()))
 
     def _excess(self, rounds: int, **settings: Any) -> float:
-        """B/(ηT) + ηG²/2 is least at η = √(2B/T)/G."""
+        """Return the excess loss at the steps that minimise the bound.
+
+        B/(ηT) + ηG²/2 is least at η = √(2B/T)/G.
+        """
         steps = {key: np.sqrt(2 * B / rounds) / G for key, (B, G) in self._players.items()}
         settings |= steps | {"method": "paper", "clients_per_round": None}
         weights = self._problem.final(self._kind, rounds, **settings)

@@ -18,7 +18,6 @@ from benchmarks.speed.measure import print_header, print_row
 from fedboost import ClientData, FedBoost, simulate
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import conform
-from fedboost.models.outputs import observed
 from fedboost.runs.report.numbers import number
 from fedboost.server.experiment import resolve
 from fedboost.sims.simulation import run_experiment
@@ -45,7 +44,7 @@ def one_table(name, seed):
     test = conform(ClientRows.training(new), schema)
     if schema.labels:
         trivial = np.tile(np.bincount(table.rows.y) / rows, (TEST_ROWS, 1))
-        shared = -np.log(observed(run.ensemble.predict_proba(new.X), test.y)).mean()
+        shared = -np.log(schema.family.scores(run.ensemble.predict_proba(new.X), test.y)).mean()
     else:
         trivial = np.zeros(TEST_ROWS)  # the table's targets are standardised
         shared = np.mean((run.ensemble.predict(new.X) - test.y) ** 2)

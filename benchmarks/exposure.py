@@ -19,9 +19,10 @@ import numpy as np
 
 from benchmarks.joint import settings_of
 from benchmarks.speed.measure import print_header, print_row
+from fedboost.base import codec
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import Batch, conform
-from fedboost.models.joint import Fitting, Participant, records, spans
+from fedboost.models.joint import Fitting, Participant, spans
 from fedboost.models.joint.limits import FEWEST_ROWS
 from fedboost.models.joint.questions import MARK, Question
 from fedboost.models.joint_pool import folded
@@ -57,7 +58,7 @@ def transcript(settings, seed):
 def counted_ranges(seen):
     """The column and the two ends of each range in which the server saw some rows."""
     for question, total in seen:
-        if (asked := records.from_bytes(Question, question, MARK).survey) is None:
+        if (asked := codec.from_bytes(Question, question, MARK).survey) is None:
             return
         counts = np.split(total[asked.totals :], np.cumsum(asked.pieces)[:-1])
         whole, bits = asked.spans, asked.spans.bits - asked.halvings
@@ -83,7 +84,7 @@ def rare_values(seen, rows):
 
 
 def share_that_shows(seen, rows):
-    of_models = [each for each in seen if not records.from_bytes(Question, each[0], MARK).survey]
+    of_models = [each for each in seen if not codec.from_bytes(Question, each[0], MARK).survey]
     shown = 0
     for at in range(len(rows.y)):
         one = slice(at, at + 1)

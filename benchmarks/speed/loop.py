@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.speed.work import Clients
 from fedboost.base.config import Learning
 from fedboost.core.losses import SQUARED_LOSS, Examples, judge
-from fedboost.core.problem import Census, Problem
+from fedboost.core.problem import DomainCensus, Problem
 from fedboost.strategies.methods.adaptive import DEPTH
 from fedboost.strategies.methods.steady import Steady
 
@@ -19,7 +19,9 @@ class Server:
     def __init__(self, work):
         count, census = work.clients, None
         if count <= MOST_ASKED:
-            census = Census(np.arange(count), np.zeros(count, int), np.full(count, 1.0 * work.rows))
+            census = DomainCensus(
+                np.arange(count), np.zeros(count, int), np.full(count, 1.0 * work.rows)
+            )
         problem = Problem(work.predictors, count, work.cohort, work.budget, 0, census)
         self.method = Steady(problem, Learning(ledger=False))
         self.state = self.method.start(np.full(work.predictors, 1 / work.predictors))

@@ -26,7 +26,6 @@ from fedboost.base.migrations import as_begun, stored_settings
 from fedboost.base.mode import COHORT, DELTA, Mode, asks_everyone, refuse_conflicts, with_implied
 
 SomeSettings = TypeVar("SomeSettings", bound="Settings")
-TaskName = Literal["classification", "regression", "density", "text"]
 SAMPLINGS = ("weighted", "uniform", "none")
 SamplingRule = Callable[[Any, int], Any]  # from the weights and the budget, to γ
 Mirror = Literal["entropy", "euclidean"]
@@ -46,6 +45,7 @@ Notation = Literal[
 # In `ill:<=5=low`, a sign of comparison keeps its `=`.
 RESPELLING = re.compile(r"(.+?)(?<![<>!])=(.*)")
 ALL = "all"  # a cache with no limit
+_TASK = "classification, regression, density or text. Default: guessed from the target."
 _SCHEMA = "File that declares what is public: columns, ranges, categories and labels."
 _PERSON = "Column that names each row's person, whose rows stay together. Default: found."
 # pydantic keeps an outdated method of that name.
@@ -176,7 +176,7 @@ class Columns(Reading):
     domain: str | None = setting(None, "Column that names each row's domain. Default: the client.")
     weight: str | None = setting(None, "Column of the rows' weights: 2 counts a row twice.")
     drop: Names = setting((), "Column to leave out.")
-    task: TaskName | None = setting(None, "Kind of problem. Default: guessed from the target.")
+    task: str | None = setting(None, _TASK)
     test_fraction: float = setting(0.2, "Share of rows kept for testing.", ge=0, lt=1)
     test_latest: str | None = setting(None, "Test on each client's latest rows by this column.")
     test_group: str | None = setting(None, "Test on whole groups of this column.")
@@ -211,7 +211,7 @@ class Learning(Settings):
         COHORT, "Clients asked a round; 0 for all. Method exact asks all.", ge=0
     )
     seed: int = setting(0, "Seed of every random choice.", ge=0, lt=2**32)
-    task: TaskName | None = setting(None, "Kind of problem. Default: guessed from the target.")
+    task: str | None = setting(None, _TASK)
     contributors: int | None = setting(
         None, "Most clients that contribute models. Default: 70; 0 with a pool or --joint.", ge=0
     )

@@ -8,7 +8,6 @@ from fedboost.base.config import Columns, Reading, checked
 from fedboost.base.errors import FedBoostError
 from fedboost.base.ownership import Mark, refuse_foreign
 from fedboost.base.plugins import import_named
-from fedboost.core.tasks import TASKS
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.describe import has_names
@@ -20,7 +19,7 @@ from fedboost.data.schema import Schema
 from fedboost.data.sources import open_site
 from fedboost.data.values import column_key
 from fedboost.models.ensemble import Ensemble, load
-from fedboost.models.joint_pool import together
+from fedboost.models.joint_pool import joint_origin
 from fedboost.models.model_file import find_model
 from fedboost.protocol.site.adaptation import NAME, adapt, shared_part
 from fedboost.protocol.site.verdict import site_result
@@ -62,7 +61,7 @@ def adapt_file(
     inputs = conform(ClientRows.training(client), schema).inputs
     unknown = model.unknown_categories(inputs)
     warnings = [f"Warning: {each}" for each in (*disagreements, *unknown)]
-    verdict = _verdict(site_result(NAME, report), TASKS[schema.task].loss.title)
+    verdict = _verdict(site_result(NAME, report), schema.family.loss.title)
     show([*notes, *warnings, *verdict, f"This site's own model: {out}"])
 
 
@@ -71,7 +70,7 @@ def _columns(model: Ensemble, source: Path, file: Path, flags: dict[str, Any]) -
     schema = model.schema
     pool, _ = shared_part(model, source)
     headers = [packed.header for packed in pool.packed]
-    seed = next(together(header).seed for header in headers if header.joint)
+    seed = next(joint_origin(header).seed for header in headers if header.joint)
     reading = {key: value for key, value in flags.items() if key in Reading.model_fields}
     settings = {"target": schema.target, "task": schema.task, "seed": seed} | flags
     settings |= reading_for(schema, file, reading).model_dump(exclude={"categorical"})

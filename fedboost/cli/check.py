@@ -42,13 +42,15 @@ def show_check(settings: Data) -> None:
             _client_table(findings),
         ]
     )
-    show([Table(("Column", "Kind", "Missing values", "Use"), columns, prose=True)] * bool(columns))
+    if columns:
+        show([Table(("Column", "Kind", "Missing values", "Use"), columns, prose=True)])
     heading = "What will hurt" if findings.warnings else "Found nothing that will hurt."
     show([heading, *(f"- {warning}" for warning in findings.warnings)])
 
 
 def _overview(findings: CheckedData, settings: Data) -> Iterable[str]:
-    schema, sites = findings.schema, findings.sites
+    schema = findings.schema
+    sites = findings.sites
     train = sum(site.description.rows for site in sites)
     test = sum(site.description.test_rows for site in sites)
     count = sum(site.description.name != TEST_SET for site in sites)
@@ -61,29 +63,30 @@ def _overview(findings: CheckedData, settings: Data) -> Iterable[str]:
 
 
 def _client_table(findings: CheckedData) -> Table:
-    schema, sites = findings.schema, findings.sites
+    schema = findings.schema
+    sites = findings.sites
     targets: dict[str, tuple[str, Callable[[CheckedClient], str]]] = {
-        "classification": ("Labels", lambda site: _balance(schema, site.labels)),
-        "regression": (
+        "labels": ("Labels", lambda site: _balance(schema, site.labels)),
+        "numbers": (
             "Target",
             lambda site: " to ".join(f"{x:g}" for x in site.description.range or ()),
         ),
-        "text": ("Words", lambda site: f"{sum(site.description.sizes.values()):,.0f}"),
+        "words": ("Words", lambda site: f"{sum(site.description.sizes.values()):,.0f}"),
     }
-    heading, target = targets.get(schema.task, ("", lambda site: ""))
+    heading, target = targets.get(schema.family.target_type, ("", lambda site: ""))
     if too_many := len(sites) > _MOST_CLIENTS_SHOWN:
         sites = tuple(sorted(sites, key=lambda site: -site.description.rows))
-    rows = [
-        [(facts := site.description).name, f"{facts.rows:,}", f"{facts.test_rows:,}", target(site)]
-        for site in sites
-    ]
+    rows = []
+    for site in sites:
+        facts = site.description
+        rows.append([facts.name, f"{facts.rows:,}", f"{facts.test_rows:,}", target(site)])
     if too_many:
         rows[20:-20] = [[f"... {len(sites) - 40:,} more, between these in size"]]
     return Table(("Client", "Training rows", "Test rows", heading), rows, prose=True)
 
 
 def _balance(schema: Schema, counts: Counter[Label]) -> str:
-    held = [(label, count) for label in schema.labels if (count := counts[label])]
+    held = [(label, counts[label]) for label in schema.labels if counts[label]]
     if len(held) > _MOST_LABELS_SHOWN:
         held.sort(key=lambda pair: -pair[1])
     shares = (f"{label}: {count / counts.total():.1%}" for label, count in held)

@@ -11,7 +11,6 @@ from fedboost.base.errors import FedBoostError, listing
 from fedboost.base.files import write_atomically
 from fedboost.base.ownership import Mark, refuse_foreign
 from fedboost.cli.predict import open_model
-from fedboost.core.tasks import TASKS
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import conform
 from fedboost.data.new_rows import reading_for
@@ -20,7 +19,6 @@ from fedboost.data.values import column_key
 from fedboost.models.categories import hashed_categories, rough
 from fedboost.models.ensemble import Ensemble, mixture
 from fedboost.models.export.sample import Sample, read_sample
-from fedboost.models.outputs import observed
 from fedboost.models.predictors.onnx_model import need_onnx
 from fedboost.runs.report.console import show
 from fedboost.runs.report.numbers import counted, number
@@ -45,7 +43,7 @@ def export_model(
         raise FedBoostError(f"{out} exists; choose another --out, or give --overwrite")
     model = open_model(source, client, plugins)
     schema = model.schema
-    if schema.task not in ("classification", "regression"):
+    if not schema.family.supervised:
         raise FedBoostError(f"only classification and regression are exported, not {schema.task}")
     if not model.required_columns:
         raise FedBoostError("this model reads no column: it gives every row the same answer")
@@ -128,9 +126,10 @@ def _costs(
     except FedBoostError:
         yield "The file would need the target to show what that does to the loss."
         return
-    loss = TASKS[schema.task].loss
-    whole, less = (
-        number(loss.value(observed(each.mixed(batch.inputs), batch.y), batch.y).mean())
-        for each in (model, rest)
-    )
-    yield f"The {loss.title} on its rows goes from {whole} to {less}."
+    family = schema.family
+
+    def mean_loss(ensemble: Ensemble) -> str:
+        scores = family.scores(ensemble.mixed(batch.inputs), batch.y)
+        return number(family.loss.value(scores, batch.y).mean())
+
+    yield f"The {family.loss.title} on its rows goes from {mean_loss(model)} to {mean_loss(rest)}."

@@ -15,7 +15,7 @@ from fedboost.data.client_data import ClientData
 from fedboost.data.describe import describe
 from fedboost.data.persons import person_columns
 from fedboost.data.provenance import Provenance
-from fedboost.data.rows import feature_frame
+from fedboost.data.rows import feature_frame, wants_symbols, wants_text
 from fedboost.data.tables.cells import Cells, ReadRequest
 from fedboost.data.tables.columns import ColumnReader
 from fedboost.data.tables.formats import read_cells
@@ -46,7 +46,7 @@ def drafts(files: Mapping[str, Path], settings: Columns) -> dict[str, Draft]:
     found = {}
     for site, table in tables.items():
         names = Provenance.of(table.features).order
-        left_out = {name: unfit[key] for name in names if (key := column_key(name)) in unfit}
+        left_out = {name: unfit[column_key(name)] for name in names if column_key(name) in unfit}
         found[site] = Draft(
             columns=[name for name in names if name not in left_out],
             left_out=left_out,
@@ -63,7 +63,8 @@ class _SiteFile:
     def __init__(self, path: Path, settings: Columns) -> None:
         targets = possible_columns(settings.target) if settings.target else []
         self.cells: Cells = read_cells(ReadRequest(path, settings, targets))
-        self._reader, cells = ColumnReader(self.cells, settings), self.cells
+        self._reader = ColumnReader(self.cells, settings)
+        cells = self.cells
         target = next(filter(cells.match, targets), cells.implied.get("--target", ""))
         roles = [target, cells.implied.get("--client", ""), settings.weight or ""]
         names = [name for name in cells.columns if name not in map(cells.match, roles)]
@@ -83,19 +84,22 @@ class _SiteFile:
             return pd.to_numeric(texts, errors="coerce").to_numpy(float)
 
     def reading(self) -> dict[str, Any]:
-        cells, shown = self.cells, set(self._reader.notations.values())
+        cells = self.cells
+        shown = set(self._reader.notations.values())
         found: dict[str, Any] = {}
         if cells.separator:
             encoding = self._reader.reading.encoding
-            if encoding is None and (decoding := best_decoding(read_bytes(cells.path))):
-                encoding = decoding.encoding
+            if encoding is None:
+                decoding = best_decoding(read_bytes(cells.path))
+                encoding = decoding.encoding if decoding else None
             found["encoding"] = codecs.lookup(encoding or "utf-8").name
             found["separator"] = {"\t": "tab", " ": "space"}.get(cells.separator, cells.separator)
         if cells.header_line > 1:
             found["header-row"] = cells.header_line
         if "," in shown:
             found["decimal"] = ","
-        if len(orders := shown & {"day-first", "month-first"}) == 1:
+        orders = shown & {"day-first", "month-first"}
+        if len(orders) == 1:
             found["dates"] = orders.pop()
         return found
 
@@ -112,14 +116,14 @@ def reading_keys(experiment: Experiment, draft: Draft | None) -> dict[str, Any]:
 
 
 def use_keys(experiment: Experiment, is_prose: bool) -> dict[str, Any]:
-    """What the experiment does with the columns that it names."""
+    """Return the config's keys that allow what the experiment does with its columns."""
     uses: dict[str, Any] = {}
-    if is_prose or (experiment.task == "text" and not experiment.text):
+    if is_prose or (wants_text(experiment) and not experiment.text):
         uses["allow-text"] = True
     elif experiment.text:
         uses["allow-text"] = [experiment.text]
     elif experiment.target:
-        key = "allow-symbols" if experiment.task == "density" else "allow-targets"
+        key = "allow-symbols" if wants_symbols(experiment) else "allow-targets"
         uses[key] = [experiment.target]
     others = {
         "allow-domains": experiment.domain,

@@ -10,8 +10,9 @@ from typing import Any
 from fedboost.base.config import Columns, Reading, checked
 from fedboost.base.refusals import Reason, Refusal
 from fedboost.client.config import NodeConfig
+from fedboost.core.families import family_of
 from fedboost.data.declared import read_declared
-from fedboost.data.rows import wants_text
+from fedboost.data.rows import wants_symbols, wants_text
 from fedboost.data.target import admits
 from fedboost.data.values import column_key
 
@@ -25,7 +26,8 @@ class Permit:
 def permit_for(config: NodeConfig, asked: Columns) -> Permit:
     """The server chooses among the uses that the config names. It raises for any other."""
     own = own_reading(config, asked) | {"schema": config.schema}  # never a path of the server's
-    features, targets = features_of(config), targets_of(config)
+    features = features_of(config)
+    targets = targets_of(config)
     if config.max_epsilon:  # no choice is left to the server, or it could make one row matter
         settings = checked(Columns, own | {"target": _one_target(config), "person": config.person})
         return Permit(settings, [*features, str(settings.target), *filter(None, [config.person])])
@@ -49,11 +51,11 @@ def permit_for(config: NodeConfig, asked: Columns) -> Permit:
     if wants_text(asked):
         listed: Any = config.allow_text
         columns = [_allowed(asked.text or "", listed, Reason.TEXT)]
-    elif asked.task == "density" and asked.target is not None:
-        columns = [_allowed(asked.target, config.allow_symbols, Reason.SYMBOLS)]
+    elif wants_symbols(asked):
+        columns = [_allowed(asked.target or "", config.allow_symbols, Reason.SYMBOLS)]
     elif not config.names_columns:
         raise Refusal(Reason.COLUMNS)
-    elif asked.task == "density" and not targets:
+    elif asked.task and not family_of(asked.task).supervised and not targets:
         columns = [*features]
     else:
         own["target"] = target = asked.target or (_one_target(config) if config.schema else "")
@@ -70,7 +72,8 @@ def own_reading(config: NodeConfig, asked: Reading) -> dict[str, Any]:
     """The config's keys for reading. One that only the experiment has would do nothing."""
     usual = Reading()
     for key in Reading.model_fields:
-        wanted, own = getattr(asked, key), getattr(config, key)
+        wanted = getattr(asked, key)
+        own = getattr(config, key)
         if isinstance(wanted, tuple):  # the server's model will read new rows by these lists
             lacking = wanted != getattr(usual, key) and not set(wanted) - {""} <= set(own)
         else:

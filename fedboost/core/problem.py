@@ -11,7 +11,7 @@ from fedboost.core.losses import LOG_LOSS, Loss
 
 
 @dataclass(frozen=True)
-class Census:
+class DomainCensus:
     """Who holds how many rows of which domain, as a list of cells in client order.
 
     A cell is one client's part of one domain. FedBoost has a single domain, so a cell a client.
@@ -50,7 +50,7 @@ class Problem:
         Clients a round, n.
     budget : float
         C: predictors in a message, or bytes if `sizes` gives those of each predictor.
-    census : Census or None
+    census : DomainCensus or None
         None for a population too large to ask.
     cap : float or None
         None for FedBoost. For AFLBoost, the most weight that a domain may have.
@@ -67,7 +67,7 @@ class Problem:
     cohort: int
     budget: float
     seed: int
-    census: Census | None = None
+    census: DomainCensus | None = None
     cap: float | None = None
     sizes: Floats | None = None
     loss: Loss = LOG_LOSS

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import Any
 
-from fedboost.base.config import TaskName
 from fedboost.base.errors import FedBoostError, listing
-from fedboost.core.tasks import TASKS
+from fedboost.core.families import Numbers, family_of
 from fedboost.data.census import NOTATIONS, Census, ColumnCounts, Outline, Targets, by_column
 from fedboost.data.describe import (
     MOST_LABELS,
@@ -26,7 +25,7 @@ _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid|index|row|key|no|nr|number|#)\W
 
 def agree(
     descriptions: Sequence[Description],
-    task: TaskName | None = None,
+    task: str | None = None,
     vocabulary: int = 10_000,
     pool_labels: Iterable[Label] = (),
     pool_text: Iterable[str] = (),
@@ -37,7 +36,7 @@ def agree(
 
 def schema_from(
     census: Census,
-    task: TaskName | None = None,
+    task: str | None = None,
     vocabulary: int = 10_000,
     pool_labels: Iterable[Label] = (),
     pool_text: Iterable[str] = (),
@@ -57,7 +56,8 @@ def schema_from(
                 f"{_form(first)} and {_form(other)}"
             )
     task = task or _guess(census)
-    if first.form not in TASKS[task].forms:
+    family = family_of(task)
+    if first.form not in family.forms:
         raise FedBoostError(f"the task is {task}, but the clients hold {_form(first)}")
 
     facts: dict[str, Any] = {"named": first.named}
@@ -65,11 +65,11 @@ def schema_from(
     if all(client.sparse for client in census.clients):  # then none need have every index
         facts["sparse"] = True
         facts["columns"].sort(key=lambda column: (len(column.name), column.name))
-    if task == "classification":
+    if family.target_type == "labels":
         facts["labels"] = _labels(census.targets, pool_labels)
-    elif task == "regression":
-        facts["low"], facts["high"] = _clipping_range(census.targets)
-    elif task == "text":
+    elif isinstance(family, Numbers):
+        facts["low"], facts["high"] = family.clipping_range(*_range(census.targets, task))
+    elif family.target_type == "words":
         # A word met once stays unknown, so that models learn how often unknown words come.
         repeated = Counter({word: count for word, count in census.words.items() if count > 1})
         facts["vocabulary"] = sorted(commonest(repeated, vocabulary))
@@ -102,7 +102,8 @@ def _form(client: Outline) -> str:
     }[client.form]
 
 
-def _guess(census: Census) -> TaskName:
+def _guess(census: Census) -> str:
+    """Return the task that the data most likely stands for."""
     form = census.clients[0].form
     if form != "labelled":
         return "text" if form == "text" else "density"
@@ -139,28 +140,16 @@ def _labels(held: Sequence[Targets], pool_labels: Iterable[Label]) -> list[Label
     return sorted(labels, key=float)
 
 
-def _clipping_range(held: Sequence[Targets]) -> tuple[float, float]:
-    """Return the targets' range, widened by its span on each side, to which predictions are cut.
-
-    One wild regressor would ruin any method. The range is not widened past zero: counts, prices and
-    durations are never negative.
-    """
+def _range(held: Sequence[Targets], task: str) -> tuple[float, float]:
+    """Return the least and the greatest of all clients' targets."""
     ends: list[float] = []
     for targets in held:
         if targets.range is None:
             raise FedBoostError(
-                f"regression needs numbers, but {targets.holder} has text as its target"
+                f"{task} needs numbers, but {targets.holder} has text as its target"
             )
         ends += targets.range
-    least = min(ends)
-    greatest = max(ends)
-    low = least - (greatest - least)
-    high = greatest + (greatest - least)
-    if least >= 0:
-        low = max(low, 0.0)
-    if greatest <= 0:
-        high = min(high, 0.0)
-    return low, high
+    return min(ends), max(ends)
 
 
 def _columns(census: Census, text: set[str]) -> list[Column]:

@@ -40,7 +40,8 @@ class ClientRows:
     def test(cls, client: ClientData) -> "ClientRows":
         if client.test is None:
             return cls.training(client).take(np.arange(0))
-        X, y, domain, *beside = *client.test, None
+        X, y, *beside = client.test
+        domain = beside.pop(0) if beside else None
         one_domain = client.domain if np.ndim(client.domain) == 0 else None
         return cls._checked(
             client.name, X, y, one_domain if domain is None else domain, *beside[:3]

@@ -58,7 +58,8 @@ class DeclaredColumn(Declaration):
     def _as_written(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             raise ValueError("write it as { range = [0, 100] } or { categories = ['a', 'b'] }")
-        ends, listed = values.get("range"), values.get("categories")
+        ends = values.get("range")
+        listed = values.get("categories")
         values = {"kind": "category" if "categories" in values else "number", **values}
         if isinstance(ends, list) and ends and all(isinstance(end, date) for end in ends):
             values |= {"kind": "date", "range": days(np.array([str(end) for end in ends])).tolist()}
@@ -172,7 +173,9 @@ class Declared(Declaration):
         """
         if rows.X is None or rows.y is None or rows.is_text:
             raise FedBoostError("a schema is for a table with a target")
-        X, origin, how = rows.X, Provenance.of(rows.X), Reading()
+        X = rows.X
+        origin = Provenance.of(rows.X)
+        how = Reading()
         if not has_names(X):
             if X.shape[1] != len(self.columns):
                 raise FedBoostError(f"X has {X.shape[1]} columns, the schema {len(self.columns)}")
@@ -188,7 +191,8 @@ class Declared(Declaration):
         if person and column_key(person) not in held:
             raise FedBoostError(f"there is no column {person!r} for --person")
         table = pd.DataFrame(columns | ({person: held[column_key(person)].array} if person else {}))
-        table.attrs, y = X.attrs, self.target.within(rows.y, how)
+        table.attrs = X.attrs
+        y = self.target.within(rows.y, how)
         usable = ~pd.isna(y)
         if not person:
             return replace(rows, X=table, y=y).take(usable)
@@ -221,7 +225,8 @@ def numbers(values: Any, decimal: str | None) -> NDArray[np.float64]:
     """A text that is two numbers, as 1,234 is, goes by `decimal`, or else by the decimal point."""
 
     def number(value: object) -> float:
-        found = readings(TRUTH.get(text := str(value).strip().lower(), text))
+        text = str(value).strip().lower()
+        found = readings(TRUTH.get(text, text))
         return found.get(decimal or ".", next(iter(found.values()), np.nan))
 
     values = np.asarray(values)

@@ -21,7 +21,8 @@ from fedboost.data.values import by_distinct, value_key
 def declared_for(settings: Columns) -> Declared:
     """The schema of `settings`, if it agrees with the rest of them."""
     assert settings.schema is not None
-    declared, named = read_declared(settings.schema), settings.target
+    declared = read_declared(settings.schema)
+    named = settings.target
     if settings.text or settings.task not in (None, declared.agreed().task):
         raise FedBoostError(f"{settings.schema} declares a task of {declared.agreed().task}")
     if not (target := declared.target.name or named):
@@ -38,7 +39,9 @@ def declared_inputs(
 
     Under ε, when the run is `private`, the person's column stays among the features.
     """
-    declared, cells, columns = declared_for(settings), reader.cells, {}
+    declared = declared_for(settings)
+    cells = reader.cells
+    columns = {}
     name, y = _target(reader, declared, settings)
     aside = {name, *owners, *map(cells.match, [*settings.drop, settings.person or ""])} - {None}
     for each, column in declared.columns.items():
@@ -69,13 +72,16 @@ def _target(reader: ColumnReader, declared: Declared, settings: Columns) -> tupl
     name, sign, operand = target_parts(reader.cells, declared.target.name or str(settings.target))
     values = texts = reader.read(name, "category")
     if sign:
-        wanted: Any
-        if not np.isnan(wanted := numbers([operand], settings.decimal)[0]):
+        wanted: Any = numbers([operand], settings.decimal)[0]
+        moment = moments([operand], settings.dates)[0]
+        if not np.isnan(wanted):
             values = numbers(texts, _as_written(reader, name).decimal)
-        elif not np.isnat(wanted := moments([operand], settings.dates)[0]):
+        elif not np.isnat(moment):
+            wanted = moment
             values = moments(texts, settings.dates)
         else:
-            values, wanted = by_distinct(value_key, texts, "", object), value_key(operand)
+            values = by_distinct(value_key, texts, "", object)
+            wanted = value_key(operand)
         unknown = pd.isna(texts) | pd.isna(values)
         values = np.where(unknown, None, OPERATORS[sign](values, wanted))
     y = declared.target.within(values, _as_written(reader, name))
@@ -88,12 +94,11 @@ def _target(reader: ColumnReader, declared: Declared, settings: Columns) -> tupl
 def _note_misfits(
     reader: ColumnReader, name: str, column: DeclaredColumn, texts: Any, values: Any
 ) -> None:
-    note, how, distinct = (
-        reader.cells.note,
-        _as_written(reader, name),
-        texts.dropna().unique().tolist(),
-    )
-    if (lost := pd.isna(values) & ~pd.isna(texts)).any():
+    note = reader.cells.note
+    how = _as_written(reader, name)
+    distinct = texts.dropna().unique().tolist()
+    lost = pd.isna(values) & ~pd.isna(texts)
+    if lost.any():
         example = texts[lost][0][:40]
         note(f"column {name!r}: {lost.sum():,} cells, such as {example!r}, count as missing")
     if column.kind == "number":

@@ -15,7 +15,10 @@ from fedboost.data.habits import PLACEHOLDERS, STEPS
 from fedboost.data.schema import CODE_BUCKETS, SIZES, TARGET, Habit, Schema, Usage
 from fedboost.data.values import column_key
 
-SMALLER, LARGER, OTHER_CODES, ZEROS = "smaller", "larger", "other codes", "zeros"
+SMALLER = "smaller"
+LARGER = "larger"
+OTHER_CODES = "other codes"
+ZEROS = "zeros"
 Finding = str | float  # one of those, or a placeholder
 FINDINGS: tuple[Finding | None, ...] = (None, SMALLER, LARGER, OTHER_CODES, ZEROS, *PLACEHOLDERS)
 LEAST_GAP = 3  # steps of size between two groups of sites
@@ -69,9 +72,10 @@ def finding(key: str, own: Habit, usage: Usage) -> Finding | None:
     """How a site differs, if it does. The `usage` counts the site too."""
     if own.placeholder:
         return own.placeholder
-    if own.size in usage.sizes and (
-        unit := _other_unit(own.size, own.spread, usage, key == TARGET)
-    ):
+    unit = None
+    if own.size in usage.sizes:
+        unit = _other_unit(own.size, own.spread, usage, key == TARGET)
+    if unit:
         return unit
     if own.zeros == "apart" and usage.without_zeros:
         are_alike = max(usage.sizes, default=0) - min(usage.sizes, default=0) < LEAST_GAP
@@ -88,7 +92,8 @@ def _other_unit(size: int, spread: int, usage: Usage, is_target: bool) -> str | 
     main = max((group for group in groups if group is not own), key=len, default=sizes[:0])
     if len(main) < max(len(own), len(sizes) / 2):
         return None
-    distance, width = abs(size - main.mean()), max(np.ptp(main), np.ptp(own))
+    distance = abs(size - main.mean())
+    width = max(np.ptp(main), np.ptp(own))
     usual = (usage.spread - spread) / (len(sizes) - 1)
     same_shape = max(spread, usual) <= 1.5 * min(spread, usual) + 1
     if is_target and not (same_shape and distance >= 2 * STEPS):

@@ -63,7 +63,7 @@ def draft(
         reason = "the person" if column_key(column.name) == column_key(person) else column.set_aside
         facts = None if reason else _facts(column, values.dropna())
         if facts:
-            gaps = ", gaps = true" * column.gaps
+            gaps = ", gaps = true" if column.gaps else ""
             lines.append(f'{_toml(column.name)} = {{ kind = "{column.kind}", {facts}{gaps} }}')
         else:
             lines.append(f"# Left out, as {reason or 'too varied'}: {_toml(column.name)}")

@@ -36,8 +36,10 @@ class _Partitions(LazyClients):
     def __init__(
         self, partitioner: Any, target: str, drop: tuple[str, ...], domain: str | None
     ) -> None:
-        self._partitioner, self._target = partitioner, target
-        self._drop, self._domain = drop, domain
+        self._partitioner = partitioner
+        self._target = target
+        self._drop = drop
+        self._domain = domain
         count = partitioner.num_partitions
         self._places = {client_name(place, count): place for place in range(count)}
         super().__init__(self._places)

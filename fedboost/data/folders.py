@@ -46,7 +46,8 @@ class FolderClients(LazyClients):
 
     def __init__(self, root: Path, entries: Sequence[tuple[str, str]], settings: Columns) -> None:
         """`entries` are each client's name, and its path from `root`."""
-        self._root, self._settings = root, settings
+        self._root = root
+        self._settings = settings
         ordered = sorted(entries)
         super().__init__([name for name, _ in ordered])
         self._paths = [path for _, path in ordered]
@@ -60,7 +61,8 @@ class FolderClients(LazyClients):
         if name not in self:
             raise KeyError(name)
         entry = self._paths[bisect_left(self._names, name)]
-        path, settings = self._root / entry, self._settings
+        path = self._root / entry
+        settings = self._settings
         if not path.is_dir():
             rows, notes = read_rows(path, settings)
             return one_client(name, identified(rows, settings), settings), notes
@@ -111,7 +113,9 @@ def read_files(
     folder: Path, settings: Columns, client: Sequence[str] | None, constants: Mapping[str, str]
 ) -> tuple[Rows, list[str]]:
     """All the files of a folder and of its `column=value` subfolders, as one table."""
-    parts, notes, faults = [], [], Faults()
+    parts = []
+    notes = []
+    faults = Faults()
     for path in _files(folder, settings):
         given = {**constants, **_constants(path.parent.relative_to(folder))}
         with faults.noting(), suppress(NoRowsError):  # Spark writes parts with no rows

@@ -21,9 +21,11 @@ from fedboost.data.values import category_hash, column_key, value_key
 
 STEPS = 4  # of size, to a doubling
 SMALLEST = -16 * STEPS  # the step that is size 0
-FEWEST_VALUES, FEWEST_CODED = 20, 40  # for a column's size, and for its codes
+FEWEST_VALUES = 20  # that show a column's size
+FEWEST_CODED = 40  # values that show its codes
 MOST_CODES = 10  # a column with more distinct numbers is a measure
-MAIN_SHARE, LEAST_ZEROS = 0.2, 0.02  # of the values
+MAIN_SHARE = 0.2  # of the values, that a main code has
+LEAST_ZEROS = 0.02  # of the values, for zeros to count
 FAR = 2.25  # interquartile ranges above the upper quartile, on a log scale
 _NINES = 99, 99.9, 99.99, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 9999999
 PLACEHOLDERS = (*_NINES, *(-each for each in _NINES), 777, 888, 998, 8888, 9998, -9, -1)
@@ -58,7 +60,8 @@ def column_habits(X: Any, persons: Hashes | None = None) -> dict[str, Habit]:
 
 
 def _columns(X: Any) -> Iterator[tuple[str, "pd.Series[Any]"]]:
-    named, identifiers = has_names(X), identifiers_of(X)
+    named = has_names(X)
+    identifiers = identifiers_of(X)
     for place, (name, column) in enumerate(pd.DataFrame(X).infer_objects().items()):
         if name not in identifiers and column.dtype.kind != "M":
             yield str(name) if named else f"x{place}", column
@@ -66,7 +69,8 @@ def _columns(X: Any) -> Iterator[tuple[str, "pd.Series[Any]"]]:
 
 def _habit(column: "pd.Series[Any]", persons: Hashes | None) -> Habit:
     filled = column.notna().to_numpy()
-    values, persons = column[filled], None if persons is None else persons[filled]
+    values = column[filled]
+    persons = None if persons is None else persons[filled]
     numbers = _numbers(values)
     if numbers is not None and _is_measure(numbers):
         return _of_measure(numbers, persons)
@@ -76,10 +80,13 @@ def _habit(column: "pd.Series[Any]", persons: Hashes | None) -> Habit:
     places, codes = pd.factorize(values)
     if len(codes) > MOST_CODES or _holders(np.ones(len(values), bool), persons) < FEWEST_CODED:
         return Habit()
-    held, main = set(), set()
+    held = set()
+    main = set()
     for place, code in enumerate(codes):
-        if _holders(rows := places == place, persons) >= FEWEST_HOLDERS:
-            held.add(bucket := category_hash(value_key(code)) % CODE_BUCKETS)
+        rows = places == place
+        if _holders(rows, persons) >= FEWEST_HOLDERS:
+            bucket = category_hash(value_key(code)) % CODE_BUCKETS
+            held.add(bucket)
             if rows.mean() >= MAIN_SHARE:
                 main.add(bucket)
     return Habit(
@@ -99,7 +106,8 @@ def _is_measure(numbers: Floats) -> bool:
 
 
 def _of_measure(numbers: Floats, persons: Hashes | None) -> Habit:
-    placeholder, zeros = _placeholder(numbers, persons), numbers == 0
+    placeholder = _placeholder(numbers, persons)
+    zeros = numbers == 0
     sized = np.isfinite(numbers) & ~zeros & (numbers != placeholder)
     if _holders(sized, persons) < FEWEST_VALUES:
         return Habit(placeholder=placeholder)
@@ -107,10 +115,11 @@ def _of_measure(numbers: Floats, persons: Hashes | None) -> Habit:
     size = round(STEPS * np.log2(middle)) - SMALLEST
     has_zeros = _holders(zeros, persons) >= FEWEST_HOLDERS and zeros.mean() >= LEAST_ZEROS
     apart = numbers[sized].min() > (upper - lower) / 4 and len(pd.unique(numbers)) > FEWEST_VALUES
+    where_zeros: Any = "apart" if apart else "among the rest"
     return Habit(
         size=size if 0 <= size < SIZES else None,
         spread=min(round(STEPS * (np.log2(upper) - np.log2(lower))), SIZES),
-        zeros=("apart" if apart else "among the rest") if has_zeros else None,
+        zeros=where_zeros if has_zeros else None,
         placeholder=placeholder,
     )
 

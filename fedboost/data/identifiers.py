@@ -52,7 +52,8 @@ def identifies(name: str, values: Any, is_category: bool = False) -> Identifies 
 
     A column that the user has declared a category is judged by its name alone.
     """
-    words, kind = name_words(name), values.dtype.kind
+    words = name_words(name)
+    kind = values.dtype.kind
     if kind == "M":
         return "record" if _BIRTH.search(words) else None
     if kind == "b" or not len(values) or (kind == "f" and (np.round(values) != values).any()):
@@ -104,7 +105,8 @@ def name_words(name: str) -> str:
 def _are_serial(numbers: Any) -> bool:
     """Whether they all have the same seven digits or more, and are neither rounded nor dates."""
     numbers = np.asarray(numbers, float)
-    low, high = numbers.min(), numbers.max()
+    low = numbers.min()
+    high = numbers.max()
     if low < _LEAST_LONG or not np.isfinite(high) or len(f"{low:.0f}") != len(f"{high:.0f}"):
         return False
     are_dates = low >= 1900_01_01 and high <= 2100_12_31 and (numbers % 10_000 <= 12_31).all()

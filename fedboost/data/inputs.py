@@ -148,7 +148,7 @@ def conform(part: ClientRows, schema: Schema) -> Batch:
         return _folded(Inputs(schema, symbols), pd.factorize(symbols, sort=True)[0], part)
     y = part.y
     if y is not None:
-        y = label_places(y, schema.labels) if schema.labels else y.astype(float)
+        y = label_places(y, schema.labels) if family.target_type == "labels" else y.astype(float)
         if isinstance(family, Supervised):
             family.check_targets(y)
     names, domains = np.unique(part.domains, return_inverse=True)

@@ -21,7 +21,8 @@ class LoadedClients(GivenClients):
 
     def __init__(self, loader: str, settings: Columns) -> None:
         super().__init__(_load(loader))
-        self._loader, self._settings = loader, settings
+        self._loader = loader
+        self._settings = settings
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LoadedClients, (self._loader, self._settings)

@@ -17,7 +17,8 @@ class Numbers(Sequence[str]):
     """The numbers from 0, padded with zeros so that they sort as text. None is stored."""
 
     def __init__(self, count: int) -> None:
-        self._range, self._width = range(count), len(str(count - 1))
+        self._range = range(count)
+        self._width = len(str(count - 1))
 
     def __len__(self) -> int:
         return len(self._range)
@@ -42,15 +43,20 @@ class PackedNames(Sequence[str]):
 
     def __init__(self, names: Collection[str]) -> None:
         """Raises ValueError if a name cannot be packed."""
-        self._packed, unread, filled = np.zeros(len(names), "S1"), iter(names), 0
+        self._packed = np.zeros(len(names), "S1")
+        unread = iter(names)
+        filled = 0
         while part := list(map(str.encode, islice(unread, NAMES_AT_A_TIME))):
-            if (width := max(map(len, part))) > LONGEST_PACKED or b"\0" in b"".join(part):
+            width = max(map(len, part))
+            if width > LONGEST_PACKED or b"\0" in b"".join(part):
                 raise ValueError("a name is too long, or holds the byte that pads them")
             if width > self._packed.itemsize:
-                narrow, self._packed = self._packed, np.zeros(len(names), f"S{width}")
+                narrow = self._packed
+                self._packed = np.zeros(len(names), f"S{width}")
                 self._packed[:filled] = narrow[:filled]
                 del narrow
-            self._packed[filled : (filled := filled + len(part))] = part
+            self._packed[filled : filled + len(part)] = part
+            filled += len(part)
         self._packed = self._packed[:filled]
         self._packed.sort()
 
@@ -94,7 +100,8 @@ class NumberedClients(Mapping[str, Any]):
     """A user's sequence of clients, as a Mapping whose names are their numbers."""
 
     def __init__(self, clients: Any) -> None:
-        self._clients, self.numbers = clients, Numbers(len(clients))
+        self._clients = clients
+        self.numbers = Numbers(len(clients))
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.numbers:

@@ -27,7 +27,8 @@ _LAYOUT = ("separator", "sheet", "header_row")
 
 def reading_for(schema: Schema, path: Path | None, flags: Mapping[str, Any]) -> Reading:
     """The model's settings for this file, or for a DataFrame. Flags win, and add to its `map`."""
-    trained, kept = schema.reading or Reading(), {"categorical", "stray_as_missing"}
+    trained = schema.reading or Reading()
+    kept = {"categorical", "stray_as_missing"}
     kept |= {"missing"} if schema.reading else set()
     if not any(column.notation for column in schema.columns) or path is None:
         kept |= {"decimal", "dates"}
@@ -72,7 +73,9 @@ def read_features(
             f"{cells.path} lacks these columns: {listing(lacking)}. {cells.contents()}"
         )
     trained = {column_key(each.name): each.notation for each in needed if each.notation}
-    reader, columns, faults = ColumnReader(cells, reading, trained, is_known), {}, Faults()
+    reader = ColumnReader(cells, reading, trained, is_known)
+    columns = {}
+    faults = Faults()
     for entry in reader.unmatched:
         if entry not in (schema.reading or Reading()).map:
             cells.note(matches_nothing(entry))

@@ -31,7 +31,9 @@ from fedboost.data.values import column_key, person_hashes, row_hashes
 
 FEWEST_A_SITE = 3  # values of a column, on average; with fewer it names the site
 LEAST_REPEATS = 0.05  # of the rows, before anything but a name counts as evidence
-CONSTANT, STEADY = 0.9, 0.3  # agreement within groups, on a scale from chance (0) to always (1)
+# Levels of agreement within groups, on a scale from chance (0) to always (1).
+CONSTANT = 0.9
+STEADY = 0.3
 COMMON = 0.9  # a column in which two rows agree this often by chance shows nothing
 MOST_PAIRED = 8  # columns that are tried in pairs
 BEYOND_CHANCE = 10  # times the repeats that independent columns would give
@@ -93,7 +95,7 @@ def with_persons(client: ClientData, column: str | None = None) -> ClientData:
 
 def _tested_persons(test: tuple[Any, ...], names: tuple[str, ...]) -> tuple[Any, ...]:
     """Test rows may repeat persons even though the training rows do not."""
-    X, y, domain, weight, person, group, *_ = *test, None, None, None, None
+    X, y, domain, weight, person, group = test + (None,) * (6 - len(test))
     if person is not None or not isinstance(X, pd.DataFrame):
         return test
     names = names or _found(X, y)
@@ -123,7 +125,8 @@ class _Evidence:
     def __init__(self, X: pd.DataFrame, y: Any, sites: Ints) -> None:
         X = X.loc[:, ~X.columns.duplicated()].infer_objects()
         self._columns = {name: column for name, column in X.items() if isinstance(name, str)}
-        self._sites, self._categories = sites, declared_categories(X)
+        self._sites = sites
+        self._categories = declared_categories(X)
         self.names = sorted(self._columns)
         self.codes = {name: _codes(self._columns[name]) for name in self.names}
         self._target = None if y is None else _codes(y)
@@ -131,15 +134,18 @@ class _Evidence:
     def names_persons(self, name: str) -> bool:
         if self._columns[name].dtype.kind in "bM" or self.codes[name].max() + 1 == len(self._sites):
             return False
-        if not len(values := self._columns[name].dropna()):
+        values = self._columns[name].dropna()
+        if not len(values):
             return False
         named = self._columns[name].notna().to_numpy()
         groups = np.where(named, _joined(self._sites, self.codes[name]), -1)
-        count, sites = len(np.unique(groups[named])), len(np.unique(self._sites[named]))
+        count = len(np.unique(groups[named]))
+        sites = len(np.unique(self._sites[named]))
         if count == len(values) or count < FEWEST_A_SITE * sites:
             return False
         is_category = column_key(name) in self._categories
-        what, words = identifies(name, values, is_category), name_words(name)
+        what = identifies(name, values, is_category)
+        words = name_words(name)
         if what == "person":
             return True
         is_quantity = values.dtype.kind in "iuf" and (
@@ -161,7 +167,8 @@ class _Evidence:
         varied = sorted(self._chances, key=self._chances.__getitem__)[:MOST_PAIRED]
         repeats = {}  # by each set of columns that could serve
         for pair in combinations(varied, 2):
-            if not self._has_one_target(groups := self._grouped(pair), STEADY):
+            groups = self._grouped(pair)
+            if not self._has_one_target(groups, STEADY):
                 continue
             agreements = self._agreements(groups)
             names = tuple(name for name, share in agreements.items() if share >= STEADY)

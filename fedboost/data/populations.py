@@ -43,7 +43,8 @@ class TestedClients(LazyClients):
     """Clients whose test rows come from files of their own. A client may be in only one of them."""
 
     def __init__(self, train: Mapping[str, ClientData], test: Mapping[str, ClientData]) -> None:
-        self._train, self._test = train, test
+        self._train = train
+        self._test = test
         super().__init__(dict.fromkeys(sorted({*train, *test})))
 
     def __getitem__(self, name: str) -> ClientData:

@@ -14,7 +14,9 @@ from fedboost.data.inputs import label_places
 from fedboost.data.schema import Schema
 from fedboost.data.values import column_key, lookalikes, twin_codes
 
-FEWEST_COPIES, COPIED_SHARE = 3, 0.02  # fewer test rows may equal a training row by chance
+# Fewer test rows than either of these may equal a training row by chance.
+FEWEST_COPIES = 3
+COPIED_SHARE = 0.02
 
 
 def compared(schema: Schema, descriptions: Sequence[Description]) -> Schema:
@@ -64,7 +66,7 @@ def column_remarks(
 
     Only models that the run `fits` set columns aside. Any that are `given` take what they like.
     """
-    by_whom = " by the models that the run fits" * given
+    by_whom = " by the models that the run fits" if given else ""
     groups: dict[str, list[str]] = defaultdict(list)
     held = by_column(described)
     absent = "0" if all(description.sparse for description in described) else "missing"

@@ -62,8 +62,13 @@ def wants_text(settings: Columns) -> bool:
     return settings.text is not None or target_type_of(settings.task) == "words"
 
 
+def wants_symbols(settings: Columns) -> bool:
+    """Return whether the settings ask for one column of symbols, with no features."""
+    return settings.target is not None and target_type_of(settings.task) == "symbols"
+
+
 def is_private(settings: Columns) -> bool:
-    """Under ε no row may decide anything about another, such as whose it is."""
+    """Return whether the run is under ε, where no row may decide anything about another."""
     return isinstance(settings, Learning) and settings.mode.terms is not None
 
 
@@ -118,7 +123,8 @@ def read_rows(
         Guess nothing from the rows, as `tables.fixed` describes. It needs `only`, and a schema.
     """
     may_be_prose = wants_text(settings) and not client and only is None
-    if may_be_prose and (lines := _prose(path, settings)) is not None:
+    lines = _prose(path, settings) if may_be_prose else None
+    if lines is not None:
         if settings.person:
             raise FedBoostError(f"{path}: --person needs a table, not plain text")
         return Rows(np.array(lines, dtype=object)), []
@@ -321,7 +327,8 @@ def _times(reader: ColumnReader, column: str, present: NDArray[np.bool_]) -> NDA
 
 def _weights(reader: ColumnReader, name: str, present: NDArray[np.bool_]) -> NDArray[Any]:
     weights = np.asarray(reader.read(name, "number"))
-    if (wrong := present & ~usable_weights(weights)).any():
+    wrong = present & ~usable_weights(weights)
+    if wrong.any():
         raise reader.cells.fault(int(wrong.argmax()), name, f"a weight must be {WEIGHTS_RULE}")
     return weights
 

@@ -5,20 +5,20 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from fedboost.base.config import Notation, Reading, TaskName
-from fedboost.core.families import LABEL_FLOOR as LABEL_FLOOR
+from fedboost.base.config import Notation, Reading
 from fedboost.core.families import Family, check_task, family_of
 
 Kind = Literal["number", "category", "date"]
 Label = bool | int | float | str
-KnownTask = Annotated[TaskName, AfterValidator(check_task)]
+KnownTask = Annotated[str, AfterValidator(check_task)]
 
 # Some reasons to set a column aside.
 SITE_CONSTANT = "constant within each client"
 IDENTIFIERS = "identifiers"
 FREE_TEXT = "free text"
 LONE = "held by one site alone"
-SIZES, CODE_BUCKETS = 192, 64  # that a habit tells apart
+SIZES = 192  # that a habit tells apart
+CODE_BUCKETS = 64
 TARGET = ""  # its key, among those of the columns
 _Size = Annotated[int, Field(ge=0, lt=SIZES)]
 _Bucket = Annotated[int, Field(ge=0, lt=CODE_BUCKETS)]

@@ -172,7 +172,8 @@ def _open(path: Path, settings: Data) -> OpenedClients:
         lazy = folders.FolderClients(path.absolute(), entries, settings)
         return OpenedClients(lazy, (*notes, _ON_DEMAND))
 
-    files, clients = folders.FolderClients(path, entries, settings), {}
+    files = folders.FolderClients(path, entries, settings)
+    clients = {}
     faults = Faults()
     for name in files:
         with faults.noting():

@@ -46,7 +46,10 @@ def code_key(value: object) -> str:
 def person_key(value: object) -> str:
     """Only whole numbers match by value. As numbers, `4471e920` and `83e51207` would be one."""
     text = unicodedata.normalize("NFC", str(value)).strip()
-    return (whole[1].lstrip("0") or "0") if (whole := _WHOLE.fullmatch(text)) else text
+    whole = _WHOLE.fullmatch(text)
+    if whole is None:
+        return text
+    return whole[1].lstrip("0") or "0"
 
 
 def look_key(value: object) -> str:
@@ -63,9 +66,10 @@ def twin_codes(values: Iterable[object]) -> tuple[str, str] | None:
     """Two texts that spell one number, as `250.0` and `250.00` do."""
     seen: dict[str, str] = {}
     for text in values:
-        is_code = isinstance(text, str) and _NUMBER.fullmatch(text)
-        if is_code and (first := seen.setdefault(value_key(text), str(text))) != text:
-            return first, str(text)
+        if isinstance(text, str) and _NUMBER.fullmatch(text):
+            first = seen.setdefault(value_key(text), str(text))
+            if first != text:
+                return first, str(text)
     return None
 
 
@@ -93,7 +97,8 @@ def as_category(value: object) -> str:
 def rounded_outwards(low: float, high: float) -> tuple[float, float]:
     """In steps of a power of ten that is at most half of the span."""
     step = Decimal(10) ** math.floor(math.log10((high / 2 - low / 2) or abs(high) / 2 or 0.5))
-    first, last = math.floor(Decimal(repr(low)) / step), math.ceil(Decimal(repr(high)) / step)
+    first = math.floor(Decimal(repr(low)) / step)
+    last = math.ceil(Decimal(repr(high)) / step)
     return float(first * step), float(max(last, first + 1) * step)
 
 

@@ -237,14 +237,14 @@ class LanguageModel(Ensemble):
 def mixture(pool: Pool, weights: Floats, schema: Schema) -> Ensemble:
     """Return the estimator for the schema's task, without the predictors of weight zero."""
     kinds = {
-        "classification": EnsembleClassifier,
-        "regression": EnsembleRegressor,
+        "classifier": EnsembleClassifier,
+        "regressor": EnsembleRegressor,
         "density": EnsembleDensity,
-        "text": LanguageModel,
+        "language model": LanguageModel,
     }
     used = np.flatnonzero(weights)
     kept = Pool({pool.names[place]: pool.packed[place] for place in used})
-    return kinds[schema.task](kept, weights[used], schema)
+    return kinds[schema.family.estimator_type](kept, weights[used], schema)
 
 
 def load(path: str | PathLike[str]) -> Ensemble:

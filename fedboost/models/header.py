@@ -14,7 +14,7 @@ class Origin(Record):
     at_home: bool = False  # it is part of the site's own model, and was never in a pool
 
 
-class Together(Record):
+class JointOrigin(Record):
     """A record of how a joint model was fitted."""
 
     labels: tuple[Label, ...] = ()
@@ -32,7 +32,7 @@ class Header(Record):
     library: str | None = None  # skops: the version of scikit-learn that saved it
     features: tuple[tuple[str, Kind], ...] | None = None  # it takes these columns, as numbers
     origin: Origin | None = None
-    joint: Together | None = None
+    joint: JointOrigin | None = None
     labels: tuple[Label, ...] = ()  # that it was fitted on, if its own format does not name them
 
     def fitted_at(self) -> set[str]:

@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from fedboost.base.codec import require
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats
 from fedboost.data.client_rows import Hashes
 from fedboost.data.inputs import Batch, Features
 from fedboost.data.values import row_hashes, tickets
-from fedboost.models.header import Header, Together
+from fedboost.models.header import Header, JointOrigin
 from fedboost.models.joint import FoldedRows
 from fedboost.models.joint.limits import FOLDS
-from fedboost.models.joint.records import require
 from fedboost.models.outputs import score
 from fedboost.models.packed import Packed
 
 CROWDED = 0.25  # the share of a site's rows that repeat another, above which repeats are dealt out
 
 
-def together(header: Header) -> Together:
+def joint_origin(header: Header) -> JointOrigin:
     """Return the record of how a joint model was fitted, which its header must have."""
     if header.joint is None:
         raise FedBoostError("it is not marked as a joint model")
@@ -56,7 +56,7 @@ def out_of_fold(packed: Packed, batch: Batch) -> Floats:
     """Return the paper's H for a site's training rows, each by the part that never saw it."""
     features = packed.header.features or ()
     scores = np.empty(len(batch))
-    folds = folded(batch, features, together(packed.header).seed).folds
+    folds = folded(batch, features, joint_origin(packed.header).seed).folds
     for fold in range(FOLDS):
         rows = np.flatnonzero(folds == fold)
         part = replace(packed.model, fold=fold)

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import Floats, Ints
+from fedboost.core.families import LABEL_FLOOR, as_supervised
 from fedboost.data.inputs import Features, Inputs, label_places
-from fedboost.data.schema import LABEL_FLOOR, Schema
+from fedboost.data.schema import Schema
 from fedboost.data.text import vocabulary_of
 from fedboost.data.values import column_key, value_key
 from fedboost.models.predictors.categorical import Categorical
@@ -27,51 +28,31 @@ _PUNCTUATION = re.compile(r"[^\w+]")  # what skl2onnx turns into underscores
 def outputs(model: Any, features: Features | None, inputs: Inputs) -> Floats:
     """Return floored probabilities of shape (rows, labels), clipped predictions, or likelihoods.
 
-    Likelihoods are logarithms if the schema is `in_logarithms`.
+    Likelihoods are logarithms if the family is `in_logarithms`.
     `features` are the columns that the model takes as numbers; None if it takes them as they are.
     """
     schema = inputs.schema
+    family = schema.family
     if not len(inputs):
-        return np.empty((0, len(schema.labels)) if schema.labels else 0)
+        return np.empty((0, *family.output_shape))
     if isinstance(model, NGram):
         return model.likelihoods(inputs.X, vocabulary_of(schema.vocabulary))
     if isinstance(model, Categorical):
         return model.likelihoods(inputs.X)
-    if schema.task == "text":
+    if family.estimator_type == "language model":
         return likelihoods(model, inputs.X, vocabulary_of(schema.vocabulary))
     X = raw_features(model, inputs) if features is None else inputs.encoded(features)
     if schema.sparse and features is None and getattr(model, "takes_absent_as_missing", False):
         X = pd.DataFrame(X).replace(0, np.nan)
-    return _OUTPUTS[schema.task](model, X, schema)
-
-
-def in_logarithms(schema: Schema) -> bool:
-    """Say whether outputs are logarithms: a density over features often overflows a float."""
-    return schema.task == "density" and bool(schema.columns)
+    return _OUTPUTS[family.estimator_type](model, X, schema)
 
 
 def with_term(mixed: Any, weight: float, values: Floats, schema: Schema) -> Floats:
     """Add one predictor's weighted outputs to a mixture's so far, which are None at first."""
-    if not in_logarithms(schema):
+    if not schema.family.in_logarithms:
         return weight * values if mixed is None else np.asarray(mixed + weight * values)
     term = np.log(weight) + values
     return np.asarray(term if mixed is None else np.logaddexp(mixed, term))
-
-
-def observed(values: Floats, y: NDArray[Any] | None) -> Floats:
-    """Reduce `outputs` to one score a row: for labels, the probability of the true one."""
-    if y is None or values.ndim == 1:
-        return values
-    scores: Floats = values[np.arange(len(y)), y]
-    scores[y < 0] = LABEL_FLOOR / values.shape[1]  # a label that no training row had
-    return scores
-
-
-def bounded(values: Floats, schema: Schema) -> Floats:
-    """Floor the probabilities of all the labels, or clip predictions, as `outputs` does."""
-    if schema.labels:
-        return (1 - LABEL_FLOOR) * values + LABEL_FLOOR / len(schema.labels)
-    return values.clip(schema.low, schema.high)
 
 
 def column_places(names: Iterable[str], schema: Schema) -> list[int]:
@@ -155,14 +136,14 @@ def _probabilities(model: Any, X: Any, schema: Schema) -> Floats:
 
 
 def _predictions(model: Any, X: Any, schema: Schema) -> Floats:
-    return bounded(_one_a_row(model.predict(X), X), schema)
+    return as_supervised(schema.family, "a regressor").bounded(_one_a_row(model.predict(X), X))
 
 
 def _densities(model: Any, X: Any, schema: Schema) -> Floats:
     return _one_a_row(model.score_samples(X), X)
 
 
-_OUTPUTS = {"classification": _probabilities, "regression": _predictions, "density": _densities}
+_OUTPUTS = {"classifier": _probabilities, "regressor": _predictions, "density": _densities}
 
 
 def _one_a_row(found: Any, X: Any) -> Floats:
@@ -197,5 +178,5 @@ def score(model: Any, features: Features | None, inputs: Inputs, y: NDArray[Any]
     """Return the paper's H for one predictor: its prediction, or its probability of `y`."""
     parts = [] if y is None else pieces(inputs)
     if y is None or len(parts) <= 1:
-        return observed(outputs(model, features, inputs), y)
+        return inputs.schema.family.scores(outputs(model, features, inputs), y)
     return np.concatenate([score(model, features, inputs.take(rows), y[rows]) for rows in parts])

@@ -10,9 +10,9 @@ from fedboost.base.errors import FedBoostError
 from fedboost.models.formats import FORMATS, format_named
 from fedboost.models.formats.base import Body, Format
 from fedboost.models.formats.versions import mismatches
-from fedboost.models.header import Header, Origin, Together
+from fedboost.models.header import Header, JointOrigin, Origin
 
-__all__ = ["NUMBERING", "Header", "Origin", "Packed", "Together"]
+__all__ = ["NUMBERING", "Header", "JointOrigin", "Origin", "Packed"]
 
 # The formats whose models may only number their labels.
 NUMBERING = tuple(name for name, each in FORMATS.items() if each.may_number_labels)

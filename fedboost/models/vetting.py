@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fedboost.base.config import TaskName
 from fedboost.base.errors import FedBoostError, listing
+from fedboost.core.families import family_of
 from fedboost.data.describe import plain_label
 from fedboost.data.inputs import Inputs
 from fedboost.data.schema import Label, Schema
@@ -20,9 +20,9 @@ from fedboost.models.predictors.categorical import Categorical
 from fedboost.models.predictors.next_words import is_language_model
 
 
-def pool_task(pool: Pool) -> TaskName | None:
+def pool_task(pool: Pool) -> str | None:
     """Return the task that the pool's models were fitted for, if they say."""
-    first_of: dict[TaskName, str] = {}
+    first_of: dict[str, str] = {}
     for name, packed in pool.items():
         with blaming(name):
             packed.format.check_header(packed.header)
@@ -139,9 +139,10 @@ def _vet_one(packed: Packed, schema: Schema, fresh: bool) -> Iterator[str]:
 
     model = packed.model
     task = packed.format.task(model)
-    if task not in (None, schema.task):
+    estimator_type = family_of(task).estimator_type if task else None
+    if estimator_type not in (None, schema.family.estimator_type):
         raise FedBoostError(f"it is for {task}, but the task is {schema.task}")
-    scores_symbols = task == "text" or isinstance(model, Categorical)
+    scores_symbols = estimator_type == "language model" or isinstance(model, Categorical)
     if scores_symbols == bool(schema.columns):
         takes = "symbols" if scores_symbols else "features"
         raise FedBoostError(f"it scores {takes}, which the clients do not hold")

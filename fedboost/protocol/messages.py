@@ -6,15 +6,15 @@ Flower handles ten times as fast as an `ArrayRecord`.
 
 import zlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import compress
-from types import UnionType
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, get_origin
 
 import numpy as np
 from pydantic import ValidationError
 
+from fedboost.base.codec import fields_of
 from fedboost.base.errors import gist
 from fedboost.core.arrays import Ints
 from fedboost.data.schema import Record
@@ -30,7 +30,7 @@ FIELD_NAMES = 64  # bytes left for the names of the fields that carry predictors
 
 
 class Malformed(Exception):
-    """Only this, in reading a reply, is the client's fault. Any other error is the server's."""
+    """A reply that cannot be right. Any other error in reading one is the server's own fault."""
 
     def __init__(self, detail: str, kind: Literal["malformed", "non-finite"] = "malformed") -> None:
         super().__init__(f"its reply is malformed: {detail}" if kind == "malformed" else detail)
@@ -72,10 +72,11 @@ class Lacking(Exception):
 
 
 def encode(thing: Any) -> Fields:
-    """A field that is None or an empty list is left out."""
+    """Return a query's or a reply's fields, but for those that are None or an empty list."""
     encoded = {}
     for name, key, form, wire, _ in _layout(thing.__class__):
-        if (value := getattr(thing, name)) is None:
+        value = getattr(thing, name)
+        if value is None:
             continue
         if form is not wire:
             encoded[key] = value.tobytes() if form is np.ndarray else squeezed(value)
@@ -85,10 +86,11 @@ def encode(thing: Any) -> Fields:
 
 
 def decode(kind: Callable[..., Reply], encoded: Fields) -> Reply:
-    """Arrays come back flat and read-only."""
+    """Reverse `encode`, or raise `Malformed`. Arrays come back flat and read-only."""
     values = {}
     for name, key, form, wire, optional in _layout(kind):
-        if (value := encoded.get(key)) is None and optional:
+        value = encoded.get(key)
+        if value is None and optional:
             continue
         if not isinstance(value, wire):
             raise Malformed(f"it lacks {key} as {wire.__name__}")
@@ -105,23 +107,21 @@ def decode(kind: Callable[..., Reply], encoded: Fields) -> Reply:
 
 @cache
 def _layout(kind: Any) -> list[tuple[str, str, Any, Any, bool]]:
-    """Each field's name, its key, its type, the type that it travels as, and if it is optional."""
-    layout, hints = [], get_type_hints(kind)
-    for field in fields(kind):
-        hint = hints[field.name]
-        hint = get_args(hint)[0] if isinstance(hint, UnionType) else hint
-        form = get_origin(hint) or hint
+    """Return each field's name, key, type, the type that it travels as, and if it is optional."""
+    layout = []
+    for field in fields_of(kind):
+        form = get_origin(field.type) or field.type
         wire = form if form in (str, int, list) else bytes
-        optional = (field.default, field.default_factory) != (MISSING, MISSING)
-        layout.append((field.name, field.name.replace("_", "-"), form, wire, optional))
+        layout.append((field.name, field.name.replace("_", "-"), form, wire, field.has_default))
     return layout
 
 
 def size_of(encoded: Mapping[str, Any]) -> int:
-    """The bytes of keys and values, as Flower's `count_bytes` has them, in a tenth of its time."""
+    """Count the bytes of keys and values as Flower's `count_bytes` does, in a tenth of its time."""
     size = sum(map(len, encoded))
     for value in encoded.values():
-        if (kind := type(value)) is bytes or kind is str:
+        kind = type(value)
+        if kind is bytes or kind is str:
             size += len(value)
         else:
             size += sum(map(len, value)) if kind is list else 8
@@ -129,7 +129,7 @@ def size_of(encoded: Mapping[str, Any]) -> int:
 
 
 def framed_size(encoded: Mapping[str, Any]) -> int:
-    """No less than the bytes that Flower transfers for a message."""
+    """Return a bound on the bytes that Flower transfers for a message."""
     listed = len(encoded.get("predictors", ())) + len(encoded.get("roster", ()))
     return size_of(encoded) + FRAMING + FRAMING_A_PREDICTOR * listed
 
@@ -155,14 +155,14 @@ def key_bytes(keys: Iterable[int]) -> bytes:
 
 
 def bits(places: Ints, count: int) -> bytes:
-    """A bit for each of a catalogue's `count` predictors, set at these places."""
+    """Return a bit for each of a catalogue's `count` predictors, set at these places."""
     flags = np.zeros(count, bool)
     flags[places] = True
     return np.packbits(flags).tobytes()
 
 
 def chosen(keys: list[int], marks: bytes | None) -> list[int]:
-    """The keys whose bits are set. Without bits, all."""
+    """Return the keys whose bits are set, or all if there are no bits."""
     if marks is None:
         return keys
     return list(compress(keys, np.unpackbits(np.frombuffer(marks, np.uint8)).tolist()))

@@ -11,7 +11,6 @@ from fedboost.base.mode import Terms
 from fedboost.core.arrays import Floats, Ints
 from fedboost.core.loss_register import loss_named
 from fedboost.core.losses import Loss
-from fedboost.core.tasks import TASKS
 from fedboost.data.schema import Record, Schema
 
 FEWEST_ROWS_TO_FIT = 5
@@ -38,7 +37,7 @@ class Plan(Record):
 
     @property
     def objective(self) -> Loss:
-        return loss_named(self.loss) if self.loss else TASKS[self.data.task].loss
+        return loss_named(self.loss) if self.loss else self.data.family.loss
 
     def contributes(self, name: str, rows: int, fitting_rows: int) -> bool:
         """Return whether a client with this many rows fits models for the pool."""

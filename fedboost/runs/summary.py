@@ -254,7 +254,8 @@ class Summary(BaseModel):
 
 
 def read_summary(folder: Path) -> Summary:
-    if not (path := folder / SUMMARY).is_file():
+    path = folder / SUMMARY
+    if not path.is_file():
         raise FedBoostError(f"{folder} is not the folder of a finished run")
     with reading(path, "run's summary"):
         return Summary.model_validate(check_format(path.read_bytes(), FORMAT))

@@ -14,7 +14,7 @@ from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
 from fedboost.base.plugins import import_named
 from fedboost.base.run_files import POOL
-from fedboost.core.tasks import TASKS
+from fedboost.core.families import family_of
 from fedboost.data.check import CheckedData
 from fedboost.data.client_data import TEST_SET, ClientData
 from fedboost.models.joint import limits
@@ -55,8 +55,8 @@ def chosen(experiment: Experiment, data: CheckedData | None = None) -> Experimen
 def is_on_table(experiment: Experiment, task: str | None = None) -> bool:
     """Return whether the run learns a table's target, as far as the settings show."""
     is_density = experiment.point_masses or experiment.divergence
-    known: Any = experiment.task or task
-    return not (experiment.text or is_density or (known and not TASKS[known].supervised))
+    known = experiment.task or task
+    return not (experiment.text or is_density or (known and not family_of(known).supervised))
 
 
 def contributes(experiment: Experiment) -> bool:

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import entr, expit, logit
 
 from fedboost.core.arrays import Floats
+from fedboost.core.families import Numbers
 from fedboost.data.schema import Schema
 from fedboost.protocol.site.report import (
     AUC_BINS,
     AUC_REACH,
-    PREDICTION_BINS,
 )
 from fedboost.protocol.site.tally import Tally
 from fedboost.runs.plan import Setup
@@ -26,6 +26,7 @@ def diagnosis(tally: Tally, setup: Setup) -> Diagnosis | None:
     ensemble = tally.mixtures["ensemble"]
     if not ensemble.sites:
         return None
+    family = schema.family
     ranks = ensemble.ranks
     found: dict[str, Any] = {}
     if ranks.size:
@@ -35,14 +36,14 @@ def diagnosis(tally: Tally, setup: Setup) -> Diagnosis | None:
             found["curves"] = _curves(of_event, str(schema.labels[schema.event]))
     elif not tally.spread.size or np.isnan(tally.spread).any():
         return None
-    elif schema.labels:
+    elif isinstance(family, Numbers):
+        found["baseline"], found["errors"] = _errors(tally.spread.reshape(3, -1), family)
+    else:
         table = tally.spread.reshape(3, -1)
         unlisted = ensemble.size - table[0].sum()
         found["baseline"] = _commonest(np.append(table[0], unlisted), schema)
         shares = (table.T / ensemble.size).tolist()
         found["labels"] = dict(zip(map(str, schema.labels), shares, strict=True))
-    else:
-        found["baseline"], found["errors"] = _errors(tally.spread.reshape(3, -1), schema)
     if tally.shufflers == ensemble.sites:
         rises = tally.shuffled / ensemble.size
         order = np.argsort(-rises, kind="stable")
@@ -59,7 +60,7 @@ def _commonest(sizes: Floats, schema: Schema) -> Baseline:
 
 
 def _groups(sizes: Floats, count: int) -> Any:
-    """Where runs of bins with about equal rows begin. None is empty."""
+    """Split the bins into runs of about equal rows, none empty, and return where each begins."""
     held = np.flatnonzero(sizes > 0)
     middles = (np.cumsum(sizes[held]) - sizes[held] / 2) / sizes[held].sum()
     return held[np.unique(np.floor(middles * count), return_index=True)[1]]
@@ -67,11 +68,13 @@ def _groups(sizes: Floats, count: int) -> Any:
 
 def _curves(ranks: Floats, label: str) -> Curves:
     edges = np.linspace(-AUC_REACH, AUC_REACH, AUC_BINS + 1)
-    flagged, sizes = np.cumsum(ranks[:, ::-1], axis=1)[:, ::-1], ranks.sum(axis=0)
+    flagged = np.cumsum(ranks[:, ::-1], axis=1)[:, ::-1]
+    sizes = ranks.sum(axis=0)
     precision = flagged[1] / np.where(flagged.any(axis=0), flagged.sum(axis=0), 1)
     along = {expit(edges[at]).item(): at for each in ranks for at in _groups(each, POINTS)}
     along |= {each: np.abs(edges - logit(each)).argmin() for each in THRESHOLDS}
-    thresholds, starts = sorted(along, reverse=True), _groups(sizes, GROUPS)
+    thresholds = sorted(along, reverse=True)
+    starts = _groups(sizes, GROUPS)
     shares = (flagged / flagged[:, :1])[:, [along[each] for each in thresholds]]
     rows, promised, observed = np.add.reduceat(
         [sizes, sizes * expit((edges[1:] + edges[:-1]) / 2), ranks[1]], starts, axis=1
@@ -88,11 +91,13 @@ def _curves(ranks: Floats, label: str) -> Curves:
     )
 
 
-def _errors(sums: Floats, schema: Schema) -> tuple[Baseline, Errors]:
-    edges = np.linspace(schema.low, schema.high, PREDICTION_BINS + 1)
+def _errors(sums: Floats, family: Numbers) -> tuple[Baseline, Errors]:
+    """Return the best constant prediction, and the model's errors by the size of its own."""
+    edges = family.prediction_edges
     _, shift, square = sums[:, -1] / sums[0, -1]
-    mean = edges[PREDICTION_BINS // 2] + shift
-    baseline = Baseline(loss=max(square - shift**2, 0), answer=f"{mean:.4g}")
+    mean = edges[len(edges) // 2] + shift
+    loss = family.baseline_loss(mean, variance=max(square - shift**2, 0))
+    baseline = Baseline(loss=loss, answer=f"{mean:.4g}")
     table = [*sums[:, :-1], sums[0, :-1] * (edges[1:] + edges[:-1]) / 2]
     rows, *totals = np.add.reduceat(table, _groups(sums[0, :-1], GROUPS), axis=1)
     means, squares, predictions = np.array(totals) / rows

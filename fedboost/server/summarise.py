@@ -191,7 +191,7 @@ def _privacy(weighing: Weighing, evaluation: Evaluation, rehearsed: bool) -> Pri
 
 def _disclosure(weighing: Weighing, settings: Mapping[str, Any]) -> Disclosure:
     setup = weighing.run.setup
-    form: Any = "text" if setup.data.task == "text" else "table"
+    form: Any = "text" if setup.data.family.target_type == "words" else "table"
     return Disclosure(
         sites=[name for name in setup.members if name != TEST_SET],
         simulated=settings.get("engine") == "sites",

@@ -13,7 +13,7 @@ from scipy.special import rel_entr
 from fedboost import FedBoost, simulate
 from fedboost.base.config import Learning
 from fedboost.core.losses import LOG_LOSS, SQUARED_LOSS, Examples
-from fedboost.core.problem import Census, Problem
+from fedboost.core.problem import DomainCensus, Problem
 from fedboost.protocol.messages import decode, encode
 from fedboost.protocol.query import Total
 from fedboost.strategies.methods.adaptive import Adaptive
@@ -35,7 +35,7 @@ def random_task(seed, squared=False, cap=None, predictors=12, clients=5):
 def problem_of(task, budget, cohort=None, seed=0):
     sizes = np.bincount(task.domains, task.counts)
     clients = np.arange(len(sizes))
-    census = Census(clients, clients if task.cap else 0 * clients, sizes)
+    census = DomainCensus(clients, clients if task.cap else 0 * clients, sizes)
     shape = len(task.scores), len(sizes), cohort or len(sizes)
     return Problem(*shape, budget, seed, census, task.cap, loss=loss_of(task))
 

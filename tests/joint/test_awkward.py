@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fedboost.base import codec
 from fedboost.base.errors import FedBoostError
-from fedboost.models.joint import Fitting, Model, Participant, limits, records
+from fedboost.models.joint import Fitting, Model, Participant, limits
 from fedboost.models.joint.bins import HASH_SLACK
 from fedboost.models.joint.questions import MARK, Question
 from fedboost.models.joint.sweep import GRADIENT_STEPS, GROUPS, TOTALS
@@ -66,10 +67,10 @@ def test_a_sweep_sums_gradients_by_group_and_by_pair():
 
 def test_a_sweep_of_columns_that_do_not_exist_is_refused():
     rows = table(2)
-    question = records.from_bytes(Question, surveyed(rows, 2).catch_up(), MARK)
+    question = codec.from_bytes(Question, surveyed(rows, 2).catch_up(), MARK)
     question.sweep.columns[0] = 4
     with pytest.raises(FedBoostError, match="damaged: its sweep"):
-        Participant(rows).answer(records.to_bytes(question, MARK))
+        Participant(rows).answer(codec.to_bytes(question, MARK))
 
 
 @pytest.mark.parametrize("share", [0.001, 0.05, 0.6])

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from fedboost import FedBoostError
+from fedboost.base import codec
 from fedboost.core.families import FAMILIES, register_family
-from fedboost.models.joint import Fitting, FoldedRows, Model, Participant, records
+from fedboost.models.joint import Fitting, FoldedRows, Model, Participant
 from tests.core.counts import Counts
 from tests.joint.tables import fit, plain, reply, table
 
@@ -93,7 +94,7 @@ def test_a_site_refuses_targets_that_the_family_cannot_have():
 )
 def test_a_stored_model_must_name_a_task_that_suits_it(task, message):
     model = fit(table(0, 40), 0).result()["linear"]
-    assert "target.task" not in records.to_arrays(model)
+    assert "target.task" not in codec.to_arrays(model)
     renamed = replace(model, target=replace(model.target, task=task))
     with pytest.raises(FedBoostError, match=message):
         Model.from_bytes(renamed.to_bytes())

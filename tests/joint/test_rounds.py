@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fedboost.base import codec
 from fedboost.base.errors import FedBoostError
-from fedboost.models.joint import Fitting, Participant, limits, participant, records, settings
+from fedboost.models.joint import Fitting, Participant, limits, participant, settings
 from fedboost.models.joint.questions import MARK, Question
 from tests.joint.tables import fit, part, plain, reply, rounds, surveyed, table
 
@@ -80,7 +81,7 @@ def test_a_budget_changes_no_bin():
     tight = next(each for each, _ in rounds(rows, 0, limit=limits.LEAST_BYTES) if each.setup)
     free = surveyed(rows, 0)
     assert tight.rounds > free.rounds
-    assert records.to_bytes(tight.setup.bins, b"") == records.to_bytes(free.setup.bins, b"")
+    assert codec.to_bytes(tight.setup.bins, b"") == codec.to_bytes(free.setup.bins, b"")
 
 
 def test_what_is_past_a_limit_is_refused_by_name():
@@ -119,8 +120,8 @@ def test_sums_stay_right_with_the_most_rows(labels):
 )
 def test_news_that_is_out_of_range_is_refused(field, value):
     rows = table(2)
-    question = records.from_bytes(Question, surveyed(rows, 2).catch_up(), MARK)
+    question = codec.from_bytes(Question, surveyed(rows, 2).catch_up(), MARK)
     question.setup.layout.read(question.log)[field] = value
     checksum = zlib.crc32(question.log.tobytes(), question.setup.checksum)
     with pytest.raises(FedBoostError, match=r"damaged: its (views|splits|leaves)"):
-        Participant(rows).answer(records.to_bytes(replace(question, checksum=checksum), MARK))
+        Participant(rows).answer(codec.to_bytes(replace(question, checksum=checksum), MARK))

@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from fedboost import Pool
-from fedboost.models.joint import additive, records
+from fedboost.base import codec
+from fedboost.models.joint import additive
 from fedboost.models.joint.model import Model, Trees
-from fedboost.models.packed import Header, Packed, Together
+from fedboost.models.packed import Header, JointOrigin, Packed
 from fedboost.protocol import messages as protocol
 from fedboost.protocol.messages import encode
 from fedboost.protocol.privacy import noise
@@ -74,7 +75,7 @@ class Case:
         self.sealed = {key: asked[0][key] for key in ("plan", "session", "roster", "cards")}
         self.pool = enclosing(Pool.load(folder / "pool").packed)
         self.survey, *_, self.steps = (
-            records.from_bytes(additive.Steps, each["question"], additive.MARK) for each in asked
+            codec.from_bytes(additive.Steps, each["question"], additive.MARK) for each in asked
         )
 
     def questions(self, seed):
@@ -86,7 +87,7 @@ class Case:
         )
         misshapen = replace(steps, values=steps.values[1:])
         of_steps = survey, wild, unsorted, misshapen
-        queries = [SumSteps(0, records.to_bytes(each, additive.MARK)) for each in of_steps]
+        queries = [SumSteps(0, codec.to_bytes(each, additive.MARK)) for each in of_steps]
         queries.append(SumGradients(0, rng.normal(size=2) * 10.0 ** rng.choice([0, 200])))
         queries.append(CountTestRows(0, rng.dirichlet([1, 1]), 10.0 ** rng.integers(-300, 9, 1)))
         return [*queries, Consent(), TuneAtHome(np.full(2, 0.5), 2)]
@@ -176,7 +177,7 @@ def test_a_model_whose_rounding_could_follow_the_number_of_rows(case):
         none = np.empty(0, np.int32), np.empty((0, 32), np.uint8), np.empty((0, 2), np.int32)
         target = replace(case.steps.target, base=np.zeros(1))
         body = Model(target, bins, Trees(roots, *none, leaves.reshape(-1, 1))).to_bytes()
-        origin = Together(labels=plan.data.labels, seed=0, sites=(), digest="")
+        origin = JointOrigin(labels=plan.data.labels, seed=0, sites=(), digest="")
         header = Header(format="joint", features=plan.data.features, joint=origin)
         return enclosing([Packed.of(header, body)])
 

@@ -7,7 +7,7 @@ import pytest
 
 from fedboost import FedBoost, FedBoostError, simulate
 from fedboost.base.config import Learning
-from fedboost.core.problem import Census, Problem
+from fedboost.core.problem import DomainCensus, Problem
 from fedboost.strategies.methods import method_for
 from tests.support import pool, sites
 
@@ -35,7 +35,7 @@ def test_the_papers_own_rule_as_a_function_gives_the_papers_run():
 def test_predictors_are_drawn_with_its_probabilities(method):
     settings, census = Learning(method=method, sampling=sloped, ledger=False), None
     if method == "adaptive":
-        census = Census(np.arange(2), np.zeros(2, int), np.ones(2))
+        census = DomainCensus(np.arange(2), np.zeros(2, int), np.ones(2))
     learner = method_for(settings)(Problem(10, 2, 1, 4, 0, census), settings)
     state, counts = learner.start(np.full(10, 0.1)), Counter()
     for number in range(1500):

@@ -113,7 +113,7 @@ class _Checker:
         """Return the largest error: absolute for probabilities, and relative for predictions."""
         schema = self.sample.schema
         errors = np.abs(found - expected)
-        if not schema.labels:
+        if schema.family.in_units:
             errors /= np.maximum(np.abs(expected), NEAR_ZERO * (schema.high - schema.low) + TINY)
         return float(errors.max())
 

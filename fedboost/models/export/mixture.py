@@ -9,7 +9,8 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from fedboost.core.arrays import Floats
-from fedboost.data.schema import LABEL_FLOOR, Schema
+from fedboost.core.families import LABEL_FLOOR
+from fedboost.data.schema import Schema
 from fedboost.models.export.graph import TABLE, Graph
 from fedboost.models.export.layout import Layout
 from fedboost.models.export.summand import Summand
@@ -26,7 +27,7 @@ def mixed(summands: Sequence[Summand], weights: Floats, layout: Layout) -> tuple
     starts = np.cumsum([0, *(len(summand.base) for summand in summands)])
     sums = _sums(graph, summands, starts)
     metadata = {"privacy": schema.privacy} if schema.privacy else {}
-    if schema.labels:
+    if schema.family.estimator_type == "classifier":
         outputs = _labels(graph, sums, summands, starts, weights)
         metadata["classes"] = json.dumps(schema.labels)
     else:

@@ -40,11 +40,9 @@ def of_joint(model: Model, fields: Sequence[int], classes: Any) -> Summand:
             forests.append(_of_folds(as_trees(tables), terms, 1))
         if bins.surplus or not bins.categorical.all():
             computed = partial(_beyond_cells, bins, weights, np.array(fields))
-    summand = Summand(base, "log odds", classes, forests, computed=computed)
-    if target.labels:
-        return summand
-    base = base * target.spread + target.centre
-    return replace(summand, base=base, link="direct", scale=target.spread)
+    scale = target.family.margin_scale(target.scale)
+    base = base * scale.spread + scale.centre
+    return Summand(base, target.family.link, classes, forests, computed, scale.spread)
 
 
 def _column_of(bins: Bins, at: int) -> Bins:

@@ -12,9 +12,10 @@ import pandas as pd
 
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats, Ints
+from fedboost.core.families.supervised import Link
 from fedboost.models.export.layout import Field, Layout
 from fedboost.models.export.of_arrays import prepared_terms
-from fedboost.models.export.summand import Link, Summand
+from fedboost.models.export.summand import Summand
 from fedboost.models.export.trees import Branches, Term
 from fedboost.models.predictors.boosters.booster import Booster
 from fedboost.models.predictors.boosters.of_catboost import written

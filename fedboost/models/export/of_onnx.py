@@ -27,7 +27,7 @@ _Feed = Callable[[Graph, OnnxModel], list[str]]  # a table of numbers or text fo
 
 def of_onnx(model: OnnxModel, layout: Layout, fields: Sequence[int]) -> Summand:
     width = 1
-    if layout.schema.labels:
+    if layout.schema.family.estimator_type == "classifier":
         width = model.predict_proba(raw_features(model, layout.inputs)[:1]).shape[1]
     return _summand(model, partial(_columns, fields), model.classes_, width)
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from fedboost.core.arrays import Floats
+from fedboost.core.families.supervised import Link
 from fedboost.models.export.graph import Graph
 from fedboost.models.export.trees import Branches
-
-Link = Literal["direct", "log odds", "logarithm"]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from fedboost.base.config import TaskName
 from fedboost.base.errors import FedBoostError
 from fedboost.data.schema import Schema
 from fedboost.models.formats.trial import Trial
@@ -84,7 +83,7 @@ class Format(ABC):
 
     # Vetting
 
-    def task(self, model: Any) -> TaskName | None:
+    def task(self, model: Any) -> str | None:
         """Return the task that the model was fitted for, or None if it does not show."""
         if is_language_model(model):
             return "text"

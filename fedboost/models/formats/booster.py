@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedboost.base.config import TaskName
 from fedboost.data.schema import Schema
 from fedboost.models.formats.base import Body, Conversion, Format
 from fedboost.models.formats.scikit import is_estimator, require_fitted
@@ -48,7 +47,7 @@ class BoosterFormat(Format):
     def load(self, header: Header, body: Body) -> Booster:
         return boosters.read_booster(bytes(body), len(header.features or ()))
 
-    def task(self, model: Booster) -> TaskName | None:
+    def task(self, model: Booster) -> str | None:
         if model.suits_either_task:
             return None
         return "classification" if model.outcomes else "regression"

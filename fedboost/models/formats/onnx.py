@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedboost.base.config import TaskName
 from fedboost.data.schema import Schema
 from fedboost.models.formats.base import Body, Conversion, Format
 from fedboost.models.formats.trial import Trial
@@ -30,7 +29,7 @@ class OnnxFormat(Format):
     def load(self, header: Header, body: Body) -> OnnxModel:
         return OnnxModel(bytes(body))
 
-    def task(self, model: OnnxModel) -> TaskName | None:
+    def task(self, model: OnnxModel) -> str | None:
         return "classification" if model.is_classifier else None
 
     def text_columns(self, model: OnnxModel, header: Header) -> Iterable[str]:
@@ -40,7 +39,7 @@ class OnnxFormat(Format):
         trial = Trial(model, schema, model.text_columns, model.takes_only_text)
         trial.refuse_text()
         yield from trial.remarks()
-        yield from model.remarks(schema.task == "classification", trial.gaps)
+        yield from model.remarks(schema.family.estimator_type == "classifier", trial.gaps)
         trial.score(model.lenient, takes_any_value=True)
 
     def export(

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from fedboost.base.config import TaskName
 from fedboost.models.formats.base import Body, Format
 from fedboost.models.header import Header
 from fedboost.models.predictors.categorical import Categorical
@@ -18,7 +17,7 @@ class CategoricalFormat(Format):
     def load(self, header: Header, body: Body) -> Categorical:
         return Categorical.from_bytes(bytes(body))
 
-    def task(self, model: Any) -> TaskName:
+    def task(self, model: Any) -> str:
         return "density"
 
 
@@ -31,5 +30,5 @@ class NGramFormat(Format):
     def load(self, header: Header, body: Body) -> NGram:
         return NGram.from_bytes(bytes(body))
 
-    def task(self, model: Any) -> TaskName:
+    def task(self, model: Any) -> str:
         return "text"

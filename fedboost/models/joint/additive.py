@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
+from fedboost.base.codec import require, within
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats, Ints
 from fedboost.core.families import Scale, TargetSummary
@@ -18,7 +19,6 @@ from fedboost.models.joint import grids
 from fedboost.models.joint.bins import CELLS, HASH_SLACK, Bins
 from fedboost.models.joint.limits import FOLDS
 from fedboost.models.joint.model import Model, Trees
-from fedboost.models.joint.records import require, within
 from fedboost.models.joint.target import Target, stored_family, stored_task
 
 MARK = b"fba1"
@@ -205,7 +205,7 @@ class Additive:
         self.steps = Steps(target, bins, self.mean.copy())
 
     def _target_summary(self, edges: Floats, counts: Floats, noise: float) -> TargetSummary:
-        if self.steps.target.labels:
+        if self.steps.target.family.target_type == "labels":
             return TargetSummary(label_sizes=np.maximum(counts[1:].clip(0), noise))
         return TargetSummary(scale=Scale(*self._histogram(-1, edges, counts, noise).moments()))
 

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
+from fedboost.base.codec import Octets, require, within
 from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.models.joint.limits import MOST_COLUMNS, MOST_WEIGHTS
-from fedboost.models.joint.records import Octets, require, within
 
 CELLS = 256  # cell 0 is for missing values, and for categories that are rare or new
 HASH_SLACK = 8  # a category is known by its hash without this many last bits

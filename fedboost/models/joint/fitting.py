@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fedboost.base import codec
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Flags, Floats, Ints
-from fedboost.models.joint import limits, records, settings
+from fedboost.models.joint import limits, settings
 from fedboost.models.joint.bins import Bins
 from fedboost.models.joint.growth import Growth
 from fedboost.models.joint.linear import Descent
@@ -92,19 +93,19 @@ class Fitting:
     def question(self) -> bytes:
         """Return this round's question for a site that answered the last. It fits the limit."""
         if self.survey is not None:
-            return records.to_bytes(Question(survey=self._pass(self.survey)[1]), MARK)
+            return codec.to_bytes(Question(survey=self._pass(self.survey)[1]), MARK)
         question = self._whole_question()
         linear = self._active_linear
         if linear and linear.steps_left == LINEAR_STEPS:  # no site has this setup yet
-            whole = records.to_bytes(question, MARK)
+            whole = codec.to_bytes(question, MARK)
             if len(whole) <= self._room:
                 return whole
         log = question.log[-1:] if question.log is not None and self._active_trees else None
-        return records.to_bytes(replace(question, setup=None, log=log), MARK)
+        return codec.to_bytes(replace(question, setup=None, log=log), MARK)
 
     def catch_up(self) -> bytes:
         """Return the same question for a site that remembers nothing. It may exceed the limit."""
-        return self.question() if self.survey else records.to_bytes(self._whole_question(), MARK)
+        return self.question() if self.survey else codec.to_bytes(self._whole_question(), MARK)
 
     def update(self, reply: Ints) -> None:
         """Take the sum of all sites' replies, modulo 2⁶⁴."""
@@ -145,13 +146,13 @@ class Fitting:
         return [target.family.reported_loss(loss, target.scale) for loss in losses.tolist()]
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
-        return {name: array.copy() for name, array in records.to_arrays(self).items()}
+        return {name: array.copy() for name, array in codec.to_arrays(self).items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Fitting":
         is_known = arrays.get("version") in (1, VERSION)
-        records.require(is_known, "it is from another version of fedboost")
-        fitting = records.from_arrays(cls, {name: np.array(arrays[name]) for name in arrays})
+        codec.require(is_known, "it is from another version of fedboost")
+        fitting = codec.from_arrays(cls, {name: np.array(arrays[name]) for name in arrays})
         return replace(fitting, version=VERSION)
 
     @property

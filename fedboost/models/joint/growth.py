@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedboost.base.codec import Octets
 from fedboost.core.arrays import Floats, Ints
 from fedboost.core.sampling import generator
 from fedboost.models.joint.bins import CELLS, Bins
@@ -22,7 +23,6 @@ from fedboost.models.joint.layout import (
 )
 from fedboost.models.joint.limits import FEWEST_ROWS, FOLDS, MOST_TREES
 from fedboost.models.joint.model import Trees
-from fedboost.models.joint.records import Octets
 from fedboost.models.joint.splits import best_splits
 from fedboost.models.joint.target import Target
 from fedboost.models.joint.views import Leads, draw_views

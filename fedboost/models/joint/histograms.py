@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
+from fedboost.base.codec import Octets, Places, require, within
 from fedboost.core.arrays import Floats, Ints
 from fedboost.models.joint.bins import CELLS
 from fedboost.models.joint.layout import CLOSED, Layout, News, flags, paired
 from fedboost.models.joint.limits import FOLDS
-from fedboost.models.joint.records import Octets, Places, require, within
 from fedboost.models.joint.target import Target
 
 BLOCK_ROWS = 4096  # rows are summed in blocks, which bounds the working memory

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedboost.base.codec import Octets, require, within
 from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.models.joint.bins import CELLS, Bins
 from fedboost.models.joint.limits import FOLDS, MOST_DEPTH
-from fedboost.models.joint.records import Octets, require, within
 
 News = NDArray[Any]  # of type `Layout.news`
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
+from fedboost.base.codec import Singles
 from fedboost.core.arrays import TINY, Floats, Ints
 from fedboost.models.joint.bins import TERM_UNIT
 from fedboost.models.joint.limits import FOLDS
-from fedboost.models.joint.records import Singles
 from fedboost.models.joint.target import Target
 
 HISTORY = 12  # steps that L-BFGS remembers

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fedboost.base import codec
+from fedboost.base.codec import Octets, Places, Singles, require, within
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats, Ints
-from fedboost.models.joint import linear, records
+from fedboost.models.joint import linear
 from fedboost.models.joint.bins import CELLS, Bins
 from fedboost.models.joint.limits import FOLDS, MOST_DEPTH
-from fedboost.models.joint.records import Octets, Places, Singles, require, within
 from fedboost.models.joint.target import Target
 
 FIRST_MARK = b"fedboost joint model 1\n"
@@ -142,11 +143,11 @@ class Model:
         return Model(self.target, self.bins, trees, weights)
 
     def to_bytes(self) -> bytes:
-        return records.to_bytes(self, MARK if self.bins.surplus else FIRST_MARK)
+        return codec.to_bytes(self, MARK if self.bins.surplus else FIRST_MARK)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Model":
-        model = records.from_bytes(cls, data, MARK if data.startswith(MARK) else FIRST_MARK)
+        model = codec.from_bytes(cls, data, MARK if data.startswith(MARK) else FIRST_MARK)
         model.target.check()
         model.bins.check()
         if model.trees is not None:

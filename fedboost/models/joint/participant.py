@@ -12,16 +12,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
+from fedboost.base import codec
+from fedboost.base.codec import Octets, Singles, require, within
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.core.families import Supervised
-from fedboost.models.joint import linear, records
+from fedboost.models.joint import linear
 from fedboost.models.joint.histograms import BLOCK_ROWS, Block, Round, Rounding
 from fedboost.models.joint.layout import CLOSED, codes_of_cells
 from fedboost.models.joint.limits import FOLDS, MOST_DEPTH, MOST_TREES
 from fedboost.models.joint.model import check_weights
 from fedboost.models.joint.questions import MARK, Design, Question
-from fedboost.models.joint.records import Octets, Singles, require, within
 from fedboost.models.joint.sweep import ColumnSweep
 
 
@@ -201,7 +202,7 @@ class Participant:
 
     def answer(self, data: bytes) -> Ints | None:
         """Return the reply, or None if the site is behind and needs `Fitting.catch_up`."""
-        question = records.from_bytes(Question, data, MARK)
+        question = codec.from_bytes(Question, data, MARK)
         rows = self.rows
         if survey := question.survey:
             rows.check_targets(survey.family)
@@ -266,20 +267,20 @@ class Participant:
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """Return the rows and the cache, uncopied, for a process that lives for one message."""
         if self._follower is None:
-            return records.to_arrays(self.rows, "rows.")
-        arrays = records.to_arrays(self._follower)
+            return codec.to_arrays(self.rows, "rows.")
+        arrays = codec.to_arrays(self._follower)
         for place, block in enumerate(self._follower.blocks):
-            arrays |= records.to_arrays(block, f"{place}.")
+            arrays |= codec.to_arrays(block, f"{place}.")
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Participant":
         arrays = {name: np.array(arrays[name]) for name in arrays}
-        member = cls(records.from_arrays(FoldedRows, arrays, "rows."))
+        member = cls(codec.from_arrays(FoldedRows, arrays, "rows."))
         if "checksum" in arrays:
-            follower = member._follower = records.from_arrays(Follower, arrays)
+            follower = member._follower = codec.from_arrays(Follower, arrays)
             places = range(len(member.rows.y) // BLOCK_ROWS + 1)
-            follower.blocks = [records.from_arrays(Block, arrays, f"{at}.") for at in places]
+            follower.blocks = [codec.from_arrays(Block, arrays, f"{at}.") for at in places]
             for block in follower.blocks:
                 block.check(follower.setup.layout)
         return member
@@ -288,6 +289,6 @@ class Participant:
 def _hashed(record: Any, earlier: bytes = b"") -> Octets:
     """Return the SHA-256 of an earlier hash and a record."""
     found = hashlib.sha256(earlier)
-    for name, array in records.to_arrays(record).items():
+    for name, array in codec.to_arrays(record).items():
         found.update(f"{name} {array.shape}".encode() + array.tobytes())
     return np.frombuffer(found.digest(), np.uint8)

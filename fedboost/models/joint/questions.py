@@ -3,11 +3,11 @@
 import zlib
 from dataclasses import dataclass
 
+from fedboost.base.codec import Octets, Singles, to_arrays
 from fedboost.models.joint.bins import Bins
 from fedboost.models.joint.histograms import Rounding
 from fedboost.models.joint.layout import Layout
 from fedboost.models.joint.model import Trees
-from fedboost.models.joint.records import Octets, Singles, to_arrays
 from fedboost.models.joint.survey import SurveyPass
 from fedboost.models.joint.sweep import ColumnSweep
 from fedboost.models.joint.target import Target

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri
 
+from fedboost.base.codec import Places
 from fedboost.core.arrays import TINY, Flags, Floats, Ints
 from fedboost.core.sampling import generator
 from fedboost.models.joint.growth import LEAST_GAIN, Growth
-from fedboost.models.joint.records import Places
 from fedboost.models.joint.sweep import GROUPS, TOTALS, ColumnSweep
 from fedboost.models.joint.views import Leads
 

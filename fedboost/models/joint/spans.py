@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fedboost.base.codec import Octets, Places
 from fedboost.core.arrays import Flags, Floats, Ints
-from fedboost.models.joint.records import Octets, Places
 
 Keys = NDArray[np.uint64]
 

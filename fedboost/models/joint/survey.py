@@ -12,12 +12,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedboost.base.codec import Octets, require, within
 from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.core.families import Scale, Supervised, TargetSummary
 from fedboost.models.joint.bins import CELLS, HASH_SLACK, TERM_BOUND, Bins, Surplus
 from fedboost.models.joint.layout import paired, unpaired
 from fedboost.models.joint.limits import FEWEST_ROWS, MOST_CATEGORIES
-from fedboost.models.joint.records import Octets, require, within
 from fedboost.models.joint.spans import FRACTION_BITS, LEAST, Spans, bounds, keys_of, smoothed
 from fedboost.models.joint.target import stored_family
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedboost.base.codec import Octets, Places, require, within
 from fedboost.core.arrays import Floats, Ints
 from fedboost.models.joint.bins import Bins
 from fedboost.models.joint.histograms import Block, Rounding
-from fedboost.models.joint.records import Octets, Places, require, within
 from fedboost.models.joint.target import Target
 
 GROUPS = 17  # of a column's cells. The first is cell 0

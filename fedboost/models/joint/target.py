@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from fedboost.base.codec import require, within
 from fedboost.core.arrays import Floats, Ints
 from fedboost.core.families import Scale, Supervised, TargetSummary, as_supervised, family_of
 from fedboost.models.joint.limits import MOST_LABELS, MOST_ROWS
-from fedboost.models.joint.records import require, within
 
 
 def stored_task(task: str | None, labels: int) -> str | None:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedboost.base.codec import require
 from fedboost.core.arrays import Floats
 from fedboost.data.schema import Kind, Label
 from fedboost.models.joint import Model
-from fedboost.models.joint.records import require
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats, Ints
-from fedboost.data.schema import LABEL_FLOOR
+from fedboost.core.families import LABEL_FLOOR
 from fedboost.data.text import START, UNKNOWN, Vocabulary
 
 _AT_ONCE = 2**22  # probabilities

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, softmax
 
+from fedboost.base import codec
+from fedboost.base.codec import Places, require, within
 from fedboost.core.arrays import Floats, Ints
 from fedboost.data.schema import Label
-from fedboost.models.joint import records
-from fedboost.models.joint.records import Places, require, within
 
 MARK = b"fedboost plain model 1\n"
 _AT_ONCE = 2**15  # pairs of a row and a tree: few enough to stay in the processor's cache
@@ -153,7 +153,7 @@ class PlainModel:
         return from_log_odds(total) if self.log_odds else total
 
     def to_bytes(self) -> bytes:
-        return records.to_bytes(self, MARK, level=9)
+        return codec.to_bytes(self, MARK, level=9)
 
 
 def from_log_odds(margins: Floats) -> Floats:
@@ -182,7 +182,7 @@ class PlainClassifier(PlainRegressor):
 
 def read_plain(body: bytes, columns: int, labels: tuple[Label, ...]) -> PlainRegressor:
     """Load a plain model, and check it against its header's columns and labels."""
-    model = records.from_bytes(PlainModel, body, MARK)
+    model = codec.from_bytes(PlainModel, body, MARK)
     outputs = 1 if model.log_odds and len(labels) == 2 else max(len(labels), 1)
     require(model.base.shape == (outputs,) and (labels or not model.log_odds), "its outputs")
     terms = len(model.preparation or ())

@@ -33,7 +33,9 @@ class Card:
 class ShowCard(Query[Card]):
     """The public half of the site's key for this run, signed. Its guard answers."""
 
-    kind, reply, public = "query.fedboost_card", Card, True
+    kind = "query.fedboost_card"
+    reply = Card
+    public = True
 
     def answer(self, site: Site) -> Card:
         raise Refusal(Reason.ONLY_MASKED)
@@ -48,7 +50,10 @@ class Done:
 class Consent(Query[Done]):
     """Lets a site refuse a plan or a pool, or fail on its file, before another has spent."""
 
-    kind, reply, needs, public = "query.fedboost_consent", Done, "plan", True
+    kind = "query.fedboost_consent"
+    reply = Done
+    needs = "plan"
+    public = True
     pool: list[bytes] = field(default_factory=list)  # the SHA-256 of each predictor
 
     def answer(self, site: Site) -> Done:
@@ -81,7 +86,9 @@ class Headed:
 class Outline(Query[Headed]):
     """The names and kinds of the site's columns, where no schema declares them."""
 
-    kind, reply, public = "query.fedboost_outline", Headed, True
+    kind = "query.fedboost_outline"
+    reply = Headed
+    public = True
 
     def answer(self, site: Site) -> Headed:
         found = _described(site, None)
@@ -104,7 +111,8 @@ class CountColumns(MaskedQuery):
         from fedboost.data.values import column_key
 
         found = _described(site, self.task)
-        held, absent = {column_key(c.name): c for c in found.columns}, ColumnSummary(name="")
+        held = {column_key(c.name): c for c in found.columns}
+        absent = ColumnSummary(name="")
         counts = [found.rows, found.range is None, found.labels is None]
         counts += [count for key in self.columns for count in counts_of(held.get(key, absent))]
         return Part(Figures(np.array(counts, np.int64) * bool(found.rows)))
@@ -149,9 +157,8 @@ class CountDomains(MaskedQuery):
 
     def part(self, site: Site) -> Part:
         filled = np.zeros(_checked(self.buckets), np.int64)
-        filled[
-            [names.bucket(name, self.buckets, self.salt) for name in _names(site, "domains")]
-        ] = 1
+        for name in _names(site, "domains"):
+            filled[names.bucket(name, self.buckets, self.salt)] = 1
         return Part(Figures(filled))
 
 
@@ -175,12 +182,14 @@ class CountNames(MaskedQuery):
 class CountRows(MaskedQuery):
     """Under the plan: a hash that adds up, test rows, and training rows by domain."""
 
-    kind, needs = "query.fedboost_rows", "plan"
+    kind = "query.fedboost_rows"
+    needs = "plan"
     weights_by: str | None = None  # instead: whether it has weights, and those by domain or label
 
     def part(self, site: Site) -> Part:
         rows = site.rows()
-        training, domains = rows.training, rows.plan.domains
+        training = rows.training
+        domains = rows.plan.domains
         groups = [training.domains == name for name in domains] or [np.ones(len(training), bool)]
         if self.weights_by == "label":
             totals = np.bincount(np.asarray(rows.weighing.y), rows.weighing.counts)
@@ -212,12 +221,12 @@ class CountHabits(MaskedQuery):
         from fedboost.data.inputs import label_places
 
         rows = np.zeros(2, np.int64)
-        if len(labels := json.loads(self.labels)) == 2:
+        labels = json.loads(self.labels)
+        if len(labels) == 2:
             places = label_places(ClientRows.training(site.data()).y, labels)
             rows = np.bincount(places[places >= 0], minlength=2)
-        return Part(
-            Figures(np.concatenate([rows, *map(votes, _habits(site, self.columns, self.declared))]))
-        )
+        habits = _habits(site, self.columns, self.declared)
+        return Part(Figures(np.concatenate([rows, *map(votes, habits)])))
 
 
 @dataclass
@@ -229,7 +238,9 @@ class Compared:
 class Compare(Query[Compared]):
     """How the site's habits differ from the total. The reply is in the clear, from a fixed list."""
 
-    kind, reply, public = "query.fedboost_compare", Compared, True
+    kind = "query.fedboost_compare"
+    reply = Compared
+    public = True
     columns: list[str]
     usage: list[str]  # of each column, as JSON
     declared: str | None = None

@@ -21,7 +21,8 @@ MOST_CONFUSED = 200  # labels
 class ScorePrunings(MixtureQuery):
     """The loss of each predictor alone, and then that of the heaviest one, two, and so on."""
 
-    kind, needs = "evaluate.fedboost_survey", "pool"
+    kind = "evaluate.fedboost_survey"
+    needs = "pool"
 
     def width(self) -> int:
         return 2 * len(self.weights)
@@ -38,7 +39,9 @@ class ScorePrunings(MixtureQuery):
 class Measure(MixtureQuery):
     """The losses of several mixtures. Only a simulator can afford it, so it is not counted."""
 
-    kind, needs, counted = "evaluate.fedboost_measure", "pool", False
+    kind = "evaluate.fedboost_measure"
+    needs = "pool"
+    counted = False
     mixtures: int
 
     def width(self) -> int:
@@ -54,7 +57,8 @@ class Measure(MixtureQuery):
 class Confusion(MixtureQuery):
     """The rows of each label, by the label that the heaviest predictor finds likeliest."""
 
-    kind, needs = "evaluate.fedboost_confusion", "pool"
+    kind = "evaluate.fedboost_confusion"
+    needs = "pool"
     labels: int
 
     def width(self) -> int:
@@ -63,11 +67,14 @@ class Confusion(MixtureQuery):
     def answer(self, site: Site) -> DomainFigures:
         from fedboost.models.outputs import outputs, pieces
 
-        rows, packed = site.rows(), site.predictors()[int(self.weights.argmax())]
-        batch, count = rows.weighing, len(rows.plan.data.labels)
+        rows = site.rows()
+        packed = site.predictors()[int(self.weights.argmax())]
+        batch = rows.weighing
+        count = len(rows.plan.data.labels)
         if count != self.labels or count > MOST_CONFUSED:
             raise Refusal(Reason.QUESTION, "it is about other labels than the plan's")
-        sizes, y = rows.examples_of(batch, rows.plan.by_domain).sizes, np.asarray(batch.y)
+        sizes = rows.examples_of(batch, rows.plan.by_domain).sizes
+        y = np.asarray(batch.y)
         table = np.zeros((len(sizes), count, count))
         for part in pieces(batch.inputs):
             given = outputs(packed.model, packed.header.features, batch.inputs.take(part))
@@ -85,7 +92,9 @@ class Tested:
 class ScoreTestRows(Query[Tested]):
     """How the mixtures do on a client's test rows. Its verdict is its own, so this is no sum."""
 
-    kind, reply, needs = "evaluate.fedboost_test", Tested, "pool"
+    kind = "evaluate.fedboost_test"
+    reply = Tested
+    needs = "pool"
     weights: Floats
     kept: int  # how many of the heaviest predictors the saved model has
     best: int  # the best single predictor
@@ -147,7 +156,10 @@ class HomeModels:
 class FetchHomeModels(Query[HomeModels]):
     """A simulated site has no store, so its run keeps its models. A real site refuses."""
 
-    kind, reply, needs, counted = "evaluate.fedboost_home", HomeModels, "pool", False
+    kind = "evaluate.fedboost_home"
+    reply = HomeModels
+    needs = "pool"
+    counted = False
     weights: Floats
 
     def answer(self, site: Site) -> HomeModels:

@@ -19,7 +19,9 @@ class JointSums:
 
 @dataclass
 class FitJointly(SumQuery[JointSums]):
-    kind, reply, needs = "train.fedboost_joint", JointSums, "plan"
+    kind = "train.fedboost_joint"
+    reply = JointSums
+    needs = "plan"
     digest: str  # of the site's training rows, when the run began; empty in a secure run
     length: int  # how many integers answer it
     question: bytes = b""

@@ -9,6 +9,7 @@ import numpy as np
 
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats, Ints
+from fedboost.core.families import as_supervised
 from fedboost.protocol.queries.census import Done
 from fedboost.protocol.query import NoisyQuery, Query
 from fedboost.protocol.site import noisy_tally
@@ -27,12 +28,14 @@ GRADIENT_LENGTH = math.sqrt(1 - COUNTED**2)  # the length that is left for its g
 class SumSteps(NoisyQuery):
     """A round of the private joint model. `joint.additive` says what it means."""
 
-    kind, needs = "train.fedboost_additive", "plan"
+    kind = "train.fedboost_additive"
+    needs = "plan"
     question: bytes
 
     def checked_length(self, site: Site) -> int:
         schema = site.plan().data
-        if self._steps.target.labels != len(schema.labels):
+        asked = self._steps.target.family
+        if (asked.task, asked.labels) != (schema.task, len(schema.labels)):
             raise FedBoostError("the question is about other labels than the plan's")
         return self._steps.checked_length(len(schema.features))
 
@@ -43,9 +46,10 @@ class SumSteps(NoisyQuery):
 
     @cached_property
     def _steps(self) -> "Steps":
-        from fedboost.models.joint import additive, records
+        from fedboost.base import codec
+        from fedboost.models.joint import additive
 
-        return records.from_bytes(additive.Steps, self.question, additive.MARK)
+        return codec.from_bytes(additive.Steps, self.question, additive.MARK)
 
 
 @dataclass
@@ -64,13 +68,11 @@ class SumGradients(NoisyQuery):
     def vectors(self, site: Site) -> tuple[Any, Ints | None]:
         rows = site.rows().private
         scores = rows.scores(site.predictors())
-        schema = rows.training.inputs.schema
+        family = as_supervised(site.plan().data.family, "epsilon")
         u = self.point[:, None]
         with np.errstate(all="ignore"):
             mixed = (u**2 * scores).sum(axis=0)
-            derivatives = -1 / mixed
-            if not schema.labels:  # errors count in sixths of the declared range
-                derivatives = (mixed - rows.training.y) * (6 / (schema.high - schema.low)) ** 2
+            derivatives = family.private_gradients(mixed, np.asarray(rows.training.y))
             gradients = (u * (scores - mixed) * derivatives).T
             gradients /= np.maximum(np.linalg.norm(gradients, axis=1, keepdims=True), CLIP)
         counts = np.full(len(mixed), COUNTED)
@@ -81,7 +83,8 @@ class SumGradients(NoisyQuery):
 class CountTestRows(NoisyQuery):
     """The number of training rows, and then one mixture's figures on the test rows."""
 
-    kind, needs = "evaluate.fedboost_test_noisy", "pool"
+    kind = "evaluate.fedboost_test_noisy"
+    needs = "pool"
     weights: Floats
     cap: Floats  # (1,): the most that a row's loss counts for
 
@@ -89,7 +92,7 @@ class CountTestRows(NoisyQuery):
         _check_mixture(self.weights, site)
         if not (self.cap.shape == (1,) and 0 < self.cap[0] < np.inf):
             raise FedBoostError("the question has no cap on a row's loss")
-        return 1 + noisy_tally.vector_length(site.plan().data)
+        return 1 + noisy_tally.vector_length(site.plan().data.family)
 
     def vectors(self, site: Site) -> tuple[Any, Ints | None]:
         from scipy.sparse import block_diag
@@ -105,7 +108,7 @@ class CountTestRows(NoisyQuery):
         )
         with np.errstate(all="ignore"):
             tests = noisy_tally.row_vectors(
-                mixed, np.asarray(rows.test.y), rows.test.inputs.schema, self.cap[0]
+                mixed, np.asarray(rows.test.y), site.plan().data.family, self.cap[0]
             )
         return block_diag([np.ones((len(rows.training), 1)), tests], "csr"), rows.persons
 
@@ -114,7 +117,10 @@ class CountTestRows(NoisyQuery):
 class TuneAtHome(Query[Done]):
     """The site will find its own model and verdict. The reply comes first, and says nothing."""
 
-    kind, reply, needs, public = "evaluate.fedboost_tune", Done, "pool", True
+    kind = "evaluate.fedboost_tune"
+    reply = Done
+    needs = "pool"
+    public = True
     weights: Floats
     kept: int
 

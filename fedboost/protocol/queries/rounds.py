@@ -41,7 +41,8 @@ class Judge(MixtureQuery):
 class JudgeKept(MixtureQuery):
     """The same of all that a client has scored. Those from earlier rounds have γ = 1."""
 
-    kind, needs = "train.fedboost_judge_kept", "pool"
+    kind = "train.fedboost_judge_kept"
+    needs = "pool"
     drawn: bytes  # a bit for each predictor, set where γ < 1
     chances: Floats  # of those
 
@@ -58,12 +59,15 @@ class JudgeKept(MixtureQuery):
 class JudgeHeld(MixtureQuery):
     """The derivative towards each predictor, at their own mixture. The reply holds means."""
 
-    kind, needs = "train.fedboost_judge_held", "pool"
+    kind = "train.fedboost_judge_held"
+    needs = "pool"
 
     def answer(self, site: Site) -> DomainFigures:
         examples, scores = site.scored()
-        slopes, losses = gradient(examples, scores, self.weights)
-        return DomainFigures(slopes - (slopes @ self.weights)[:, None], losses, examples.sizes)
+        gradients, losses = gradient(examples, scores, self.weights)
+        return DomainFigures(
+            gradients - (gradients @ self.weights)[:, None], losses, examples.sizes
+        )
 
 
 class DrawnGradient(MixtureQuery):

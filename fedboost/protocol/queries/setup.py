@@ -39,7 +39,9 @@ class Greeting:
 
 @dataclass
 class Name(Query[Greeting]):
-    kind, reply, public = "query.fedboost_name", Greeting, True
+    kind = "query.fedboost_name"
+    reply = Greeting
+    public = True
     version: str = field(default_factory=versions)
 
     def answer(self, site: Site) -> Greeting:
@@ -50,7 +52,8 @@ class Name(Query[Greeting]):
 class Describe(Query[Greeting]):
     """A client's name, and what a schema needs to know of its rows."""
 
-    kind, reply = "query.fedboost_describe", Greeting
+    kind = "query.fedboost_describe"
+    reply = Greeting
     seed: int
     vocabulary: int
     task: str | None = None
@@ -79,7 +82,7 @@ class Describe(Query[Greeting]):
 
 
 def as_declared(site: Site, declared: str | None) -> "ClientData":
-    """The site's rows with their persons, and within the schema if there is one."""
+    """Return the site's rows with their persons, and within the schema if there is one."""
     from fedboost.data.declared import declared_in
     from fedboost.data.persons import with_persons
 
@@ -88,11 +91,15 @@ def as_declared(site: Site, declared: str | None) -> "ClientData":
 
 
 def habits_at(site: Site, client: "ClientData", of_target: bool) -> dict[str, Habit]:
-    """A placeholder in the target may be one row's value, so a real site keeps it to itself."""
+    """Return how the site writes each column.
+
+    A placeholder in the target may be one row's value, so a real site refuses rather than tell it.
+    """
     from fedboost.data.habits import habits_of
 
     habits = habits_of(client, of_target)
-    if site.guarded and (value := habits.get(TARGET, Habit()).placeholder):
+    value = habits.get(TARGET, Habit()).placeholder
+    if site.guarded and value:
         advice = f"if {value:.10g} is missing, write map = 'COLUMN:{value:.10g}=' in node.toml"
         raise Refusal(Reason.PLACEHOLDER, advice)
     return habits
@@ -115,7 +122,8 @@ class Holding:
 class Holds(Query[Holding]):
     """Whether the training rows had this digest, perhaps before more were added at one end."""
 
-    kind, reply = "query.fedboost_holds", Holding
+    kind = "query.fedboost_holds"
+    reply = Holding
     digest: str
     alone: int  # whether none may have been added
 
@@ -143,7 +151,9 @@ class Contribution:
 class Contribute(Query[Contribution]):
     """A client's models from the `first` on: those that it has, and with `fit` those it can fit."""
 
-    kind, reply, needs = "train.fedboost_contribute", Contribution, "plan"
+    kind = "train.fedboost_contribute"
+    reply = Contribution
+    needs = "plan"
     fit: int
     first: int
 
@@ -152,7 +162,8 @@ class Contribute(Query[Contribution]):
 
         if not site.gives_models:
             return Contribution(failures=[Reason.MODELS.value])
-        gift, makers = Contribution(), offers(site.rows(), bool(self.fit), site.own_models)
+        gift = Contribution()
+        makers = offers(site.rows(), bool(self.fit), site.own_models)
         for place, (name, make) in list(enumerate(makers.items()))[self.first :]:
             try:
                 payload = make().payload
@@ -184,7 +195,9 @@ class Contribute(Query[Contribution]):
 class Deliver(Query[Receipt]):
     """Only a parcel of predictors, which the client has kept by the time that it answers."""
 
-    kind, reply, public = "train.fedboost_deliver", Receipt, True
+    kind = "train.fedboost_deliver"
+    reply = Receipt
+    public = True
 
     def answer(self, site: Site) -> Receipt:
         return Receipt(kept=1)
@@ -194,7 +207,9 @@ class Deliver(Query[Receipt]):
 class Piece(Query[Receipt]):
     """Part of a joint model, or of a question about one, that the budget cannot hold whole."""
 
-    kind, reply, public = "train.fedboost_piece", Receipt, True
+    kind = "train.fedboost_piece"
+    reply = Receipt
+    public = True
     key: str
     start: int
     piece: bytes

@@ -44,7 +44,7 @@ class _LoneRows(Source):
 
 
 def shared_part(model: Ensemble, source: Path) -> tuple[Pool, Floats]:
-    """A model without what an earlier site made for itself."""
+    """Return a model's pool and weights, without what an earlier site made for itself."""
     origins = [packed.header.origin for packed in model.pool.packed]
     kept = [at for at, origin in enumerate(origins) if not (origin and origin.at_home)]
     pool = Pool({model.pool.names[at]: model.pool.packed[at] for at in kept})
@@ -58,7 +58,7 @@ def shared_part(model: Ensemble, source: Path) -> tuple[Pool, Floats]:
 def adapt(
     model: Ensemble, source: Path, client: ClientData, seed: int, choose: Chooser | None
 ) -> tuple[Ensemble, TestReport]:
-    """The site's own ensemble, and how it does on the site's test rows."""
+    """Return the site's own ensemble, and how it does on the site's test rows."""
     pool, weights = shared_part(model, source)
     plan = Plan(
         data=_widened(model, ClientRows.training(client)),
@@ -79,18 +79,21 @@ def adapt(
 
 
 def _widened(model: Ensemble, rows: ClientRows) -> Schema:
-    """The model's schema, if the rows fit it. Predictions may range as far as their targets."""
-    schema, y = model.schema, np.asarray(rows.y)
+    """Return the model's schema, with a range that covers these rows. Raise if they do not fit."""
+    schema = model.schema
+    y = np.asarray(rows.y)
     if schema.named and has_names(rows.X):
         held = set(map(column_key, rows.X.columns))
         if lacking := [name for name in model.required_columns if column_key(name) not in held]:
             raise FedBoostError(f"the file lacks these columns: {listing(lacking)}")
-    if schema.labels:
-        if len(unknown := y[label_places(y, schema.labels) < 0]):
+    if schema.family.target_type == "labels":
+        unknown = y[label_places(y, schema.labels) < 0]
+        if len(unknown):
             raise FedBoostError(
                 f"the model knows the labels {listing(schema.labels)}, but the file also has "
                 f"{listing(dict.fromkeys(unknown.tolist()))}; --map OLD=NEW renames one"
             )
         return schema
-    low, high = min(schema.low, float(y.min())), max(schema.high, float(y.max()))
+    low = min(schema.low, float(y.min()))
+    high = max(schema.high, float(y.max()))
     return schema.model_copy(update={"low": low, "high": high})

@@ -12,7 +12,7 @@ from fedboost.protocol.site.rows import SiteRows
 
 
 def offers(site: SiteRows, fit: bool, own_models: Path | None) -> dict[str, Callable[[], Packed]]:
-    """By name, what makes each model. One is fitted only when it is called for."""
+    """Return, by name, what makes each model. One is fitted only when it is called for."""
     makers: dict[str, Callable[[], Packed]] = {}
     if own_models is not None:
         makers |= {name: partial(_adopt, site, own) for name, own in Pool.load(own_models).items()}

@@ -8,10 +8,11 @@ import numpy as np
 from fedboost.base.errors import gist
 from fedboost.base.log import log
 from fedboost.core.arrays import Floats
+from fedboost.core.families import as_supervised
 from fedboost.core.personal import hedged, one_row, personal_prior, refit
 from fedboost.models.joint import candidates, prior
-from fedboost.models.joint_pool import completed, folded, together
-from fedboost.models.outputs import bounded, observed, score
+from fedboost.models.joint_pool import completed, folded
+from fedboost.models.outputs import score
 from fedboost.models.packed import Origin, Packed
 from fedboost.models.pool import Pool
 from fedboost.protocol.site.rows import SiteRows
@@ -27,7 +28,7 @@ Made = tuple[str, Packed, Floats]  # a name, a predictor, and its honest scores 
 
 @dataclass
 class Home:
-    """Weights run over the pool, and then over `models`."""
+    """A site's own models and mixtures. Weights run over the pool, and then over `models`."""
 
     personal: Floats
     alone: Floats | None  # the best that the site could do without the others
@@ -39,8 +40,9 @@ class Home:
 
 
 def home_of(site: Site, shared: Floats) -> Home:
-    """It is worked out once for a pool and its weights, as long as the rows stay in memory."""
-    rows, key = site.rows(), (shared.tobytes(), *site.predictors())
+    """Return the site's own mixture, which is worked out once for a pool and its weights."""
+    rows = site.rows()
+    key = (shared.tobytes(), *site.predictors())
     if rows.home is None or rows.home[0] != key:
         rows.home = key, _settle(site, rows, shared)
     home: Home = rows.home[1]
@@ -48,11 +50,13 @@ def home_of(site: Site, shared: Floats) -> Home:
 
 
 def _settle(site: Site, rows: SiteRows, shared: Floats) -> Home:
-    pool, (examples, scores) = site.predictors(), site.scored()
+    pool = site.predictors()
+    examples, scores = site.scored()
     headers = [packed.header for packed in pool]
     own = np.array([bool(each.origin and each.origin.site == rows.name) for each in headers])
     given = np.array([not (each.origin or each.joint) for each in headers])  # need no partner
-    made, unit = list[Made](), one_row(rows.training.weights)
+    made: list[Made] = []
+    unit = one_row(rows.training.weights)
     if rows.plan.joint and len(rows.weighing) >= 2 * FEWEST_ROWS_TO_FIT:
         corrections, chances = _corrections(rows, pool, shared)
         fitted = [] if own.any() else list(_own_models(rows, site))
@@ -72,7 +76,8 @@ def _settle(site: Site, rows: SiteRows, shared: Floats) -> Home:
     if made:
         personal[len(pool) :] *= personal[len(pool) :] >= NEGLIGIBLE
         personal /= personal.sum()
-    at_hand, alone = own | given, None
+    at_hand = own | given
+    alone = None
     if at_hand.any() and len(rows.test):
         alone = refit(examples, scores, at_hand / at_hand.sum(), unit)
     return Home(personal, alone, {name: packed for name, packed, _ in made})
@@ -81,34 +86,42 @@ def _settle(site: Site, rows: SiteRows, shared: Floats) -> Home:
 def _corrections(
     rows: SiteRows, pool: Sequence[Packed], shared: Floats
 ) -> tuple[list[Made], Floats]:
-    """The site's corrections to the joint models, and a prior over the pool and them."""
-    batch, schema, made = rows.weighing, rows.plan.data, list[Made]()
+    """Return the site's corrections to the joint models, and a prior over the pool and them."""
+    batch = rows.weighing
+    schema = rows.plan.data
+    family = as_supervised(schema.family, "a joint model")
+    made: list[Made] = []
     places: dict[str, int] = {}
     for place, packed in enumerate(pool):
         header = packed.header
         if not header.joint or header.joint.labels != schema.labels:
             continue
-        base = f"{'linear' if packed.model.model.trees is None else 'trees'}"
-        base += f"-{place}" * (base in places)
-        places[base], joint = place, together(header).model_copy(update={"corrects": packed.key})
+        base = "linear" if packed.model.model.trees is None else "trees"
+        if base in places:
+            base += f"-{place}"
+        places[base] = place
+        joint = header.joint.model_copy(update={"corrects": packed.key})
         marks = {"joint": joint, "origin": Origin(site=rows.name, at_home=True)}
         held = folded(batch, header.features or (), joint.seed)
         for kind, found in candidates(packed.model.model, held, rows.plan.seed).items():
             places[f"{base}+{kind}"] = len(pool) + len(made)
             correction = Packed.of(header.model_copy(update=marks), found.correction.to_bytes())
-            scores = observed(bounded(found.out_of_fold, schema), batch.y)
+            scores = family.scores(family.bounded(found.out_of_fold), batch.y)
             made.append((f"joint {base}+{kind}", correction, scores))
     chances = np.pad(shared, (0, len(made)))
-    if weights := {name: float(shared[at]) for name, at in places.items() if at < len(pool)}:
+    weights = {name: float(shared[at]) for name, at in places.items() if at < len(pool)}
+    if weights:
         share = max(sum(weights.values()), LEAST_JOINT_SHARE)
         chances[list(places.values())] = share * prior(places, weights)
     return made, chances / chances.sum()
 
 
 def _own_models(rows: SiteRows, site: Site) -> Iterator[Made]:
-    """Those that the site has, and those that it can fit. No guard applies, as none is sent."""
-    batch, origin = rows.weighing, Origin(site=rows.name, at_home=True)
-    for name, packed in Pool.load(site.own_models).items() if site.own_models else ():
+    """Yield the models that the site has or can fit. No guard applies, as none is sent."""
+    batch = rows.weighing
+    origin = Origin(site=rows.name, at_home=True)
+    given = Pool.load(site.own_models) if site.own_models else Pool({})
+    for name, packed in given.items():
         scores = score(packed.model, packed.header.features, batch.inputs, batch.y)
         header = packed.header.model_copy(update={"origin": origin})
         yield f"given {name}", Packed.of(header, packed.body), scores

@@ -4,10 +4,14 @@ Each row's vector is at most 1 long, so there is room for only one mixture, and 
 """
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedboost.core.arrays import Floats
+from fedboost.core.families import Family
+from fedboost.core.families.figures import ACCURACY
 from fedboost.data.schema import Schema
 from fedboost.protocol.site.tally import Tally
 from fedboost.runs.plan import ALL_SITES
@@ -17,28 +21,36 @@ REACH = 6  # of the log-odds
 CLEAR_LABEL = 2  # deviations of its noise that each label's count must reach, for an AUC
 
 
-def row_vectors(values: Floats, y: Floats, schema: Schema, cap: float) -> Floats:
+def row_vectors(outputs: Floats, y: NDArray[Any], family: Family, cap: float) -> Floats:
     """Return, for each test row: 1, its capped loss, whether it was right, and its score's bin."""
-    if not schema.labels:
-        parts = [np.ones(len(y)), np.minimum((values - y) ** 2 / cap, 1)]
-        return np.asarray(np.column_stack(parts) / row_norm(schema))
-    losses = -np.log(values[np.arange(len(y)), y.astype(int)]) / cap
-    parts = [np.ones(len(y)), np.minimum(losses, 1), values.argmax(axis=1) == y]
-    if len(schema.labels) == 2:
+    losses = family.loss.value(family.scores(outputs, y), y)
+    parts = [np.ones(len(y)), np.minimum(losses / cap, 1)]
+    if ACCURACY in family.figures:
+        parts.append(family.answers(outputs) == y)
+    if family.has_event:
         edges = np.linspace(-REACH, REACH, BINS + 1)[1:-1]
-        places = np.searchsorted(edges, np.log(values[:, 1] / values[:, 0])) + BINS * y
+        places = np.searchsorted(edges, np.log(outputs[:, 1] / outputs[:, 0])) + BINS * y
         parts.append(np.eye(2 * BINS)[places.astype(int)])
-    return np.asarray(np.column_stack(parts) / row_norm(schema))
+    return np.asarray(np.column_stack(parts) / row_norm(family))
 
 
-def vector_length(schema: Schema) -> int:
+def vector_length(family: Family) -> int:
     """Return how many numbers a row's vector has."""
-    return {0: 2, 2: 3 + 2 * BINS}.get(len(schema.labels), 3)
+    return sum(_part_lengths(family))
 
 
-def row_norm(schema: Schema) -> float:
-    """Return the greatest norm of a row's vector, by which it is divided."""
-    return math.sqrt({0: 2, 2: 4}.get(len(schema.labels), 3))
+def row_norm(family: Family) -> float:
+    """Return the greatest norm of a row's vector, each of whose parts is at most 1 long."""
+    return math.sqrt(len(_part_lengths(family)))
+
+
+def _part_lengths(family: Family) -> list[int]:
+    lengths = [1, 1]
+    if ACCURACY in family.figures:
+        lengths.append(1)
+    if family.has_event:
+        lengths.append(2 * BINS)
+    return lengths
 
 
 def noisy_tally(total: Floats, schema: Schema, cap: float, deviation: float, sites: int) -> Tally:
@@ -47,7 +59,7 @@ def noisy_tally(total: Floats, schema: Schema, cap: float, deviation: float, sit
     The ranks are left out unless both labels show. A count among them may be negative, since to
     raise it would bias the AUC.
     """
-    rows, loss, *rest = (total * row_norm(schema)).tolist()
+    rows, loss, *rest = (total * row_norm(schema.family)).tolist()
     count = round(rows)
     ranks = np.rint(rest[1:]).reshape(2, -1)
     both_show = ranks.sum(axis=1).min() > CLEAR_LABEL * deviation * math.sqrt(BINS)

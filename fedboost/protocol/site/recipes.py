@@ -24,6 +24,7 @@ from threadpoolctl import threadpool_limits
 
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats
+from fedboost.core.families import family_of
 from fedboost.data.inputs import Batch, Features
 from fedboost.data.schema import Schema
 from fedboost.data.text import MOST_ORDER, vocabulary_of
@@ -64,7 +65,8 @@ Recipe = Callable[[Batch], Fitted]
 
 
 def recipes(schema: Schema, seed: int, choose: Chooser | None) -> dict[str, Recipe]:
-    if schema.task == "text":
+    """Return, by name, what fits each of a client's models."""
+    if schema.family.estimator_type == "language model":
         return {f"{order}-gram": _ngram(order) for order in range(1, MOST_ORDER + 1)}
     if schema.symbol_count:
         return {"frequencies": _frequencies}
@@ -75,17 +77,18 @@ def recipes(schema: Schema, seed: int, choose: Chooser | None) -> dict[str, Reci
 
 
 def default_estimators(task: str) -> dict[str, Any]:
-    """Small, quick and unlike each other."""
+    """Return unfitted estimators that are small, quick and unlike each other."""
+    estimator_type = family_of(task).estimator_type
     forest = {"n_estimators": 20, "max_leaf_nodes": 64, "min_samples_leaf": FEWEST_ROWS}
     boosting = {"max_iter": 40, "max_leaf_nodes": 8, "min_samples_leaf": 2 * FEWEST_ROWS}
     boosting |= {"max_bins": 32, "l2_regularization": 1, "early_stopping": False}
-    if task == "classification":
+    if estimator_type == "classifier":
         return {
             "linear": LogisticRegression(C=0.3, max_iter=300),
             "forest": RandomForestClassifier(**forest),
             "boosting": HistGradientBoostingClassifier(learning_rate=0.15, **boosting),
         }
-    if task == "regression":
+    if estimator_type == "regressor":
         return {
             "linear": Ridge(),
             "forest": RandomForestRegressor(max_features=0.5, **forest),
@@ -108,12 +111,19 @@ def _frequencies(batch: Batch) -> Fitted:
 
 
 def _estimator(unfitted: Any, seed: int, is_default: bool) -> Recipe:
-    """A pipeline gets the columns as they are. Any other estimator is given our preprocessing."""
+    """Return the recipe that fits a copy of this estimator.
+
+    A pipeline gets the columns as they are. Any other estimator is given our preprocessing.
+    """
 
     def fit(batch: Batch) -> Fitted:
-        inputs, schema, y = batch.inputs, batch.inputs.schema, batch.y
-        if schema.labels and y is not None:
-            if is_default and (labels := len(np.unique(y))) > MANY_LABELS:
+        inputs = batch.inputs
+        schema = inputs.schema
+        y = batch.y
+        is_classifier = schema.family.estimator_type == "classifier"
+        if is_classifier and y is not None:
+            labels = len(np.unique(y))
+            if is_default and labels > MANY_LABELS:
                 if isinstance(unfitted, HistGradientBoostingClassifier):
                     raise FedBoostError(
                         f"it grows trees for each of {labels:,} labels; the limit is {MANY_LABELS}"
@@ -126,12 +136,13 @@ def _estimator(unfitted: Any, seed: int, is_default: bool) -> Recipe:
         _seed(model, seed)
         features = None if isinstance(model, Pipeline) else schema.features
         if y is not None and (len(np.unique(y)) == 1 or features == ()):
-            constant = DummyClassifier() if schema.labels else DummyRegressor()
+            constant = DummyClassifier() if is_classifier else DummyRegressor()
             constant.fit(np.empty((len(y), 0)), y, batch.counts[: len(y)])
             return Fitted(constant, (), is_default=True)
         X = without_rare_values(inputs.X if features is None else inputs.encoded(features))
-        boosts, names = is_booster(model), None
-        if library_of(model) == "xgboost" and schema.labels:  # it takes only 0, 1, 2...
+        boosts = is_booster(model)
+        names = None
+        if library_of(model) == "xgboost" and is_classifier:  # it takes only 0, 1, 2...
             names, y = np.unique(np.asarray(y), return_inverse=True)
         if features is not None:
             model = make_pipeline(_preprocessing(X, features), model)
@@ -148,13 +159,14 @@ def _estimator(unfitted: Any, seed: int, is_default: bool) -> Recipe:
 
 
 def _weighted(model: Any, weights: Floats | None, rows: int) -> dict[str, Floats]:
-    """The argument that gives a model's last step its rows' weights, with a mean of 1.
+    """Return the argument that gives a model's last step its rows' weights, with a mean of 1.
 
     XGBoost and CatBoost show only a leaf's weight, so for them no row counts more than 1.
     """
     if weights is None:
         return {}
-    key, weights = "sample_weight", weights[:rows]
+    key = "sample_weight"
+    weights = weights[:rows]
     while isinstance(model, Pipeline):
         name, model = model.steps[-1]
         key = key.replace("sample_weight", f"{name}__sample_weight")
@@ -167,7 +179,7 @@ def _weighted(model: Any, weights: Floats | None, rows: int) -> dict[str, Floats
 
 
 def _seed(model: Any, seed: int) -> None:
-    """So that its folds can be fitted again."""
+    """Fix each seed that the model leaves open, so that its folds can be fitted again."""
     for name, value in model.get_params().items():
         if name.endswith("random_state") and not isinstance(value, int):
             model.set_params(**{name: seed})
@@ -187,7 +199,7 @@ def _preprocessing(X: Floats, features: Features) -> Any:
 
 
 def _common(column: Floats) -> Floats:
-    """The commonest categories, and the code of a missing one. Rare ones are never listed."""
+    """Return the commonest categories and the code of a missing one, but never a rare one."""
     values, counts = np.unique(column, return_counts=True)
     top = np.argsort(-counts, kind="stable")[:MOST_CATEGORIES]
     return np.union1d(values[top][counts[top] >= FEWEST_ROWS], [-1.0])

@@ -6,12 +6,10 @@ from typing import Any, Self
 import numpy as np
 from pydantic import model_validator
 
-from fedboost.core.tasks import TASKS
-from fedboost.data.schema import Record, Schema
+from fedboost.data.schema import Record
 
 AUC_BINS = 1024
 AUC_REACH = 8  # of the log-odds, which the floor on probabilities keeps within that
-PREDICTION_BINS = 384  # over the clipping range, of which the targets fill a third or more
 SITE_RATE = "site_rate"  # a baseline among the mixtures: each site's own label shares, or mean
 MOST_COLUMNS = 300  # with more, none is shuffled
 LARGEST = 1e150  # so that squares are finite too
@@ -40,7 +38,7 @@ class TestReport(Record):
     persons: int | None = None  # or groups, if some rows stay together
     rate_margin: float = 0.0  # of error on the summed gain over the site's own rate
     unknown: float | None = None  # text: how many of the words are outside the vocabulary
-    spread: list[float] = []  # sums that `site.insight` describes
+    spread: list[float] = []  # the family's `error_sums`
     shuffled: list[float] = []  # by column: how much the summed loss rises when it is shuffled
 
     @property
@@ -117,9 +115,3 @@ def ranked_within(negatives: Any, positives: Any) -> tuple[float, float]:
     sizes = float(np.sum(negatives)), float(np.sum(positives))
     weight = math.prod(sizes) / (sum(sizes) or 1)
     return weight * (auc(negatives, positives) or 0), weight
-
-
-def spread_length(schema: Schema) -> int:
-    if not TASKS[schema.task].supervised:
-        return 0
-    return 3 * (len(schema.labels) or PREDICTION_BINS + 1)

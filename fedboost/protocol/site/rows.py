@@ -15,7 +15,7 @@ from fedboost.data.client_rows import FOLDS, ClientRows
 from fedboost.data.declared import declared_in
 from fedboost.data.inputs import Batch, conform, label_places
 from fedboost.data.persons import with_persons
-from fedboost.models.outputs import in_logarithms, score
+from fedboost.models.outputs import score
 from fedboost.models.packed import Origin
 from fedboost.protocol.site.private_rows import PrivateRows
 from fedboost.runs.plan import Plan
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 
 class SiteRows:
+    """A client's rows in line with the plan's schema, split into those that fit, weigh and test."""
+
     def __init__(self, client: ClientData, plan: Plan, choose: "Chooser | None" = None) -> None:
         self.name = client.name
         self.plan = plan
@@ -32,7 +34,8 @@ class SiteRows:
         self._choose = choose
         self.home: tuple[Any, Any] | None = None  # a shared mixture, and its own answer to that
         given = self._declared(ClientRows.training(self._client))
-        self.training, self._given = self._balanced(given), given
+        self.training = self._balanced(given)
+        self._given = given
         self.fitting = np.zeros(len(self.training), bool)
         if plan.contributing:
             half = self.training.fitting_half(plan.seed)
@@ -59,7 +62,7 @@ class SiteRows:
 
     @property
     def digest(self) -> str:
-        """As it was when the client described itself."""
+        """The digest of the training rows, as it was when the client described itself."""
         return self._given.full_digest
 
     @property
@@ -90,11 +93,11 @@ class SiteRows:
 
     def examples_of(self, batch: Batch, by_domain: bool) -> Examples:
         domains = batch.domains if by_domain else None
-        symbols = (
-            np.unique(batch.inputs.X, return_inverse=True)[1] if self.plan.divergence else None
-        )
-        loss, logarithms = self.plan.objective, in_logarithms(self.plan.data)
-        return Examples.of(loss, batch.counts, domains, batch.y, symbols, logarithms)
+        symbols = None
+        if self.plan.divergence:
+            _, symbols = np.unique(batch.inputs.X, return_inverse=True)
+        logarithms = self.plan.data.family.in_logarithms
+        return Examples.of(self.plan.objective, batch.counts, domains, batch.y, symbols, logarithms)
 
     @cached_property
     def recipes(self) -> "dict[str, Recipe]":
@@ -103,15 +106,18 @@ class SiteRows:
         return recipes(self.plan.data, self.plan.seed, self._choose)
 
     def fitting_batch(self, everything: bool = False) -> Batch:
-        """The rows for a model that leaves the site, or `everything` for one that stays."""
+        """Return the rows for a model that leaves the site, or `everything` for one that stays."""
         return self._to_fit(self.fitting | everything, leaves=not everything)
 
     def _to_fit(self, chosen: Flags, leaves: bool) -> Batch:
-        """The guards on a model that leaves count rows, so it gets one row of each person."""
+        """Return the chosen rows, shuffled.
+
+        The guards on a model that `leaves` the site count rows, so it gets one row of each person.
+        """
         rows = self.training.shuffled(chosen)
-        return conform(
-            rows.one_each() if leaves and self.plan.data.columns else rows, self.plan.data
-        )
+        if leaves and self.plan.data.columns:
+            rows = rows.one_each()
+        return conform(rows, self.plan.data)
 
     def trained_on_weighing_rows(self, origin: Origin | None) -> bool:
         if origin is None or origin.site != self.name or origin.recipe is None:
@@ -119,14 +125,15 @@ class SiteRows:
         return origin.cross_fitted or self.plan.cross_fit or not self.fitting.any()
 
     def out_of_fold(self, origin: Origin) -> Floats:
-        """Scores that stand in for a model of the site's own: each row's from the other folds."""
+        """Return honest scores for a model of the site's own: each row's from the other folds."""
         same = self.plan.cross_fit and origin.digest == self.training.digest
         if not same or origin.recipe not in self.recipes:
             raise FedBoostError("this site fitted it, but its rows or models have changed since")
         return self.cross_fitted(origin.recipe, leaves=True)
 
     def cross_fitted(self, recipe: str, leaves: bool = False) -> Floats:
-        folds, scores = self.training.folds(self.plan.seed), []
+        folds = self.training.folds(self.plan.seed)
+        scores = []
         for fold, held in enumerate(self._folds):
             if len(held) == len(self.weighing):
                 raise FedBoostError("the site has too few rows to cross-fit")

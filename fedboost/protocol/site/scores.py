@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats, Ints
-from fedboost.core.tasks import TASKS
 from fedboost.data.inputs import Batch, Features, Inputs
 from fedboost.models.joint_pool import out_of_fold
 from fedboost.models.outputs import MOST_OUTPUTS, outputs, score
@@ -52,7 +51,7 @@ class GroupScores:
         self.members = {site.name: member for member, site in enumerate(sites)}
         self._limit = limit
         self._weighing = _Stack([site.weighing for site in sites])
-        precision = TASKS[sites[0].plan.data.task].precision
+        precision = sites[0].plan.data.family.precision
         self._table: NDArray[Any] = np.empty((0, len(self._weighing.inputs)), precision)
         self._slots: dict[int, int] = {}
         self._failures: dict[tuple[int, int], Exception] = {}
@@ -62,7 +61,7 @@ class GroupScores:
         self.size = len(self._weighing.inputs) * (32 * width + 64) + 2_000 * len(sites)
 
     def scores(self, member: int, keys: Sequence[int], pool: Mapping[int, Packed]) -> Floats:
-        """H for one site, shape (keys, its examples)."""
+        """Return H for one site, shape (keys, its examples)."""
         try:
             rows = self._rows(keys)
         except KeyError:
@@ -82,7 +81,8 @@ class GroupScores:
 
     def reserve(self, more: int, pool_size: int) -> None:
         """Make room for more predictors' scores."""
-        used, old = len(self._slots), self._table
+        used = len(self._slots)
+        old = self._table
         if used + more > len(old):
             capacity = max(used + more, min(2 * len(old), pool_size))
             self._table = np.empty((capacity, old.shape[1]), old.dtype)
@@ -110,7 +110,7 @@ class GroupScores:
                         self._failures[member, packed.key] = error
 
     def test_outputs(self, member: int, packed: Packed, rows: Ints) -> Floats:
-        """`rows` is one of the `pieces` of the site's test rows."""
+        """Return a predictor's outputs on `rows`, one of the `pieces` of a site's test rows."""
         with blaming(key_name(packed.key)):
             features = packed.header.features
             if len(self._test.inputs) * max(len(self._test.inputs.schema.labels), 1) > MOST_OUTPUTS:
@@ -135,7 +135,9 @@ class GroupScores:
         return np.fromiter(map(self._slots.__getitem__, keys), np.int64, len(keys))
 
     def _score(self, packed: Packed, members: Sequence[int], scores: NDArray[Any]) -> None:
-        stack, site, origin = self._weighing, self.sites[members[0]], packed.header.origin
+        stack = self._weighing
+        site = self.sites[members[0]]
+        origin = packed.header.origin
         with blaming(key_name(packed.key)):
             if packed.header.joint:
                 scores[stack.spans[members[0]]] = out_of_fold(packed, site.weighing)
@@ -147,7 +149,8 @@ class GroupScores:
                 rows = np.concatenate([stack.rows[member] for member in members])
                 if packed.header.features is not None:
                     stack.encode(packed.header.features)
-                inputs, y = stack.inputs.take(rows), None if stack.y is None else stack.y[rows]
+                inputs = stack.inputs.take(rows)
+                y = None if stack.y is None else stack.y[rows]
                 scores[rows] = score(packed.model, packed.header.features, inputs, y)
 
 
@@ -164,12 +167,16 @@ class ScoreCache:
         groups = self._groups
         if key == self._current:
             return groups[key]
-        group = groups.pop(key) if (held := key in groups) else GroupScores(sites(), self.limit)
-        self._others -= group.size if held else 0
+        if key in groups:
+            group = groups.pop(key)
+            self._others -= group.size
+        else:
+            group = GroupScores(sites(), self.limit)
         if self._current is not None:
             self._others += groups[self._current].size
         # Clients are visited in turn, so the group just left is the last to be needed again.
         while groups and self._others + group.size > self.limit:
             self._others -= groups.popitem()[1].size
-        groups[key], self._current = group, key
+        groups[key] = group
+        self._current = key
         return group

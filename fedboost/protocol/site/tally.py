@@ -12,6 +12,8 @@ from typing import Annotated, Self, get_args, get_origin
 import numpy as np
 
 from fedboost.core.arrays import Floats
+from fedboost.core.families import Supervised
+from fedboost.core.families.figures import UNKNOWN_SHARE
 from fedboost.data.schema import Schema
 from fedboost.protocol.privacy.numbers import Figures
 from fedboost.protocol.site.report import (
@@ -19,7 +21,6 @@ from fedboost.protocol.site.report import (
     MOST_COLUMNS,
     SITE_RATE,
     TestReport,
-    spread_length,
 )
 from fedboost.runs.plan import ALL_SITES, Plan
 from fedboost.runs.summary import SiteGain
@@ -86,7 +87,7 @@ class Tally:
     domains: Sequence[str]  # the last takes the rows of any domain that is not listed
     unit: float  # of the margins: about a row's loss, so that their squares stay within range
     mixtures: dict[str, MixtureTally]
-    spread: Reals  # see `insight.spread`; NaN if a site left its part out
+    spread: Reals  # the family's `error_sums`; NaN if a site left its part out
     shufflers: Reals  # (): sites that scored shuffled rows
     shuffled: Reals  # (columns,): how much the summed loss rose
     # (3,): on the summed gains of the shared model over the sites' own rates, and of the shared and
@@ -97,18 +98,19 @@ class Tally:
 
     @classmethod
     def blank(cls, schema: Schema, domains: Sequence[str], unit: float = 1.0) -> Self:
-        bins = AUC_BINS if len(schema.labels) == 2 else 0
+        family = schema.family
+        bins = AUC_BINS if family.has_event else 0
         columns = len(schema.columns) if len(schema.columns) <= MOST_COLUMNS else 0
         return cls(
             domains=domains,
             unit=unit,
             mixtures={name: MixtureTally.blank(len(domains), bins) for name in MIXTURES},
-            spread=np.zeros(spread_length(schema)),
+            spread=np.zeros(family.error_sums_length if isinstance(family, Supervised) else 0),
             shufflers=np.zeros(()),
             shuffled=np.zeros(columns),
             squared_margins=np.zeros(3),
             with_intervals=np.zeros(()),
-            unknown=np.zeros(int(schema.task == "text")),
+            unknown=np.zeros(int(UNKNOWN_SHARE in family.figures)),
         )
 
     @classmethod

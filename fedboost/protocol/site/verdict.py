@@ -16,6 +16,11 @@ def site_result(name: str, report: TestReport) -> SiteResult:
         for mixture, tally in report.tallies.items()
     }
     gains = {mixture: SiteGain.between(*gain) for mixture, gain in report.gains.items()}
+    aucs = {
+        mixture: auc(*tally.ranks)
+        for mixture, tally in report.tallies.items()
+        if mixture in _RANKED and tally.ranks and all(map(any, tally.ranks))
+    }
     otherwise: Any = "no model of its own" if losses else "too few rows to tell"
     return SiteResult(
         name=name,
@@ -27,11 +32,6 @@ def site_result(name: str, report: TestReport) -> SiteResult:
         shared_gain=gains.get("ensemble"),
         personal_gain=gains.get("personal"),
         test_weight=None if report.rows is None else sum(report.sizes),
-        auc={
-            key: auc(*each.ranks)
-            for key, each in report.tallies.items()
-            if key in _RANKED and each.ranks and all(map(any, each.ranks))
-        }
-        or None,
+        auc=aucs or None,
         verdict=gains["personal"].verdict if gains else otherwise,
     )

@@ -10,7 +10,7 @@ from fedboost.base.config import Experiment
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.client.drafting import Draft, drafts
 from fedboost.data.folders import client_files
-from fedboost.data.rows import wants_text
+from fedboost.data.rows import wants_symbols, wants_text
 from fedboost.data.tables.fixed import fixed_reader
 
 
@@ -42,8 +42,8 @@ def sites_of(experiment: Experiment) -> list[SiteEntry]:
 
 
 def drafts_for(sites: Collection[SiteEntry], experiment: Experiment) -> dict[str, Draft]:
-    """Of those whose file is at hand, if the run learns from a table's columns."""
-    if wants_text(experiment) or (experiment.task == "density" and experiment.target):
+    """Draft the config of each site whose file is at hand, if the run learns from columns."""
+    if wants_text(experiment) or wants_symbols(experiment):
         return {}
     files = {site.name: site.data for site in sites if site.data}
     if experiment.mode.terms:
@@ -60,5 +60,6 @@ def new_site(name: str, data: Path | None, taken: Collection[str]) -> SiteEntry:
     label = stem = re.sub(r"[^a-z0-9]+", "-", plain)[:24].strip("-") or "site"
     number = 1
     while label in taken:
-        label = f"{stem}-{(number := number + 1)}"
+        number += 1
+        label = f"{stem}-{number}"
     return SiteEntry(name, label, data)

@@ -8,7 +8,7 @@ from fedboost.base.config import Experiment
 from fedboost.base.files import replacing
 from fedboost.base.ownership import Mark, refuse_foreign
 from fedboost.base.run_files import STATEMENT
-from fedboost.data.rows import wants_text
+from fedboost.data.rows import wants_symbols, wants_text
 from fedboost.models.joint.limits import FEWEST_ROWS
 from fedboost.runs.report.privacy import as_text, open_statement, secure_statement
 from fedboost.runs.summary import Disclosure, Privacy
@@ -19,7 +19,7 @@ def disclosure_of(
     experiment: Experiment, sites: Collection[str], stock: Collection[str] = ()
 ) -> Disclosure:
     """Return what leaves the sites in a run without secure sums. `stock` names stock nodes."""
-    form: Any = "symbols" if experiment.task == "density" and experiment.target else "table"
+    form: Any = "symbols" if wants_symbols(experiment) else "table"
     return Disclosure(
         sites=list(sites),
         simulated=False,

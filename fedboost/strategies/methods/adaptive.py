@@ -10,7 +10,7 @@ from numpy.random import Generator
 from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
 from fedboost.core.arrays import TINY, Flags, Floats, Ints
-from fedboost.core.problem import Census, Problem
+from fedboost.core.problem import DomainCensus, Problem
 from fedboost.core.sampling import (
     Draw,
     Lottery,
@@ -43,7 +43,7 @@ class Answers:
     """
 
     def __init__(
-        self, census: Census | None, draw: Draw, replies: dict[int, DomainFigures]
+        self, census: DomainCensus | None, draw: Draw, replies: dict[int, DomainFigures]
     ) -> None:
         """Flatten `replies`, which is keyed by place in the cohort and is not empty."""
         self.members = np.array(sorted(replies))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from fedboost.core.arrays import TINY, Flags, Floats, Ints
-from fedboost.core.problem import Census
+from fedboost.core.problem import DomainCensus
 from fedboost.core.sampling import Draw, explore, fitting, generator, totals
 from fedboost.core.simplex import capped_softmax, softmax
 from fedboost.protocol.queries.rounds import JudgeHeld
@@ -69,7 +69,7 @@ class Tangents:
         self.heard[cells] = answers.shares
         return np.asarray(news)
 
-    def excess(self, census: Census, weights: Floats, domain_weights: Floats) -> Floats:
+    def excess(self, census: DomainCensus, weights: Floats, domain_weights: Floats) -> Floats:
         """Return how far each domain's loss is above the λ-weighted mean, or 0 if not yet heard."""
         heard = totals(census.domains, self.heard, len(domain_weights))
         sums = totals(census.domains, self.levels, len(heard)) + self.known @ weights
@@ -159,6 +159,6 @@ class Cached(Sampled[CachedState]):
         state.domain_weights = capped_softmax(ledger.domain_logits + DOMAIN_DAMPING * excess, cap)
 
     @property
-    def _census(self) -> Census:
+    def _census(self) -> DomainCensus:
         assert self.problem.census is not None
         return self.problem.census

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fedboost.base.config import Learning, TaskName
+from fedboost.base.config import Learning
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.base.log import log
 from fedboost.core.arrays import Floats
+from fedboost.core.families import target_type_of
 from fedboost.core.loss_register import Brier, loss_named
-from fedboost.core.tasks import TASKS
 from fedboost.data.agree import schema_from
 from fedboost.data.client_data import TEST_SET
 from fedboost.data.declared import read_declared
@@ -106,10 +106,12 @@ def given_text(pools: Iterable[Pool]) -> set[str]:
     return columns
 
 
-def _declared_schema(file: Path, task: TaskName | None, given: Pool) -> Schema:
+def _declared_schema(file: Path, task: str | None, given: Pool) -> Schema:
     schema = read_declared(file).agreed()
-    if task not in (None, schema.task):
-        raise FedBoostError(f"{file} declares a task of {schema.task}, not of {task}")
+    if task is not None:
+        if target_type_of(task) != schema.family.target_type:
+            raise FedBoostError(f"{file} declares a task of {schema.task}, not of {task}")
+        schema = schema.model_copy(update={"task": task})
     others = pool_labels(given, schema.labels)[0] if schema.labels else []
     if others:
         raise FedBoostError(f"the pool has labels that {file} does not declare: {listing(others)}")
@@ -130,7 +132,7 @@ def _loss_for(settings: Learning, schema: Schema) -> str | None:
     if not settings.loss:
         return None
     loss = loss_named(settings.loss)
-    if loss is TASKS[schema.task].loss:
+    if loss is schema.family.loss:
         return None
     if schema.task not in loss.tasks:
         raise FedBoostError(f"loss {loss.name} is for {listing(loss.tasks)}, not {schema.task}")

@@ -11,10 +11,9 @@ import numpy as np
 from fedboost.base.errors import FedBoostError
 from fedboost.base.mode import MOST_JOINT_CLIENTS, Mode
 from fedboost.core.arrays import Flags, Ints
-from fedboost.core.tasks import TASKS
 from fedboost.data.schema import Schema
 from fedboost.models.joint import Fitting, Model, limits
-from fedboost.models.packed import Header, Packed, Together
+from fedboost.models.packed import Header, JointOrigin, Packed
 from fedboost.models.pool import Pool
 from fedboost.protocol.messages import FRAMING
 from fedboost.protocol.queries.joint import FitJointly, JointSums
@@ -32,7 +31,7 @@ _FIELDS = 160  # bytes of a message that are neither Flower's, nor the plan, nor
 
 def refuse_joint(schema: Schema, clients: int) -> None:
     """Raise if joint models cannot be fitted on such data."""
-    if not TASKS[schema.task].supervised:
+    if not schema.family.supervised:
         raise FedBoostError(
             f"joint models are for classification and regression on tables, not for {schema.task}"
         )
@@ -80,7 +79,9 @@ class JointFit(ABC):
         run = self._run
         plan = run.setup.plan
         rows = "" if self.departed else plan.digest  # a later run may reuse models of all its rows
-        origin = Together(labels=plan.data.labels, seed=plan.seed, sites=tuple(sites), digest=rows)
+        origin = JointOrigin(
+            labels=plan.data.labels, seed=plan.seed, sites=tuple(sites), digest=rows
+        )
         features = run.setup.data.across_sites().features
         header = Header(format="joint", features=features, joint=origin)
         run.checkpoint()

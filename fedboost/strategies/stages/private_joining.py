@@ -1,9 +1,10 @@
 """Fitting the private joint model, and adding it to the pool."""
 
+from fedboost.base import codec
 from fedboost.base.errors import FedBoostError
 from fedboost.base.mode import Mode
 from fedboost.data.declared import declared_in
-from fedboost.models.joint import additive, records
+from fedboost.models.joint import additive
 from fedboost.models.joint.bins import CELLS
 from fedboost.models.joint.fitting import FRAME
 from fedboost.protocol.privacy.budget import Budget
@@ -23,8 +24,8 @@ class PrivateFit(JointFit):
         self._sites = list(run.setup.members)
         self._budget = Budget.of(mode, len(self._sites), weighs=len(run.pool) > 0)
         restored = run.restored(JOINT)
-        self._fit = records.from_arrays(additive.Additive, restored) if restored else self._fresh()
-        run.sources[JOINT] = lambda: records.to_arrays(self._fit)
+        self._fit = codec.from_arrays(additive.Additive, restored) if restored else self._fresh()
+        run.sources[JOINT] = lambda: codec.to_arrays(self._fit)
         self._check_bytes()
 
     @property
@@ -36,7 +37,7 @@ class PrivateFit(JointFit):
 
     def finish(self) -> None:
         while not self._fit.finished:
-            question = records.to_bytes(self._fit.steps, additive.MARK)
+            question = codec.to_bytes(self._fit.steps, additive.MARK)
             share = self._fit.share
             query = SumSteps(self._budget.noise("joint", share), question)
             total = self._federation.sum(JOINT, query, self._sites).sums[0]

@@ -1,8 +1,10 @@
 """Turning the tally of the test rows into each mixture's score."""
 
+from typing import Any
+
 import numpy as np
 
-from fedboost.core.tasks import TASKS
+from fedboost.core.families.figures import ACCURACY
 from fedboost.protocol.site.report import SITE_RATE, auc
 from fedboost.protocol.site.tally import Tally
 from fedboost.runs.plan import Plan
@@ -19,22 +21,23 @@ def domain_losses(tally: Tally, name: str) -> DomainLosses:
 
 
 def score_of(tally: Tally, name: str, plan: Plan) -> Score:
+    """Return a mixture's loss, with the figures that the family lists."""
     mixture = tally.mixtures[name]
+    family = plan.data.family
     losses, sizes = np.array(list(domain_losses(tally, name).values())).T
     loss = float(np.average(losses, weights=sizes))
-    score = Score(loss=loss, worst_domain_loss=losses.max(), rows=int(mixture.rows))
+    figures: dict[str, Any] = {} if plan.loss else family.figures_from_loss(loss)
+    score = Score(loss=loss, worst_domain_loss=losses.max(), rows=int(mixture.rows), **figures)
     if mixture.observations < mixture.rows:
         score.persons = int(mixture.observations)
     if name == SITE_RATE:
         score.margin = tally.rate_margin / mixture.size
-    if plan.data.labels:
+    if ACCURACY in family.figures:
         score.accuracy = float(mixture.correct) / mixture.size
+    if family.has_event:
         score.auc = auc(*mixture.ranks)
         ahead, weight = mixture.within.tolist()
         score.auc_within_sites = ahead / weight if weight else None
-    metric = TASKS[plan.data.task].metric
-    if metric and not plan.loss:
-        setattr(score, metric[0], metric[1](loss))
     if tally.unknown.size:
         score.unknown_share = float(tally.unknown[0]) / mixture.size
     return score

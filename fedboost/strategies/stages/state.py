@@ -2,13 +2,13 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, fields, is_dataclass
+from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 import numpy as np
 
-from fedboost.base import migrations
+from fedboost.base import codec, migrations
 from fedboost.base.files import check_format, reading
 from fedboost.base.run_files import CHECKPOINT
 from fedboost.core.arrays import Floats
@@ -59,10 +59,7 @@ class RunState:
     def keep(self, name: str, thing: Kept) -> Kept:
         """Checkpoint a dataclass of arrays and numbers. A resumed run's is filled in as it was."""
         self._kept[name] = thing
-        for key, owner, field in _leaves(name, thing):
-            if key in self._restored:
-                array = self._restored.pop(key)
-                setattr(owner, field, array if array.ndim else array.item())
+        codec.fill(thing, self._restored, f"{name}.")
         return thing
 
     def restored(self, name: str) -> dict[str, Any]:
@@ -116,7 +113,7 @@ class RunState:
             "snapshots": np.array(list(self.snapshots.values())),
         }
         for name, thing in self._kept.items():
-            arrays |= {key: getattr(owner, field) for key, owner, field in _leaves(name, thing)}
+            arrays |= codec.to_arrays(thing, f"{name}.")
         for name, source in self.sources.items():
             arrays |= {f"{name}.{key}": array for key, array in source().items()}
         with self.folder.replacing(CHECKPOINT) as scratch:
@@ -140,14 +137,3 @@ class RunState:
             faults = map(Fault.model_validate, record["faults"])
             self.accounts.faults = {(fault.client, fault.kind): fault for fault in faults}
             self._restored = arrays
-
-
-def _leaves(prefix: str, state: Any) -> Iterator[tuple[str, Any, str]]:
-    """Yield every array and number of a state: its key in the file, its dataclass and its field."""
-    for field in fields(state):
-        value = getattr(state, field.name)
-        key = f"{prefix}.{field.name}"
-        if is_dataclass(value):
-            yield from _leaves(key, value)
-        elif value is not None:
-            yield key, state, field.name

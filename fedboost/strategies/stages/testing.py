@@ -7,6 +7,7 @@ import numpy as np
 
 from fedboost.base.config import Running
 from fedboost.base.errors import FedBoostError
+from fedboost.core.families import as_supervised
 from fedboost.core.pruning import heaviest
 from fedboost.protocol.privacy.budget import Budget
 from fedboost.protocol.queries.evaluation import (
@@ -34,8 +35,6 @@ from fedboost.strategies.stages.weighing import Weighing
 WEIGHT_BITS = 28  # after the point, for a row of mean weight
 CLEAR_ROWS = 20  # deviations of its noise that the count of test rows must reach, for any figure
 CLEAR_LOSS = 2  # deviations: a loss below that many is given as a bound, that many higher
-MOST_LOG_LOSS = 4.0
-MOST_SPREADS = 4
 
 
 def evaluate_by_site(weighing: Weighing, running: Running) -> Evaluation:
@@ -130,7 +129,7 @@ def _count_with_noise(weighing: Weighing, kept: int) -> tuple[Tally | None, Nois
     sites = list(setup.members)
     budget = Budget.of(weighing.settings.mode, len(sites), weighs=True)
     deviation = budget.deviation("test")
-    norm = row_norm(setup.data)
+    norm = row_norm(setup.data.family)
     cap = _loss_cap(weighing)
     mixture = heaviest(weighing.solution().weights, kept)
     query = CountTestRows(budget.noise("test"), mixture, np.array([cap]))
@@ -154,11 +153,8 @@ def _count_with_noise(weighing: Weighing, kept: int) -> tuple[Tally | None, Nois
 
 def _loss_cap(weighing: Weighing) -> float:
     """Return the most that a row's loss counts for. The noise grows with it."""
-    schema = weighing.run.setup.data
-    if schema.labels:
-        return MOST_LOG_LOSS
-    error = (schema.high - schema.low) / 4
+    family = as_supervised(weighing.run.setup.data.family, "epsilon")
     additive = dict(weighing.run.pool.items()).get(ADDITIVE)
-    if additive:  # its survey has found the target's spread, which may be far smaller
-        error = min(error, MOST_SPREADS * additive.model.model.target.spread)
-    return float(error**2)
+    if additive:  # its survey has found the target's spread, which may be far below its range
+        return family.loss_cap(additive.model.model.target.spread)
+    return family.loss_cap()

@@ -10,8 +10,7 @@ from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
 from fedboost.base.migrations import STEADY
 from fedboost.core.arrays import Floats
-from fedboost.core.problem import Census, Problem
-from fedboost.core.tasks import TASKS
+from fedboost.core.problem import DomainCensus, Problem
 from fedboost.protocol.messages import FIELD_NAMES, FRAMING, FRAMING_A_PREDICTOR, squeezed
 from fedboost.strategies.federation.delivery import too_large
 from fedboost.strategies.federation.federation import Federation
@@ -183,7 +182,7 @@ class Weighing:
         if setup.complete:
             domains, rows = zip(*setup.cells().values(), strict=True)
             clients = np.repeat(np.arange(len(domains)), list(map(len, domains)))
-            census = Census(clients, np.concatenate(domains), np.concatenate(rows))
+            census = DomainCensus(clients, np.concatenate(domains), np.concatenate(rows))
             cap = _cap(settings.domain_cap, len(setup.domains)) if setup.plan.by_domain else None
         return Problem(
             predictors=len(self.run.pool),
@@ -194,8 +193,8 @@ class Weighing:
             census=census,
             cap=cap,
             loss=setup.plan.objective,
-            in_units=setup.data.task == "regression",
-            supervised=TASKS[setup.data.task].supervised,
+            in_units=setup.data.family.in_units,
+            supervised=setup.data.family.supervised,
         )
 
 

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
+from fedboost.base import codec
 from fedboost.base.errors import FedBoostError
 from fedboost.base.files import check_format
 from fedboost.models.archive import open_archive
-from fedboost.models.joint import records
 from fedboost.models.parts import library_of
 from fedboost.models.predictors.boosters.booster import FORMAT, PREPARED, Booster, Notes
 from fedboost.models.predictors.boosters.of_catboost import CatBoostModel
@@ -64,6 +64,6 @@ def read_booster(body: bytes, columns: int) -> Booster:
     preparation = None
     notes = Notes.model_validate(check_format(archive.read("notes.json"), FORMAT))
     if "preparation" in archive.namelist():
-        preparation = records.from_bytes(Preparation, archive.read("preparation"), PREPARED)
+        preparation = codec.from_bytes(Preparation, archive.read("preparation"), PREPARED)
         preparation.check(columns)
     return LIBRARIES[notes.library](archive.read("model"), notes, preparation)

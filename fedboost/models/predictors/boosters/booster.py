@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from fedboost.base import codec
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats
 from fedboost.data.inputs import label_places
 from fedboost.data.schema import Label, Record
 from fedboost.models.archive import zipped
-from fedboost.models.joint import records
 from fedboost.models.predictors.plain import Preparation
 
 FORMAT = 1
@@ -133,5 +133,5 @@ class Booster(ABC):
     def to_body(self) -> bytes:
         entries = {"notes.json": self.notes.model_dump_json(exclude_defaults=True).encode()}
         if self.preparation is not None:
-            entries["preparation"] = records.to_bytes(self.preparation, PREPARED)
+            entries["preparation"] = codec.to_bytes(self.preparation, PREPARED)
         return zipped(entries | {"model": self.content})

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from fedboost.base.config import Learning, TaskName
+from fedboost.base.config import Learning
 from fedboost.core.arrays import Floats
 from fedboost.data.census import Census
 from fedboost.data.declared import read_declared
@@ -26,7 +26,7 @@ class Brief:
 
     settings: Learning
     given: Pool
-    task: TaskName | None
+    task: str | None
     by_domain: bool
     earlier: Earlier | None
 

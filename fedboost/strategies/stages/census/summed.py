@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import Floats
-from fedboost.core.tasks import TASKS
+from fedboost.core.families import family_of
 from fedboost.data.census import Census, Targets, by_column, counts_of
 from fedboost.data.describe import ColumnSummary
 from fedboost.data.disagreement import FINDINGS, VOTES, among_sites, usage_from
@@ -120,7 +120,7 @@ class SummedCensus(CensusTaker):
         keys = [column_key(name) for name, _ in schema.across_sites().features]
         if guessed_target(self.brief.task, declared):
             keys.append(TARGET)
-        labels = json.dumps(schema.labels if len(schema.labels) == 2 else ())
+        labels = json.dumps(schema.labels if schema.family.has_event else ())
         total = self._sum(queries.CountHabits(keys, labels, declared))
         label_rows = total[:2].tolist()
         votes_by_key = zip(keys, total[2:].reshape(len(keys), VOTES), strict=True)
@@ -186,7 +186,7 @@ class SummedCensus(CensusTaker):
         outlines = []
         for name, reply in self.federation.ask_all("set-up", queries.Outline(), self.names).items():
             heading = reply.heading
-            if heading.form != "labelled" or (task and not TASKS[task].supervised):
+            if heading.form != "labelled" or (task and not family_of(task).supervised):
                 raise FedBoostError("a secure run is for classification or regression on tables")
             columns = [ColumnSummary(name=column, kind=kind) for column, kind in heading.columns]
             outlines.append(SiteOutline(name, heading.form, heading.named, heading.sparse, columns))

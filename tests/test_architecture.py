@@ -8,12 +8,18 @@ from pathlib import Path
 
 import grimp
 import numpy as np
+import pandas as pd
 import pytest
+from click.testing import CliRunner
+from sklearn.metrics import mean_gamma_deviance
 
 import fedboost
-from fedboost import AFLBoost, FedBoost, simulate
+from fedboost import AFLBoost, ClientData, FedBoost, simulate
+from fedboost.cli.main import cli
+from fedboost.core.families import FAMILIES
 from fedboost.strategies.methods import METHODS
 from fedboost.studies.central import optimum
+from tests.strategies.frank_wolfe import Blend, FrankWolfe
 from tests.support import Wire, pool, pooled, sites, weights_on
 
 PACKAGE = Path(fedboost.__file__).parent
@@ -26,15 +32,58 @@ def files_with(pattern):
 
 
 @pytest.fixture
-def example():
-    """The page's method and its query, which no file of the package knows."""
+def gamma():
+    """The page's family, which no file of the package knows."""
     (code,) = re.findall(r"^```python\n(.*?)^```", PAGE, re.M | re.S)
-    exec(compile(code, "architecture.md", "exec"), names := {"__name__": __name__})
-    yield names
-    del METHODS["frank-wolfe"]
+    exec(compile(code, "architecture.md", "exec"), {"__name__": __name__})
+    yield "gamma"
+    del FAMILIES["gamma"]
 
 
-def test_a_new_method_with_a_new_query_needs_no_change_to_the_package(example, tmp_path):
+def test_a_new_family_needs_no_change_to_the_package(gamma, tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"group": rng.integers(2, size=3000)})
+    y = rng.gamma(4, np.where(X["group"], 250, 25))
+    clients = {
+        name: ClientData(
+            name, X[at:2400:3], y[at:2400:3], test=(X[2400 + at :: 3], y[2400 + at :: 3])
+        )
+        for at, name in enumerate("abc")
+    }
+    groups = pd.DataFrame({"group": [0, 1]})
+    means = [y[:2400][X["group"][:2400] == group].mean() for group in (0, 1)]  # the gamma MLE
+
+    run = simulate(FedBoost(joint=True, secure=True, task=gamma), clients, out=tmp_path / "run")
+    predictions = fedboost.load(tmp_path / "run").predict(groups)
+    assert predictions == pytest.approx(means, rel=0.03)
+    deviance = mean_gamma_deviance(y[2400:], run.ensemble.predict(X[2400:]))
+    assert run.summary["test"]["ensemble"]["loss"] == pytest.approx(deviance / 2)
+    assert "gamma loss" in (tmp_path / "run/report.html").read_text()
+    worst = simulate(AFLBoost(joint=True, task=gamma), clients)
+    assert worst.ensemble.predict(groups) == pytest.approx(means, rel=0.05)
+
+    like, exported = tmp_path / "like.csv", tmp_path / "model.onnx"
+    X.to_csv(like, index=False)
+    command = ["export", str(tmp_path / "run"), "--like", str(like), "--out", str(exported)]
+    assert CliRunner().invoke(cli, command).exit_code == 0  # it checks the file against the model
+
+
+def test_only_the_families_compare_a_task_with_a_name():
+    names = "|".join(FAMILIES)
+    comparing = files_with(rf"""task\b *(==|!=|(not )?in) *[({{\[]?"({names})\"""")
+    assert not comparing
+
+
+def test_each_file_that_the_page_names_exists():
+    roots = [PACKAGE.parent, PACKAGE, *PACKAGE.iterdir()]
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", PAGE)
+    lacking = {name for name in named if not any((root / name).exists() for root in roots)}
+    assert lacking == {"core/families/gamma.py"}
+
+
+def test_a_new_method_with_a_new_query_needs_no_change_to_the_package(monkeypatch, tmp_path):
+    monkeypatch.setitem(METHODS, "frank-wolfe", FrankWolfe)
+
     def strategy():
         return FedBoost(pool(), budget=4, method="frank-wolfe")
 
@@ -44,7 +93,7 @@ def test_a_new_method_with_a_new_query_needs_no_change_to_the_package(example, t
 
     grid = Wire(sites())
     assert weights_on(grid, strategy(), 60) == pytest.approx(whole.weights)
-    assert grid.log[-1].message.metadata.message_type == example["Blend"].kind
+    assert grid.log[-1].message.metadata.message_type == Blend.kind
 
     for rounds in (7, 60):
         resumed = simulate(strategy(), sites(), rounds, out=tmp_path, resume=True)

@@ -15,9 +15,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from fedboost.base.earlier_folders import recognised_files
 from fedboost.base.errors import FedBoostError
 from fedboost.base.files import check_format, reading, replacing, write_atomically
+from fedboost.base.migrations import recognised_files
 from fedboost.base.ownership import Mark, is_occupied, not_ours, refuse_foreign
 from fedboost.base.run_files import EXPERIMENT, REPORT
 

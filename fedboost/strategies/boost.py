@@ -18,6 +18,7 @@ from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
 from fedboost.base.mode import COHORT
 from fedboost.core.arrays import Floats
+from fedboost.core.families import check_task
 from fedboost.core.loss_register import loss_named
 from fedboost.models.ensemble import Ensemble, mixture
 from fedboost.models.pool import Pool
@@ -70,6 +71,8 @@ class FedBoost(Strategy):
             settings["method"] = method
         self.settings = checked(Learning, settings)
         method_for(self.settings)
+        if self.settings.task:
+            check_task(self.settings.task)
         if self.settings.loss:
             loss_named(self.settings.loss)
         self._given = Pool(() if models is None else models)

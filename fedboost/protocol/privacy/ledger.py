@@ -47,9 +47,8 @@ class PrivacyLedger:
             self._database = sqlite3.connect(path, isolation_level=None)
             self._execute = self._database.execute
             self._execute(f"PRAGMA synchronous = {'EXTRA' if durable else 'OFF'}")
-            self._execute(
-                f"PRAGMA fullfsync = {durable}"
-            )  # macOS's fsync stops at the drive's cache
+            # On macOS, fsync stops at the drive's cache.
+            self._execute(f"PRAGMA fullfsync = {durable}")
             self._bring_up_to_date()
             self.spent()
 

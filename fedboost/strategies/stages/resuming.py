@@ -6,6 +6,7 @@ from typing import Any
 
 from fedboost.base.config import first_change
 from fedboost.base.errors import FedBoostError, listing
+from fedboost.base.migrations import as_first_packed
 from fedboost.base.run_files import POOL
 from fedboost.data.declared import read_declared
 from fedboost.models.pool import Pool, pack
@@ -33,24 +34,11 @@ def pool_digest(pool: Pool) -> str:
     return digest(key_bytes(packed.key for packed in pool.packed), repr(pool.names).encode())
 
 
-def _as_first_packed(given: Pool, folder: RunFolder) -> Pool:
-    """Return the given pool with each booster in the form in which the stored run packed it.
-
-    A stored run may hold a booster as a skops file, or with other notes on the same file.
-    """
-    models = dict(given.items())
-    if not any(packed.header.format == "booster" for packed in given.packed):
-        return given
-    for name, saved in read_saved(folder.path / POOL).items():
-        if name not in models or models[name].header.format != "booster":
-            continue
-        if saved.header.format == "skops":
-            is_same = pack(saved.model) == models[name]
-        else:
-            own = models[name]
-            is_same = saved.header == own.header and saved.model.content == own.model.content
-        models[name] = saved if is_same else models[name]
-    return Pool(models)
+def _is_same_pool(given: Pool, stored_digest: str, folder: RunFolder) -> bool:
+    if pool_digest(given) == stored_digest:
+        return True
+    saved = read_saved(folder.path / POOL)
+    return pool_digest(Pool(as_first_packed(dict(given.items()), saved, pack))) == stored_digest
 
 
 class Resumption:
@@ -61,7 +49,7 @@ class Resumption:
         former = folder.beginning()
         if change := first_change(former.settings, settings, _FREE):
             raise FedBoostError(f"cannot resume: {change}")
-        if former.given not in (pool_digest(given), pool_digest(_as_first_packed(given, folder))):
+        if not _is_same_pool(given, former.given, folder):
             raise FedBoostError("cannot resume: the pool is not the one that the run began with")
         declared = read_declared(Path(settings["schema"])).text() if "schema" in settings else None
         if declared != former.setup.plan.declared:

@@ -15,7 +15,7 @@ from fedboost.client.policy import Policy
 from fedboost.data.declared import declared_in
 from fedboost.data.inputs import label_places
 from fedboost.data.values import column_key
-from fedboost.models.packed import NUMBERING, Packed
+from fedboost.models.packed import Packed
 from fedboost.protocol.privacy import noise
 from fedboost.protocol.privacy.ledger import PrivacyLedger
 from fedboost.protocol.privacy.numbers import Coded, Figures
@@ -69,7 +69,7 @@ def _has_fit_labels(packed: Packed, plan: Plan) -> bool:
     """
     named = packed.header.labels
     labels = plan.data.labels
-    if not (named and packed.header.format in NUMBERING):
+    if not (named and packed.format.may_number_labels):
         return True
     if len(named) > len(labels) or len(named) != (packed.model.outcomes or len(labels)):
         return False
@@ -139,7 +139,7 @@ def _is_joint(packed: Packed, plan: Plan) -> bool:
         return False
     if header.features != data.features or header.joint.labels != data.labels:
         return False
-    return bool(packed.model)
+    return bool(packed.model.model.target.family.task == data.task)
 
 
 def _unit(terms: Terms) -> str:

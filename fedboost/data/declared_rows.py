@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fedboost.base.config import Columns, Reading
 from fedboost.base.errors import FedBoostError
+from fedboost.core.families import target_type_of
 from fedboost.data.declared import Declared, DeclaredColumn, moments, numbers, read_declared
 from fedboost.data.provenance import Provenance
 from fedboost.data.tables.columns import ColumnReader
@@ -23,7 +24,8 @@ def declared_for(settings: Columns) -> Declared:
     assert settings.schema is not None
     declared = read_declared(settings.schema)
     named = settings.target
-    if settings.text or settings.task not in (None, declared.agreed().task):
+    target_type = declared.agreed().family.target_type
+    if settings.text or target_type_of(settings.task) not in (None, target_type):
         raise FedBoostError(f"{settings.schema} declares a task of {declared.agreed().task}")
     if not (target := declared.target.name or named):
         raise FedBoostError(f"{settings.schema}: give the target's name there, or with --target")

@@ -4,18 +4,15 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fedboost.base.errors import FedBoostError
-from fedboost.models.formats import FORMATS, format_named
-from fedboost.models.formats.base import Body, Format
-from fedboost.models.formats.versions import mismatches
 from fedboost.models.header import Header, JointOrigin, Origin
 
-__all__ = ["NUMBERING", "Header", "JointOrigin", "Origin", "Packed"]
+if TYPE_CHECKING:
+    from fedboost.models.formats.base import Body, Format
 
-# The formats whose models may only number their labels.
-NUMBERING = tuple(name for name, each in FORMATS.items() if each.may_number_labels)
+__all__ = ["Header", "JointOrigin", "Origin", "Packed"]
 
 
 @dataclass(frozen=True)
@@ -30,18 +27,18 @@ class Packed:
     saved_with: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def of(cls, header: Header, body: Body) -> "Packed":
+    def of(cls, header: Header, body: "Body") -> "Packed":
         return cls(header.to_line() + body)
 
     @cached_property
     def header(self) -> Header:
         header = Header.model_validate_json(self.payload[: self.payload.index(b"\n")])
-        format_named(header.format)  # the name may come from a site, and it ends a file's name
+        _format_named(header.format)  # the name may come from a site, and it ends a file's name
         return header
 
     @property
-    def format(self) -> Format:
-        return format_named(self.header.format)
+    def format(self) -> "Format":
+        return _format_named(self.header.format)
 
     @property
     def body(self) -> memoryview:
@@ -73,6 +70,8 @@ class Packed:
 
     @cached_property
     def model(self) -> Any:
+        from fedboost.models.formats.versions import mismatches
+
         mismatch = mismatches(self.saved_with)
         likely_cause = f"; it {mismatch}" if mismatch else ""
         try:
@@ -95,3 +94,9 @@ class Packed:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Packed, (self.payload,)  # a worker process gets the bytes, never the live model
+
+
+def _format_named(name: str) -> "Format":
+    from fedboost.models.formats import format_named  # which imports pandas and scikit-learn
+
+    return format_named(name)

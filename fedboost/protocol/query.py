@@ -35,6 +35,9 @@ class Query(ABC, Generic[Reply]):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "kind" in vars(cls):
+            holder = QUERIES.get(cls.kind, cls)
+            if holder.__name__ != cls.__name__:
+                raise TypeError(f"{cls.__name__} needs a kind that is not {holder.__name__}'s")
             QUERIES[cls.kind] = cls
 
     @abstractmethod

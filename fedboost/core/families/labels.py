@@ -25,6 +25,7 @@ class Labels(Supervised):
     loss = LOG_LOSS
     link = "log odds"
     average = "rate"
+    may_be_private = True
 
     @property
     def title(self) -> str:

@@ -3,7 +3,6 @@
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import softmax
 
 from fedboost.core.arrays import Floats
 from fedboost.core.families.family import Family
@@ -53,6 +52,8 @@ class ManyLabels(Labels):
         return np.asarray(y[:, None] == np.arange(self.labels), float)
 
     def expected(self, margins: Floats) -> Floats:
+        from scipy.special import softmax  # a site that has its scores needs no SciPy
+
         return np.asarray(softmax(margins, axis=-1))
 
     def losses(self, expected: Floats, truths: Floats) -> Floats:

@@ -22,6 +22,7 @@ class SquaredError(Numbers):
     loss = SQUARED_LOSS
     figures = (RMSE,)
     link = "direct"
+    may_be_private = True
     objectives: ClassVar = {"lightgbm": "regression", "xgboost": "reg:squarederror"}
 
     def base_margin(self, summary: TargetSummary) -> Floats:

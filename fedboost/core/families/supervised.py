@@ -92,6 +92,9 @@ class Supervised(Family):
         What reports call the average of a site's targets.
     objectives : dict
         By library, the name of its objective with the same link and loss, for `fedboost compare`.
+    may_be_private : bool
+        Whether it may run under epsilon. No row may then make anything fail, so such a family
+        admits every target that its schema does.
     """
 
     forms = ("labelled",)
@@ -100,6 +103,7 @@ class Supervised(Family):
     link: ClassVar[Link]
     average: ClassVar[str]
     objectives: ClassVar[dict[str, str]] = {}
+    may_be_private: ClassVar[bool] = False
 
     def check_targets(self, y: NDArray[Any]) -> None:
         """Raise if some target cannot be of this family. The message must show no value."""

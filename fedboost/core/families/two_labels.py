@@ -3,7 +3,6 @@
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import expit
 
 from fedboost.core.arrays import Floats
 from fedboost.core.families.figures import ACCURACY, AUC, AUC_WITHIN_SITES
@@ -46,6 +45,8 @@ class TwoLabels(Labels):
         return np.asarray(y[:, None] == 1, float)
 
     def expected(self, margins: Floats) -> Floats:
+        from scipy.special import expit  # a site that has its scores needs no SciPy
+
         return np.asarray(expit(margins))
 
     def losses(self, expected: Floats, truths: Floats) -> Floats:

@@ -42,6 +42,8 @@ class Format(ABC):
     may_number_labels: ClassVar[bool] = False
     # Whether an export must search for the places where a model's answer jumps.
     hides_splits: ClassVar[bool] = False
+    # Whether `models.guards` can look into a model for single rows, before it leaves a site.
+    can_be_inspected: ClassVar[bool] = True
 
     # Recognising
 

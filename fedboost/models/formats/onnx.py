@@ -21,6 +21,7 @@ class OnnxFormat(Format):
     suffixes = (".onnx",)
     companions = (".onnx.data",)
     may_number_labels = True
+    can_be_inspected = False
     hides_splits = True
 
     def read_file(self, path: Path) -> tuple[Header, Body]:

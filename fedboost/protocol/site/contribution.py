@@ -41,7 +41,7 @@ def _fit(site: SiteRows, recipe: str) -> Packed:
 def _adopt(site: SiteRows, packed: Packed) -> Packed:
     if packed.header.origin and packed.header.origin.at_home:
         raise FedBoostError("it was made for a site's own use, under no guard, so it may not leave")
-    if packed.header.format != "onnx":  # which cannot be inspected
+    if packed.format.can_be_inspected:
         refuse_if_revealing(packed.model)
     header = packed.header.model_copy(update={"origin": Origin(site=site.name)})
     return Packed.of(header, packed.body)

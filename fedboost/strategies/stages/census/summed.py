@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import Floats
-from fedboost.core.families import family_of
+from fedboost.core.families import as_supervised, family_of
 from fedboost.data.census import Census, Targets, by_column, counts_of
 from fedboost.data.describe import ColumnSummary
 from fedboost.data.disagreement import FINDINGS, VOTES, among_sites, usage_from
@@ -231,6 +231,8 @@ class DeclaredCensus(SummedCensus):
         super().open()
 
     def without_unusable(self, schema: Schema) -> Schema:
+        if not as_supervised(schema.family, "epsilon").may_be_private:
+            raise FedBoostError(f"the task {schema.task} has no private form; use --secure alone")
         return schema
 
     def compare_sites(self, schema: Schema) -> tuple[Schema, list[str]]:

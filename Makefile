@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 READY := $(VENV)/.ready
+NEURAL := $(VENV)/neural
 
 # What keeps Flower and Ray from contacting other hosts. fedboost sets these itself; a bare
 # `flwr run` starts before fedboost does.
@@ -9,7 +10,7 @@ OFFLINE := FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 \
 	FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1 RAY_USAGE_STATS_ENABLED=0 \
 	RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:0/ RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_ADDRESS=local
 
-.PHONY: install demo flower-demo test test-long test-lowest test-slow test-compose benchmark lint
+.PHONY: install demo flower-demo test test-long test-lowest test-slow test-compose test-neural benchmark lint
 
 install: $(READY)
 
@@ -40,6 +41,17 @@ test-lowest: $(READY)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/lowest
 	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct --editable '.[dev]'
 	$(VENV)/lowest/bin/pytest -q -n 2 --dist worksteal -m 'not slow and not long'
+
+# Neural models: tiny ones, and one from the Hugging Face Hub. PyTorch takes several gigabytes, so it
+# has an environment of its own.
+test-neural: $(NEURAL)/.ready
+	$(NEURAL)/bin/pytest -q -n 2 --dist worksteal tests/neural
+
+$(NEURAL)/.ready: $(READY)
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(NEURAL)
+	$(BIN)/uv pip install --quiet --python $(NEURAL) --constraint constraints.txt \
+		--editable '.[neural,onnx,privacy]' hypothesis pytest pytest-xdist
+	touch $@
 
 # Whole commands that take a quarter of a minute or more each. CI runs them.
 test-long: $(READY)

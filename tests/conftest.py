@@ -16,6 +16,7 @@ settings.load_profile("seeded")
 def scratch_cache(tmp_path_factory):
     """Sites without a store of their own keep one in the user's cache folder."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture

@@ -44,6 +44,7 @@ Notation = Literal[
 ]
 # In `ill:<=5=low`, a sign of comparison keeps its `=`.
 RESPELLING = re.compile(r"(.+?)(?<![<>!])=(.*)")
+HUB = "hf:"  # before the name of a model on the Hugging Face Hub, in the place of a path
 ALL = "all"  # a cache with no limit
 _TASK = "classification, regression, density or text. Default: guessed from the target."
 _SCHEMA = "File that declares what is public: columns, ranges, categories and labels."
@@ -58,6 +59,13 @@ def size_in_bytes(size: str) -> int:
         return int(TypeAdapter(ByteSize).validate_python(size))
     except ValidationError:
         raise ValueError(f"{size!r} is not a size such as 500kB or 2MB") from None
+
+
+def anchored(path: Path | str, folder: Path = Path()) -> Path:
+    """Return a path that was written in a folder as an absolute one, and `hf:NAME` as it is."""
+    if str(path).startswith(HUB):
+        return Path(path)
+    return (folder / Path(path).expanduser()).absolute()
 
 
 def _check_size(size: str) -> str:
@@ -225,7 +233,12 @@ class Learning(Settings):
         None, "What the weights minimise: brier, huber:BEND, pinball:QUANTILE or a registered loss."
     )
     point_masses: bool = setting(False, "Add a point mass on each symbol to the pool (density).")
-    vocabulary: int = setting(10_000, "Most words that a text run knows.", ge=1, le=1_000_000)
+    vocabulary: int = setting(
+        10_000,
+        "Most words that a text run knows; 0 takes all, as neural models do.",
+        ge=0,
+        le=10**6,
+    )
     domain_cap: float = setting(1.0, "AFLBoost: most weight that a domain gets.", gt=0, le=1)
     divergence: bool = setting(False, "Take each client's entropy off its loss (density).")
     ledger: bool = setting(True, "adaptive: let the server remember each client's last replies.")
@@ -302,6 +315,7 @@ class Simulating(Settings):
     store_memory: Size = setting(
         "1GB", "Memory for simulated clients' rows and scores, divided among the workers."
     )
+    backbones: Paths = setting((), "Folder or hf:NAME of a large model that clients have already.")
     dropout: float = setting(0.0, "Share of training replies to drop, by the seed.", ge=0, lt=1)
 
 
@@ -311,7 +325,7 @@ class Experiment(Simulating, Running, Learning, Data):
     strategy: Literal["fedboost", "aflboost"] = setting(
         "fedboost", "Best on average (fedboost) or for the worst-served domain (aflboost)."
     )
-    pool: Paths = setting((), "A fitted model's file, a folder of them, or a saved pool.")
+    pool: Paths = setting((), "A model's file or folder, a folder of those, or hf:NAME.")
     pool_labels: Names = setting(
         (), "What a model's numbered labels stand for, in order: A,B,C, or MODEL=A,B,C for one."
     )

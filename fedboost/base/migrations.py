@@ -43,7 +43,7 @@ STEADY = "steady"
 
 def checkpoint(record: Document, arrays: Document) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return a checkpoint's record and arrays in format 3."""
-    record = {"joint": {"rounds": 0}, "tree_losses": [], **record}
+    record = {"joint": {"rounds": 0}, "tree_losses": [], "part_bytes": {}, **record}
     migrated = _arrays_of_format_1(arrays) if record["format"] == 1 else dict(arrays)
     if record["format"] < 3:
         record["rule"] = _rule_before_format_3(arrays)
@@ -83,16 +83,19 @@ def _arrays_of_format_1(arrays: Document) -> dict[str, Any]:
 
 
 def as_first_packed(given: Document, saved: Document, pack: Callable[[Any], Any]) -> dict[str, Any]:
-    """Return the given predictors, with each booster in the form in which a stored run has it.
+    """Return the given predictors, each in the form in which a stored run has it.
 
-    A stored run may hold a booster as a skops file, or with other notes on the same file.
+    A stored run may hold a booster as a skops file, or with other notes on the same file. It may
+    also hold whole an ONNX file that would now share its tensors with others.
     """
     models = dict(given)
     for name, own in given.items():
-        if own.header.format != "booster" or name not in saved:
+        if name not in saved or not (own.header.format == "booster" or own.header.whole):
             continue
         stored = saved[name]
-        if stored.header.format == "skops":
+        if own.header.whole:
+            is_same = own.header.whole == stored.digest.hex()
+        elif stored.header.format == "skops":
             is_same = pack(stored.model) == own
         else:
             is_same = stored.header == own.header and stored.model.content == own.model.content

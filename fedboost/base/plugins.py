@@ -32,3 +32,11 @@ def import_named(reference: str) -> Any:
         return reduce(getattr, attribute.split("."), found) if attribute else found
     except AttributeError:
         raise FedBoostError(f"{reference}: module {module!r} has no {attribute!r}") from None
+
+
+def unregistered(names: str) -> str:
+    """Return the message for a model that uses classes or functions which are not registered."""
+    return (
+        f"it uses {names}, which this process has not been told to trust. If you do trust it, "
+        "call fedboost.register on it first, in your program or in a module given to --plugin"
+    )

@@ -12,6 +12,7 @@ OUTCOME = "outcome.json"
 MODEL = "model.fedboost"
 OWN = "own-models.zip"  # of a joint run's simulated sites
 STORES = ".fedboost-sites"  # simulated clients' stores: kept for a resume, removed at the end
+PARTS = "parts"  # in a site's store: the parts of large models
 VERDICT = "verdict.json"  # in a site's store, beside its own model
 TUNING = "tuning.json"  # there too, until the site has made those two
 STATEMENT = "privacy.txt"

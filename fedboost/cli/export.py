@@ -45,6 +45,8 @@ def export_model(
     schema = model.schema
     if not schema.family.supervised:
         raise FedBoostError(f"only classification and regression are exported, not {schema.task}")
+    if schema.tensors:
+        raise FedBoostError("only models of tables are exported, not those of images or token ids")
     if not model.required_columns:
         raise FedBoostError("this model reads no column: it gives every row the same answer")
 

@@ -72,6 +72,7 @@ def check(experiment: Path | None, write_schema: Path | None, **values: Any) -> 
 @click.option("--overwrite", is_flag=True, help="Replace that file, if it holds predictions.")
 @click.option("--client", help="Use this simulated site's own model.")
 @click.option("--plugin", multiple=True, help="Module to import first. Repeatable.")
+@click.option("--backbones", multiple=True, help="Folder or hf:NAME that has its large models.")
 @click.option("--carry", multiple=True, help="Column to copy to the output. Repeatable.")
 @click.option("--threshold", help="Predict a label from this probability on: 0.2, or LABEL=0.2.")
 @flags(Reading, without={"categorical"})
@@ -82,13 +83,16 @@ def predict(
     overwrite: bool,
     client: str | None,
     plugin: tuple[str, ...],
+    backbones: tuple[str, ...],
     carry: tuple[str, ...],
     threshold: str | None,
     **values: Any,
 ) -> None:
     """Score the rows of FILE, in order, with a run folder or a MODEL file."""
     from fedboost.cli.predict import predict_file
+    from fedboost.models.large import hub, parts
 
+    parts.search_in(map(hub.folder_named, backbones))
     predict_file(model, file, out, overwrite, client, plugin, carry, threshold, given(values))
 
 

@@ -18,6 +18,7 @@ from fedboost.base.files import as_cell, read_toml, reading, write_atomically
 from fedboost.base.ownership import Mark, refuse_foreign
 from fedboost.base.plugins import import_named
 from fedboost.base.run_files import EXPERIMENT, FORMAT
+from fedboost.core.arrays import Floats, Ints
 from fedboost.data.disagreement import beside_training
 from fedboost.data.habits import column_habits
 from fedboost.data.inputs import label_places
@@ -28,12 +29,14 @@ from fedboost.data.tables import read_lines
 from fedboost.data.tables.cells import Cells
 from fedboost.data.tables.columns import ColumnReader
 from fedboost.data.tables.unpack import suffix_of
+from fedboost.data.text import located_words
 from fedboost.data.values import one_spelling
 from fedboost.models.ensemble import (
     Ensemble,
     EnsembleClassifier,
     EnsembleDensity,
     LanguageModel,
+    OpenLanguageModel,
     UnknownCategoryWarning,
     load,
 )
@@ -97,6 +100,8 @@ def score_file(
     schema = model.schema
     rule = None if threshold is None else _threshold(threshold, schema)
     settings = reading_for(schema, file, flags)
+    if schema.tensors:
+        raise FedBoostError("this model takes images or token ids, not a file; use fedboost.load")
     if not schema.columns and suffix_of(file) in PLAIN_TEXT and not carry:
         return _answers(model, read_lines(file, settings, every_line=True))
     target = [schema.target] if schema.target else []
@@ -190,6 +195,8 @@ def _text(schema: Schema, cells: Cells, settings: Reading) -> list[str]:
 def _language(model: LanguageModel, lines: list[str]) -> pd.DataFrame:
     """Return each line's perplexity and likely next words, and print the whole text's."""
     totals, counts = model.score_lines(lines)
+    if isinstance(model, OpenLanguageModel):
+        return _open_language(model, lines, totals, counts)
     perplexities = np.exp(-totals / np.where(counts > 0, counts, np.nan))
     if counts.any():
         whole = np.exp(-totals.sum() / counts.sum())
@@ -202,4 +209,23 @@ def _language(model: LanguageModel, lines: list[str]) -> pd.DataFrame:
         "next_words": map(as_cell, following),
         "unknown_share": [model.unknown_share([line]) for line in lines],
     }
+    return pd.DataFrame(table)
+
+
+def _open_language(
+    model: OpenLanguageModel, lines: list[str], totals: Floats, counts: Ints
+) -> pd.DataFrame:
+    located, line_of = located_words(lines)
+    sizes = np.bincount(line_of, located["bytes"], len(lines))
+    with np.errstate(all="ignore"):
+        table: dict[str, Any] = {"words": counts, "perplexity": np.exp(-totals / counts)}
+        bits = -totals / np.log(2)
+        if counts.any():
+            whole = np.exp(-totals.sum() / counts.sum())
+            rate = bits.sum() / sizes.sum()
+            click.echo(f"Perplexity: {whole:.1f}, or {rate:.3f} bits a byte", err=True)
+        if any(hasattr(packed.model, "guess_words") for packed in model.pool.packed):
+            following = model.next_words_of(lines, 3)
+            table["next_words"] = [as_cell(" ".join(dict(guesses))) for guesses in following]
+        table["bits_per_byte"] = bits / sizes
     return pd.DataFrame(table)

@@ -11,9 +11,10 @@ from fedboost.base.errors import FedBoostError
 from fedboost.data.rows import PLAIN_TEXT
 from fedboost.data.tables import read_lines
 from fedboost.data.tables.unpack import suffix_of
-from fedboost.data.text import words
+from fedboost.data.text import words, written_words
 from fedboost.models.pool import Pool
 from fedboost.models.predictors.ngram import NGram
+from fedboost.models.predictors.spelling import SpellingNGram
 
 
 def pretrain_pool(
@@ -34,13 +35,20 @@ def pretrain_pool(
                 parts[f"{stem}-part{piece + 1}"] = lines[start:end]
         pool += Pool(
             {
-                f"{name}/{order}-gram": NGram.fit(part, order)
+                f"{name}/{order}-gram": _fitted(part, order)
                 for name, part in parts.items()
                 for order in sorted(set(orders))
             }
         )
     pool.save(out)
     click.echo(f"Wrote {len(pool):,} models ({decimal(sum(pool.sizes))}) to {out}.")
+
+
+def _fitted(lines: Sequence[str], order: int) -> NGram:
+    """Return a model that suits a run with a vocabulary, and one with none."""
+    model = NGram.fit(lines, order)
+    model.written = SpellingNGram.of_texts(list(map(written_words, lines)), order).to_bytes()
+    return model
 
 
 def _files(texts: Sequence[Path]) -> list[Path]:

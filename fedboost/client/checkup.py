@@ -24,6 +24,7 @@ from fedboost.client.loading import read_own_file
 from fedboost.client.permissions import targets_of
 from fedboost.client.policy import policy_of, refuse_without_peers
 from fedboost.client.record import SiteRecord
+from fedboost.client.shelf import backbone_folder
 from fedboost.data.client_data import as_client
 from fedboost.data.tables.cells import ReadRequest
 from fedboost.data.tables.delimited import separator_named
@@ -162,6 +163,8 @@ class Checkup:
             import_named(reference)
         if config.model and not config.model.exists():
             raise FedBoostError(f"model: {config.model} is absent")
+        for entry in config.backbones:
+            backbone_folder(entry)
         gives_models = config.allow_models and not config.demands_sums
         return "its models may leave" if gives_models else "no model leaves"
 

@@ -48,6 +48,7 @@ class NodeConfig(Reading):
     keys: Path = setting(Path("keys"), "Folder with site.key and the server's ca.crt.")
     insecure: bool = setting(False, "Use neither TLS nor a key, on a closed network.")
     model: Path | None = setting(None, "File or folder of models that it already has.")
+    backbones: Allowed = setting((), "Folder or hf:NAME of a large model that it already has.")
     models: str | None = setting(None, "module:function that chooses what it fits.")
     plugin: str | None = setting(None, "Module to import first.")
 

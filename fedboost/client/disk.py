@@ -29,6 +29,7 @@ from fedboost.client.folder_store import FolderStore
 from fedboost.core.arrays import Floats
 from fedboost.data.client_data import ClientData
 from fedboost.protocol.messages import Parcel, read_plan
+from fedboost.protocol.site.shelf import Shelf
 from fedboost.protocol.site.view import Site, Source
 from fedboost.runs.plan import Plan
 
@@ -50,6 +51,7 @@ class DiskStore:
     models: "Chooser | None" = None
     simulated_folder: Path | None = None  # for the nodes of Flower's simulation runtime
     guarded: bool = False
+    simulated_shelf: Shelf | None = None
 
     def open(self, context: Context, parcel: Parcel) -> Site:
         """Return the site that a message is for, having saved what its parcel brings."""
@@ -63,7 +65,7 @@ class DiskStore:
         folder = self._scratch_folder(context)
         if parcel.catalogue is not None and not folder.exists():
             _remove_stale_scratch_folders(folder.parent)
-        return FolderStore(folder, context, parcel)
+        return FolderStore(folder, context, parcel, self.simulated_shelf)
 
     def site(self, source: Source, store: FolderStore, context: Context, parcel: Parcel) -> Site:
         """Return a site that keeps all in one store, and allows what the node's config does."""
@@ -80,6 +82,7 @@ class DiskStore:
             gives_models=config.get("allow-models", allows_models) is True,
             own_models=Path(str(config["model"])) if "model" in config else None,
             results=_ResultFiles(store) if "store" in config else None,
+            shelf=store.shelf,
         )
 
     @cached_property

@@ -2,6 +2,7 @@
 
     predictors/<key>              each predictor as it came; of a limited cache, those that fit
     catalogues/<name>.npz         a run's plan, and its pool's keys
+    parts/                        see `client.shelf`
     scores/<run>/<key>.npy        a predictor's row of H, beside examples.npz
     joint/<plan>.sealed           during a joint fit: the rows, and their places in the trees
 
@@ -24,9 +25,11 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from flwr.app import ConfigRecord, Context
 
 from fedboost.base.files import write_atomically
+from fedboost.client.shelf import FolderShelf
 from fedboost.core.losses import Examples
 from fedboost.models.packed import Packed
 from fedboost.protocol.messages import Lacking, Parcel, Receipt, chosen, read_keys, read_plan
+from fedboost.protocol.site.shelf import Shelf
 from fedboost.protocol.site.store import Scored, Store, key_name
 from fedboost.runs.plan import digest
 
@@ -47,8 +50,11 @@ class FolderStore(Store):
     pool: dict[int, Packed]
     may_lack = True
 
-    def __init__(self, folder: Path, context: Context, parcel: Parcel) -> None:
+    def __init__(
+        self, folder: Path, context: Context, parcel: Parcel, shelf: Shelf | None = None
+    ) -> None:
         self.folder = folder
+        self.shelf = shelf or FolderShelf(folder, context.node_config)
         self.plan = parcel.plan or b""
         self.keys = read_keys(parcel.keys)  # of the predictors that the message is about
         self.pool = dict(zip(self.keys, map(Packed, parcel.predictors or ()), strict=True))
@@ -64,6 +70,7 @@ class FolderStore(Store):
         """Read these predictors, or tell the server of all that the store lacks."""
         self._read_predictors(keys)
         if self.pool.keys() >= set(keys):
+            self._require_parts(keys)
             return
         self._read_predictors(self.keys)
         lacks = [key not in self.pool or key in self.dropped for key in self._catalogue]
@@ -157,6 +164,14 @@ class FolderStore(Store):
         for packed in arrived:
             if packed.key not in self.dropped:
                 self.write(self._predictor_path(packed.key), packed.payload)
+
+    def _require_parts(self, keys: Sequence[int]) -> None:
+        """Find these predictors' parts, or have the server take the whole store for lost."""
+        if self.shelf.shares_files:
+            return
+        for part in {part for key in keys for part in self.pool[key].header.parts}:
+            if self.shelf.bytes_held(part) < part.size:
+                raise Lacking(Receipt(lost=1))
 
     def _read_predictors(self, keys: Iterable[int]) -> None:
         """Bring into `pool` those of these predictors whose files are whole."""

@@ -1,7 +1,8 @@
 """What a site lets out. It trusts nothing that the server says.
 
 Every reply passes `Guard.answer`. In a secure run it is a masked part of a sum, a name that the
-site's own config holds, its public key, findings from a fixed list, or a bare acknowledgement.
+site's own config holds, its public key, findings from a fixed list, how much it has of the parts
+of the server's models, or a bare acknowledgement.
 """
 
 import hashlib
@@ -23,6 +24,7 @@ from fedboost.protocol.privacy.ledger import PrivacyLedger
 from fedboost.protocol.privacy.masks import Masks, card, joined_digest
 from fedboost.protocol.privacy.numbers import Coded
 from fedboost.protocol.queries.census import Card, Compare, Done, Headed, Outline, ShowCard
+from fedboost.protocol.queries.parts import ListParts
 from fedboost.protocol.queries.setup import Greeting, Name
 from fedboost.protocol.query import Masked, NoisyQuery, Query, SumQuery
 from fedboost.protocol.site.view import Site
@@ -59,7 +61,7 @@ class Guard:
             return self._masked(query, site, plan, parcel, context)
         if isinstance(query, Outline):
             return self._with_allowed_columns(query.answer(site))
-        if isinstance(query, Compare):
+        if isinstance(query, Compare | ListParts):
             return query.answer(site)
         if policy.simulated and not query.counted:  # what a simulation shows, and no server sees
             return query.answer(site)

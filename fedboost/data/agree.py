@@ -50,7 +50,7 @@ def schema_from(
         raise FedBoostError("no client has a row to train on")
     first = census.clients[0]
     for other in census.clients:
-        if (other.form, other.named) != (first.form, first.named):
+        if _form(other) != _form(first) or other.named != first.named:
             raise FedBoostError(
                 f"clients {first.name!r} and {other.name!r} hold different kinds of data: "
                 f"{_form(first)} and {_form(other)}"
@@ -60,7 +60,7 @@ def schema_from(
     if first.form not in family.forms:
         raise FedBoostError(f"the task is {task}, but the clients hold {_form(first)}")
 
-    facts: dict[str, Any] = {"named": first.named}
+    facts: dict[str, Any] = {"named": first.named, "tensors": first.tensors}
     facts["columns"] = _columns(census, set(map(column_key, pool_text)))
     if all(client.sparse for client in census.clients):  # then none need have every index
         facts["sparse"] = True
@@ -69,7 +69,7 @@ def schema_from(
         facts["labels"] = _labels(census.targets, pool_labels)
     elif isinstance(family, Numbers):
         facts["low"], facts["high"] = family.clipping_range(*_range(census.targets, task))
-    elif family.target_type == "words":
+    elif family.target_type == "words" and vocabulary:
         # A word met once stays unknown, so that models learn how often unknown words come.
         repeated = Counter({word: count for word, count in census.words.items() if count > 1})
         facts["vocabulary"] = sorted(commonest(repeated, vocabulary))
@@ -94,6 +94,9 @@ def unfit_columns(descriptions: Sequence[Description]) -> dict[str, str]:
 
 def _form(client: Outline) -> str:
     columns = "named columns" if client.named else "unnamed columns"
+    if client.tensors:  # their lengths may differ, as those of padded texts do
+        axes = (f"{each.name or 'X'} of {len(each.shape) + 1} axes" for each in client.tensors)
+        return f"{listing(axes)}, {client.form}"
     return {
         "labelled": f"a table of {columns} with a target",
         "unlabelled": f"a table of {columns} without a target",

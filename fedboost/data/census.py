@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, Self, get_args
 
 from fedboost.base.config import Notation
 from fedboost.data.describe import ColumnSummary, Description
-from fedboost.data.schema import Label
+from fedboost.data.schema import Label, Tensor
 from fedboost.data.values import column_key
 
 TELLING_ROWS = 20  # with fewer, all of a client's values may differ by chance
@@ -31,6 +31,8 @@ class Outline(Protocol):
     def sparse(self) -> bool: ...
     @property
     def columns(self) -> Sequence[ColumnSummary]: ...
+    @property
+    def tensors(self) -> tuple[Tensor, ...]: ...
 
 
 class ColumnCounts(NamedTuple):

@@ -20,6 +20,7 @@ class ClientData:
         Unique among the clients, and the same in every run.
     X : DataFrame or array of shape (rows, features), sequence of str, or None
         Features; lines of text for next-word prediction; None for a density over symbols.
+        Images and token ids are an array of any shape, or a dict of such arrays.
     y : array of shape (rows,), optional
         Labels, numbers or symbols. None for text, and for a density over `X`.
     domain : str or array of shape (rows,), optional

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.data.client_data import ClientData, as_test
+from fedboost.data.tensors import Tensors, as_tensors, flattened, taken
 from fedboost.data.values import as_category, fingerprint, person_hashes, row_hashes, tickets
 
 Hashes = NDArray[np.uint64]
@@ -30,6 +31,7 @@ class ClientRows:
     weights: Floats | None = None  # all above 0
     persons: Hashes | None = None  # whose each row is. None: each row is a person
     groups: Hashes | None = None  # rows that stay together: the persons, or larger groups
+    tensors: Tensors | None = None  # X before it was flattened, if it may be images or token ids
 
     @classmethod
     def training(cls, client: ClientData) -> "ClientRows":
@@ -60,7 +62,9 @@ class ClientRows:
     ) -> "ClientRows":
         if X is None and y is None:
             raise FedBoostError(f"client {name!r} has neither X nor y")
-        X = None if X is None else as_table(X, lines=y is None)
+        tensors = as_tensors(X)
+        if X is not None:
+            X = as_table(X, lines=y is None) if tensors is None else flattened(tensors)
         if y is not None:
             y = np.asarray(y)
             y = y[:, 0] if y.shape[1:] == (1,) else y
@@ -81,7 +85,7 @@ class ClientRows:
                 raise FedBoostError(f"client {name!r}: X has {count} rows and {what} {len(values)}")
         persons = None if person is None else person_hashes(person, X, y)
         groups = persons if group is None else person_hashes(group, X, y)
-        rows = cls(X, y, domains, weights, persons, groups)
+        rows = cls(X, y, domains, weights, persons, groups, tensors)
         return rows if weights is None or weights.all() else rows.take(weights > 0)
 
     def __len__(self) -> int:
@@ -92,12 +96,21 @@ class ClientRows:
         y = None if self.y is None else self.y[rows]
         given = self.weights, self.persons, self.groups
         beside: list[Any] = [None if each is None else each[rows] for each in given]
-        return ClientRows(None if X is None else X[rows], y, self.domains[rows], *beside)
+        if self.tensors is None:
+            return ClientRows(None if X is None else X[rows], y, self.domains[rows], *beside)
+        tensors = taken(self.tensors, rows)
+        beside.append(tensors)
+        return ClientRows(flattened(tensors), y, self.domains[rows], *beside)
+
+    @property
+    def given(self) -> Any:
+        """X in the shape that it was given in."""
+        return self.X if self.tensors is None else self.tensors
 
     def as_client(self, name: str, test: "ClientRows") -> ClientData:
-        tested = as_test(test.X, test.y, test.domains, test.weights, test.persons, test.groups)
+        tested = as_test(test.given, test.y, test.domains, test.weights, test.persons, test.groups)
         beside = self.weights, self.persons, self.groups
-        return ClientData(name, self.X, self.y, self.domains, tested, *beside)
+        return ClientData(name, self.given, self.y, self.domains, tested, *beside)
 
     @property
     def counts(self) -> Floats:

@@ -15,8 +15,9 @@ from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows, Hashes
 from fedboost.data.identifiers import declared_categories, identifies
 from fedboost.data.provenance import Provenance
-from fedboost.data.schema import Habit, Kind, Label, Record
-from fedboost.data.text import words
+from fedboost.data.schema import Habit, Kind, Label, Record, Tensor
+from fedboost.data.tensors import layout_of
+from fedboost.data.text import words, written_words
 from fedboost.data.values import (
     as_category,
     by_distinct,
@@ -70,6 +71,7 @@ class Description(Record):
     form: Literal["labelled", "unlabelled", "text", "symbols"]
     named: bool = False
     columns: tuple[ColumnSummary, ...] = ()
+    tensors: tuple[Tensor, ...] = ()  # in the place of columns
     labels: tuple[Label, ...] | None = None  # None: too many, or not whole numbers
     label_rows: tuple[int, ...] = ()  # of each, if there are at most two
     range: tuple[float, float] | None = None  # None: the target is not numeric
@@ -93,16 +95,22 @@ def describe(
     seed: int = 0,
     vocabulary: int = 10_000,
     discreet: bool = False,
+    keeps_shape: bool = False,
 ) -> Description:
     """Describe a client's rows.
 
     If `discreet`, the result has no rare word, no exact range, and no category of the test rows.
+    With a `vocabulary` of 0 it has no word at all. If it `keeps_shape`, images and token ids are
+    not taken for columns.
     """
     part = ClientRows.training(client)
     test = None if client.test is None else ClientRows.test(client)
     per_row = part.counts
     facts: dict[str, Any]
-    if part.is_text:
+    if part.is_text and not vocabulary:
+        per_row = per_row * [len(written_words(line)) for line in part.X]
+        facts = {"form": "text"}
+    elif part.is_text:
         lines = [words(line) for line in part.X]
         per_row = per_row * [len(line) for line in lines]
         counts = Counter(word for line in lines for word in line)
@@ -120,7 +128,10 @@ def describe(
             facts["range"] = rounded_outwards(*facts["range"])
         is_sparse = Provenance.of(part.X).sparse or issparse(client.X)
         facts |= {"named": has_names(part.X), "sparse": is_sparse}
-        facts["columns"] = _summaries(client.name, part, None if discreet else test)
+        if keeps_shape and part.tensors is not None:
+            facts["tensors"] = layout_of(part.tensors)
+        else:
+            facts["columns"] = _summaries(client.name, part, None if discreet else test)
         if test:
             apart = part.persons is not None and test.persons is not None
             facts["copies"] = 0 if apart else int(np.isin(test.hashes, part.hashes).sum())

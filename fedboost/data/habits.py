@@ -36,10 +36,15 @@ def guessed_target(task: str | None, schema: object) -> bool:
     return target_type_of(task) != "labels" and not schema
 
 
+def is_image(rows: ClientRows) -> bool:
+    """Return whether each row has several axes, so that its values are no columns to compare."""
+    return rows.tensors is not None and np.shape(rows.tensors) != rows.X.shape
+
+
 def habits_of(client: ClientData, of_target: bool = True) -> dict[str, Habit]:
     """By `column_key`, of the training rows. A placeholder in the target counts in any row."""
     rows = ClientRows.training(client)
-    if rows.X is None or rows.is_text:
+    if rows.X is None or rows.is_text or is_image(rows):
         return {}
     found = column_habits(rows.X, rows.persons)
     if rows.y is not None and of_target:

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats, Ints
-from fedboost.core.families import Supervised
+from fedboost.core.families import OpenText, Supervised
 from fedboost.data.client_rows import ClientRows, Hashes
 from fedboost.data.describe import has_names, symbol_names
 from fedboost.data.provenance import Provenance
 from fedboost.data.schema import Column, Kind, Label, Schema
-from fedboost.data.text import vocabulary_of
+from fedboost.data.tensors import one_a_row
+from fedboost.data.text import located_words, vocabulary_of
 from fedboost.data.values import (
     as_category,
     by_distinct,
@@ -36,7 +37,8 @@ Features = tuple[tuple[str, Kind], ...]
 class Inputs:
     """What predictors are given.
 
-    `X` is a DataFrame with the schema's columns, a 2-D array, windows of word numbers, or symbols.
+    `X` is a DataFrame with the schema's columns, a 2-D array, windows of word numbers, symbols,
+    `located_words`, or tensors as `one_a_row` gives them.
     """
 
     schema: Schema
@@ -139,6 +141,12 @@ class Batch:
 def conform(part: ClientRows, schema: Schema) -> Batch:
     """Bring a client's rows into line with the schema, or raise if a target does not suit it."""
     family = schema.family
+    if isinstance(family, OpenText):
+        located, lines = located_words(part.X)
+        names, domains = np.unique(part.domains[lines], return_inverse=True)
+        groups = None if part.groups is None else part.groups[lines]
+        inputs = Inputs(schema, located)
+        return Batch(inputs, None, part.counts[lines], domains, tuple(names.tolist()), None, groups)
     if family.target_type == "words":
         vocabulary = vocabulary_of(schema.vocabulary)
         windows, lines = vocabulary.windows(part.X)
@@ -152,7 +160,7 @@ def conform(part: ClientRows, schema: Schema) -> Batch:
         if isinstance(family, Supervised):
             family.check_targets(y)
     names, domains = np.unique(part.domains, return_inverse=True)
-    inputs = Inputs(schema, arrange(part.X, schema))
+    inputs = Inputs(schema, one_a_row(part.given) if schema.tensors else arrange(part.X, schema))
     return Batch(inputs, y, part.counts, domains, tuple(names.tolist()), part.persons, part.groups)
 
 

@@ -48,6 +48,14 @@ class Column(Record):
         )
 
 
+class Tensor(Record):
+    """One array of rows that keep their shape, such as images. `data.tensors` has the rest."""
+
+    name: str = ""  # if a row has several
+    dtype: str = Field(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64))$")
+    shape: tuple[int, ...]  # of one row, at some client
+
+
 class Habit(Record):
     """How one site writes a column. `data.habits` finds it."""
 
@@ -80,13 +88,14 @@ class Schema(Record):
 
     task: KnownTask
     columns: tuple[Column, ...] = ()
+    tensors: tuple[Tensor, ...] = ()  # in the place of columns, if the rows keep their shape
     named: bool = False  # whether columns match by name or by position
     sparse: bool = False  # whether the rows left their zeros out, as LIBSVM's do
     labels: tuple[Label, ...] = ()  # if the target holds labels
     event: Literal[0, 1] = 1  # the place of the label that curves and thresholds are about
     low: float = 0.0  # if the target holds numbers, predictions are clipped to low..high
     high: float = 0.0
-    vocabulary: tuple[str, ...] = ()  # text: the known words. density: the symbols
+    vocabulary: tuple[str, ...] = ()  # text: the known words, if any. density: the symbols
     symbol_count: int = 0  # density
     target: str | None = None  # the target as the user wrote it, if it came from a file
     missing: tuple[str, ...] | None = None  # a model of format 1: that file's missing values
@@ -105,6 +114,11 @@ class Schema(Record):
             words=len(self.vocabulary),
             symbols=self.symbol_count,
         )
+
+    @property
+    def has_features(self) -> bool:
+        """Whether a row has columns or tensors, and so is no word or symbol."""
+        return bool(self.columns or self.tensors)
 
     @property
     def features(self) -> tuple[tuple[str, Kind], ...]:

@@ -1,4 +1,4 @@
-"""Words, and each word with the two before it."""
+"""Words: in lower case, each with the two before it; or as they are written, in their line."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -21,6 +21,26 @@ def words(line: str) -> list[str]:
     return found
 
 
+def written_words(line: str) -> list[str]:
+    """Return what stands between the spaces of a line, with its case and punctuation."""
+    return unicodedata.normalize("NFC", line).split()
+
+
+def located_words(lines: Sequence[str]) -> tuple[NDArray[np.void], NDArray[np.int64]]:
+    """Return each written word as its `text`, its `place` there and its `bytes`; and its line.
+
+    A word's bytes are those of UTF-8, and one more for its end.
+    """
+    texts = [written_words(line) for line in lines]
+    lengths = np.array([len(each) for each in texts], np.int64)
+    line_of = np.repeat(np.arange(len(texts)), lengths)
+    located = np.empty(len(line_of), [("text", object), ("place", "i4"), ("bytes", "i4")])
+    located["text"] = np.array([" ".join(each) for each in texts], object)[line_of]
+    located["place"] = np.arange(len(line_of)) - (np.cumsum(lengths) - lengths)[line_of]
+    located["bytes"] = [len(word.encode(errors="replace")) + 1 for each in texts for word in each]
+    return located, line_of
+
+
 class Vocabulary:
     """Numbers the known words from 0. Every other word is `unknown`, and `start` comes last."""
 
@@ -34,11 +54,24 @@ class Vocabulary:
         return [self._numbers.get(word, self.unknown) for word in some]
 
     def windows(self, lines: Iterable[str]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Each word after the two before it, shape (words, 3), and the line that it is on."""
+        """Return each word after the two before it, shape (words, 3), and the line it is on."""
+        return self.windows_of(map(words, lines))
+
+    def each_after(self, context: Sequence[str]) -> NDArray[np.int64]:
+        """Return a window for each known word, as if it came after these."""
+        before = [self.start] * MOST_ORDER + self.numbers(context)
+        windows = np.tile([*before[1 - MOST_ORDER :], 0], (self.unknown, 1))
+        windows[:, -1] = np.arange(self.unknown)
+        return windows
+
+    def windows_of(
+        self, texts: Iterable[Sequence[str]]
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Return the `windows` of lines that have been split into words."""
         stream: list[int] = []
         lengths = []
-        for line in lines:
-            numbers = self.numbers(words(line))
+        for text in texts:
+            numbers = self.numbers(text)
             stream += [self.start] * (MOST_ORDER - 1) + numbers
             lengths.append(len(numbers))
         flat = np.array(stream, np.int64)

@@ -143,6 +143,7 @@ def row_hashes(X: Any, y: Any, owners: NDArray[np.intp] | None = None) -> NDArra
     The order of rows and of named columns changes nothing, and neither does an empty column.
     """
     columns: list[tuple[str, Any]] = [] if y is None else [("", np.asarray(y))]
+    totals = []
     if isinstance(X, pd.DataFrame):
         digits = Provenance.of(X).digits
         for name, column in X.items():
@@ -151,10 +152,15 @@ def row_hashes(X: Any, y: Any, owners: NDArray[np.intp] | None = None) -> NDArra
     elif X is not None:
         table = X if isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
         table = table[:, None] if table.ndim == 1 else table
-        columns += [(str(place), column) for place, column in enumerate(table.T)]
-    cells = np.array([_cell_hashes(column) for _, column in columns])
-    salts = np.array([[fingerprint(name)] for name, _ in columns], np.uint64)
-    total = np.where(cells == 0, np.uint64(0), _mix(cells, salts)).sum(axis=0)
+        if table.dtype.kind in "biuf":
+            totals.append(_summed_numbers(table))
+        else:
+            columns += [(str(place), column) for place, column in enumerate(table.T)]
+    if columns or not totals:
+        cells = np.array([_cell_hashes(column) for _, column in columns])
+        salts = np.array([[fingerprint(name)] for name, _ in columns], np.uint64)
+        totals.append(_salted(cells, salts).sum(axis=0))
+    total = np.sum(totals, axis=0)
     alike = total if owners is None else total + _mix(owners.astype(np.uint64), 0)
     order = np.argsort(alike, kind="stable")
     ranked = alike[order]
@@ -179,6 +185,22 @@ def exact_row_hashes(X: Any, y: Any, owners: NDArray[np.intp] | None = None) -> 
 def tickets(hashes: NDArray[np.uint64], seed: int, purpose: str) -> NDArray[np.float64]:
     """A number in [0, 1) for each hash, uniform and independent between seeds and purposes."""
     return (_mix(hashes, fingerprint(seed, purpose)) >> np.uint64(11)) / 2.0**53
+
+
+def _summed_numbers(table: NDArray[Any]) -> NDArray[np.uint64]:
+    """Sum the salted cells of each row, a few rows at a time, since an image has so many."""
+    salts = _salts_by_place(table.shape[1])
+    blocks = np.array_split(table, table.size // 2**18 + 1)
+    return np.concatenate([_salted(_cell_hashes(block), salts).sum(axis=1) for block in blocks])
+
+
+@lru_cache(maxsize=8)
+def _salts_by_place(count: int) -> NDArray[np.uint64]:
+    return np.array([fingerprint(place) for place in range(count)], np.uint64)
+
+
+def _salted(cells: NDArray[np.uint64], salts: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    return np.where(cells == 0, np.uint64(0), _mix(cells, salts))
 
 
 def _cell_hashes(column: NDArray[Any]) -> NDArray[np.uint64]:

@@ -1,7 +1,8 @@
 """The finished mixture, as a fitted scikit-learn estimator."""
 
 import warnings
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -15,6 +16,7 @@ from sklearn.utils import check_array
 from fedboost.base.config import Reading
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import TINY, Floats
+from fedboost.core.families import OpenText
 from fedboost.data.client_rows import as_table
 from fedboost.data.describe import has_names, symbol_names
 from fedboost.data.inputs import Inputs, arrange, category_hashes
@@ -23,11 +25,15 @@ from fedboost.data.provenance import Provenance
 from fedboost.data.schema import Schema
 from fedboost.data.tables.cells import Cells
 from fedboost.data.tables.frames import frame_cells
-from fedboost.data.text import MOST_ORDER, vocabulary_of, words
+from fedboost.data.tensors import one_a_row, shaped_like
+from fedboost.data.text import located_words, vocabulary_of, words, written_words
 from fedboost.data.values import column_key
 from fedboost.models.categories import known_categories, rough, unknown_categories
+from fedboost.models.large.hub import folder_named
+from fedboost.models.large.parts import search_in
 from fedboost.models.model_file import find_model, read_model, write_model
 from fedboost.models.outputs import column_places, outputs, with_term
+from fedboost.models.packed import Packed
 from fedboost.models.pool import Pool, blaming
 
 
@@ -125,6 +131,8 @@ class Ensemble(BaseEstimator):  # type: ignore[misc]
 
     def _table(self, X: Any) -> Inputs:
         """Check a user's rows against the schema, and arrange them as it says."""
+        if self.schema.tensors:
+            return Inputs(self.schema, one_a_row(shaped_like(X, self.schema.tensors)))
         if not isinstance(X, pd.DataFrame):
             if np.ndim(X) == 1 and self.n_features_in_ != 1:
                 check_array(X)  # for scikit-learn's own advice on reshaping
@@ -160,11 +168,16 @@ class Ensemble(BaseEstimator):  # type: ignore[misc]
     def mixed(self, inputs: Inputs) -> Floats:
         """Return the mixture's outputs on rows that fit the schema. For the package's own use."""
         mixed = None
-        for (name, packed), weight in zip(self.pool.items(), self.weights, strict=True):
+        for name, packed, weight in self._members():
             with blaming(name):
                 values = outputs(packed.model, packed.header.features, inputs)
             mixed = with_term(mixed, weight, values, self.schema)
         return np.asarray(mixed)
+
+    def _members(self) -> list[tuple[str, Packed, float]]:
+        """Return the predictors with their weights, in an order that loads each backbone once."""
+        members = zip(self.pool.names, self.pool.packed, self.weights, strict=True)
+        return sorted(members, key=lambda member: member[1].header.backbone)
 
 
 class EnsembleClassifier(ClassifierMixin, Ensemble):  # type: ignore[misc]
@@ -188,7 +201,7 @@ class EnsembleRegressor(RegressorMixin, Ensemble):  # type: ignore[misc]
 class EnsembleDensity(DensityMixin, Ensemble):  # type: ignore[misc]
     def score_samples(self, X: Any) -> Floats:
         """Return the logarithm of each symbol's probability, or of each row's density."""
-        if self.schema.columns:
+        if self.schema.has_features:
             return self.mixed(self._table(X))
         symbols = symbol_names(np.asarray(X, object).ravel())
         return np.log(self.mixed(Inputs(self.schema, symbols)) + TINY)
@@ -226,12 +239,61 @@ class LanguageModel(Ensemble):
     def next_words(self, text: str, count: int = 5) -> list[tuple[str, float]]:
         """Return the likeliest words to follow the start of a line, with their probabilities."""
         vocabulary = vocabulary_of(self.schema.vocabulary)
-        before = [vocabulary.start] * MOST_ORDER + vocabulary.numbers(words(text))
-        windows = np.tile([*before[1 - MOST_ORDER :], 0], (vocabulary.unknown, 1))
-        windows[:, -1] = np.arange(vocabulary.unknown)
-        chances = self.mixed(Inputs(self.schema, windows))
+        chances = self.mixed(Inputs(self.schema, vocabulary.each_after(words(text))))
         likeliest = np.argsort(-chances, kind="stable")[:count]
         return [(vocabulary.known[word], float(chances[word])) for word in likeliest]
+
+
+class OpenLanguageModel(LanguageModel):
+    """A mixture of language models of words as they are written. No word is unknown to it."""
+
+    def unknown_share(self, text: str | Sequence[str]) -> float:
+        return 0.0
+
+    def bits_per_byte(self, text: str | Sequence[str]) -> float:
+        """Return the loss in bits for each byte of UTF-8. A word's end counts as one byte."""
+        located, _ = located_words(text.splitlines() if isinstance(text, str) else text)
+        if not len(located):
+            raise FedBoostError("the text has no words")
+        return float(
+            -self.mixed(Inputs(self.schema, located)).sum() / np.log(2) / located["bytes"].sum()
+        )
+
+    def score_lines(self, lines: Sequence[str]) -> tuple[Floats, NDArray[np.int64]]:
+        located, line_of = located_words(lines)
+        totals = np.bincount(line_of, self.mixed(Inputs(self.schema, located)), len(lines))
+        return totals.astype(float), np.bincount(line_of, minlength=len(lines))
+
+    def next_words(self, text: str, count: int = 5) -> list[tuple[str, float]]:
+        return self.next_words_of([text], count)[0]
+
+    def next_words_of(self, lines: Sequence[str], count: int) -> list[list[tuple[str, float]]]:
+        """Return `next_words` for many lines at once.
+
+        There is no list of all words. So each model guesses some, and the mixture scores the best.
+        """
+        contexts = [written_words(line) for line in lines]
+        guessed: list[Counter[str]] = [Counter() for _ in lines]
+        guessers = [each for each in self._members() if hasattr(each[1].model, "guess_words")]
+        if not guessers:
+            raise FedBoostError("none of its models can guess a word; they only score them")
+        for name, packed, weight in guessers:
+            with blaming(name):
+                guesses = packed.model.guess_words(contexts, count)
+            for total, own in zip(guessed, guesses, strict=True):
+                total.update({word: weight * chance for word, chance in own.items()})
+
+        candidates = [[word for word, _ in total.most_common(2 * count)] for total in guessed]
+        longer = [
+            " ".join([*context, word])
+            for context, own in zip(contexts, candidates, strict=True)
+            for word in own
+        ]
+        located, line_of = located_words(longer)
+        last_words = located[np.flatnonzero(np.diff(line_of, append=-1))]
+        chances = iter(np.exp(self.mixed(Inputs(self.schema, last_words))).tolist())
+        scored = ([(word, next(chances)) for word in own] for own in candidates)
+        return [sorted(each, key=lambda pair: -pair[1])[:count] for each in scored]
 
 
 def mixture(pool: Pool, weights: Floats, schema: Schema) -> Ensemble:
@@ -244,9 +306,20 @@ def mixture(pool: Pool, weights: Floats, schema: Schema) -> Ensemble:
     }
     used = np.flatnonzero(weights)
     kept = Pool({pool.names[place]: pool.packed[place] for place in used})
-    return kinds[schema.family.estimator_type](kept, weights[used], schema)
+    family = schema.family
+    kind = OpenLanguageModel if isinstance(family, OpenText) else kinds[family.estimator_type]
+    return kind(kept, weights[used], schema)
 
 
-def load(path: str | PathLike[str]) -> Ensemble:
-    """Open a saved model, or the one in a run folder. Nothing is unpickled."""
+def load(
+    path: str | PathLike[str], backbones: Iterable[str | PathLike[str]] | str | PathLike[str] = ()
+) -> Ensemble:
+    """Open a saved model, or the one in a run folder. Nothing is unpickled.
+
+    If its large models are no longer where the run found them, `backbones` names folders that have
+    them, or `hf:NAME` to download one.
+    """
+    search_in(
+        map(folder_named, [backbones] if isinstance(backbones, str | PathLike) else backbones)
+    )
     return mixture(*read_model(find_model(Path(path))))

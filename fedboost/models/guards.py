@@ -21,7 +21,7 @@ from sklearn.tree._tree import Tree
 from sklearn.utils.validation import has_fit_parameter
 
 from fedboost.base.errors import FedBoostError
-from fedboost.models.parts import Owners, library_of, parts
+from fedboost.models.inspection import Owners, library_of, objects_in
 from fedboost.models.predictors.boosters.of_catboost import empty_thin_leaves, leaf_sizes
 
 FEWEST_ROWS = 5  # behind a leaf, a category or a statistic
@@ -114,7 +114,7 @@ def without_rare_values(X: Any) -> Any:
 
 def drop_thin_trees(model: Any) -> None:
     """Drop a forest's trees that drew too few rows for even one leaf, as at a small site."""
-    for forest in [part for part, _ in parts(model) if isinstance(part, BaseForest)]:
+    for forest in [part for part, _ in objects_in(model) if isinstance(part, BaseForest)]:
         trees = getattr(forest, "estimators_", ())
         kept = [tree for tree in trees if tree.tree_.n_node_samples[0] >= FEWEST_ROWS]
         if 0 < len(kept) < len(trees):
@@ -124,14 +124,14 @@ def drop_thin_trees(model: Any) -> None:
 
 def empty_catboost_leaves(model: Any) -> None:
     """Empty the leaves of too few rows in each CatBoost model inside a fitted model."""
-    for part in [part for part, _ in parts(model) if _is_catboost(part)]:
+    for part in [part for part, _ in objects_in(model) if _is_catboost(part)]:
         if not part.get_cat_feature_indices():  # otherwise it is refused
             empty_thin_leaves(part, FEWEST_ROWS)
 
 
 def refuse_if_revealing(model: Any, rows: int | None = None, y: Any = None) -> None:
     """Raise unless a fitted model may leave the client. `rows` and `y` fitted it, if known."""
-    for part, owners in parts(model):
+    for part, owners in objects_in(model):
         problem = _what_it_reveals(part, owners, rows, y)
         if problem is None:
             continue

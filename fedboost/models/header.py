@@ -1,5 +1,7 @@
 """The line of JSON in front of a stored model: its format, its columns and where it came from."""
 
+from pydantic import Field
+
 from fedboost.data.schema import Kind, Label, Record
 
 
@@ -24,16 +26,31 @@ class JointOrigin(Record):
     corrects: int | None = None  # the key of the model that it must be added to
 
 
+class Part(Record):
+    """A file of a large model, which is not in its body. Several predictors may share it."""
+
+    name: str
+    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+    size: int = Field(gt=0, lt=2**50)
+
+
 class Header(Record):
     """All that can be known of a stored model without loading it."""
 
     format: str  # a name in `formats.FORMATS`
-    type: str | None = None  # custom: the registered class
+    type: str | None = None  # custom: the registered class. ngram: whether it spells
     library: str | None = None  # skops: the version of scikit-learn that saved it
     features: tuple[tuple[str, Kind], ...] | None = None  # it takes these columns, as numbers
     origin: Origin | None = None
     joint: JointOrigin | None = None
     labels: tuple[Label, ...] = ()  # that it was fitted on, if its own format does not name them
+    parts: tuple[Part, ...] = ()  # the backbone's come first
+    whole: str | None = None  # the digest that it had before its tensors went into those
+
+    @property
+    def backbone(self) -> str:
+        """A key by which to sort predictors, so that each backbone is loaded only once."""
+        return self.parts[0].sha256 if self.parts else ""
 
     def fitted_at(self) -> set[str]:
         """Return the sites on whose rows the model is known to have been fitted."""

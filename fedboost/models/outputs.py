@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import Floats, Ints
-from fedboost.core.families import LABEL_FLOOR, as_supervised
+from fedboost.core.families import LABEL_FLOOR, OpenText, as_supervised
 from fedboost.data.inputs import Features, Inputs, label_places
 from fedboost.data.schema import Schema
+from fedboost.data.tensors import batches, flattened, row_count
 from fedboost.data.text import vocabulary_of
 from fedboost.data.values import column_key, value_key
 from fedboost.models.predictors.categorical import Categorical
 from fedboost.models.predictors.next_words import likelihoods
 from fedboost.models.predictors.ngram import NGram
+from fedboost.models.predictors.written_words import log_likelihoods
 
 MOST_OUTPUTS = 2**20  # at a time, so that memory does not grow with rows × labels
 NAME_THEM = "name them in their order with --pool-labels, or with labels= to a Pool"
@@ -35,6 +37,10 @@ def outputs(model: Any, features: Features | None, inputs: Inputs) -> Floats:
     family = schema.family
     if not len(inputs):
         return np.empty((0, *family.output_shape))
+    if isinstance(family, OpenText):
+        return log_likelihoods(model, inputs.X)
+    if schema.tensors:
+        return _of_tensors(model, inputs)
     if isinstance(model, NGram):
         return model.likelihoods(inputs.X, vocabulary_of(schema.vocabulary))
     if isinstance(model, Categorical):
@@ -45,6 +51,20 @@ def outputs(model: Any, features: Features | None, inputs: Inputs) -> Floats:
     if schema.sparse and features is None and getattr(model, "takes_absent_as_missing", False):
         X = pd.DataFrame(X).replace(0, np.nan)
     return _OUTPUTS[family.estimator_type](model, X, schema)
+
+
+def takes_tensors(model: Any) -> bool:
+    """Return whether a model wants images and token ids in their own shapes and types."""
+    return bool(getattr(model, "takes_tensors", False))
+
+
+def _of_tensors(model: Any, inputs: Inputs) -> Floats:
+    schema = inputs.schema
+    found = np.empty((len(inputs), *schema.family.output_shape))
+    for places, batch in batches(inputs.X):
+        X = batch if takes_tensors(model) else raw_features(model, Inputs(schema, flattened(batch)))
+        found[places] = _OUTPUTS[schema.family.estimator_type](model, X, schema)
+    return found
 
 
 def with_term(mixed: Any, weight: float, values: Floats, schema: Schema) -> Floats:
@@ -148,7 +168,7 @@ _OUTPUTS = {"classifier": _probabilities, "regressor": _predictions, "density": 
 
 def _one_a_row(found: Any, X: Any) -> Floats:
     values = np.asarray(found, float).ravel()
-    if len(values) != len(X) or np.isnan(values).any():
+    if len(values) != row_count(X) or np.isnan(values).any():
         raise FedBoostError("it does not give one number for each row")
     return values
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedboost.base.errors import FedBoostError
 from fedboost.models.header import Header, JointOrigin, Origin
+from fedboost.models.large.parts import Place, places_of, remember
 
 if TYPE_CHECKING:
     from fedboost.models.formats.base import Body, Format
@@ -86,6 +87,11 @@ class Packed:
             raise FedBoostError(problem + likely_cause) from error
 
     @property
+    def is_costly(self) -> bool:
+        """Whether scoring takes so long that no row should be scored before it is asked for."""
+        return bool(self.header.parts) or self.format.is_costly
+
+    @property
     def _has_named_labels(self) -> bool:
         return bool(self.header.labels) and self.format.may_number_labels
 
@@ -93,10 +99,16 @@ class Packed:
         return f"Packed({self.header.format}, {len(self.payload):,} bytes)"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Packed, (self.payload,)  # a worker process gets the bytes, never the live model
+        """Give a worker process the bytes and where the parts lie, but never the live model."""
+        return _in_a_worker, (self.payload, places_of(self.header.parts))
 
 
 def _format_named(name: str) -> "Format":
     from fedboost.models.formats import format_named  # which imports pandas and scikit-learn
 
     return format_named(name)
+
+
+def _in_a_worker(payload: bytes, places: Mapping[str, Place]) -> Packed:
+    remember(places)
+    return Packed(payload)

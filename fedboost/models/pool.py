@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import accumulate, compress, starmap
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,15 @@ from fedboost.base.garbage import rare_collections
 from fedboost.data.describe import plain_label
 from fedboost.data.schema import Label
 from fedboost.models.formats import format_of
-from fedboost.models.header import Header
+from fedboost.models.formats.onnx import SharedOnnxFormat
+from fedboost.models.header import Header, Part
+from fedboost.models.large.sharing import LEAST_SHARED, packed_together, shared_bytes
 from fedboost.models.packed import Packed
 from fedboost.models.pool_folder import read_folder, write_folder
+from fedboost.models.predictors.shared_onnx import dismantled
 
 Labels = Sequence[Any] | Mapping[str, Sequence[Any]]
+_OF_A_MODEL = "predict", "forward"
 
 
 class Pool:
@@ -26,8 +31,8 @@ class Pool:
     ----------
     models : list, dict or Pool
         Fitted models of scikit-learn, XGBoost, LightGBM or CatBoost, `Categorical` distributions,
-        or objects that follow `Predictor`. A dict's keys are their names; in a list they are named
-        by class and place.
+        PyTorch modules, causal language models of `transformers` or PEFT, or objects that follow
+        `Predictor`. A dict's keys are their names; in a list they are named by class and place.
     labels : list or dict, optional
         What the labels 0, 1, 2... stand for, in the ONNX files and boosters that only number them.
         A dict gives a list for each model, by name.
@@ -40,13 +45,15 @@ class Pool:
             named = list(models.items())
         elif isinstance(models, Mapping):
             named = [(str(name), model) for name, model in models.items()]
-        elif isinstance(models, str | PathLike) or hasattr(models, "predict"):
+        elif isinstance(models, str | PathLike) or any(hasattr(models, m) for m in _OF_A_MODEL):
             raise FedBoostError("give a list or dict of models; Pool.load reads a folder of them")
         else:
-            named = [(f"{type(model).__name__}-{at}", model) for at, model in enumerate(models)]
+            named = [
+                (f"{_class_of(model).__name__}-{at}", model) for at, model in enumerate(models)
+            ]
         self.names: tuple[str, ...] = _unique(name for name, _ in named)
         with rare_collections():  # the first model may import skops, and with it all scikit-learn
-            self.packed: tuple[Packed, ...] = tuple(_packed(name, model) for name, model in named)
+            self.packed: tuple[Packed, ...] = _all_packed(named)
         if len(labels):
             self.packed = _with_labels(dict(self.items()), labels)
 
@@ -68,14 +75,50 @@ class Pool:
         """Each predictor's bytes on the wire."""
         return [len(packed.payload) for packed in self.packed]
 
+    @property
+    def parts(self) -> list[Part]:
+        """The files of its large models, each once, however many predictors share it."""
+        every = (part for packed in self.packed for part in packed.header.parts)
+        return list({part.sha256: part for part in every}.values())
+
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write a new folder that `Pool.load` and `--pool` read."""
-        write_folder(Path(folder), dict(self.items()))
+        """Write a new folder that `Pool.load` and `--pool` read. Backbones are copied into it."""
+        write_folder(Path(folder), dict(self.items()), self.parts)
 
     @classmethod
     def load(cls, folder: str | PathLike[str], labels: Labels = ()) -> "Pool":
-        """Read a saved pool, a folder of model files, or one such file."""
+        """Read a saved pool, a model's file or folder, a folder of those, or `hf:NAME`."""
         return cls(read_folder(Path(folder)), labels)
+
+
+def growing_sizes(predictors: Iterable[Packed]) -> list[int]:
+    """Return the bytes of the first predictor, the first two, and so on, with each part once."""
+    sizes = []
+    seen: set[str] = set()
+    for packed in predictors:
+        new = [part for part in packed.header.parts if part.sha256 not in seen]
+        seen.update(part.sha256 for part in new)
+        sizes.append(len(packed.payload) + sum(part.size for part in new))
+    return list(accumulate(sizes))
+
+
+def with_shared_tensors(pool: Pool) -> Pool:
+    """Return the pool with the backbones that its ONNX files have in common made into parts."""
+    files = {
+        name: packed
+        for name, packed in pool.items()
+        if packed.header.format == "onnx" and len(packed.body) >= LEAST_SHARED
+    }
+    if len(files) < 2:
+        return pool
+    networks = {}
+    for name, packed in files.items():
+        marks = {"format": SharedOnnxFormat.name, "whole": packed.digest.hex()}
+        with blaming(name):
+            networks[name] = dismantled(packed.header.model_copy(update=marks), bytes(packed.body))
+    sharing = list(compress(networks, shared_bytes(list(networks.values()))))
+    together = packed_together([networks[name] for name in sharing])
+    return Pool(dict(pool.items()) | dict(zip(sharing, starmap(Packed.of, together), strict=True)))
 
 
 @contextmanager
@@ -122,9 +165,24 @@ def _labelled(packed: Packed, labels: tuple[Label, ...]) -> Packed:
     return Packed.of(packed.header.model_copy(update={"labels": labels}), packed.body)
 
 
-def _packed(name: str, model: Any) -> Packed:
-    with blaming(name):
-        return pack(model)
+def _all_packed(named: Sequence[tuple[str, Any]]) -> tuple[Packed, ...]:
+    """Pack each model. Networks are packed together, so that they share what they can."""
+    packed = {}
+    networks = {}
+    for name, model in named:
+        with blaming(name):
+            network = None if isinstance(model, Packed) else format_of(model).dismantle(model)
+            if network:
+                networks[name] = network
+            else:
+                packed[name] = pack(model)
+    together = packed_together(list(networks.values()))
+    packed |= zip(networks, starmap(Packed.of, together), strict=True)
+    return tuple(packed[name] for name, _ in named)
+
+
+def _class_of(model: Any) -> type:
+    return type(model[0] if isinstance(model, tuple) and model else model)  # with its tokenizer
 
 
 def _unique(names: Iterable[str]) -> tuple[str, ...]:

@@ -2,8 +2,12 @@
 
 import hashlib
 import re
+import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
+
+from pydantic import Field
 
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.base.files import check_format, reading, write_atomically
@@ -13,11 +17,16 @@ from fedboost.models.archive import MOST_BYTES
 from fedboost.models.formats import FORMATS, format_named
 from fedboost.models.formats.base import Format
 from fedboost.models.formats.versions import warn_of_mismatches
-from fedboost.models.header import Header
+from fedboost.models.header import Header, Part
+from fedboost.models.large import hub
+from fedboost.models.large.parts import Place, path_of, places_of, remember
 from fedboost.models.packed import Packed
+from fedboost.models.predictors.neural.causal import CausalModel
+from fedboost.models.predictors.neural.sources import from_folder, is_model_folder
 
 MANIFEST = "pool.json"
-FORMAT = 1
+FORMAT = 2  # 1 had no parts
+PART = "part-"  # begins the name of a part's file, which its digest ends
 
 # Suffixes of model files that are refused with advice, unless a format knows the file.
 _PICKLES = {".pkl", ".pickle", ".joblib", ".sav", ".dill", ".p"}
@@ -42,11 +51,13 @@ class _Entry(Record):
 
 
 class _PoolList(Record):
-    format: Literal[1]
+    format: Literal[1, 2]
     predictors: list[_Entry]
+    places: dict[str, Place] = Field(default_factory=dict)  # of the parts that were not copied
 
 
-def write_folder(folder: Path, predictors: dict[str, Packed]) -> None:
+def write_folder(folder: Path, predictors: dict[str, Packed], copied: Sequence[Part]) -> None:
+    """Save predictors with some of their parts. Of the others, only the places are saved."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FedBoostError(f"{folder} exists already; a pool is saved into a new folder")
     folder.mkdir(parents=True, exist_ok=True)
@@ -63,7 +74,11 @@ def write_folder(folder: Path, predictors: dict[str, Packed]) -> None:
             needs=packed.needs or None,
         )
         entries.append(entry)
-    manifest = _PoolList(format=FORMAT, predictors=entries)
+    for part in copied:
+        shutil.copyfile(path_of(part), folder / f"{PART}{part.sha256}")
+    inside = {part.sha256 for part in copied}
+    parts = (part for entry in entries for part in entry.header.parts if part.sha256 not in inside)
+    manifest = _PoolList(format=FORMAT, predictors=entries, places=places_of(parts))
     write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=1, exclude_defaults=True))
 
 
@@ -72,8 +87,16 @@ def read_folder(folder: Path) -> dict[str, Packed]:
 
     A warning names the files that are passed over. A single model file will do for a folder.
     """
+    if str(folder).startswith(hub.PREFIX):
+        name = folder.as_posix().removeprefix(hub.PREFIX)
+        downloaded = hub.download(name)
+        with reading(folder, "language model"):
+            return {name: _packed_causal(from_folder(downloaded, may_download=True))}
     if not folder.exists():
         raise FedBoostError(f"{folder}: no such pool")
+    if is_model_folder(folder):
+        source = hub.source_of(folder.absolute())
+        return {source.partition("@")[0] if source else folder.resolve().name: _read_model(folder)}
     if not folder.is_dir():
         return {folder.stem: _read_model(folder)}
     entries = _read_manifest(folder / MANIFEST) if (folder / MANIFEST).exists() else []
@@ -83,10 +106,12 @@ def read_folder(folder: Path) -> dict[str, Packed]:
     companions = tuple(ending for row in FORMATS.values() for ending in row.companions)
     unread = []
     for path in sorted(path for path in folder.iterdir() if path.name not in listed):
-        if _is_model_file(path):
+        if is_model_folder(path):
+            predictors[path.name] = _read_model(path)
+        elif _is_model_file(path):
             name = path.name if path.stem in predictors else path.stem
             predictors[name] = _read_model(path)
-        elif not path.name.lower().endswith(companions):
+        elif not (path.name.lower().endswith(companions) or path.name.startswith(PART)):
             unread.append(repr(path.name))
     if unread:
         log.warning(
@@ -121,10 +146,13 @@ def saved_files(folder: Path) -> list[Path]:
 
 def _read_manifest(path: Path) -> list[_Entry]:
     with reading(path, "list of a pool"):
-        entries = _PoolList.model_validate(check_format(path.read_bytes(), FORMAT)).predictors
-        for entry in entries:
+        listed = _PoolList.model_validate(check_format(path.read_bytes(), FORMAT))
+        for entry in listed.predictors:
             format_named(entry.header.format)
-        return entries
+        for copy in path.absolute().parent.glob(f"{PART}*"):
+            remember({copy.name.removeprefix(PART): Place(path=str(copy))})
+        remember(listed.places)
+        return listed.predictors
 
 
 def _read_entries(folder: Path, entries: list[_Entry]) -> dict[str, Packed]:
@@ -161,6 +189,9 @@ def _is_model_file(path: Path) -> bool:
 
 
 def _read_model(path: Path) -> Packed:
+    if path.is_dir() and is_model_folder(path):
+        with reading(path, "language model"):
+            return _packed_causal(from_folder(path))
     with reading(path, "model file"):
         _check_size(path)
         row = _format_of_file(path)
@@ -168,6 +199,10 @@ def _read_model(path: Path) -> Packed:
         row.check_header(packed.header)
         _ = packed.model  # so that a damaged file is named as a file
         return packed
+
+
+def _packed_causal(model: CausalModel) -> Packed:
+    return Packed.of(*FORMATS["causal"].pack(model))
 
 
 def _format_of_file(path: Path) -> Format:
@@ -182,7 +217,10 @@ def _format_of_file(path: Path) -> Format:
             return row
 
     if suffix in _OTHER_LIBRARIES:
-        raise FedBoostError("this is another library's own format; export the model to ONNX")
+        raise FedBoostError(
+            "this is another library's own format; export the model to ONNX, or give a PyTorch "
+            "module to a Pool in Python"
+        )
     if is_pickle or suffix in _PICKLES:
         target = path.with_suffix(".skops")
         raise FedBoostError(

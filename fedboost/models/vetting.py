@@ -7,17 +7,22 @@ from typing import Any
 import numpy as np
 
 from fedboost.base.errors import FedBoostError, listing
-from fedboost.core.families import family_of
+from fedboost.core.families import OpenText, family_of
 from fedboost.data.describe import plain_label
 from fedboost.data.inputs import Inputs
 from fedboost.data.schema import Label, Schema
-from fedboost.data.text import MOST_ORDER
+from fedboost.data.tensors import blank, one_a_row
+from fedboost.data.text import MOST_ORDER, located_words
 from fedboost.data.values import value_key
-from fedboost.models.outputs import NAME_THEM, column_places, outputs
+from fedboost.models.large import holder
+from fedboost.models.outputs import NAME_THEM, column_places, outputs, takes_tensors
 from fedboost.models.packed import Packed
-from fedboost.models.pool import Pool, blaming, only_numbers_labels
+from fedboost.models.pool import Pool, blaming, only_numbers_labels, pack
 from fedboost.models.predictors.categorical import Categorical
 from fedboost.models.predictors.next_words import is_language_model
+from fedboost.models.predictors.written_words import scores_written_words
+
+MOST_BYTES_TRIED = 2_000_000_000  # a larger backbone is not loaded by the server, only to try it
 
 
 def pool_task(pool: Pool) -> str | None:
@@ -120,10 +125,11 @@ def vet(pool: Pool, schema: Schema, fresh: bool = False) -> list[str]:
     fitted on the schema's own features, and load anywhere, are not loaded.
     """
     concerned = defaultdict(list)
-    for name, packed in pool.items():
+    for name, packed in sorted(pool.items(), key=lambda named: named[1].header.backbone):
         with blaming(name):
             for remark in _vet_one(packed, schema, fresh):
                 concerned[remark].append(name)
+    holder.release()  # a server has no more use for it
     return [f"{remark}. This concerns {listing(names)}." for remark, names in concerned.items()]
 
 
@@ -143,13 +149,69 @@ def _vet_one(packed: Packed, schema: Schema, fresh: bool) -> Iterator[str]:
     if estimator_type not in (None, schema.family.estimator_type):
         raise FedBoostError(f"it is for {task}, but the task is {schema.task}")
     scores_symbols = estimator_type == "language model" or isinstance(model, Categorical)
-    if scores_symbols == bool(schema.columns):
+    if scores_symbols == schema.has_features:
         takes = "symbols" if scores_symbols else "features"
         raise FedBoostError(f"it scores {takes}, which the clients do not hold")
 
     if header.features is not None:
         column_places([name for name, _ in header.features], schema)
+    elif isinstance(schema.family, OpenText):
+        _try_on_words(packed, schema)
+    elif schema.tensors:
+        row = Inputs(schema, one_a_row(blank(schema.tensors)))
+        outputs(getattr(model, "lenient", model), None, row)
     elif is_language_model(model):
         outputs(model, None, Inputs(schema, np.zeros((1, MOST_ORDER), int)))
     elif not scores_symbols:
         yield from packed.format.vet(model, header, schema)
+
+
+def _try_on_words(packed: Packed, schema: Schema) -> None:
+    if not scores_written_words(packed.model):
+        raise FedBoostError(
+            "it has only predict_next, but this run has no vocabulary, since it takes words as "
+            "they are written; give it score_words"
+        )
+    if sum(part.size for part in packed.header.parts) <= MOST_BYTES_TRIED:
+        outputs(packed.model, None, Inputs(schema, located_words(["a trial"])[0]))
+
+
+def needs_written_words(pool: Pool) -> bool:
+    """Return whether some model can score only words as they are written."""
+    for name, packed in pool.items():
+        with blaming(name):
+            if scores_written_words(packed.model) and not is_language_model(packed.model):
+                return True
+    return False
+
+
+def needs_tensors(pool: Pool) -> bool:
+    """Return whether some model takes images or token ids."""
+    for name, packed in pool.items():
+        with blaming(name):
+            if packed.header.features is None and takes_tensors(packed.model):
+                return True
+    return False
+
+
+def narrowed(pool: Pool, schema: Schema) -> Pool:
+    """Return the pool without what this schema has no use for, which would only cost bytes."""
+    if schema.family.target_type != "words":
+        return pool
+    models = {}
+    for name, packed in pool.items():
+        with blaming(name):
+            model = packed.format.narrowed(packed.model, schema)
+            is_same = model is packed.model
+            models[name] = packed if is_same else pack(model, origin=packed.header.origin)
+    return Pool(models)
+
+
+def count_labels(pool: Pool, schema: Schema) -> None:
+    """Have each network that shows it in no other way find out how many labels it scores."""
+    if not (schema.labels and schema.has_features):
+        return
+    row = blank(schema.tensors) if schema.tensors else np.ones((1, len(schema.columns)))
+    for name, packed in pool.items():
+        with blaming(name):
+            packed.format.count_labels(packed.model, row)

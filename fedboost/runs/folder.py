@@ -15,8 +15,10 @@ from fedboost.base.errors import FedBoostError
 from fedboost.base.files import SCRATCH, check_format, reading
 from fedboost.base.manifest import MANIFEST, OwnedFolder
 from fedboost.data.schema import Record
+from fedboost.models.large.parts import is_worth_copying
 from fedboost.models.pool import Pool
 from fedboost.models.pool_folder import MANIFEST as POOL_LIST
+from fedboost.models.pool_folder import write_folder
 from fedboost.runs.plan import Setup
 
 _LOCK = ".fedboost-lock"
@@ -142,6 +144,6 @@ class RunFolder(OwnedFolder):
         The pool's list comes last, so that it never names a file that has yet to be moved.
         """
         with tempfile.TemporaryDirectory(dir=self.path, prefix=SCRATCH) as scratch:
-            pool.save(scratch)
+            write_folder(Path(scratch), dict(pool.items()), [*filter(is_worth_copying, pool.parts)])
             saved = sorted(Path(scratch).iterdir(), key=lambda file: file.name == POOL_LIST)
             yield {f"{files.POOL}/{file.name}": file for file in saved}

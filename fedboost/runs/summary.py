@@ -60,6 +60,7 @@ class Score(BaseModel):
     auc_within_sites: float | None = None  # of pairs of rows from one site
     rmse: float | None = None
     perplexity: float | None = None
+    bits_per_byte: float | None = None
     unknown_share: float | None = None  # of the words: those that all count as one unknown word
     predictor: str | None = None  # the name of `best_single`
     persons: int | None = None  # or groups, among the rows, if some rows stay together
@@ -230,6 +231,7 @@ class Summary(BaseModel):
     tree_losses: list[float] | None = None  # held out, of the joint forests with 0, 1, 2... trees
     setup_bytes: Bytes
     evaluation_bytes: Bytes
+    part_bytes: Bytes | None = None  # in bringing clients the parts of large models
     evaluated_clients: int
     fit: dict[str, float]  # the objective on the fitting rows of the evaluated clients
     # ensemble, uniform and best_single; perhaps unpruned, personal, alone and site_rate

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import tomli_w
 
-from fedboost.base.config import Data, Experiment, Settings, checked
+from fedboost.base.config import Data, Experiment, Settings, anchored, checked
 from fedboost.base.errors import FedBoostError
 from fedboost.base.files import read_toml, reading
 from fedboost.base.mode import not_inherited
@@ -13,7 +13,7 @@ from fedboost.base.run_files import EXPERIMENT, FORMAT
 from fedboost.strategies.methods import method_for
 
 SomeData = TypeVar("SomeData", bound=Data)
-_PATHS = ("data", "test", "pool", "start-from", "out", "schema")
+_PATHS = ("data", "test", "pool", "start-from", "out", "schema", "backbones")
 
 
 def resolve(file: Path | None, flags: dict[str, Any]) -> Experiment:
@@ -34,7 +34,9 @@ def resolve(file: Path | None, flags: dict[str, Any]) -> Experiment:
     experiment = checked(Experiment, values)
     if not experiment.plugin:  # which may add a method
         method_for(experiment)
-    paths = {"pool": tuple(path.expanduser().absolute() for path in experiment.pool)}
+    paths: dict[str, Any] = {
+        name: tuple(map(anchored, getattr(experiment, name))) for name in ("pool", "backbones")
+    }
     for name in ("data", "test", "start_from", "schema"):
         if path := getattr(experiment, name):
             paths[name] = path.expanduser().absolute()
@@ -92,7 +94,9 @@ def _read(file: Path) -> dict[str, Any]:
         checked(Experiment, {"schema": "a flag may name it", **values})
     for key in set(_PATHS) & set(values):
         if isinstance(values[key], list):
-            values[key] = [file.parent / Path(path).expanduser() for path in values[key]]
+            values[key] = [anchored(path, file.parent) for path in values[key]]
+        elif key in ("pool", "backbones"):
+            values[key] = anchored(values[key], file.parent)
         else:
             values[key] = file.parent / Path(values[key]).expanduser()
     return values

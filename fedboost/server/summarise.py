@@ -13,7 +13,7 @@ from fedboost.data.client_data import TEST_SET
 from fedboost.data.event import outcome_in_words
 from fedboost.models.joint.limits import FEWEST_ROWS
 from fedboost.models.packed import Packed
-from fedboost.models.pool import Pool
+from fedboost.models.pool import Pool, growing_sizes
 from fedboost.protocol.privacy.noise import epsilon_of
 from fedboost.protocol.queries.evaluation import HomeModels
 from fedboost.protocol.site.report import SITE_RATE
@@ -30,6 +30,7 @@ from fedboost.runs.summary import (
     Summary,
 )
 from fedboost.server.diagnosis import diagnosis
+from fedboost.strategies.federation.accounts import PARTS
 from fedboost.strategies.stages.context import RunContext
 from fedboost.strategies.stages.evaluation import Evaluation
 from fedboost.strategies.stages.scoring import DomainLosses, domain_losses, score_of
@@ -124,6 +125,7 @@ def _summary(
     traffic = run.accounts.traffic[JOINT]
     joint = Joint(rounds=run.joint_rounds, bytes_down=traffic.down, bytes_up=traffic.up)
     verdicts = evaluation.reports.items() if setup.plan.remembers else ()
+    pool_bytes = growing_sizes(pool.packed)[-1]
     return Summary(
         version=version("fedboost"),
         strategy="aflboost" if setup.plan.by_domain else "fedboost",
@@ -138,19 +140,20 @@ def _summary(
         seconds=round(seconds, 1),
         bytes_down=int(sum(row["bytes_down"] for row in history)),
         bytes_up=int(sum(row["bytes_up"] for row in history)),
-        bytes_whole_pool=int(sum(row["asked"] for row in history)) * sum(pool.sizes),
-        pool_bytes=sum(pool.sizes),
+        bytes_whole_pool=int(sum(row["asked"] for row in history)) * pool_bytes,
+        pool_bytes=pool_bytes,
         joint=joint if mode.joint else None,
         tree_losses=run.tree_losses or None,
         setup_bytes=run.accounts.traffic["set-up"],
         evaluation_bytes=run.accounts.traffic["evaluation"],
+        part_bytes=run.accounts.traffic[PARTS] if pool.parts else None,
         evaluated_clients=int(tally.mixtures["ensemble"].sites),
         fit=fit,
         test=test,
         certificate=certificate,
         model=Pruning(
             predictors=len(kept),
-            size=sum(pool.sizes[place] for place in kept),
+            size=growing_sizes(pool.packed[place] for place in kept)[-1],
             cost=fit["ensemble"] - fit["unpruned"] if fit else None,
         ),
         domains=_domains(by_domain, weighing.domain_weights()) if has_domains else [],

@@ -25,6 +25,7 @@ from fedboost.client.handlers import serving
 from fedboost.data.client_data import ClientData, as_client
 from fedboost.data.holdout import hold_out
 from fedboost.protocol.messages import Parcel
+from fedboost.protocol.site.shelf import SimulatedShelf
 from fedboost.protocol.site.view import Site
 from fedboost.runs.report.terminal import print_summary
 from fedboost.runs.result import records_of
@@ -35,7 +36,7 @@ from fedboost.server.run import run_on_grid
 from fedboost.sims import demo
 from fedboost.sims.launch import EVENTS, JOB, Job
 from fedboost.sims.population import SimulatedClients
-from fedboost.sims.simulation import previewed, simulated_clients
+from fedboost.sims.simulation import backbones_of, previewed, simulated_clients
 from fedboost.sims.supervisor import SCRATCH_VARIABLE
 
 DEMO_ROUNDS = 50  # Flower's runtime does a few rounds a second
@@ -126,7 +127,8 @@ def _store(experiment: Experiment | None, nodes: int) -> DiskStore:
     def load(context: Context) -> ClientData:
         return simulated.clients[names[int(context.node_config["partition-id"])]]
 
-    return DiskStore(load, simulated.models, folder)
+    shelf = SimulatedShelf(simulated.backbones if experiment is None else backbones_of(experiment))
+    return DiskStore(load, simulated.models, folder, simulated_shelf=shelf)
 
 
 def open_site(context: Context, parcel: Parcel) -> Site:

@@ -7,7 +7,7 @@ worked out again from the run's pool, so unlike a real site it never lacks a pre
 import math
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -16,14 +16,17 @@ from typing import TYPE_CHECKING
 from flwr.app import Context, Message, RecordDict
 
 from fedboost.client.handlers import serving
+from fedboost.core.arrays import Floats, Ints
 from fedboost.data.client_data import ClientData
 from fedboost.data.names import sorted_names
+from fedboost.models.packed import Packed
 from fedboost.models.pool import Pool
 from fedboost.protocol.flower_internals import Abilities, DirectMessages, NamedGrid
 from fedboost.protocol.messages import Parcel, chosen, read_keys, read_plan
 from fedboost.protocol.site.rows import SiteRows
-from fedboost.protocol.site.scores import GroupScores, ScoreCache
-from fedboost.protocol.site.store import Memory, MemoryStore
+from fedboost.protocol.site.scores import GroupScores, ScoreCache, score_together
+from fedboost.protocol.site.shelf import SimulatedShelf
+from fedboost.protocol.site.store import Memory, MemoryStore, Scored
 from fedboost.protocol.site.view import Site, Source
 from fedboost.runs.plan import Plan
 from fedboost.sims.population import SimulatedClients
@@ -53,7 +56,8 @@ class SimulatedGrid(NamedGrid):
 
     A small population is met again and again, so it is cut into fixed groups of about √N
     neighbours. In a large one a client seldom returns, and its neighbours may never be drawn, so
-    the round's own cohort is cut into equal groups.
+    the round's own cohort is cut into equal groups. Neural models are too costly to score for
+    neighbours who may never be asked, so there each client is a fixed group by itself.
     """
 
     abilities = Abilities(simulated=True)
@@ -71,6 +75,8 @@ class SimulatedGrid(NamedGrid):
     def share(self, plan: bytes, pool: Pool) -> None:
         """Give the clients the plan and the whole pool, so that they can work out any score."""
         self._fixed |= read_plan(plan).remembers
+        if any(packed.is_costly for packed in pool.packed):
+            self._width = 1
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
@@ -115,7 +121,7 @@ class LocalGrid(SimulatedGrid):
         self.worker.share(plan, pool)
 
     def _handle(self, groups: list[Group]) -> list[Message]:
-        return [reply for group in groups for reply in self.worker.handle(group)]
+        return self.worker.handle(groups)
 
 
 class Worker(Source):
@@ -128,6 +134,8 @@ class Worker(Source):
         self._score_bytes = memory
         self._memory = Memory()
         self._private: dict[str, SiteRows] = {}  # under epsilon, until the pool is shared
+        self._shelf = SimulatedShelf(simulated.backbones)
+        self._is_costly = False
         self._name = ""  # of the client that is being asked
 
         self._messages = DirectMessages()
@@ -147,17 +155,31 @@ class Worker(Source):
         self._catalogue = [packed.key for packed in pool.packed]
         self._memory = Memory(dict(zip(self._catalogue, pool.packed, strict=True)))
         self._cache = ScoreCache(self._score_bytes)
+        self._is_costly = any(packed.is_costly for packed in pool.packed)
         self._private.clear()
 
-    def handle(self, group: Group) -> list[Message]:
-        """Return the replies to a group's messages."""
-        self._group = group
-        self._scores: GroupScores | None = None
+    def handle(self, groups: Sequence[Group]) -> list[Message]:
+        """Return the replies to the groups' messages."""
+        self._groups = groups
+        self._scored_ahead: set[bool] = set()  # the test rows, or the weighing rows
         replies = []
-        for name, message in zip(group.names, group.messages, strict=True):
-            self._name = name
-            replies.append(self._app(message, self._context))
+        for group in groups:
+            self._group = group
+            self._scores: GroupScores | None = None
+            for name, message in zip(group.names, group.messages, strict=True):
+                self._name = name
+                replies.append(self._app(message, self._context))
         return replies
+
+    def score(self, keys: Sequence[int], pool: Mapping[int, Packed]) -> Scored:
+        if self._is_costly:
+            self._score_ahead(testing=False)
+        return super().score(keys, pool)
+
+    def test_outputs(self, packed: Packed, rows: Ints) -> Floats:
+        if self._is_costly:
+            self._score_ahead(testing=True)
+        return super().test_outputs(packed, rows)
 
     def data(self) -> ClientData:
         return self._simulated.clients[self._name]
@@ -170,7 +192,7 @@ class Worker(Source):
             if self._group.number is None:
                 self._scores = self._score_cohort()
             else:
-                self._scores = self._cache.get(self._group.number, self._members_rows)
+                self._scores = self._kept_scores(self._group)
         if self._name not in self._scores.members:
             self._rows(self._name, self._plan)  # it failed to load; fail again, for its own reply
         return self._scores, self._scores.members[self._name]
@@ -192,22 +214,44 @@ class Worker(Source):
         else:
             keys = read_keys(parcel.keys)
         store = MemoryStore(self._memory, self._name, parcel.plan)
-        return Site(self, store, store, keys, parcel.limit, simulated=True)
+        return Site(self, store, store, keys, parcel.limit, simulated=True, shelf=self._shelf)
 
     def _rows(self, name: str, plan: Plan) -> SiteRows:
         return SiteRows(self._simulated.clients[name], plan, self._simulated.models)
 
-    def _members_rows(self) -> list[SiteRows]:
-        """Return the rows of those in the group that load. If none does, raise this one's error."""
+    def _kept_scores(self, group: Group) -> GroupScores:
+        return self._cache.get(group.number, lambda: self._members_rows(group))
+
+    def _members_rows(self, group: Group) -> list[SiteRows]:
+        """Return the rows of those in a group that load. If none does, raise an error of theirs."""
         sites = []
-        for name in self._group.members:
+        for name in group.members:
             with suppress(Exception):
                 sites.append(self._rows(name, self._plan))
-        return sites or [self._rows(self._name, self._plan)]
+        return sites or [
+            self._rows(self._name if group is self._group else group.names[0], self._plan)
+        ]
+
+    def _score_ahead(self, testing: bool) -> None:
+        """When the first client needs its scores, work out those of all who have been asked."""
+        if testing in self._scored_ahead or self._group.number is None:
+            return
+        self._scored_ahead.add(testing)
+        wanted: dict[int, list[GroupScores]] = defaultdict(list)
+        room = self._score_bytes / 2  # the rest are scored in their turn
+        for group in self._groups:
+            with suppress(Exception):  # it fails again, for its own reply
+                scores = self._kept_scores(group)
+                room -= scores.size
+                for key in self._drawn_keys(group.messages[0]) or self._catalogue:
+                    wanted[key].append(scores)
+            if room < 0:
+                break
+        score_together(wanted, self._memory.pool, testing)
 
     def _score_cohort(self) -> GroupScores:
         """Score each predictor in one call, for just the clients that drew it."""
-        scores = GroupScores(self._members_rows(), self._score_bytes)
+        scores = GroupScores(self._members_rows(self._group), self._score_bytes)
         drawn_by: dict[int, list[int]] = defaultdict(list)
         for name, message in zip(self._group.names, self._group.messages, strict=True):
             if name in scores.members:
@@ -215,8 +259,8 @@ class Worker(Source):
                     drawn_by[key].append(scores.members[name])
         pool = self._memory.pool
         scores.reserve(len(drawn_by), len(pool))
-        for key, members in drawn_by.items():
-            scores.fill(pool[key], members)
+        for key in sorted(drawn_by, key=lambda key: pool[key].header.backbone):
+            scores.fill(pool[key], drawn_by[key])
         return scores
 
     def _drawn_keys(self, message: Message) -> list[int]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -19,6 +20,7 @@ import cloudpickle
 
 from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
+from fedboost.base.meter import shown_level
 from fedboost.base.run_files import STORES
 from fedboost.runs.folder import RunFolder
 from fedboost.sims.population import SimulatedClients
@@ -32,6 +34,7 @@ START_SECONDS = 240
 # These two files are in the scratch folder.
 JOB = "job"
 EVENTS = "events"
+_PROGRESS = re.compile(r"Scoring with .* a second\.")  # as the clients' processes print it
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class Launch:
         self._stack = stack
         self._log = stack.enter_context((scratch / "log").open("wb"))
         self._events: IO[str] = stack.enter_context((scratch / EVENTS).open("w+"))
+        self._printed = stack.enter_context((scratch / "log").open(errors="replace"))
         self._unread = ""
         self._started = False
         self._supervisors: list[subprocess.Popen[bytes]] = []
@@ -118,6 +122,8 @@ class Launch:
 
     def finished(self) -> bool:
         """Pass on the ServerApp's log records and progress, and return whether it has finished."""
+        for line in _PROGRESS.findall(self._printed.read()):
+            log.log(shown_level(), "%s", line)
         *lines, self._unread = (self._unread + self._events.read()).split("\n")
         for event in map(json.loads, lines):
             self._started = True

@@ -1,19 +1,23 @@
 """The clients of a simulation, and all else that a process needs to play them."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fedboost.base.errors import FedBoostError
+from fedboost.core.families import FAMILIES
 from fedboost.core.loss_register import LOSSES
 from fedboost.data.client_data import TEST_SET, ClientData, GivenClients, rows_to_test
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.names import numbered, numbers_of
 from fedboost.data.persons import with_persons
 from fedboost.models.predictors.custom import PREDICTOR_CLASSES, TRUSTED_NAMES
+from fedboost.models.predictors.neural.structure import TRUSTED_OBJECTS
 from fedboost.strategies.methods import METHODS
 
 if TYPE_CHECKING:
@@ -63,7 +67,7 @@ class Population(Mapping[str, ClientData]):
         test = self._test[name]
         if name in self._test_only:
             no_rows = ClientRows.training(test).take(np.arange(0))
-            client = ClientData(name, no_rows.X, no_rows.y)
+            client = ClientData(name, no_rows.given, no_rows.y)
         else:
             client = self._clients[name]
         return replace(client, test=rows_to_test(test))
@@ -75,6 +79,10 @@ class Population(Mapping[str, ClientData]):
         return len(self._clients) + len(self._test_only)
 
 
+def _pytorch_layers() -> dict[str, Any]:
+    return dict(TRUSTED_OBJECTS) if "torch" in sys.modules else {}
+
+
 @dataclass(frozen=True)
 class SimulatedClients:
     """All that a worker is given. It comes from the user's own process, never from a client."""
@@ -83,13 +91,18 @@ class SimulatedClients:
     models: "Chooser | None" = None
     classes: dict[str, Any] = field(default_factory=lambda: dict(PREDICTOR_CLASSES))
     trusted: frozenset[str] = field(default_factory=lambda: frozenset(TRUSTED_NAMES))
+    layers: dict[str, Any] = field(default_factory=_pytorch_layers)
     methods: dict[str, Any] = field(default_factory=lambda: dict(METHODS))
     losses: dict[str, Any] = field(default_factory=lambda: dict(LOSSES))
+    families: dict[str, Any] = field(default_factory=lambda: dict(FAMILIES))
     keyring: "Keyring | None" = None  # of a secure run
+    backbones: tuple[Path, ...] = ()  # folders whose large models the clients have already
 
     def install(self) -> None:
         """Trust, in this process, what the user's process trusts."""
         PREDICTOR_CLASSES.update(self.classes)
         TRUSTED_NAMES.update(self.trusted)
+        TRUSTED_OBJECTS.update(self.layers)
+        FAMILIES.update(self.families)
         METHODS.update(self.methods)
         LOSSES.update(self.losses)

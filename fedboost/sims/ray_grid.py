@@ -1,9 +1,12 @@
 """Engine `ray`: a Flower grid over long-lived Ray actors, with one call to each a round."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from typing import Any
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO, Any
 
 import ray
 from flwr.app import Message
@@ -11,11 +14,14 @@ from ray import exceptions as failures
 
 from fedboost.base.errors import FedBoostError, last_line
 from fedboost.base.log import log
+from fedboost.base.meter import shown_level
+from fedboost.models.large.parts import path_of
 from fedboost.models.pool import Pool
 from fedboost.sims.grid import Group, SimulatedGrid
 from fedboost.sims.population import SimulatedClients
 from fedboost.sims.ray_session import ray_session
 from fedboost.sims.ray_shard import MESSAGES, Bundle, Letter, Shard, bundled
+from fedboost.strategies.federation.supply import MOST_IN_A_PIECE
 
 START_SECONDS = 240
 TRIES = 3  # of one call: clients that end every worker they meet must end the run
@@ -48,11 +54,13 @@ class RayGrid(SimulatedGrid):
         self._free_processors = _processors(ray.available_resources)
         wanted = workers or _processors(ray.cluster_resources) or 1
         self._workers = min(wanted, self._most_groups())
+        self._gpus_each = _gpus_each(ray.available_resources, self._workers)
         self._memory = memory / self._workers
         self._actors: dict[int, Any] = {}
         self._loading: dict[int, list[Any]] = {}  # by worker: calls that precede its next one
         self._plan: bytes | None = None
         self._shared: Any = None
+        self._progress: IO[str] | None = None  # what the workers log while they score costly models
 
     def close(self) -> None:
         """End the workers, and let Ray free what they were sent."""
@@ -60,6 +68,8 @@ class RayGrid(SimulatedGrid):
             ray.kill(actor)
         self._actors.clear()
         self._loading.clear()
+        if self._progress:
+            self._progress.close()
         self._simulated = None
         self._shared = None
 
@@ -67,6 +77,8 @@ class RayGrid(SimulatedGrid):
         super().share(plan, pool)
         self._plan = plan
         self._shared = ray.put((plan, pool))
+        if any(packed.is_costly for packed in pool.packed) and not self._progress:
+            self._progress = NamedTemporaryFile("r", encoding="utf-8")  # noqa: SIM115
         for worker, actor in self._actors.items():
             self._loading.setdefault(worker, []).append(actor.share.remote(self._shared))
 
@@ -81,6 +93,7 @@ class RayGrid(SimulatedGrid):
                 # A worker that reserved a processor which is taken would wait for ever.
                 has_processor = len(self._actors) < self._free_processors
                 self._start(worker, cpus=1 if has_processor else 0)
+            self._prepare_for_networks(worker)
             bundles = [bundled(group, self._plan) for group in shard]
             calls.append((worker, bundles, self._actors[worker].handle.remote(bundles)))
         return [MESSAGES.of(*letter) for call in calls for letter in self._result(*call)]
@@ -92,10 +105,12 @@ class RayGrid(SimulatedGrid):
                 log.warning("Ray worker %d was lost; starting another in its place.", worker)
                 ray.kill(self._actors[worker])
                 self._start(worker, cpus=0)  # the cluster may have none left to reserve
+                self._prepare_for_networks(worker)
                 call = self._actors[worker].handle.remote(bundles)
             try:
                 if loading := self._loading.pop(worker, None):
                     ray.get(loading, timeout=START_SECONDS)
+                self._show_progress_until(call)
                 letters: list[Letter] = ray.get(call)
                 return letters
             except (failures.RayActorError, failures.OutOfMemoryError, failures.WorkerCrashedError):
@@ -109,8 +124,27 @@ class RayGrid(SimulatedGrid):
             "(lower store-memory or workers), or a loader or a model may crash it"
         )
 
+    def _prepare_for_networks(self, worker: int) -> None:
+        """Have a worker that is new to a costly pool tell its progress, and have its parts."""
+        if not (self._progress and worker in self._loading):
+            return
+        actor = self._actors[worker]
+        actor.tell_progress.remote(Path(self._progress.name))
+        with suppress(failures.RayError):  # the call that follows meets it too
+            for part in ray.get(actor.lacking.remote(), timeout=START_SECONDS):
+                with path_of(part).open("rb") as file:
+                    for start in range(0, part.size, MOST_IN_A_PIECE):
+                        ray.get(actor.keep_piece.remote(part, start, file.read(MOST_IN_A_PIECE)))
+
+    def _show_progress_until(self, call: Any) -> None:
+        while self._progress and not ray.wait([call], timeout=1)[0]:
+            for line in self._progress.readlines():
+                log.log(shown_level(), "%s", line.strip())
+
     def _start(self, worker: int, cpus: int) -> None:
-        options = self._actor_class.options(num_cpus=cpus, scheduling_strategy="SPREAD")
+        options = self._actor_class.options(
+            num_cpus=cpus, num_gpus=self._gpus_each if cpus else 0, scheduling_strategy="SPREAD"
+        )
         actor: Any = options.remote()
         self._actors[worker] = actor
         self._loading[worker] = [actor.load.remote(self._simulated, self._memory)]
@@ -120,3 +154,9 @@ class RayGrid(SimulatedGrid):
 
 def _processors(resources: Callable[[], dict[str, float]]) -> int:
     return int(resources().get("CPU", 0))
+
+
+def _gpus_each(resources: Callable[[], dict[str, float]], workers: int) -> float:
+    """Return the share of a GPU to reserve for a worker. Ray hides all from one that has none."""
+    gpus = resources().get("GPU", 0)
+    return 1 / math.ceil(workers / gpus) - 1e-4 if gpus >= 1 else 0

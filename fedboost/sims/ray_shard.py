@@ -4,12 +4,18 @@ Each actor has the run's plan and pool already, so a call leaves them out and th
 back. The ClientApp sees the very message that the strategy sent.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from flwr.app import Error, Message, Metadata
+from flwr.app import Error, Metadata
 
 from fedboost.base.garbage import rare_collections
+from fedboost.base.log import log
+from fedboost.client.shelf import FolderShelf
+from fedboost.models.header import Part
+from fedboost.models.large.parts import find, own_folder
 from fedboost.models.pool import Pool
 from fedboost.protocol.flower_internals import DirectMessages
 from fedboost.protocol.messages import Fields, read_keys
@@ -37,15 +43,31 @@ class Shard:
         """Take up the run's plan and pool."""
         self._plan, pool = shared
         self._payloads = {packed.key: packed.payload for packed in pool.packed}
+        self._parts = pool.parts
         self._worker.share(self._plan, pool)
+
+    def lacking(self) -> list[Part]:
+        """Return the parts that this worker's machine does not have."""
+        return [part for part in self._parts if not find(part)]
+
+    def keep_piece(self, part: Part, start: int, piece: bytes) -> None:
+        """Keep a piece of a part, where later runs on this machine will find it too."""
+        FolderShelf(own_folder().parent, {}).keep(part, start, piece)
+
+    def tell_progress(self, file: Path) -> None:
+        """Write the log to a file that the driver reads, if it is on this machine."""
+        if file.exists():
+            log.addHandler(logging.FileHandler(file, encoding="utf-8"))
+            log.setLevel(logging.INFO)
 
     def handle(self, bundles: Sequence[Bundle]) -> list[Letter]:
         """Return the replies to the bundles' messages."""
-        replies: list[Message] = []
         with rare_collections():
-            for group, letters in bundles:
-                messages = [MESSAGES.of(*self._restored(letter)) for letter in letters]
-                replies += self._worker.handle(replace(group, messages=messages))
+            groups = [
+                replace(group, messages=[MESSAGES.of(*self._restored(each)) for each in letters])
+                for group, letters in bundles
+            ]
+            replies = self._worker.handle(groups)
         return [
             (reply.metadata, reply.error if reply.has_error() else MESSAGES.fields(reply))
             for reply in replies

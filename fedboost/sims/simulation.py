@@ -8,7 +8,15 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fedboost.base.config import Engine, Experiment, Running, Simulating, checked, size_in_bytes
+from fedboost.base.config import (
+    Engine,
+    Experiment,
+    Running,
+    Simulating,
+    anchored,
+    checked,
+    size_in_bytes,
+)
 from fedboost.base.errors import FedBoostError
 from fedboost.base.garbage import rare_collections
 from fedboost.base.log import log
@@ -16,6 +24,7 @@ from fedboost.base.offline import stay_offline
 from fedboost.base.plugins import import_named
 from fedboost.base.run_files import POOL
 from fedboost.data.describe import MOST_ASKED
+from fedboost.models.large.hub import folder_named
 from fedboost.models.pool import Pool
 from fedboost.models.pool_folder import read_saved
 from fedboost.runs.folder import RunFolder
@@ -132,7 +141,8 @@ def previewed(
     """
     from fedboost.data.check import NO_PERSONS, preview
 
-    data = preview(experiment, simulated.clients) if is_on_table(experiment) else None
+    is_table = is_on_table(experiment) and not _holds_images(experiment, simulated)
+    data = preview(experiment, simulated.clients) if is_table else None
     warnings = data.warnings if data else ()
     persons = data.persons if data else ()
     for warning in warnings:
@@ -141,6 +151,16 @@ def previewed(
         log.info("%s", note)
     notes += tuple(each for each in persons if each != NO_PERSONS)
     return chosen(experiment, data), notes, warnings
+
+
+def _holds_images(experiment: Experiment, simulated: SimulatedClients) -> bool:
+    """Return whether a loader gives a pool images, whose pixels are no columns to remark on."""
+    from fedboost.data.client_rows import ClientRows
+    from fedboost.data.habits import is_image
+
+    if not (experiment.loader and experiment.pool):
+        return False
+    return is_image(ClientRows.training(next(iter(simulated.clients.values()))))
 
 
 def simulated_clients(experiment: Experiment) -> tuple[SimulatedClients, tuple[str, ...]]:
@@ -172,6 +192,7 @@ def _run(
         raise FedBoostError("engine flower has no secure runs; use engine local, ray or sites")
     if options.engine in ("ray", "flower"):
         need_ray(f"engine {options.engine}", "use engine local")
+    simulated = replace(simulated, backbones=backbones_of(options))
     if options.engine in ("flower", "sites"):
         return _launch(strategy, simulated, run_options, options, progress)
     if run_options.running.timeout != Running().timeout:
@@ -184,6 +205,11 @@ def _run(
             simulated = replace(simulated, keyring=stack.enter_context(ring))
         with one_thread(), rare_collections(), _grid(simulated, options) as grid:
             return run_on_grid(strategy, grid, run_options, progress)
+
+
+def backbones_of(options: Simulating) -> tuple[Path, ...]:
+    """Return the folders of the large models that the simulated clients have already."""
+    return tuple(folder_named(anchored(entry)) for entry in options.backbones)
 
 
 def _launch(

@@ -137,6 +137,8 @@ def _write_site(
     config = {"format": FORMAT, "name": next(iter(own.clients)), "server": server, "keys": "."}
     config |= {"store": str(store), "plugin": _PLUGIN, "loader": f"{_PLUGIN}:rows"}
     config |= {"record": str(store / "record"), **demands}
+    if own.backbones:
+        config["backbones"] = list(map(str, own.backbones))
     if own.models:
         config["models"] = f"{_PLUGIN}:models"
     if "max-epsilon" in config:  # no cap outlasts a rehearsal

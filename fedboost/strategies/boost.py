@@ -21,7 +21,7 @@ from fedboost.core.arrays import Floats
 from fedboost.core.families import check_task
 from fedboost.core.loss_register import loss_named
 from fedboost.models.ensemble import Ensemble, mixture
-from fedboost.models.pool import Pool
+from fedboost.models.pool import Pool, with_shared_tensors
 from fedboost.protocol.flower_internals import keep_flower_offline, refuse_privacy_tools
 from fedboost.protocol.privacy.noise import allowance
 from fedboost.runs.summary import Fault
@@ -79,6 +79,8 @@ class FedBoost(Strategy):
         if models is not None and not len(self._given):
             raise FedBoostError("the pool is empty; leave it out to have the clients contribute")
         _refuse_unprotected(self.settings, self.by_domain)
+        if not self.settings.mode.terms:  # there, a site knows each model by its own copy's digest
+            self._given = with_shared_tensors(self._given)
         self._weighing: Weighing | None = None
 
     @property

@@ -60,16 +60,19 @@ class ReplayWorker(Worker):
             for site, scores in zip(self.sites, self.site_scores, strict=True)
         }
 
-    def handle(self, group: Group) -> list[Message]:
+    def handle(self, groups: Sequence[Group]) -> list[Message]:
+        return [reply for group in groups for reply in self._replayed(group)]
+
+    def _replayed(self, group: Group) -> list[Message]:
         kind = group.messages[0].metadata.message_type
         if kind not in (Describe.kind, Contribute.kind):
-            return super().handle(group)
+            return super().handle([group])
         replies = []
         for name, message in zip(group.names, group.messages, strict=True):
             asked = self._messages.fields(message)
             key = name, kind, asked.get("task"), asked.get("first")
             if key not in self._answers:
-                (self._answers[key],) = super().handle(Group(None, [name], [name], [message]))
+                (self._answers[key],) = super().handle([Group(None, [name], [name], [message])])
             answer = self._answers[key]
             body: Any = answer.error if answer.has_error() else answer.content
             replies.append(Message(body, reply_to=message))

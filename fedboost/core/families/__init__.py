@@ -26,6 +26,7 @@ from fedboost.core.families.supervised import (
     Tuning,
     as_supervised,
 )
+from fedboost.core.families.unsupervised import OpenText
 
 __all__ = [
     "FAMILIES",
@@ -34,6 +35,7 @@ __all__ = [
     "Figure",
     "Labels",
     "Numbers",
+    "OpenText",
     "Scale",
     "Supervised",
     "TargetSummary",

@@ -70,8 +70,8 @@ class Family(ABC):
     precision: ClassVar[str] = "f8"
 
     @classmethod
-    def for_labels(cls, labels: int) -> type["Family"]:
-        """Return the class that serves the task when the data has so many labels."""
+    def variant(cls, labels: int, words: int) -> type["Family"]:
+        """Return the class that serves the task when the schema lists so many labels and words."""
         return cls
 
     @property
@@ -104,4 +104,5 @@ class Family(ABC):
 
     def figures_from_loss(self, loss: float) -> dict[str, float]:
         """Return the test figures that follow from the mean of the family's loss, by key."""
-        return {each.key: each.from_loss(loss) for each in self.figures if each.from_loss}
+        found = {each.key: each.from_loss(loss) for each in self.figures if each.from_loss}
+        return {key: value for key, value in found.items() if math.isfinite(value)}

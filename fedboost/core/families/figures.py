@@ -33,6 +33,10 @@ class Figure:
     compared: bool = True
 
 
+def _perplexity(loss: float) -> float:
+    return math.exp(loss) if loss < 700 else math.inf  # as it may be in a script with no spaces
+
+
 ACCURACY = Figure("accuracy", "accuracy")
 AUC = Figure(
     "auc",
@@ -50,8 +54,14 @@ AUC_WITHIN_SITES = Figure(
     compared=False,
 )
 RMSE = Figure("rmse", "RMSE", from_loss=math.sqrt, compared=False)
-PERPLEXITY = Figure("perplexity", "perplexity", from_loss=math.exp)
+PERPLEXITY = Figure("perplexity", "perplexity", from_loss=_perplexity)
+BITS_PER_BYTE = Figure(
+    "bits_per_byte",
+    "bits a byte",
+    "Bits a byte is the loss spread over the text's bytes, so it does not depend on what counts "
+    "as a word.",
+)
 UNKNOWN_SHARE = Figure("unknown_share", "unknown share")
 
 # In the order of a table's columns. A family may add figures of its own, which come after these.
-COMMON_FIGURES = ACCURACY, AUC, AUC_WITHIN_SITES, RMSE, PERPLEXITY, UNKNOWN_SHARE
+COMMON_FIGURES = ACCURACY, AUC, AUC_WITHIN_SITES, RMSE, PERPLEXITY, UNKNOWN_SHARE, BITS_PER_BYTE

@@ -21,7 +21,7 @@ class ManyLabels(Labels):
     objectives: ClassVar = {"lightgbm": "multiclass", "xgboost": "multi:softprob"}
 
     @classmethod
-    def for_labels(cls, labels: int) -> type[Family]:
+    def variant(cls, labels: int, words: int) -> type[Family]:
         return TwoLabels if labels in (1, 2) else cls
 
     @property

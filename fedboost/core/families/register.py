@@ -40,7 +40,8 @@ def family_of(task: str, labels: int = 0, **facts: Any) -> Family:
 
     Where there is a schema, use its `family`, which knows them all.
     """
-    return FAMILIES[check_task(task)].for_labels(labels)(labels, **facts)
+    kind = FAMILIES[check_task(task)].variant(labels, facts.get("words", 0))
+    return kind(labels, **facts)
 
 
 def target_type_of(task: str | None) -> TargetType | None:

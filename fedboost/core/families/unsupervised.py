@@ -1,7 +1,9 @@
 """The families without a target, whose predictors give the likelihood of what was observed."""
 
+from typing import ClassVar
+
 from fedboost.core.families.family import Family
-from fedboost.core.families.figures import PERPLEXITY, UNKNOWN_SHARE
+from fedboost.core.families.figures import BITS_PER_BYTE, PERPLEXITY, UNKNOWN_SHARE, Figure
 from fedboost.core.families.register import register_family
 from fedboost.core.losses import LOG_LOSS
 
@@ -29,17 +31,36 @@ class Density(Family):
 
 @register_family
 class Text(Family):
-    """The next word of a line."""
+    """The next word of a line, among those of a vocabulary and one unknown word."""
 
     task = "text"
     forms = ("text",)
     target_type = "words"
     estimator_type = "language model"
     loss = LOG_LOSS
-    figures = PERPLEXITY, UNKNOWN_SHARE
+    figures: ClassVar[tuple[Figure, ...]] = PERPLEXITY, UNKNOWN_SHARE
     example = "word"
     precision = "f4"  # since a text has so many scores
+
+    @classmethod
+    def variant(cls, labels: int, words: int) -> type[Family]:
+        return cls if words else OpenText
 
     @property
     def title(self) -> str:
         return f"next-word prediction over {self.words:,} words"
+
+
+class OpenText(Text):
+    """The next word as it is written between spaces, with no vocabulary and no unknown word."""
+
+    figures = PERPLEXITY, BITS_PER_BYTE
+
+    @property
+    def title(self) -> str:
+        return "next-word prediction, of words as they are written"
+
+    @property
+    def in_logarithms(self) -> bool:
+        """A rare word's probability is beyond the range of a float."""
+        return True

@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 
 from fedboost.base.errors import FedBoostError
 from fedboost.models.export.graph import ML, OPSET
-from fedboost.models.parts import parts
+from fedboost.models.inspection import objects_in
 
 MOST_SECONDS = 120  # for a conversion,
 SECONDS_A_NODE = 1e-3  # and this much more for each node of a tree
@@ -24,7 +24,9 @@ def converted(model: Any, types: list[Any]) -> bytes:
     from skl2onnx import convert_sklearn
 
     model = copy.deepcopy(model)
-    trees = [part.tree_ for part, _ in parts(model) if "tree_" in getattr(part, "__dict__", ())]
+    trees = [
+        part.tree_ for part, _ in objects_in(model) if "tree_" in getattr(part, "__dict__", ())
+    ]
     for tree in trees:
         np.clip(tree.threshold, -_BEYOND_ALL, _BEYOND_ALL, out=tree.threshold)
     seconds = MOST_SECONDS + SECONDS_A_NODE * sum(tree.node_count for tree in trees)

@@ -10,7 +10,8 @@ from fedboost.models.formats.base import Format
 from fedboost.models.formats.booster import BoosterFormat
 from fedboost.models.formats.custom import CustomFormat
 from fedboost.models.formats.joint import JointFormat
-from fedboost.models.formats.onnx import OnnxFormat
+from fedboost.models.formats.neural import CausalFormat, TorchFormat
+from fedboost.models.formats.onnx import OnnxFormat, SharedOnnxFormat
 from fedboost.models.formats.plain import PlainFormat
 from fedboost.models.formats.scikit import SkopsFormat
 from fedboost.models.formats.symbols import CategoricalFormat, NGramFormat
@@ -25,7 +26,10 @@ FORMATS: dict[str, Format] = {
         PlainFormat(),
         JointFormat(),
         OnnxFormat(),
+        SharedOnnxFormat(),
+        CausalFormat(),
         CustomFormat(),
+        TorchFormat(),
         BoosterFormat(),
         SkopsFormat(),
     )

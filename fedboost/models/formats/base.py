@@ -11,7 +11,9 @@ from fedboost.base.errors import FedBoostError
 from fedboost.data.schema import Schema
 from fedboost.models.formats.trial import Trial
 from fedboost.models.header import Header
+from fedboost.models.large.sharing import Dismantled
 from fedboost.models.predictors.next_words import is_language_model
+from fedboost.models.predictors.written_words import scores_written_words
 
 if TYPE_CHECKING:  # exporting needs the extra for ONNX
     from fedboost.models.export.layout import Layout
@@ -44,6 +46,8 @@ class Format(ABC):
     hides_splits: ClassVar[bool] = False
     # Whether `models.guards` can look into a model for single rows, before it leaves a site.
     can_be_inspected: ClassVar[bool] = True
+    is_costly: ClassVar[bool] = False  # to score
+    extra: ClassVar[str] = ""  # that it needs, unless every image has that
 
     # Recognising
 
@@ -60,6 +64,10 @@ class Format(ABC):
     def pack(self, model: Any) -> tuple[Header, Body]:
         """Serialise a fitted model. Equal models must give equal bytes."""
         return Header(format=self.name), model.to_bytes()
+
+    def dismantle(self, model: Any) -> Dismantled | None:
+        """Return a network's structure and tensors, in place of `pack`, so that it can share."""
+        return None
 
     def read_file(self, path: Path) -> tuple[Header, Body]:
         """Turn a user's file into a header and a body that needs no other file."""
@@ -87,7 +95,7 @@ class Format(ABC):
 
     def task(self, model: Any) -> str | None:
         """Return the task that the model was fitted for, or None if it does not show."""
-        if is_language_model(model):
+        if is_language_model(model) or scores_written_words(model):
             return "text"
         if hasattr(model, "classes_"):
             return "classification"
@@ -96,6 +104,10 @@ class Format(ABC):
         if hasattr(model, "predict"):
             return "regression"
         raise FedBoostError("it has no method that predicts")
+
+    def count_labels(self, model: Any, row: Any) -> None:
+        """Have a model learn its `outcomes` from a row, if nothing else shows them."""
+        return
 
     def label_count(self, model: Any) -> int:
         """Return how many labels a model has that only numbers them, or 0 if it does not show."""
@@ -111,6 +123,10 @@ class Format(ABC):
         yield from trial.remarks()
         if trial.has_only_numbers:  # the server knows no category to try
             trial.score(model)
+
+    def narrowed(self, model: Any, schema: Schema) -> Any:
+        """Return the model without what this schema has no use for, or itself."""
+        return model
 
     def named_categories(self, model: Any) -> Iterable[tuple[str, Iterable[Any]]]:
         """Return the raw columns whose categories the model spells out, each with those."""

@@ -10,7 +10,7 @@ from fedboost.models.formats.base import Body, Conversion, Format
 from fedboost.models.formats.scikit import is_estimator, require_fitted
 from fedboost.models.formats.trial import Trial
 from fedboost.models.header import Header
-from fedboost.models.parts import parts
+from fedboost.models.inspection import objects_in
 from fedboost.models.predictors import boosters
 from fedboost.models.predictors.boosters.booster import Booster
 from fedboost.models.predictors.custom import register
@@ -35,7 +35,7 @@ class BoosterFormat(Format):
             if is_estimator(model):
                 require_fitted(model)
             # So that this process also loads such models from skops files, which stored runs hold.
-            for part, _ in parts(model):
+            for part, _ in objects_in(model):
                 if boosters.is_booster(part):
                     register(type(part))
             model = boosters.from_fitted(model)

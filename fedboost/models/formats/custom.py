@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from fedboost.base.errors import FedBoostError
+from fedboost.base.plugins import unregistered
 from fedboost.models.formats.base import Body, Conversion, Format
 from fedboost.models.header import Header
 from fedboost.models.predictors.custom import (
@@ -11,7 +12,6 @@ from fedboost.models.predictors.custom import (
     Predictor,
     full_name,
     register,
-    unregistered,
 )
 
 if TYPE_CHECKING:

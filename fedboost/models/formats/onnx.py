@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from fedboost.data.schema import Schema
 from fedboost.models.formats.base import Body, Conversion, Format
 from fedboost.models.formats.trial import Trial
 from fedboost.models.header import Header
 from fedboost.models.predictors.onnx_model import OnnxModel, in_one_piece
+from fedboost.models.predictors.shared_onnx import SharedOnnxModel
 
 if TYPE_CHECKING:
     from fedboost.models.export.layout import Layout
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 class OnnxFormat(Format):
     name = "onnx"
     files = "ONNX files"
-    suffixes = (".onnx",)
+    suffixes: ClassVar[tuple[str, ...]] = (".onnx",)
     companions = (".onnx.data",)
     may_number_labels = True
     can_be_inspected = False
@@ -49,3 +50,14 @@ class OnnxFormat(Format):
         from fedboost.models.export.of_onnx import of_onnx
 
         return [partial(of_onnx, model, layout, fields)]
+
+
+class SharedOnnxFormat(OnnxFormat):
+    """What `pool.with_shared_tensors` makes of ONNX files that have a backbone in common."""
+
+    name = "heads"
+    files = ""
+    suffixes = ()
+
+    def load(self, header: Header, body: Body) -> OnnxModel:
+        return SharedOnnxModel(header, bytes(body))

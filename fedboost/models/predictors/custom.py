@@ -1,10 +1,12 @@
 """Users' own classes, and the register of those that this process may load."""
 
+import sys
 from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 from fedboost.base.errors import FedBoostError
 from fedboost.core.loss_register import register_loss
 from fedboost.core.losses import Loss
+from fedboost.models.predictors.neural.structure import TRUSTED_OBJECTS, Description
 
 Registered = TypeVar("Registered")
 
@@ -19,9 +21,12 @@ class Predictor(Protocol):
     - `predict(X)`, for regression;
     - `score_samples(X)`, the logarithm of a density;
     - `predict_next(contexts, words)`, for text: an array with a row for each context, a tuple of
-      the two words before, and in it the probability of each of `words`.
+      the two words before, and in it the probability of each of `words`;
+    - `score_words(texts)`, for text with no vocabulary: given lists of words as they are written,
+      the log probability of each word after those before it, as a list or an array for each text.
 
-    If it has `feature_names_in_`, `X` is a DataFrame of those columns. Otherwise it is an array.
+    If it has `feature_names_in_`, `X` is a DataFrame of those columns. Otherwise it is an array,
+    in which images and token ids keep their shape and type if the class sets `takes_tensors`.
     """
 
     def to_bytes(self) -> bytes: ...
@@ -36,9 +41,10 @@ TRUSTED_NAMES: set[str] = set()
 
 
 def register(thing: Registered) -> Registered:
-    """Allow this process to load a `Predictor` class, a `Loss` class, or a part of a pipeline.
+    """Allow this process to load a `Predictor` class, a `Loss` class, or what a model is made of.
 
-    Works as a decorator. The parts of a model that is put in a `Pool` are registered by that.
+    That is a class or a function in a pipeline or a PyTorch module; a module itself stands for all
+    that it holds. Works as a decorator. To put a model in a `Pool` registers what it is made of.
     """
     if isinstance(thing, type) and issubclass(thing, Predictor):
         PREDICTOR_CLASSES[full_name(thing)] = thing
@@ -46,18 +52,13 @@ def register(thing: Registered) -> Registered:
         register_loss(thing)
     elif isinstance(thing, Loss):
         raise FedBoostError(f"register the class {type(thing).__name__}, not an object of it")
+    elif "torch" in sys.modules and isinstance(thing, sys.modules["torch"].nn.Module):
+        TRUSTED_OBJECTS.update(Description(thing).foreign)
     else:
         TRUSTED_NAMES.add(full_name(thing))
+        TRUSTED_OBJECTS[full_name(thing)] = thing
     return thing
 
 
 def full_name(thing: Any) -> str:
     return f"{thing.__module__}.{thing.__name__}"
-
-
-def unregistered(names: str) -> str:
-    """Return the message for a model that uses classes or functions which are not registered."""
-    return (
-        f"it uses {names}, which this process has not been told to trust. If you do trust it, "
-        "call fedboost.register on it first, in your program or in a module given to --plugin"
-    )

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from fedboost.models.predictors.categorical import SMOOTHING
 
 DISCOUNT = 0.75
 RARE = -1  # stands for the words that followed a context only once
+_WRITTEN = "written.zip"
 
 
 class NGram:
@@ -24,20 +26,21 @@ class NGram:
     not kept, since together they would spell out the text.
     """
 
-    def __init__(self, known: Sequence[str], tables: Sequence[Ints]) -> None:
+    def __init__(self, known: Sequence[str], tables: Sequence[Ints], written: bytes = b"") -> None:
         # `tables[k]` has a row for each run of k + 1 words: their places in `known`, and its count.
         self.known = list(known)
         self.tables = list(tables)
+        self.written = written  # a `SpellingNGram` of the same text, for runs with no vocabulary
         self._bound: tuple[Vocabulary, Floats, list[_Level]] | None = None
 
     @classmethod
-    def fit(cls, lines: Sequence[str], order: int) -> "NGram":
+    def fit(cls, lines: Sequence[str], order: int) -> Self:
         vocabulary = Vocabulary(sorted({word for line in lines for word in words(line)}))
         windows = vocabulary.windows(lines)[0]
         return cls.count(windows, np.ones(len(windows)), vocabulary, order)
 
     @classmethod
-    def count(cls, windows: Ints, counts: Floats, vocabulary: Vocabulary, order: int) -> "NGram":
+    def count(cls, windows: Ints, counts: Floats, vocabulary: Vocabulary, order: int) -> Self:
         """Fit a model to windows of words, each of which occurred `counts` times."""
         if not 1 <= order <= MOST_ORDER or not len(windows):
             raise FedBoostError(f"an n-gram model needs words, and an order from 1 to {MOST_ORDER}")
@@ -76,10 +79,13 @@ class NGram:
         numbers = np.array(vocabulary.numbers(self.known))
         seen = numbers[self.tables[0][:, 0]]
         counts = self.tables[0][:, 1]
-        outcomes = vocabulary.unknown + 1
-        unigrams = (1 - SMOOTHING) * np.bincount(seen, counts, outcomes) / counts.sum()
+        unigrams = self._unigrams(np.bincount(seen, counts, vocabulary.unknown + 1).astype(float))
         levels = [_Level.of(table, numbers, vocabulary) for table in self.tables[1:]]
-        return vocabulary, unigrams + SMOOTHING / outcomes, levels
+        return vocabulary, unigrams, levels
+
+    def _unigrams(self, counts: Floats) -> Floats:
+        """Return each word's probability from its count. The unknown word comes last."""
+        return np.asarray((1 - SMOOTHING) * counts / counts.sum() + SMOOTHING / len(counts))
 
     def to_bytes(self) -> bytes:
         entries = {"words.txt": "\n".join(self.known).encode()}
@@ -87,16 +93,20 @@ class NGram:
             buffer = io.BytesIO()
             np.save(buffer, np.asfortranarray(table, "<i4"))
             entries[f"{order}.npy"] = buffer.getvalue()
+        if self.written:
+            entries[_WRITTEN] = self.written
         return zipped(entries)
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "NGram":
+    def from_bytes(cls, data: bytes) -> Self:
         archive = open_archive(data)
+        names = archive.namelist()
         tables = [
             np.load(archive.open(f"{order}.npy"), allow_pickle=False).astype(np.int64)
-            for order in range(1, len(archive.namelist()))
+            for order in range(1, sum(name.endswith(".npy") for name in names) + 1)
         ]
-        return cls(archive.read("words.txt").decode().split("\n"), tables)
+        written = archive.read(_WRITTEN) if _WRITTEN in names else b""
+        return cls(archive.read("words.txt").decode().split("\n"), tables, written)
 
 
 @dataclass(frozen=True)

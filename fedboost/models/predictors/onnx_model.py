@@ -2,17 +2,20 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from importlib import import_module
 from itertools import compress, cycle, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import Floats
+from fedboost.data.tensors import row_count, taken
 from fedboost.data.values import value_key
 from fedboost.models.archive import MOST_BYTES
 from fedboost.models.predictors.plain import from_log_odds
@@ -23,10 +26,23 @@ _TYPES = {
     "tensor(float16)": np.float16,
     "tensor(int64)": np.int64,
     "tensor(int32)": np.int32,
+    "tensor(uint8)": np.uint8,
     "tensor(bool)": np.bool_,
     "tensor(string)": object,
 }
 _SCORES = ("tensor(float", "tensor(double", "seq(map")  # types of output that are not labels
+
+
+class _Port(NamedTuple):
+    """An input or an output. The runtime's own record of one would keep its session alive."""
+
+    name: str
+    type: str
+    shape: list[Any]
+
+    @classmethod
+    def of(cls, argument: Any) -> "_Port":
+        return cls(argument.name, argument.type, argument.shape)
 
 
 class OnnxModel:
@@ -53,7 +69,10 @@ class OnnxModel:
         parsed = self.parse()
         if _external(parsed):  # the runtime would open whatever file it names
             raise FedBoostError("its weights are in another file")
-        self._session = session_of(content)
+        with self._session() as session:
+            self.inputs = [_Port.of(each) for each in session.get_inputs()]
+            self._outputs = [_Port.of(each) for each in session.get_outputs()]
+        self._ends_squashed = _ends_squashed(parsed.graph)
         metadata = {entry.key: entry.value for entry in parsed.metadata_props}
         attributes = [each for node in parsed.graph.node for each in node.attribute]
         self._read_inputs(metadata)
@@ -77,8 +96,23 @@ class OnnxModel:
         """Return the file as a `ModelProto`. It is not kept, since it holds all the weights."""
         return need_onnx().load_model_from_string(self._content)
 
+    @contextmanager
+    def _session(self) -> Iterator[Any]:
+        yield self._own_session
+
+    @cached_property
+    def _own_session(self) -> Any:
+        return session_of(self._content)
+
+    @property
+    def takes_tensors(self) -> bool:
+        """Whether it takes images or token ids, whose shape a table would lose."""
+        return any(
+            len(each.shape) > 2 or ("int" in each.type and not _is_fixed(each.shape[1:]))
+            for each in self.inputs
+        )
+
     def _read_inputs(self, metadata: dict[str, str]) -> None:
-        self.inputs = self._session.get_inputs()
         if unusable := {each.type for each in self.inputs} - set(_TYPES):
             raise FedBoostError(f"it takes {unusable.pop()}, which a table cannot give")
         has_several = len(self.inputs) > 1
@@ -99,7 +133,7 @@ class OnnxModel:
         self.takes_only_text = all(is_text)
 
     def _read_outputs(self, graph: Any, metadata: dict[str, str]) -> None:
-        outputs = self._session.get_outputs()
+        outputs = self._outputs
         self._label_output = None if outputs[0].type.startswith(_SCORES) else outputs[0].name
         scores = [each.name for each in outputs if each.type.startswith(_SCORES)]
         scores = [name for name in scores if not name.endswith("std")]
@@ -124,7 +158,7 @@ class OnnxModel:
         if self._labels:
             return len(self._labels)
         used = self.outputs_used(classifying=True)
-        shapes = [each.shape[1:] for each in self._session.get_outputs() if each.name in used]
+        shapes = [each.shape[1:] for each in self._outputs if each.name in used]
         widths = [shape[-1] if shape else 1 for shape in shapes]
         return max(sum(widths), 2) if _is_fixed(widths) else 0
 
@@ -180,8 +214,10 @@ class OnnxModel:
             found = self._run(rows, scores)
             outside = [((each < -1e-4) | (each > 1 + 1e-4)).any() for each in found]
         except Exception:  # it takes only some values; real rows are checked as they come
-            outside = [False] * len(scores)
-        flat = [each.name for each in self._session.get_outputs() if each.shape[1:] in ([], [1])]
+            is_network = self.takes_tensors or any("int" in each.type for each in self.inputs)
+            gives_logits = is_network and not self._labels
+            outside = [gives_logits and name not in self._ends_squashed for name in scores]
+        flat = [each.name for each in self._outputs if each.shape[1:] in ([], [1])]
         has_one_for_each_label = len(scores) == len(self._labels) > 1 and set(scores) <= set(flat)
         if has_one_for_each_label:
             return [] if any(outside) else scores
@@ -197,23 +233,34 @@ class OnnxModel:
 
     def _run(self, X: Any, names: list[Any]) -> list[Any]:
         """Return the outputs of these names, each of shape (rows, values)."""
+        feed = self._feed(X)
+        count = row_count(feed)
+        size = next(iter(self.inputs[0].shape), None)
+        size = size if isinstance(size, int) and size > 0 else count
+        batches = []
+        with self._session() as session:
+            for start in range(0, count, size):  # a fixed size is filled up with the last row
+                rows = np.arange(start, start + size).clip(max=count - 1)
+                found = session.run(names, taken(feed, rows))
+                batches.append([self._as_array(output).reshape(size, -1) for output in found])
+        return [np.vstack(output)[:count] for output in zip(*batches, strict=True)]
+
+    def _feed(self, X: Any) -> dict[str, Any]:
+        """Return what each input is given: an array of its name, or its share of the columns."""
+        names = [each.name for each in self.inputs]
         parts = [X]
-        if len(self.inputs) > 1:
+        if isinstance(X, Mapping):
+            if lacking := [name for name in names if name not in X]:
+                raise FedBoostError(f"it takes arrays that X lacks: {listing(lacking)}")
+            parts = [X[name] for name in names]
+        elif len(names) > 1:
             table = pd.DataFrame(X, copy=False)
             ends = np.cumsum([0, *self.widths])
             parts = [table.iloc[:, start:end] for start, end in pairwise(ends)]
-        feed = {
+        return {
             each.name: self._tensor(each, part)
             for each, part in zip(self.inputs, parts, strict=True)
         }
-        size = next(iter(self.inputs[0].shape), None)
-        size = size if isinstance(size, int) and size > 0 else len(X)
-        batches = []
-        for start in range(0, len(X), size):  # a batch of fixed size is filled up with the last row
-            rows = np.arange(start, start + size).clip(max=len(X) - 1)
-            found = self._session.run(names, {name: part[rows] for name, part in feed.items()})
-            batches.append([self._as_array(output).reshape(size, -1) for output in found])
-        return [np.vstack(output)[: len(X)] for output in zip(*batches, strict=True)]
 
     def _tensor(self, wanted: Any, part: Any) -> Any:
         """Return some columns in the type and shape of the input `wanted`."""
@@ -225,6 +272,8 @@ class OnnxModel:
             values = np.asarray(part, float)
             if (values != values.round()).any():
                 raise FedBoostError(f"its input {wanted.name!r} takes only whole numbers")
+        if values.ndim > 2 and values.ndim == len(wanted.shape):  # an image is never reshaped
+            return np.asarray(values, _TYPES[wanted.type])
         shape = [length if isinstance(length, int) else -1 for length in wanted.shape[1:]]
         return np.asarray(values, _TYPES[wanted.type]).reshape(len(part), *shape)
 
@@ -284,6 +333,16 @@ def in_one_piece(content: bytes, folder: Path) -> bytes:
     if unread := _external(parsed):
         raise FedBoostError(f"it keeps a sparse tensor in {listing(unread)}; save it as one file")
     return bytes(parsed.SerializeToString())
+
+
+def _ends_squashed(graph: Any) -> set[str]:
+    """Return the names of the values that come from a softmax or a sigmoid, in whatever shape."""
+    found: set[str] = set()
+    for node in graph.node:
+        only_moves = node.op_type in ("Identity", "Reshape", "Squeeze", "Flatten", "Cast")
+        if node.op_type in ("Softmax", "Sigmoid") or (only_moves and node.input[0] in found):
+            found.update(node.output)
+    return found
 
 
 def _is_fixed(lengths: Sequence[object]) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedboost.base.refusals import Reason, Refusal
 from fedboost.core.arrays import Floats
-from fedboost.data.schema import TARGET, Habit, Kind, Record, Usage
+from fedboost.data.schema import TARGET, Habit, Kind, Record, Tensor, Usage
 from fedboost.protocol.messages import Malformed
 from fedboost.protocol.privacy import names
 from fedboost.protocol.privacy.numbers import Figures
@@ -75,6 +75,7 @@ class Heading(Record):
     named: bool
     sparse: bool
     columns: tuple[tuple[str, Kind | None], ...]
+    tensors: tuple[Tensor, ...] = ()
 
 
 @dataclass
@@ -89,12 +90,13 @@ class Outline(Query[Headed]):
     kind = "query.fedboost_outline"
     reply = Headed
     public = True
+    keeps_shape: int | None = None
 
     def answer(self, site: Site) -> Headed:
-        found = _described(site, None)
+        found = _described(site, None, bool(self.keeps_shape))
         columns = tuple((column.name, column.kind) for column in found.columns)
         facts: dict[str, Any] = found.model_dump(include={"form", "named", "sparse"})
-        return Headed(Heading(columns=columns, **facts))
+        return Headed(Heading(columns=columns, tensors=found.tensors, **facts))
 
 
 @dataclass
@@ -110,7 +112,7 @@ class CountColumns(MaskedQuery):
         from fedboost.data.describe import ColumnSummary
         from fedboost.data.values import column_key
 
-        found = _described(site, self.task)
+        found = _described(site, self.task, keeps_shape=not self.columns)
         held = {column_key(c.name): c for c in found.columns}
         absent = ColumnSummary(name="")
         counts = [found.rows, found.range is None, found.labels is None]
@@ -265,11 +267,11 @@ def _habits(site: Site, columns: list[str], declared: str | None) -> list[Habit]
     return [found.get(key, Habit()) for key in columns]
 
 
-def _described(site: Site, task: Any) -> "Description":
+def _described(site: Site, task: Any, keeps_shape: bool) -> "Description":
     from fedboost.data.describe import describe
     from fedboost.data.persons import with_persons
 
-    return describe(with_persons(site.data()), task)
+    return describe(with_persons(site.data()), task, keeps_shape=keeps_shape)
 
 
 def _names(site: Site, of: str) -> list[str]:

@@ -59,6 +59,7 @@ class Describe(Query[Greeting]):
     task: str | None = None
     declared: str | None = None
     by_label: int | None = None  # whether to count each label's rows, for class weights
+    keeps_shape: int | None = None  # whether images and token ids are not taken for columns
 
     def answer(self, site: Site) -> Greeting:
         from fedboost.data.describe import describe, sizes_by_label
@@ -66,9 +67,12 @@ class Describe(Query[Greeting]):
 
         task: Any = self.task
         client = as_declared(site, self.declared)
-        found = describe(client, task, self.seed, self.vocabulary, site.guarded)
-        habits = habits_at(site, client, guessed_target(task, self.declared))
-        found = found.model_copy(update={"habits": habits})
+        found = describe(
+            client, task, self.seed, self.vocabulary, site.guarded, bool(self.keeps_shape)
+        )
+        if not found.tensors:
+            habits = habits_at(site, client, guessed_target(task, self.declared))
+            found = found.model_copy(update={"habits": habits})
         if found.labels or self.by_label:
             refuse_rare_labels(site)
         if self.by_label:

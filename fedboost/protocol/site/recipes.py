@@ -24,22 +24,24 @@ from threadpoolctl import threadpool_limits
 
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats
-from fedboost.core.families import family_of
+from fedboost.core.families import OpenText, family_of
+from fedboost.data.describe import FEWEST_HOLDERS
 from fedboost.data.inputs import Batch, Features
 from fedboost.data.schema import Schema
-from fedboost.data.text import MOST_ORDER, vocabulary_of
+from fedboost.data.text import MOST_ORDER, vocabulary_of, written_words
 from fedboost.models.guards import (
     FEWEST_ROWS,
     empty_catboost_leaves,
     restrain,
     without_rare_values,
 )
+from fedboost.models.inspection import library_of
 from fedboost.models.packed import Origin, Packed
-from fedboost.models.parts import library_of
 from fedboost.models.pool import pack
 from fedboost.models.predictors.boosters import from_fitted, is_booster
 from fedboost.models.predictors.categorical import Categorical
 from fedboost.models.predictors.ngram import NGram
+from fedboost.models.predictors.spelling import SpellingNGram
 from fedboost.models.predictors.to_plain import plain, preparation_of
 
 Chooser = Callable[[str], Mapping[str, Any]]  # from the task to unfitted estimators, by name
@@ -99,6 +101,12 @@ def default_estimators(task: str) -> dict[str, Any]:
 
 def _ngram(order: int) -> Recipe:
     def fit(batch: Batch) -> Fitted:
+        if isinstance(batch.inputs.schema.family, OpenText):
+            # No vocabulary keeps rare words out, so the model must. See `FEWEST_HOLDERS`.
+            first_words = batch.inputs.X[batch.inputs.X["place"] == 0]
+            texts = [written_words(line) for line in first_words["text"]]
+            owners = None if batch.groups is None else batch.groups[batch.inputs.X["place"] == 0]
+            return Fitted(SpellingNGram.of_texts(texts, order, FEWEST_HOLDERS, owners))
         vocabulary = vocabulary_of(batch.inputs.schema.vocabulary)
         return Fitted(NGram.count(batch.inputs.X, batch.counts, vocabulary, order))
 

@@ -38,6 +38,7 @@ class TestReport(Record):
     persons: int | None = None  # or groups, if some rows stay together
     rate_margin: float = 0.0  # of error on the summed gain over the site's own rate
     unknown: float | None = None  # text: how many of the words are outside the vocabulary
+    text_bytes: float | None = None  # or, with no vocabulary, how many bytes they have
     spread: list[float] = []  # the family's `error_sums`
     shuffled: list[float] = []  # by column: how much the summed loss rises when it is shuffled
 
@@ -85,7 +86,13 @@ class TestReport(Record):
 
     def _is_finite(self) -> bool:
         """Return whether every number is finite, but for both ends of a missing interval."""
-        numbers = [*self.sizes, *self.spread, *self.shuffled, self.rate_margin]
+        numbers = [
+            *self.sizes,
+            *self.spread,
+            *self.shuffled,
+            self.rate_margin,
+            self.text_bytes or 0,
+        ]
         numbers += (self.personal or {}).values()
         for mixture in self.tallies.values():
             numbers += mixture.losses

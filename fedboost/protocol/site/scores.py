@@ -67,7 +67,7 @@ class GroupScores:
         except KeyError:
             unscored = self.unscored(keys)
             self.reserve(len(unscored), len(pool))
-            for key in unscored:
+            for key in sorted(unscored, key=lambda key: pool[key].header.backbone):
                 self.fill(pool[key], range(len(self.sites)))
             rows = self._rows(keys)
         if self._failures:
@@ -127,6 +127,22 @@ class GroupScores:
                 self.size -= self._tests.pop(packed.key).nbytes
             return values[self._test.spans[member]]
 
+    def rows_to_score(self, key: int, testing: bool) -> Inputs | None:
+        """Return the test rows or the weighing rows, unless the predictor has scored them."""
+        if key in (self._tests if testing else self._slots):
+            return None
+        return self._test.inputs if testing else self._weighing.inputs
+
+    def keep(self, key: int, values: Floats, testing: bool, pool_size: int) -> None:
+        """Take a predictor's outputs on the `rows_to_score`, which were worked out elsewhere."""
+        if testing:
+            self._tests[key] = values
+            self.size += values.nbytes
+            return
+        self.reserve(1, pool_size)
+        scores = self._weighing.inputs.schema.family.scores(values, self._weighing.y)
+        self._table[self._slots.setdefault(key, len(self._slots))] = scores
+
     @cached_property
     def _test(self) -> _Stack:
         return _Stack([site.test for site in self.sites])
@@ -152,6 +168,31 @@ class GroupScores:
                 inputs = stack.inputs.take(rows)
                 y = None if stack.y is None else stack.y[rows]
                 scores[rows] = score(packed.model, packed.header.features, inputs, y)
+
+
+def score_together(
+    wanted: Mapping[int, Sequence[GroupScores]], pool: Mapping[int, Packed], testing: bool
+) -> None:
+    """Score each costly predictor in one call for all the groups that want it, by its key.
+
+    So a network sees large batches, and each backbone is loaded once. If the call fails, each group
+    is left to meet the failure by itself.
+    """
+    for key in sorted(wanted, key=lambda key: pool[key].header.backbone):
+        packed = pool[key]
+        if not packed.is_costly or packed.header.origin:
+            continue
+        waiting = {group: group.rows_to_score(key, testing) for group in wanted[key]}
+        rows = {group: inputs for group, inputs in waiting.items() if inputs}
+        if not rows:
+            continue
+        try:
+            values = outputs(packed.model, None, Inputs.joined(list(rows.values())))
+        except Exception:
+            continue
+        ends = np.cumsum([len(inputs) for inputs in rows.values()])
+        for group, own in zip(rows, np.split(values, ends[:-1]), strict=True):
+            group.keep(key, own, testing, len(pool))
 
 
 class ScoreCache:

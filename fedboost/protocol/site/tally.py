@@ -13,7 +13,7 @@ import numpy as np
 
 from fedboost.core.arrays import Floats
 from fedboost.core.families import Supervised
-from fedboost.core.families.figures import UNKNOWN_SHARE
+from fedboost.core.families.figures import BITS_PER_BYTE, UNKNOWN_SHARE
 from fedboost.data.schema import Schema
 from fedboost.protocol.privacy.numbers import Figures
 from fedboost.protocol.site.report import (
@@ -95,6 +95,7 @@ class Tally:
     squared_margins: Reals
     with_intervals: Reals  # (): sites with enough rows for an interval
     unknown: Reals  # of text, (1,): words outside the vocabulary
+    text_bytes: Reals  # of text with no vocabulary, (1,)
 
     @classmethod
     def blank(cls, schema: Schema, domains: Sequence[str], unit: float = 1.0) -> Self:
@@ -111,6 +112,7 @@ class Tally:
             squared_margins=np.zeros(3),
             with_intervals=np.zeros(()),
             unknown=np.zeros(int(UNKNOWN_SHARE in family.figures)),
+            text_bytes=np.zeros(int(BITS_PER_BYTE in family.figures)),
         )
 
     @classmethod
@@ -166,6 +168,7 @@ class Tally:
                 self.squared_margins += (np.array(_margins(report)) / self.unit) ** 2
             self.with_intervals += _has_intervals(report)
             self.unknown += report.unknown or 0
+            self.text_bytes += report.text_bytes or 0
 
     def as_part(self, step: int) -> Figures:
         """Return a site's tally as its part of a secure sum. Weights count in units of 2**step."""

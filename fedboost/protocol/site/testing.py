@@ -10,7 +10,7 @@ from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
 from fedboost.core.arrays import Floats
 from fedboost.core.families import Supervised
-from fedboost.core.families.figures import ACCURACY, UNKNOWN_SHARE
+from fedboost.core.families.figures import ACCURACY, BITS_PER_BYTE, UNKNOWN_SHARE
 from fedboost.core.losses import Examples, finite
 from fedboost.core.personal import ROUNDING, gain, one_row
 from fedboost.core.pruning import heaviest
@@ -119,6 +119,8 @@ def _report(site: Site, weights: Floats, kept: int, best: int, shuffles: int) ->
     if UNKNOWN_SHARE in family.figures:
         unknown = vocabulary_of(own.plan.data.vocabulary).is_unknown(test.inputs.X)
         sums["unknown"] = float(test.counts @ unknown)
+    if BITS_PER_BYTE in family.figures:
+        sums["text_bytes"] = float(test.counts @ test.inputs.X["bytes"])
     return TestReport(
         domains=test.domain_names,
         sizes=examples.sizes.tolist(),
@@ -139,7 +141,7 @@ def _scores_and_answers(
     answers = {name: np.empty(len(test)) for name in mixtures}
     for rows in pieces(test.inputs):
         mixed: ByMixture = {}
-        for at, packed in enumerate(predictors):
+        for at, packed in sorted(enumerate(predictors), key=lambda each: each[1].header.backbone):
             if at < len(site.keys):
                 values = site.test_outputs(packed, rows)
             else:  # the site made it for itself
@@ -175,7 +177,7 @@ def _comparable(scores: ByMixture, examples: Examples) -> ByMixture:
 def _gains(own: SiteRows, losses: ByMixture) -> dict[str, Any]:
     """Return a report's fields on the gains over staying alone and over the site's own rate."""
     test = own.test
-    weighted = own.testing.weights is not None and bool(own.plan.data.columns)
+    weighted = own.testing.weights is not None and own.plan.data.has_features
     gain_here = partial(gain, counts=test.counts, sampled=weighted, groups=test.groups)
     found: dict[str, Any] = {}
     if "alone" in losses:

@@ -10,13 +10,14 @@ There is one class of site. Its kinds differ only in the parts that they are giv
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from fedboost.core.arrays import Floats, Ints
 from fedboost.data.client_data import ClientData
 from fedboost.models.packed import Packed
+from fedboost.protocol.site.shelf import Shelf, SimulatedShelf
 from fedboost.protocol.site.store import Scored, Store
 from fedboost.protocol.site.store import key_name as key_name
 
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from fedboost.protocol.site.scores import GroupScores
     from fedboost.runs.plan import Plan
     from fedboost.runs.summary import SiteResult
+
+_NO_PARTS = SimulatedShelf()
 
 
 class Source(ABC):
@@ -53,6 +56,11 @@ class Source(ABC):
         group, member = self.group()
         return group.sites[member].examples, group.scores(member, keys, pool)
 
+    def test_outputs(self, packed: Packed, rows: Ints) -> Floats:
+        """Return what a predictor says about some of the test rows."""
+        group, member = self.group()
+        return group.test_outputs(member, packed, rows)
+
 
 class OwnResults(Protocol):
     """A place for what a site learns for itself alone."""
@@ -78,6 +86,7 @@ class Site:
     gives_models: bool = True  # whether models fitted on its rows may leave
     own_models: Path | None = None  # fitted models that its own config offers
     results: OwnResults | None = None
+    shelf: Shelf = field(default=_NO_PARTS)  # for the parts of large models
     start_tuning: Callable[[Floats, int], None] | None = None  # see `tune_later`
 
     def data(self) -> ClientData:
@@ -107,8 +116,7 @@ class Site:
 
     def test_outputs(self, packed: Packed, rows: Ints) -> Floats:
         """Return what a predictor says about one of the `pieces` of its test rows."""
-        group, member = self.source.group()
-        return group.test_outputs(member, packed, rows)
+        return self.source.test_outputs(packed, rows)
 
     def keep_own(self, shared: Floats) -> None:
         """Save its own ensemble, if it has a place for one. The joint fit is over by now."""

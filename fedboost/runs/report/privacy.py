@@ -100,8 +100,8 @@ def what_leaves(disclosure: Disclosure) -> list[str]:
     told = ["Its name, its software's versions, and how many rows and persons it has."]
     if disclosure.form == "text":
         told.append(
-            "Each word that five of its persons use, or five lines if it names no persons, with "
-            "the word's count."
+            "If the run has a vocabulary, each word that five of its persons use, or five lines if "
+            "it names no persons, with the word's count. How many words and bytes its text has."
         )
     elif disclosure.form == "symbols":
         told.append("Every symbol that it has, however rare.")

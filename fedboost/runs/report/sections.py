@@ -316,5 +316,7 @@ def _traffic(summary: Summary) -> Section:
         "rounds": (summary.bytes_down, summary.bytes_up),
         "final evaluation": (summary.evaluation_bytes.down, summary.evaluation_bytes.up),
     }
+    if summary.part_bytes:
+        stages["backbones"] = summary.part_bytes.down, summary.part_bytes.up
     rows = [(stage, decimal(down), decimal(up)) for stage, (down, up) in stages.items()]
     return Section("Traffic", tables=[Table(("stage", "to clients", "from clients"), rows)])

@@ -114,6 +114,11 @@ def findings(summary: Summary) -> list[str]:
         lines.append(f"{traffic} in the rounds; {whole}.")
     elif summary.rounds:
         lines.append(f"{traffic} to weigh the pool.")
+    if parts := summary.part_bytes:
+        lines.append(
+            f"Backbones took {decimal(parts.down)} more. A client is sent each at most once, and "
+            "none that it has already."
+        )
     for kind in dict.fromkeys(fault.kind for fault in summary.faults):
         names = [fault.client for fault in summary.faults if fault.kind == kind]
         lines.append(f"Clients with faults ({kind}): {listing(names)}.")

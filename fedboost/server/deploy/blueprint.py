@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import tempfile
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import jinja2
 import tomli_w
 
 from fedboost.base.address import Address
-from fedboost.base.config import Experiment, Settings
+from fedboost.base.config import HUB, Experiment, Settings
 from fedboost.base.files import replacing
 from fedboost.base.offline import SETTINGS
 from fedboost.client.config import FORMAT as NODE_FORMAT
@@ -18,6 +19,9 @@ from fedboost.client.config import NODE
 from fedboost.client.drafting import Draft, protection_keys, reading_keys, use_keys
 from fedboost.data.declared import read_declared
 from fedboost.data.rows import is_prose, wants_text
+from fedboost.models.large.parts import path_of
+from fedboost.models.pool import Pool
+from fedboost.models.pool_folder import PART, write_folder
 from fedboost.protocol import keys
 from fedboost.protocol.privacy.ledger import LEDGER, PrivacyLedger
 from fedboost.runs.report.privacy import what_leaves
@@ -150,7 +154,7 @@ def _protection(experiment: Experiment) -> tuple[dict[str, Any], Files]:
         found["test-fraction"] = experiment.test_fraction
         files[f"record/{LEDGER}"] = PrivacyLedger.blank()
     for name, source in pools.items():
-        files |= copies(source, name)
+        files |= pool_copies(source, name)
     return found, files
 
 
@@ -166,7 +170,10 @@ def _toml(values: Mapping[str, Any], stock: bool) -> str:
 
 def pool_places(experiment: Experiment) -> dict[str, Path]:
     """Return each given pool, by the place of its copy in a deployment's folder."""
-    return {f"pools/{at}/{pool.name}": pool for at, pool in enumerate(experiment.pool, 1)}
+    return {
+        f"pools/{at}/{pool.name.removeprefix(HUB)}": pool
+        for at, pool in enumerate(experiment.pool, 1)
+    }
 
 
 def tell_peers(server: Path, sites: Collection[str], public_keys: Mapping[str, str]) -> None:
@@ -232,6 +239,19 @@ def _own_modules(references: Iterable[str], folder: Path) -> Files:
             found = copies(path, path.name).items()
             files |= {name: file for name, file in found if file.suffix == ".py"}
     return files
+
+
+def pool_copies(source: Path, name: str) -> Files:
+    """Return the files of a pool's copy. One with large models is saved anew, with its parts."""
+    pool = Pool.load(source)
+    if not pool.parts:
+        return {**copies(source, name)}
+    with tempfile.TemporaryDirectory() as scratch:
+        write_folder(Path(scratch), dict(pool.items()), ())
+        files: Files = {
+            file: path.read_bytes() for file, path in copies(Path(scratch), name).items()
+        }
+    return files | {f"{name}/{PART}{part.sha256}": path_of(part) for part in pool.parts}
 
 
 def copies(source: Path, name: str) -> dict[str, Path]:

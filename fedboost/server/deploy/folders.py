@@ -30,6 +30,7 @@ from fedboost.server.deploy.blueprint import (
     Files,
     common_files,
     copies,
+    pool_copies,
     pool_places,
     tell_peers,
     write_files,
@@ -128,7 +129,8 @@ def _server_files(
     blueprint: Blueprint, experiment: Experiment, sites: list[str], authority: keys.Certified
 ) -> Files:
     """Return the files that are the server's own."""
-    inputs = pool_places(experiment)
+    pools = pool_places(experiment)
+    inputs: dict[str, Path] = {}
     # Defaults are left unsaid, unless an earlier run's settings would take their place.
     defaults = {} if experiment.start_from else as_toml(Experiment())
     left_out = {"data", *(name.replace("_", "-") for name in IGNORED)}
@@ -139,7 +141,7 @@ def _server_files(
     }
     settings |= {"sites": sites, "out": "runs/run"}
     if experiment.pool:
-        settings["pool"] = list(inputs)
+        settings["pool"] = list(pools)
     if experiment.schema:
         settings["schema"] = SCHEMA
         inputs[SCHEMA] = experiment.schema
@@ -162,16 +164,19 @@ def _server_files(
     }
     for name, source in inputs.items():
         files |= copies(source, name)
+    for name, source in pools.items():
+        files |= pool_copies(source, name)
     return files
 
 
 def _extras(experiment: Experiment) -> list[str]:
     """Return the extras that a run needs for its noise, its given models and its sites' own."""
     folders = list(experiment.pool)
-    if experiment.start_from:
+    if experiment.start_from and (experiment.start_from / POOL).exists():
         folders.append(experiment.start_from / POOL)
-    given = [each for folder in folders if folder.exists() for each in Pool.load(folder).packed]
+    given = [each for folder in folders for each in Pool.load(folder).packed]
     found = {each.model.notes.library for each in given if each.header.format == "booster"}
+    found |= {each.format.extra for each in given if each.format.extra}
     if experiment.models:
         import_named(experiment.models)
         found |= LIBRARIES.keys() & sys.modules.keys()

@@ -7,6 +7,7 @@ from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
 from fedboost.runs.summary import Bytes, Fault, FaultKind
 
+PARTS = "parts"  # the stage in which the parts of large models travel, whenever that is
 MOST_LISTED = 1_000
 MOST_LOGGED = 20
 

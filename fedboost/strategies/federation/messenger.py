@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,6 +19,7 @@ from flwr.serverapp import Grid
 
 from fedboost.base.config import Learning
 from fedboost.base.errors import FedBoostError
+from fedboost.core.arrays import Ints
 from fedboost.core.sampling import Draw
 from fedboost.data.describe import MOST_ASKED
 from fedboost.models.pool import Pool
@@ -30,6 +31,8 @@ from fedboost.protocol.flower_internals import (
     abilities_of,
 )
 from fedboost.protocol.messages import (
+    FIELD_NAMES,
+    FRAMING,
     Fields,
     Malformed,
     Parcel,
@@ -45,10 +48,11 @@ from fedboost.protocol.query import Query, Reply
 from fedboost.protocol.site.view import key_name
 from fedboost.runs.plan import Plan
 from fedboost.runs.summary import Bytes, FaultKind
-from fedboost.strategies.federation.accounts import Accounts
+from fedboost.strategies.federation.accounts import PARTS, Accounts
 from fedboost.strategies.federation.attendance import Replies
 from fedboost.strategies.federation.delivery import Delivery
 from fedboost.strategies.federation.directory import Directory
+from fedboost.strategies.federation.supply import Supply
 
 TRIES = 8
 
@@ -93,6 +97,7 @@ class Messenger:
         named = grid.names if isinstance(grid, NamedGrid) else ()
         self.crowd = named if len(named) > MOST_ASKED else ()
         self._messages = (DirectMessages if self.abilities.simulated else Messages)(timeout)
+        self.supply: Supply | None = None  # once there is a pool
         self._predictor_names: dict[str, str] = {}  # by key, to make sense of clients' errors
 
     def online(self) -> Iterator[tuple[int, str]]:
@@ -108,6 +113,10 @@ class Messenger:
         count = None if self.limit else int(self._settings.budget)
         taken = self._envelope.seal_bytes
         self.delivery = Delivery(members, self.plan, pool, count, self.limit, taken)
+        room = (self.limit or np.inf) - FRAMING - FIELD_NAMES - taken
+        self.supply = Supply(
+            pool, room, partial(self.ask, PARTS, tries=3), lambda: self.accounts.traffic[PARTS]
+        )
         self._keys = np.array([packed.key for packed in pool.packed], "<u8")
         self._payloads = np.array([packed.payload for packed in pool.packed], object)
         self._predictor_names = {key_name(packed.key): name for name, packed in pool.items()}
@@ -147,6 +156,8 @@ class Messenger:
         draw: Draw | None = None,
     ) -> list[Message]:
         """Begin an exchange, and return its messages. `receive` ends it."""
+        if self.supply:
+            self.supply.provide(_predictors_asked_about(queries, draw))
         exchange = self.latest = Exchange(label, queries, traffic)
         absent = self._offline(queries)
         if self.crowd:
@@ -191,6 +202,9 @@ class Messenger:
             except Malformed as error:
                 replies.errors[name] = str(error)
                 self.blame(name, error.kind, str(error))
+        if self.supply:
+            for name in (*replies.errors, *replies.lost):
+                self.supply.doubt(name)
         return replies
 
     def blame(self, name: str, kind: FaultKind, detail: str = "") -> None:
@@ -298,6 +312,15 @@ class Messenger:
                 with suppress(Malformed):
                     greetings[node] = decode(Greeting, self._fields(reply))
         return greetings
+
+
+def _predictors_asked_about(
+    queries: Mapping[str, Query[Any]], draw: Draw | None
+) -> Mapping[str, Ints | slice]:
+    """Return the places in the pool of the predictors that each client will need."""
+    if draw is not None:
+        return dict(zip(queries, draw.picks, strict=True))
+    return {name: slice(None) for name, query in queries.items() if query.needs == "pool"}
 
 
 def _within(limit: int, fields: Fields) -> Fields:

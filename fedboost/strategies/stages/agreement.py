@@ -17,7 +17,14 @@ from fedboost.data.declared import read_declared
 from fedboost.data.schema import Schema
 from fedboost.models.pool import Pool
 from fedboost.models.predictors.categorical import Categorical
-from fedboost.models.vetting import guessed_labels, pool_labels, text_columns, vet
+from fedboost.models.vetting import (
+    count_labels,
+    guessed_labels,
+    narrowed,
+    pool_labels,
+    text_columns,
+    vet,
+)
 from fedboost.runs.plan import Setup
 from fedboost.strategies.methods import method_named
 from fedboost.strategies.stages.census.base import CensusTaker
@@ -38,17 +45,18 @@ def agree_on_plan(taker: CensusTaker) -> RunState:
         schema = _declared_schema(settings.schema, brief.task, taker.given)
     else:
         census = taker.take()
-        schema = schema_from(census, brief.task, settings.vocabulary, (), text)
+        schema = schema_from(census, brief.task, brief.vocabulary, (), text)
     if settings.mode.joint:
         refuse_namesakes(taker.given)
 
     # The pool may know labels that no client has.
-    pool = taker.starting_pool(schema)
+    pool = narrowed(taker.starting_pool(schema), schema)
+    count_labels(pool, schema)
     guessed, guesses = guessed_labels(pool, schema.labels)
     is_listed = schema.labels or schema.symbol_count  # if not, vetting refuses a pool with labels
     labels, unseen = pool_labels(pool, schema.labels) if is_listed else ([], [])
     if labels and census:
-        schema = schema_from(census, schema.task, settings.vocabulary, labels, text)
+        schema = schema_from(census, schema.task, brief.vocabulary, labels, text)
     schema = taker.without_unusable(schema)
     if settings.mode.joint:
         refuse_joint(schema, sum(name != TEST_SET for name in taker.names))

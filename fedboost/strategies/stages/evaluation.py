@@ -10,6 +10,7 @@ from fedboost.core.arrays import Floats
 from fedboost.core.pruning import count_to_keep, ranking
 from fedboost.core.sampling import generator
 from fedboost.core.simplex import worst_loss
+from fedboost.models.pool import growing_sizes
 from fedboost.protocol.messages import FRAMING, squeezed
 from fedboost.protocol.queries.evaluation import HomeModels, Measure, ScorePrunings
 from fedboost.protocol.query import MixtureQuery
@@ -118,7 +119,7 @@ def _most_kept(weighing: Weighing, running: Running) -> int | None:
     pool = weighing.run.pool
     room = size_in_bytes(running.keep)
     order = ranking(weighing.solution().weights)
-    sizes = np.cumsum(np.array(pool.sizes)[order])
+    sizes = np.array(growing_sizes(pool.packed[place] for place in order))
     if sizes[0] > room:
         raise FedBoostError(
             f"keep: the heaviest predictor, {pool.names[order[0]]!r}, alone takes "

@@ -21,7 +21,7 @@ from fedboost.strategies.stages.state import RunState
 # These change no weight, so a resumed run may have others.
 _OF_RUNNING = {"rounds", "timeout", "wait", "evaluation-clients", "importance"}
 _OF_PRUNING = {"keep", "prune-tolerance"}
-_OF_ENGINES = {"engine", "workers", "ray-address", "store-memory"}
+_OF_ENGINES = {"engine", "workers", "ray-address", "store-memory", "backbones"}
 _FILES = {"data", "test", "pool", "start-from", "schema"}  # which are compared by their contents
 _FREE = _OF_RUNNING | _OF_PRUNING | _OF_ENGINES | _FILES
 

@@ -40,4 +40,7 @@ def score_of(tally: Tally, name: str, plan: Plan) -> Score:
         score.auc_within_sites = ahead / weight if weight else None
     if tally.unknown.size:
         score.unknown_share = float(tally.unknown[0]) / mixture.size
+    if tally.text_bytes.any():
+        bytes_a_word = float(tally.text_bytes[0]) / tally.mixtures["ensemble"].size
+        score.bits_per_byte = None if plan.loss else loss / np.log(2) / bytes_a_word
     return score

@@ -16,7 +16,7 @@ from fedboost.models.pool import Pool
 from fedboost.runs.folder import RunFolder
 from fedboost.runs.plan import Setup
 from fedboost.runs.summary import Bytes, Fault
-from fedboost.strategies.federation.accounts import Accounts
+from fedboost.strategies.federation.accounts import PARTS, Accounts
 from fedboost.strategies.federation.federation import Returns
 from fedboost.strategies.methods.method import Solution
 from fedboost.strategies.methods.rules import Rule
@@ -102,6 +102,7 @@ class RunState:
             "columns": list(self.history[0]) if self.history else [],
             "snapshot_rounds": list(self.snapshots),
             "setup_bytes": vars(self.accounts.traffic["set-up"]),
+            "part_bytes": vars(self.accounts.traffic[PARTS]),
             "joint": {"rounds": self.joint_rounds, **vars(self.accounts.traffic[JOINT])},
             "rule": self.rule and asdict(self.rule),
             "tree_losses": self.tree_losses,
@@ -133,6 +134,7 @@ class RunState:
             self.tree_losses = record["tree_losses"]
             self.rule = Rule(**record["rule"]) if record["rule"] else None
             self.accounts.traffic["set-up"] = Bytes(**record["setup_bytes"])
+            self.accounts.traffic[PARTS] = Bytes(**record["part_bytes"])
             self.accounts.traffic[JOINT] = Bytes(**record["joint"])
             faults = map(Fault.model_validate, record["faults"])
             self.accounts.faults = {(fault.client, fault.kind): fault for fault in faults}

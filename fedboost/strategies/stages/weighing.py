@@ -54,6 +54,9 @@ class Weighing:
         if not names:
             raise FedBoostError("no client has a row to weigh the pool on")
         federation.enrol(setup, names, run.pool)
+        if supply := federation.messenger.supply:
+            supply.restore(run.restored("supply"))
+            run.sources["supply"] = supply.to_arrays
         if self._kind.needs.all_clients:
             self._track_clients(names, earlier)
         if setup.guessed and not run.history:

@@ -15,7 +15,7 @@ from fedboost.models.formats.base import Body, Conversion, Format
 from fedboost.models.formats.trial import Trial
 from fedboost.models.formats.versions import same_minor, versions_for
 from fedboost.models.header import Header
-from fedboost.models.parts import Owners, library_of, parts
+from fedboost.models.inspection import Owners, library_of, objects_in
 
 if TYPE_CHECKING:
     from fedboost.models.export.layout import Layout
@@ -77,7 +77,7 @@ class SkopsFormat(Format):
             trial.score(model)
 
     def named_categories(self, model: Any) -> Iterator[tuple[str, Iterable[Any]]]:
-        for part, _ in parts(model):
+        for part, _ in objects_in(model):
             fitted = getattr(part, "__dict__", {})
             names = fitted.get("feature_names_in_", ())
             yield from zip(names, fitted.get("categories_", ()), strict=False)
@@ -113,7 +113,7 @@ def _is_bare(model: Any) -> bool:
 
 def _encoded_text(model: Any) -> Iterator[str]:
     """Yield the columns in which one of the model's encoders has met text."""
-    for part, owners in parts(model):
+    for part, owners in objects_in(model):
         categories = getattr(part, "__dict__", {}).get("categories_", ())
         if not categories:
             continue
@@ -143,7 +143,7 @@ def _follows_own_code(path: Owners) -> bool:
         for _, step in getattr(owner, "steps", ()):
             if step is held:
                 break
-            inside = [each for each, _ in parts(step) if hasattr(each, "transform")]
+            inside = [each for each, _ in objects_in(step) if hasattr(each, "transform")]
             if any(getattr(each, "func", None) or library_of(each) != "sklearn" for each in inside):
                 return True
     return False

@@ -14,12 +14,12 @@ from sklearn.neighbors import BallTree, KDTree
 from sklearn.tree._tree import Tree
 
 from fedboost.base.errors import FedBoostError
-from fedboost.models.parts import Owners, parts
+from fedboost.models.inspection import Owners, objects_in
 
 
 def check_bounds(model: Any) -> None:
     """Raise if some part of a model points outside its own arrays."""
-    for part, owners in parts(model):
+    for part, owners in objects_in(model):
         if isinstance(part, BSpline):
             BSpline(part.t, part.c, part.k)  # raises unless they fit each other
         elif not _sound(part, owners):

@@ -12,10 +12,11 @@ import skops.io
 from skops.io.exceptions import UntrustedTypesFoundException
 
 from fedboost.base.errors import FedBoostError, listing
+from fedboost.base.plugins import unregistered
 from fedboost.models.archive import open_archive, zipped
 from fedboost.models.formats.scikit.bounds import check_bounds
-from fedboost.models.parts import library_of, parts
-from fedboost.models.predictors.custom import TRUSTED_NAMES, unregistered
+from fedboost.models.inspection import library_of, objects_in
+from fedboost.models.predictors.custom import TRUSTED_NAMES
 
 # Parts of ordinary scikit-learn models that skops does not trust by itself. A file can call any of
 # them, so none may import, evaluate or open anything. Those that index memory are in `bounds`.
@@ -83,7 +84,7 @@ def dumps(model: Any) -> tuple[bytes, str | None]:
     """Serialise a model that this process holds, and so trusts. See `normalised`."""
     arrays: dict[int, Any] = {}  # stand-ins by identity, as `deepcopy` takes them
     dropped: dict[int, Any] = {}
-    for part, owners in parts(model):
+    for part, owners in objects_in(model):
         if library_of(part) == "sklearn":
             values = (getattr(part, "__dict__", {}).get(name) for name in _FOR_FITTING)
             dropped |= {id(each): None for each in values if not isinstance(each, str | int)}

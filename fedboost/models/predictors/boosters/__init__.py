@@ -7,7 +7,7 @@ from fedboost.base import codec
 from fedboost.base.errors import FedBoostError
 from fedboost.base.files import check_format
 from fedboost.models.archive import open_archive
-from fedboost.models.parts import library_of
+from fedboost.models.inspection import library_of
 from fedboost.models.predictors.boosters.booster import FORMAT, PREPARED, Booster, Notes
 from fedboost.models.predictors.boosters.of_catboost import CatBoostModel
 from fedboost.models.predictors.boosters.of_lightgbm import LightGbmModel

@@ -8,10 +8,12 @@ from typing import Any
 
 from fedboost.base.config import Learning
 from fedboost.core.arrays import Floats
+from fedboost.core.families import target_type_of
 from fedboost.data.census import Census
 from fedboost.data.declared import read_declared
 from fedboost.data.schema import Schema
 from fedboost.models.pool import Pool
+from fedboost.models.vetting import needs_tensors, needs_written_words
 from fedboost.protocol.queries.setup import Greeting
 from fedboost.protocol.query import Query
 from fedboost.runs.plan import Plan, Setup
@@ -29,6 +31,28 @@ class Brief:
     task: str | None
     by_domain: bool
     earlier: Earlier | None
+
+    @cached_property
+    def vocabulary(self) -> int:
+        """The most words that a text run knows, or 0 if it takes them as they are written."""
+        is_text = target_type_of(self.task) == "words"
+        return (
+            0
+            if is_text and any(map(needs_written_words, self._pools))
+            else self.settings.vocabulary
+        )
+
+    @cached_property
+    def keeps_shape(self) -> bool:
+        """Whether images and token ids stay as they are. Models that sites fit need columns."""
+        fits = self.settings.mode.joint or self.settings.contributors
+        if self.earlier and not self.earlier.plan.data.tensors:
+            return False
+        return not fits and any(map(needs_tensors, self._pools))
+
+    @property
+    def _pools(self) -> list[Pool]:
+        return [self.given, self.earlier.pool] if self.earlier else [self.given]
 
     @cached_property
     def declared(self) -> str | None:

@@ -34,8 +34,9 @@ class DescribedCensus(CensusTaker):
 
     @staticmethod
     def greeting(brief: Brief) -> Query[Greeting]:
-        settings = brief.settings
-        return Describe(settings.seed, settings.vocabulary, brief.task, brief.declared)
+        shape = 1 if brief.keeps_shape else None
+        seed = brief.settings.seed
+        return Describe(seed, brief.vocabulary, brief.task, brief.declared, keeps_shape=shape)
 
     def open(self) -> None:
         settings = self.settings
@@ -97,7 +98,8 @@ class DescribedCensus(CensusTaker):
         return plan.model_copy(update=split)
 
     def label_totals(self, plan: Plan) -> Floats:
-        query = Describe(plan.seed, 1, plan.data.task, plan.declared, by_label=1)
+        shape = 1 if plan.data.tensors else None
+        query = Describe(plan.seed, 1, plan.data.task, plan.declared, by_label=1, keeps_shape=shape)
         names = [each.name for each in self.roll.descriptions]
         replies = self.federation.each("set-up", dict.fromkeys(names, query))
         for name in names:

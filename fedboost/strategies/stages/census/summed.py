@@ -15,7 +15,7 @@ from fedboost.data.disagreement import FINDINGS, VOTES, among_sites, usage_from
 from fedboost.data.event import with_event
 from fedboost.data.habits import guessed_target
 from fedboost.data.remarks import column_remarks
-from fedboost.data.schema import LONE, TARGET, Schema, Usage
+from fedboost.data.schema import LONE, TARGET, Schema, Tensor, Usage
 from fedboost.data.values import column_key
 from fedboost.models.pool import Pool
 from fedboost.protocol.queries import census as queries
@@ -39,6 +39,7 @@ class SiteOutline:
     named: bool
     sparse: bool
     columns: list[ColumnSummary]
+    tensors: tuple[Tensor, ...]
 
 
 class SummedCensus(CensusTaker):
@@ -184,12 +185,17 @@ class SummedCensus(CensusTaker):
     def _ask_outlines(self) -> list[SiteOutline]:
         task = self.brief.task
         outlines = []
-        for name, reply in self.federation.ask_all("set-up", queries.Outline(), self.names).items():
+        query = queries.Outline(1 if self.brief.keeps_shape else None)
+        for name, reply in self.federation.ask_all("set-up", query, self.names).items():
             heading = reply.heading
             if heading.form != "labelled" or (task and not family_of(task).supervised):
                 raise FedBoostError("a secure run is for classification or regression on tables")
             columns = [ColumnSummary(name=column, kind=kind) for column, kind in heading.columns]
-            outlines.append(SiteOutline(name, heading.form, heading.named, heading.sparse, columns))
+            outlines.append(
+                SiteOutline(
+                    name, heading.form, heading.named, heading.sparse, columns, heading.tensors
+                )
+            )
         return outlines
 
     def _ask_findings(self, usage: dict[str, Usage]) -> dict[str, dict[str, str | float]]:

@@ -10,7 +10,7 @@ Owners = tuple[Any, ...]  # the objects that hold a part, outermost first
 _PLAIN = (str, int, float, type, ModuleType, type(None))
 
 
-def parts(model: Any) -> Iterator[tuple[Any, Owners]]:
+def objects_in(model: Any) -> Iterator[tuple[Any, Owners]]:
     """Yield every object in a model, itself too, with its owners. Plain data is left out."""
     waiting: list[tuple[Any, Owners]] = [(model, ())]
     seen: dict[int, Any] = {}

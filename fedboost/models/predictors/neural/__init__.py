@@ -1,0 +1,1 @@
+"""Predictors that need the extra `neural`. PyTorch is imported only once one of them scores."""

@@ -1,0 +1,208 @@
+"""A PyTorch module as JSON and raw tensors, in place of a pickle.
+
+The JSON holds each layer's class by name, and its attributes. A name never causes an import: it
+must be a layer or an activation of PyTorch's own, or have been given to `fedboost.register`.
+"""
+
+import json
+from collections import OrderedDict, defaultdict
+from enum import Enum
+from functools import cache, partial
+from inspect import isclass, ismethod, isroutine
+from typing import Any
+
+import numpy as np
+
+from fedboost.base.errors import FedBoostError
+from fedboost.base.files import check_format
+from fedboost.base.plugins import unregistered
+from fedboost.models.large.hub import need_neural
+from fedboost.models.large.sharing import Tensors, name_of
+
+FORMAT = 1
+TRUSTED_OBJECTS: dict[str, Any] = {}  # the classes and functions that have been registered
+_SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict}
+_ACTIVATIONS = (
+    "relu",
+    "relu6",
+    "gelu",
+    "silu",
+    "elu",
+    "selu",
+    "leaky_relu",
+    "mish",
+    "softplus",
+    "tanh",
+    "sigmoid",
+    "softmax",
+)
+
+
+class Description:
+    """A module's `structure`, its `tensors`, and the `foreign` classes and functions in it."""
+
+    def __init__(self, module: Any) -> None:
+        self._torch = need_neural("torch")
+        self._numbers: dict[int, int] = {}  # of the objects met so far, by identity
+        self._alive: list[Any] = []  # so that no identity is used twice
+        self.tensors: dict[str, memoryview] = {}
+        self.foreign: dict[str, Any] = {}
+        document = {"format": FORMAT, "module": self._of(module), "foreign": sorted(self.foreign)}
+        self.structure = json.dumps(document, separators=(",", ":")).encode()
+
+    def _of(self, thing: Any) -> Any:
+        """Return a plain value as it is, and anything else as a list that begins with its kind."""
+        torch = self._torch
+        kind = type(thing)
+        if thing is None or kind in (bool, int, float, str):
+            return thing
+        if isinstance(thing, np.generic):
+            return thing.item()
+        if kind in (list, tuple, torch.Size):
+            return ["list" if kind is list else "tuple", *map(self._of, thing)]
+        if kind in (set, frozenset):
+            return [kind.__name__, *sorted(map(self._of, thing), key=repr)]
+        if kind in (dict, OrderedDict, defaultdict):
+            pairs = ([self._of(key), self._of(value)] for key, value in thing.items())
+            return ["OrderedDict" if kind is OrderedDict else "dict", *pairs]
+        if kind is torch.dtype:
+            return ["dtype", _dtype_name(thing)]
+        if kind is torch.device:
+            return ["device"]
+        if kind is np.ndarray and thing.dtype.kind in "biufU":
+            return ["array", thing.dtype.str, thing.tolist()]
+        if kind is partial:
+            return ["partial", *map(self._of, (thing.func, thing.args, thing.keywords))]
+        if isinstance(thing, Enum):
+            return ["member", self._name(kind), thing.name]
+        if ismethod(thing):
+            return ["method", self._of(thing.__func__), self._of(thing.__self__)]
+        if isclass(thing) or isroutine(thing):
+            return ["named", self._name(thing)]
+        return self._of_object(thing)
+
+    def _of_object(self, thing: Any) -> list[Any]:
+        if id(thing) in self._numbers:
+            return ["again", self._numbers[id(thing)]]
+        self._numbers[id(thing)] = len(self._alive)
+        self._alive.append(thing)
+        torch = self._torch
+        if type(thing) in (torch.Tensor, torch.nn.Parameter):
+            content = thing.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
+            name = name_of(content)
+            self.tensors[name] = content
+            is_parameter = isinstance(thing, torch.nn.Parameter)
+            return ["tensor", name, _dtype_name(thing.dtype), list(thing.shape), is_parameter]
+        is_compiled = isinstance(thing, torch.jit.ScriptModule | torch.fx.GraphModule)
+        is_plain = hasattr(thing, "__dict__") and not isinstance(thing, dict | list | torch.Tensor)
+        if is_compiled or not is_plain:
+            raise _unstorable(f"a {type(thing).__name__}")
+        state = thing.__getstate__() or {}
+        if isinstance(thing, torch.nn.Module):
+            state = state | {"training": False}
+        return ["object", self._name(type(thing)), self._of(state)]
+
+    def _name(self, thing: Any) -> str:
+        for name, own in _pytorchs_own().items():
+            if thing is own:
+                return name
+        if thing.__name__ == "<lambda>" or (getattr(thing, "__closure__", None)):
+            raise _unstorable("a lambda or a closure")
+        name = f"{thing.__module__}.{thing.__name__}"
+        if self.foreign.setdefault(name, thing) is not thing:
+            raise _unstorable(f"two things named {name}")
+        return name
+
+
+def foreign_names(structure: bytes) -> set[str]:
+    """Return what must be registered before the module can be rebuilt."""
+    return set(check_format(structure, FORMAT)["foreign"])
+
+
+def rebuilt(structure: bytes, tensors: Tensors, device: Any, on_device: dict[Any, Any]) -> Any:
+    """Reverse a `Description`. `on_device` holds tensors that another module has put there."""
+    torch = need_neural("torch")
+    objects: list[Any] = []
+
+    def tensor(name: str, dtype: str, shape: list[int], is_parameter: bool) -> Any:
+        key = (name, dtype, *shape)
+        if key not in on_device:
+            content = tensors[name]
+            raw = torch.frombuffer(content, dtype=torch.uint8) if content else torch.empty(0)
+            on_device[key] = raw.view(_dtype(dtype)).reshape(shape).to(device)
+        # A forward pass may change a buffer in place, which must not reach its equals.
+        made = on_device[key]
+        objects.append(torch.nn.Parameter(made, False) if is_parameter else made.clone())
+        return objects[-1]
+
+    def instance(name: str, state: Any) -> Any:
+        made = object.__new__(_trusted(name))
+        objects.append(made)
+        getattr(made, "__setstate__", vars(made).update)(built(state))
+        return made
+
+    makers: dict[str, Any] = {
+        "tensor": tensor,
+        "object": instance,
+        "again": objects.__getitem__,
+        "named": _trusted,
+        "dtype": _dtype,
+        "device": lambda: device,
+        "array": lambda dtype, values: np.array(values, dtype),
+        "member": lambda name, member: _trusted(name).__members__[member],
+        "method": lambda function, owner: built(function).__get__(built(owner)),
+        "partial": lambda call, given, named: partial(built(call), *built(given), **built(named)),
+    }
+
+    def built(described: Any) -> Any:
+        if not isinstance(described, list):
+            return described
+        kind, *items = described
+        if kind in _SEQUENCES:
+            return _SEQUENCES[kind](map(built, items))
+        if kind in _MAPPINGS:
+            return _MAPPINGS[kind]((built(key), built(value)) for key, value in items)
+        return makers[kind](*items)
+
+    return built(check_format(structure, FORMAT)["module"])
+
+
+def _trusted(name: str) -> Any:
+    found = _pytorchs_own().get(name) or TRUSTED_OBJECTS.get(name)
+    if found is None:
+        raise FedBoostError(unregistered(name[:200]))
+    return found
+
+
+@cache
+def _pytorchs_own() -> dict[str, Any]:
+    """Return the layers of `torch.nn`, and its usual activations, by name."""
+    torch = need_neural("torch")
+    layers = [*vars(torch.nn.modules).values(), *vars(torch.nn.modules.linear).values()]
+    found = {
+        f"torch.nn.{kind.__name__}": kind
+        for kind in layers
+        if isclass(kind) and issubclass(kind, torch.nn.Module)
+    }
+    for home in (torch.nn.functional, torch):
+        for name in _ACTIVATIONS:
+            if hasattr(home, name):
+                found[f"{home.__name__}.{name}"] = getattr(home, name)
+    return found
+
+
+def _dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _dtype(name: str) -> Any:
+    torch = need_neural("torch")
+    dtype = vars(torch).get(name)
+    if not isinstance(dtype, torch.dtype):
+        raise FedBoostError(f"it has a tensor of the unknown type {name[:40]!r}")
+    return dtype
+
+
+def _unstorable(what: str) -> FedBoostError:
+    return FedBoostError(f"it holds {what}, which only a pickle could store; export it to ONNX")

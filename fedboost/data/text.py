@@ -29,7 +29,7 @@ def written_words(line: str) -> list[str]:
 def located_words(lines: Sequence[str]) -> tuple[NDArray[np.void], NDArray[np.int64]]:
     """Return each written word as its `text`, its `place` there and its `bytes`; and its line.
 
-    A word's bytes are those of UTF-8, and one more for its end.
+    A word's bytes are those of UTF-8, with the space before it unless it comes first.
     """
     texts = [written_words(line) for line in lines]
     lengths = np.array([len(each) for each in texts], np.int64)
@@ -37,7 +37,8 @@ def located_words(lines: Sequence[str]) -> tuple[NDArray[np.void], NDArray[np.in
     located = np.empty(len(line_of), [("text", object), ("place", "i4"), ("bytes", "i4")])
     located["text"] = np.array([" ".join(each) for each in texts], object)[line_of]
     located["place"] = np.arange(len(line_of)) - (np.cumsum(lengths) - lengths)[line_of]
-    located["bytes"] = [len(word.encode(errors="replace")) + 1 for each in texts for word in each]
+    located["bytes"] = [len(word.encode(errors="replace")) for each in texts for word in each]
+    located["bytes"] += located["place"] > 0
     return located, line_of
 
 

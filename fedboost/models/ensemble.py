@@ -251,7 +251,7 @@ class OpenLanguageModel(LanguageModel):
         return 0.0
 
     def bits_per_byte(self, text: str | Sequence[str]) -> float:
-        """Return the loss in bits for each byte of UTF-8. A word's end counts as one byte."""
+        """Return the loss in bits for each byte of UTF-8. One space stands between two words."""
         located, _ = located_words(text.splitlines() if isinstance(text, str) else text)
         if not len(located):
             raise FedBoostError("the text has no words")

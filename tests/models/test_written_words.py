@@ -53,7 +53,7 @@ def test_words_count_as_they_are_written_however_small_their_probability():
     nats = (6 + 6 + 300 + 4) * np.log(256)
     score = run.summary["test"]["ensemble"]
     assert (score["rows"], score["loss"]) == (4, pytest.approx(nats / 4))
-    assert score["bits_per_byte"] == pytest.approx(nats / np.log(2) / (7 + 7 + 301 + 6))
+    assert score["bits_per_byte"] == pytest.approx(nats / np.log(2) / (13 + 300 + 5))
     assert "unknown_share" not in score
 
 
@@ -95,4 +95,4 @@ def test_a_model_that_gives_no_log_probabilities_is_named(monkeypatch, scores, c
 def test_a_saved_model_scores_new_text(tmp_path):
     run = simulate(FedBoost([Geometric(0.5)]), {"ann": (["a b"], None)}, 1, out=tmp_path)
     assert fedboost.load(tmp_path).perplexity("abc") == pytest.approx(256**3)
-    assert run.ensemble.bits_per_byte(["abc"]) == pytest.approx(24 / 4)
+    assert run.ensemble.bits_per_byte(["abc"]) == pytest.approx(8)

@@ -135,5 +135,5 @@ def test_a_class_is_built_only_where_it_was_registered(monkeypatch):
 def test_what_only_a_pickle_could_store_is_refused():
     module = nn.Linear(2, 2)
     module.register_forward_hook(lambda *given: None)
-    with pytest.raises(FedBoostError, match="a lambda or a closure.*export it to ONNX"):
+    with pytest.raises(FedBoostError, match=r"a lambda or a closure.*export it to ONNX"):
         Pool([module])

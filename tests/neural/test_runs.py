@@ -50,7 +50,7 @@ def logs_of(networks, lines):
 def test_the_figures_are_those_of_the_networks_mixed_by_hand(exact, networks):
     lines = [line for client in tiny.clients().values() for line in client.test[0]]
     logs = logsumexp(logs_of(networks, lines), axis=0, b=exact.weights[:, None])
-    bits = -logs.sum() / np.log(2) / sum(len(line.encode()) + 1 for line in lines)
+    bits = -logs.sum() / np.log(2) / sum(len(line.encode()) for line in lines)
     score = exact.summary["test"]["ensemble"]
     assert score["perplexity"] == pytest.approx(np.exp(-logs.mean()), rel=1e-4)
     assert score["bits_per_byte"] == pytest.approx(bits, rel=1e-4)

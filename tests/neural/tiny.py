@@ -29,7 +29,7 @@ def clients(count=4):
 
 @cache
 def tokenizer(kind="bytes"):
-    """`bytes` marks a space as GPT-2 does, and `pieces` as SentencePiece. `words` has an unknown."""
+    """`bytes` marks a space as GPT-2 does, `pieces` as SentencePiece; `words` has an unknown."""
     special = [END, "<unk>"]
     if kind == "words":
         known = {word: at for at, word in enumerate([*special, "a", "b", "ab"])}

@@ -40,7 +40,9 @@ def roles_in(data):
     speeches = speeches_in(data).sample(frac=1, random_state=0)
     speeches["words"] = speeches["text"].str.split().str.len()
     clients = {}
-    for (play, role), own in speeches[speeches["words"] <= 40].groupby(["play", "role"], sort=False):
+    for (play, role), own in speeches[speeches["words"] <= 40].groupby(
+        ["play", "role"], sort=False
+    ):
         said = own["words"].cumsum().to_numpy()
         if said[-1] >= 2 * sum(WORDS) and len(clients) < ROLES:
             middle = np.searchsorted(said, WORDS[0]) + 1
@@ -135,7 +137,9 @@ def averaged(clients):
         for node, name in enumerate(rng.choice(list(clients), COHORT, replace=False)):
             content = trained(arrays, clients[name].X)
             sent += arrays.count_bytes() + content["arrays"].count_bytes()
-            replies.append(Message(content, reply_to=DirectMessages().request("train", node, "", {})))
+            replies.append(
+                Message(content, reply_to=DirectMessages().request("train", node, "", {}))
+            )
         arrays, _ = FedAvg().aggregate_train(number, replies)
         if number in AVERAGING_ROUNDS:
             peft.set_peft_model_state_dict(model, arrays.to_torch_state_dict())
@@ -150,7 +154,9 @@ def main(data, adapters, figure):
     test = measure(pool, clients)
     runs = [sampled(pool, clients, rounds) for rounds in ROUNDS]
     curves = {
-        "FedBoost": [(s["bytes_down"] + s["bytes_up"], s["test"]["ensemble"]["loss"]) for s in runs],
+        "FedBoost": [
+            (s["bytes_down"] + s["bytes_up"], s["test"]["ensemble"]["loss"]) for s in runs
+        ],
         "FedAvg on an adapter": list(averaged(clients)),
     }
     words = [text.split() for client in clients.values() for text in client.test[0]]
@@ -165,8 +171,7 @@ def main(data, adapters, figure):
     for name, loss in levels.items():
         print_row(name, f"{loss:.3f}", f"{np.exp(loss):.0f}", "")
     lines = [plots.Curve(name, *np.transpose(points)) for name, points in curves.items()]
-    title = f"Adapters for DistilGPT-2, among {ROLES} of Shakespeare's roles"
-    plot = plots.Lines("adapters", title, "bytes", "test loss a word", lines, levels, "bytes")
+    plot = plots.Lines("adapters", "", "bytes", "test loss a word", lines, levels, "bytes")
     plots.figure_of(plot).savefig(figure, dpi=150)
 
 

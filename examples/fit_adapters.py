@@ -1,6 +1,6 @@
 """Fit a small LoRA adapter to each stretch of some books, and save them as a pool.
 
-    python examples/fit_adapters.py BOOK.txt [BOOK.txt ...] --out adapters
+python examples/fit_adapters.py BOOK.txt [BOOK.txt ...] --out adapters
 """
 
 import argparse

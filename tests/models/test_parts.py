@@ -8,10 +8,11 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from scipy.special import softmax
 
-from fedboost import ClientData, FedBoost, FedBoostError, Pool, simulate
+from fedboost import ClientData, FedBoost, FedBoostError, Pool, load, simulate
 from fedboost.base.refusals import Refusal
 from fedboost.client.shelf import FolderShelf
 from fedboost.models.large.parts import part_at
+from fedboost.models.predictors.spelling import SpellingNGram
 from tests.support import Wire, weights_on
 
 EMBEDDING = np.random.default_rng(0).normal(size=(1000, 16)).astype("f4")
@@ -141,3 +142,16 @@ def test_images_of_any_size_reach_an_onnx_file(tmp_path):
     assert run.ensemble.predict_proba(list(X[..., :2])) == pytest.approx(expected, abs=1e-6)
     with pytest.raises(FedBoostError, match="differ in length; pad"):
         run.ensemble.predict([[1, 2], [3]])
+
+
+def test_a_stored_pool_and_model_with_parts_still_open():
+    """The fixtures are never regenerated."""
+    stored = Path(__file__).parents[1] / "fixtures/parts-1"
+    ids = np.arange(6).reshape(2, 3)
+    for packed, expected in zip(Pool.load(stored / "heads").packed, chances(ids), strict=False):
+        assert packed.model.predict_proba(ids) == pytest.approx(expected, abs=1e-3)
+    model = load(stored / "heads.fedboost")
+    expected = np.tensordot(model.weights, chances(ids)[:2], 1)
+    assert model.predict_proba(ids) == pytest.approx(expected, abs=1e-6)
+    (ngram,) = Pool.load(stored / "grams").packed
+    assert " Cat," in SpellingNGram.from_bytes(ngram.model.written).known

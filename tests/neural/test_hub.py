@@ -1,5 +1,8 @@
 """One real model, which is downloaded from the Hugging Face Hub."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +10,7 @@ import transformers
 
 from fedboost import ClientData, FedBoost, Pool, simulate
 
+GUIDE = Path(__file__).parents[2] / "docs/how-to/neural.md"
 NAME = "distilbert/distilgpt2"
 LINES = [
     "The ferry leaves at seven in the morning, and it takes about two hours to reach the island. "
@@ -34,3 +38,11 @@ def test_its_bits_a_byte_are_those_of_its_own_tokens_and_it_guesses_words():
     assert run.ensemble.next_words("He was the president of the United", 3)[0][0].startswith(
         "States"
     )
+
+
+def test_the_guide_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "page"}
+    for code in re.findall(r"^```py\n(.*?)^```", GUIDE.read_text(), re.M | re.S):
+        exec(code, names)
+    assert len(names["run"].pool.parts) == 1

@@ -1,8 +1,10 @@
 """Whole runs on a backbone and its adapters."""
 
+import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -162,4 +164,16 @@ def test_every_engine_learns_the_same_weights_and_counts_the_same_parts(pool, en
     assert other.summary["part_bytes"]["down"] == local.summary["part_bytes"]["down"]
     assert other.summary["test"]["ensemble"] == pytest.approx(
         local.summary["test"]["ensemble"], rel=1e-4
+    )
+
+
+def test_stored_networks_still_open():
+    """The fixtures are never regenerated."""
+    stored = Path(__file__).parents[1] / "fixtures/parts-1"
+    expected = json.loads((stored / "expected.json").read_text())
+    assert fb.load(stored / "words.fedboost").perplexity("ab b bab") == pytest.approx(
+        expected["words"], rel=1e-4
+    )
+    assert fb.load(stored / "module.fedboost").predict_proba(np.ones((1, 2, 2)))[0, 0] == (
+        pytest.approx(expected["module"], rel=1e-4)
     )

@@ -68,12 +68,13 @@ def test_a_client_is_sent_the_backbone_once_and_a_simulation_counts_the_same(hea
         assert b"".join(pieces_to(grid, name)) == EMBEDDING.tobytes()
     assert max(map(len, pieces_to(grid, "a"))) <= (9_000 if "9kB" in settings.values() else 64_000)
 
-    run = simulate(FedBoost(heads, **settings), clients(), 12, prune_tolerance=0)
+    run = simulate(FedBoost(heads, **settings), clients(), 12)
     assert run.weights == pytest.approx(weights, abs=1e-6)
     assert run.summary["part_bytes"]["down"] == pytest.approx(3 * EMBEDDING.nbytes, rel=0.02)
     assert run.summary["pool_bytes"] < 1.1 * EMBEDDING.nbytes
     ids = np.arange(14).reshape(2, 7)
-    expected = np.tensordot(run.weights, chances(ids), 1)
+    kept = [heads.names.index(name) for name in run.ensemble.pool.names]
+    expected = np.tensordot(run.ensemble.weights, chances(ids)[kept], 1)
     assert run.ensemble.predict_proba(ids) == pytest.approx(expected, abs=1e-6)
 
 

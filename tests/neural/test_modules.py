@@ -47,7 +47,8 @@ def images(seed, count=30):
 @torch.no_grad()
 def mixed(run, answers):
     floored = 0.999 * np.array(answers) + 0.001 / answers[0].shape[1]
-    return np.tensordot(run.weights, floored, 1)
+    kept = [run.pool.names.index(name) for name in run.ensemble.pool.names]
+    return np.tensordot(run.ensemble.weights, floored[kept], 1)
 
 
 @pytest.mark.parametrize("settings", [{}, {"secure": True}])
@@ -55,7 +56,7 @@ def test_images_reach_a_module_in_their_shape_and_type(settings):
     torch.manual_seed(0)
     modules = [Pixels() for _ in range(3)]
     clients = {name: ClientData(name, *images(at), test=images(9)) for at, name in enumerate("abc")}
-    run = simulate(FedBoost(modules, **settings), clients, 20, prune_tolerance=0)
+    run = simulate(FedBoost(modules, **settings), clients, 20)
     X, y = images(9)
     with torch.no_grad():
         expected = mixed(run, [each.eval()(torch.tensor(X)).softmax(1) for each in modules])

@@ -100,7 +100,7 @@ def test_each_clients_own_weights_suit_it_better(exact):
 
 
 def test_a_run_folder_names_its_backbone_which_may_move(fedboost, tmp_path):
-    tiny.write_pool(tmp_path, adapters=3)
+    tiny.write_pool(tmp_path, adapters=3, backbone=1)  # which no other folder has
     rows = [(name, line) for name, each in tiny.clients().items() for line in each.X]
     pd.DataFrame(rows, columns=["who", "said"]).to_csv("talk.csv", index=False)
     (tmp_path / "book.txt").write_text("\n".join(tiny.lines(7, 200)), encoding="utf-8")

@@ -74,9 +74,9 @@ def adapted(base, seed, **settings):
     return model.eval()
 
 
-def write_pool(folder, adapters=6):
+def write_pool(folder, adapters=6, backbone=0):
     """Save a backbone in `base`, and adapters for it in `adapters`."""
-    network().save_pretrained(folder / "base")
+    network(backbone).save_pretrained(folder / "base")
     tokenizer().save_pretrained(folder / "base")
     for seed in range(adapters):
         base = transformers.AutoModelForCausalLM.from_pretrained(folder / "base")

@@ -31,11 +31,11 @@ GUESSES = 200  # half of them "in", and half "out"
 DOUBT = 0.05
 
 
-def lower_bound(right, canaries):
+def lower_bound(right, canaries, delta=DELTA):
     def too_likely(epsilon):
         tails = binom.sf(np.arange(right - 1, -2, -1), GUESSES, 1 / (1 + np.exp(-epsilon)))
         slope = np.max((tails[1:] - tails[0]) / np.arange(1, len(tails)))
-        return tails[0] + 2 * canaries * DELTA * slope - DOUBT
+        return tails[0] + 2 * canaries * delta * slope - DOUBT
 
     return brentq(too_likely, 0, 20) if too_likely(0) < 0 else 0.0
 

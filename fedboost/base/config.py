@@ -49,6 +49,26 @@ ALL = "all"  # a cache with no limit
 _TASK = "classification, regression, density or text. Default: guessed from the target."
 _SCHEMA = "File that declares what is public: columns, ranges, categories and labels."
 _PERSON = "Column that names each row's person, whose rows stay together. Default: found."
+_FLOWERS_KEYS = {
+    **dict.fromkeys(
+        ["fraction-train", "fraction-fit", "min-train-nodes", "min-fit-clients"],
+        "here, clients_per_round is the number of clients that a round asks",
+    ),
+    **dict.fromkeys(
+        ["fraction-evaluate", "min-evaluate-nodes", "min-evaluate-clients"],
+        "here, clients are tested once, after the last round, and evaluation_clients says how many",
+    ),
+    **dict.fromkeys(
+        ["min-available-nodes", "min-available-clients"],
+        "here, sites names the clients to wait for, and wait says for how long",
+    ),
+    **dict.fromkeys(
+        ["noise-multiplier", "clipping-norm", "num-sampled-clients"],
+        "here, give epsilon and unit client, which choose the noise and the clipping themselves",
+    ),
+    **dict.fromkeys(["num-rounds", "num-server-rounds"], "give rounds, or num_rounds to start"),
+    "weighted-by-key": "here, clients count by their rows, and ClientData.weight weighs those",
+}
 # pydantic keeps an outdated method of that name.
 warnings.filterwarnings("ignore", 'Field name "schema" in "(Columns|Learning|NodeConfig)" shadows')
 
@@ -253,11 +273,18 @@ class Learning(Settings):
     step_size: float = setting(0.001, "paper: step on the predictors' weights.", gt=0)
     domain_step_size: float = setting(0.01, "paper: AFLBoost's step on the domains' weights.", gt=0)
     l1: float = setting(0.0, "paper: strength of the l1 term.", ge=0)
-    secure: bool = setting(False, "Let the server learn only sums over all sites. Implies exact.")
+    secure: bool = setting(
+        False, "Let the server learn only sums over all sites. Its default method is exact."
+    )
     schema: Path | None = setting(None, _SCHEMA)  # type: ignore[assignment]
     epsilon: float | None = setting(
-        None, "Differential privacy: the ε to spend. Implies --secure.", ge=0.001, le=100
+        None,
+        "Differential privacy: the ε to spend. For rows, it implies --secure.",
+        ge=0.001,
+        le=100,
     )
+    unit: Literal["row", "client"] = setting("row", "What --epsilon hides: a row, or a client.")
+    domains: Names = setting((), "With --unit client: the name of a domain that AFLBoost serves.")
     delta: float = setting(DELTA, "The δ that goes with --epsilon.", ge=1e-15, le=1e-3)
     person: str | None = setting(None, _PERSON)
     colluding: int = setting(1, "--epsilon holds though this many sites help the server.", ge=0)
@@ -362,6 +389,10 @@ def first_change(before: Mapping[str, Any], now: Mapping[str, Any], free: Set[st
 def _explain(problem: Any, kind: type[Settings]) -> str:
     key = str(problem["loc"][0]).replace("_", "-") if problem["loc"] else ""
     if problem["type"] == "extra_forbidden":
+        if key in _FLOWERS_KEYS:
+            return (
+                f"{problem['loc'][0]!r} is a setting of Flower's strategies; {_FLOWERS_KEYS[key]}"
+            )
         near = get_close_matches(key, [name.replace("_", "-") for name in kind.model_fields], 1)
         return f"unknown key {problem['loc'][0]!r}" + "".join(f" (is it {n!r}?)" for n in near)
     if problem["type"] == "missing":

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field
 MOST_JOINT_CLIENTS = 1_000
 DELTA = 1e-5
 COHORT = 10
+HIDDEN_COHORT = 1_000  # where whole clients are hidden, since the noise does not grow with it
 _TRUE = {"true", "1", "on", "t", "y", "yes"}  # as pydantic reads a flag
 
 
@@ -25,6 +26,7 @@ class Protection(Enum):
     PLAIN = "plain"  # each client's own reply
     MASKED = "masked"  # exact sums over all sites: a secure run
     NOISED = "noised"  # such sums with noise in them: a differentially private run
+    CENTRAL = "central"  # each reply; but it is trusted, and writes only what hides whole clients
 
 
 class Terms(BaseModel):
@@ -46,6 +48,7 @@ class Mode:
     method: str  # which learns the weights
     protection: Protection
     terms: Terms | None = None  # of a noised run
+    client_terms: Terms | None = None  # of a central one
 
     @classmethod
     def of(cls, settings: Any) -> Self:
@@ -54,17 +57,24 @@ class Mode:
             protection = Protection.MASKED if settings.secure else Protection.PLAIN
             return cls(settings.joint, settings.method, protection)
         terms = Terms(**{name: getattr(settings, name) for name in Terms.model_fields})
+        if settings.unit == "client":
+            return cls(settings.joint, settings.method, Protection.CENTRAL, client_terms=terms)
         return cls(settings.joint, settings.method, Protection.NOISED, terms)
 
     @property
     def only_sums(self) -> bool:
         """Whether the server gets nothing but sums over all sites, with or without noise."""
-        return self.protection is not Protection.PLAIN
+        return self.protection in (Protection.MASKED, Protection.NOISED)
+
+    @property
+    def spends_epsilon(self) -> bool:
+        """Whether the run is differentially private, be it for rows, persons or clients."""
+        return bool(self.terms or self.client_terms)
 
     @property
     def method_title(self) -> str:
         """The method as a summary names it. A noised run has one of its own."""
-        return "private" if self.terms else self.method
+        return "private" if self.spends_epsilon else self.method
 
 
 def asks_everyone(values: Mapping[str, Any]) -> bool:
@@ -74,6 +84,9 @@ def asks_everyone(values: Mapping[str, Any]) -> bool:
 
 def with_implied(values: Mapping[str, Any]) -> Mapping[str, Any]:
     """Add what some flags imply: `epsilon` implies `secure`, and sums imply method `exact`."""
+    has_cohort = not values.keys().isdisjoint(["clients_per_round", "clients-per-round"])
+    if values.get("unit") == "client":
+        return values if has_cohort else {"clients_per_round": HIDDEN_COHORT, **values}
     if values.get("epsilon"):
         values = {"secure": True, **values}
     if not asks_everyone(values) or "method" in values:
@@ -89,6 +102,11 @@ def with_implied(values: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def refuse_conflicts(settings: Any) -> None:
     """Raise a `ValueError` if other `Learning` settings contradict their mode."""
+    if settings.unit == "client":
+        _refuse_beside_hidden_clients(settings)
+        return
+    if settings.domains:
+        raise ValueError("domains is for unit client; other runs find the domains of --domain")
     if settings.epsilon is None:
         if settings.delta != DELTA or settings.colluding != 1:
             raise ValueError("delta and colluding protect nothing without epsilon")
@@ -107,6 +125,23 @@ def refuse_conflicts(settings: Any) -> None:
         raise ValueError("joint models use every training row, so they need cross-fit")
     if settings.loss and (settings.joint or settings.epsilon or settings.divergence):
         raise ValueError("joint, epsilon and divergence have losses of their own; drop loss")
+
+
+def _refuse_beside_hidden_clients(settings: Any) -> None:
+    if settings.epsilon is None:
+        raise ValueError("unit client protects nothing without epsilon")
+    if settings.secure or settings.colluding != 1:
+        raise ValueError(
+            "with unit client the server is trusted and adds the noise, so there are no masks"
+        )
+    if settings.joint or settings.contributors or settings.point_masses:
+        raise ValueError("with unit client the pool must be public, so the clients fit nothing")
+    if settings.class_weight or settings.divergence:
+        raise ValueError("unit client takes neither class-weight nor divergence")
+    if settings.method != "adaptive" or settings.sampling != "weighted":
+        raise ValueError("unit client has a method of its own; leave out method and sampling")
+    if len(set(settings.domains)) != len(settings.domains):
+        raise ValueError("domains: a name is given twice")
 
 
 def not_inherited(earlier: Mapping[str, Any], given: Mapping[str, Any]) -> set[str]:

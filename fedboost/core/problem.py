@@ -60,6 +60,8 @@ class Problem:
         Whether the loss has no natural size, so that tolerances are fractions of it.
     supervised : bool
         Whether each row has a target that its columns predict.
+    noise : float
+        Where whole clients are hidden: the deviation of each number in a round's sum.
     """
 
     predictors: int
@@ -74,6 +76,7 @@ class Problem:
     scored: Callable[[int], Flags] | None = None
     in_units: bool = False
     supervised: bool = False
+    noise: float = 0.0
 
     @property
     def domains(self) -> int:

@@ -125,6 +125,13 @@ class Draw:
     kept: bool = False
     pick_chances: Sequence[Floats] | None = None
 
+    @classmethod
+    def shared(
+        cls, picks: Ints, weights: Floats, chances: Floats, domain_weights: Floats
+    ) -> "Draw":
+        """Return a draw for all of a cohort alike. The federation's aggregator says who that is."""
+        return cls(np.zeros(1, np.int64), np.ones(1), [picks], weights, chances, domain_weights)
+
 
 def totals(places: Ints, values: Floats, length: int) -> Floats:
     """Sum the values that share a place."""

@@ -160,7 +160,12 @@ def conform(part: ClientRows, schema: Schema) -> Batch:
         if isinstance(family, Supervised):
             family.check_targets(y)
     names, domains = np.unique(part.domains, return_inverse=True)
-    inputs = Inputs(schema, one_a_row(part.given) if schema.tensors else arrange(part.X, schema))
+    if schema.tensors:
+        inputs = Inputs(
+            schema, one_a_row(np.asarray(part.X) if part.tensors is None else part.tensors)
+        )
+    else:
+        inputs = Inputs(schema, arrange(part.X, schema))
     return Batch(inputs, y, part.counts, domains, tuple(names.tolist()), part.persons, part.groups)
 
 

@@ -53,7 +53,7 @@ class Tensor(Record):
 
     name: str = ""  # if a row has several
     dtype: str = Field(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64))$")
-    shape: tuple[int, ...]  # of one row, at some client
+    shape: tuple[int, ...]  # of one row, at some client; empty if no client was asked
 
 
 class Habit(Record):

@@ -79,6 +79,8 @@ def shaped_like(X: Any, layout: Sequence[Tensor]) -> Tensors:
     tensors = as_tensors(X)
     tensors = _array(X) if tensors is None else tensors
     shape = layout[0].shape
+    if not shape:
+        return tensors
     if not isinstance(tensors, Mapping) and tensors.shape[1:] == (np.prod(shape),):
         tensors = tensors.reshape(len(tensors), *shape)
     axes = {name: array.ndim - 1 for name, array in _named(tensors).items()}

@@ -157,6 +157,8 @@ def _vet_one(packed: Packed, schema: Schema, fresh: bool) -> Iterator[str]:
         column_places([name for name, _ in header.features], schema)
     elif isinstance(schema.family, OpenText):
         _try_on_words(packed, schema)
+    elif schema.tensors and not schema.tensors[0].shape:
+        return  # nothing public shows a row's shape, so there is none to try
     elif schema.tensors:
         row = Inputs(schema, one_a_row(blank(schema.tensors)))
         outputs(getattr(model, "lenient", model), None, row)
@@ -209,7 +211,7 @@ def narrowed(pool: Pool, schema: Schema) -> Pool:
 
 def count_labels(pool: Pool, schema: Schema) -> None:
     """Have each network that shows it in no other way find out how many labels it scores."""
-    if not (schema.labels and schema.has_features):
+    if not (schema.labels and (schema.columns or any(each.shape for each in schema.tensors))):
         return
     row = blank(schema.tensors) if schema.tensors else np.ones((1, len(schema.columns)))
     for name, packed in pool.items():

@@ -64,7 +64,7 @@ class Setup(Record):
     data: Schema
     plan: Plan
     population: int
-    members: dict[str, Member]  # every client, or a sample of a large population
+    members: dict[str, Member]  # every client, or a sample of many; none if they are hidden
     remarks: list[str]
     warnings: tuple[str, ...] = ()  # those of the remarks that say what will hurt
     guessed: tuple[str, ...] = ()  # the predictors whose numbered labels were matched by a guess
@@ -95,13 +95,16 @@ class Setup(Record):
     @property
     def domains(self) -> list[str]:
         """The domains that AFLBoost weighs. FedBoost has none."""
+        if not self.members:  # they are hidden, so their domains were declared
+            return list(self.plan.domains)
         members = self.described.values() if self.plan.by_domain else ()
         return sorted({domain for member in members for domain in member.sizes})
 
     @property
     def may_have_test_rows(self) -> bool:
         """Under epsilon the server is not told."""
-        return bool(self.plan.terms) or any(each.test_rows for each in self.described.values())
+        is_unknown = bool(self.plan.terms) or not self.members
+        return is_unknown or any(each.test_rows for each in self.described.values())
 
     def mean_weight(self, sites: Sequence[str]) -> float | None:
         """Return the mean weight of these sites' training rows, or None if rows have no weights.

@@ -191,6 +191,9 @@ class Privacy(BaseModel):
     delta: float | None = None
     person: str | None = None  # the column of the persons who are protected; otherwise, each row is
     colluding: int | None = None
+    unit: Literal["client"] | None = None  # if whole clients are hidden, by a trusted server
+    rate: float | None = None  # then, each client's chance to be asked for a sum
+    noise: float | None = None  # and the deviation of the noise, where a reply is at most 1 long
     sums: int | None = None  # how many noisy sums the server got
     test_noise: float | None = None  # the deviation of each count of test rows
     loss_noise: float | None = None  # and of the test loss
@@ -222,7 +225,7 @@ class Summary(BaseModel):
     clients: int
     predictors: int
     rounds: int
-    seconds: float
+    seconds: float | None = None
     bytes_down: int  # in the rounds; set-up and the final evaluation are counted apart
     bytes_up: int
     bytes_whole_pool: int  # had every message of the rounds carried the whole pool
@@ -248,6 +251,11 @@ class Summary(BaseModel):
     disclosure: Disclosure | None = None
     diagnosis: Diagnosis | None = None
     loss: str | None = None  # the title of the loss in every figure, if it is not the usual one
+
+    @property
+    def hides_clients(self) -> bool:
+        """Whether the run was private for whole clients, so that it records nothing of any one."""
+        return self.privacy is not None and self.privacy.unit == "client"
 
     @property
     def family(self) -> Family:

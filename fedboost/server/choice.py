@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from fedboost.base.config import Experiment, checked
+from fedboost.base.config import ALL, Experiment, checked
 from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
 from fedboost.base.plugins import import_named
@@ -17,10 +17,11 @@ from fedboost.base.run_files import POOL
 from fedboost.core.families import family_of
 from fedboost.data.check import CheckedData
 from fedboost.data.client_data import TEST_SET, ClientData
+from fedboost.data.client_rows import ClientRows
 from fedboost.models.joint import limits
 from fedboost.models.pool import Pool
 from fedboost.models.pool_folder import read_saved
-from fedboost.models.vetting import pool_task
+from fedboost.models.vetting import needs_written_words, pool_task
 from fedboost.protocol.privacy.masks import FEWEST_SITES, MOST_SITES, check_roster
 from fedboost.runs.folder import RunFolder
 from fedboost.strategies.boost import FedBoost, given_pool, unstarted
@@ -31,7 +32,7 @@ from fedboost.strategies.stages.joining import refuse_joint
 # Whoever names one of these asks for sampled rounds, or for a pool to be weighed.
 _OF_SAMPLING = "clients_per_round", "sampling", "cache", "ledger"
 _OF_A_POOL = "pool", "start_from", "method", "contributors", "loss"
-_NO_TABLE = "text and densities need the sites' own words or symbols"
+_NO_TABLE = "densities, and text with a vocabulary, need the sites' own words or symbols"
 
 
 # Joint models, or not
@@ -39,6 +40,8 @@ _NO_TABLE = "text and densities need the sites' own words or symbols"
 
 def chosen(experiment: Experiment, data: CheckedData | None = None) -> Experiment:
     """Choose joint models, unless something speaks against them, and log which it is."""
+    if experiment.mode.client_terms:
+        return experiment
     is_open = "joint" not in experiment.model_fields_set
     against = _setting_against_joint(experiment) or _unsuited(experiment, data) if is_open else None
     if is_open and not against:
@@ -122,7 +125,7 @@ def for_deployment(experiment: Experiment, sites: list[str], has_stock_nodes: bo
     reason = _obstacle(experiment, sites)
     if has_stock_nodes:
         reason = "a stock node runs the server's code"
-    if reason and experiment.epsilon:
+    if reason and experiment.mode.terms:
         raise FedBoostError(f"epsilon needs a secure run, and this cannot be one: {reason}")
     if reason:
         raise FedBoostError(
@@ -148,11 +151,11 @@ def rehearsed(experiment: Experiment, clients: Mapping[str, ClientData]) -> Expe
 def rehearsed_strategy(
     strategy: FedBoost, clients: Mapping[str, ClientData], resumed: Path | None
 ) -> FedBoost:
-    """Return the same strategy, under masks if it asks for nothing but sums."""
+    """Return the same strategy, under masks if it can do with sums alone."""
     settings = strategy.settings
-    if "secure" in settings.model_fields_set or not method_named(settings.method).needs.all_clients:
+    if "secure" in settings.model_fields_set:
         return strategy
-    named = {key: getattr(settings, key) for key in settings.model_fields_set}
+    named = {key: getattr(settings, key) for key in (*settings.model_fields_set, "method")}
     named |= {"joint": settings.joint, "strategy": "aflboost" if strategy.by_domain else "fedboost"}
     experiment = checked(Experiment, named)
     pool = given_pool(strategy)
@@ -176,12 +179,15 @@ def _obstacle(
 ) -> str | None:
     """Say why the run cannot be made of masked sums alone. A `pool` stands for the experiment's."""
     given = _given(experiment) if pool is None else pool
+    if experiment.mode.client_terms:
+        return "with unit client, the server is trusted with each reply"
     if not FEWEST_SITES <= len(sites) <= MOST_SITES:
         return f"secure sums are among {FEWEST_SITES} to {MOST_SITES} sites, not {len(sites):,}"
-    if not is_on_table(experiment, pool_task(given)):
+    has_no_vocabulary = len(given) and (needs_written_words(given) or not experiment.vocabulary)
+    if not (is_on_table(experiment, pool_task(given)) or has_no_vocabulary):
         return _NO_TABLE
-    if _asks_for_sampling(experiment):
-        return "the sampled methods need each site's own reply"
+    if _needs_single_replies(experiment, bool(len(given))):
+        return "these sampled rounds need each site's own reply"
     if experiment.contributors or not (len(given) or _can_be_joint(experiment)):
         return "the sites would contribute models, which are no sums"
     if experiment.strategy == "aflboost" and not experiment.domain:
@@ -195,7 +201,7 @@ def _obstacle(
 def _obstacle_in_rows(clients: Mapping[str, ClientData]) -> str | None:
     """Say why the run cannot be secure, where only the clients' rows show it."""
     first = next(iter(clients.values()))
-    if first.X is None or first.y is None:
+    if first.X is None or (first.y is None and not ClientRows.training(first).is_text):
         return _NO_TABLE
     if TEST_SET in clients:
         return "the test rows belong to no site"
@@ -212,14 +218,16 @@ def _given(experiment: Experiment) -> Pool:
     return Pool({name: packed for pool in pools for name, packed in pool.items()})
 
 
-def _asks_for_sampling(experiment: Experiment) -> bool:
+def _needs_single_replies(experiment: Experiment, has_pool: bool) -> bool:
     named = experiment.model_fields_set
     if experiment.clients_per_round not in (Experiment().clients_per_round, 0, None):
         return True
-    if "method" in named:
-        needs = method_named(experiment.method).needs
-        return needs.single_replies or not needs.all_clients
-    return any(key in named for key in _OF_SAMPLING if key != "clients_per_round")
+    if "method" not in named:
+        return any(key in named for key in _OF_SAMPLING if key != "clients_per_round")
+    if experiment.method == "adaptive":
+        return not (has_pool and experiment.cache == ALL and experiment.ledger)
+    needs = method_named(experiment.method).needs
+    return needs.single_replies or not needs.all_clients
 
 
 def _can_be_joint(experiment: Experiment) -> bool:

@@ -24,7 +24,7 @@ def run_on_grid(
 ) -> Run:
     """Take a strategy through all stages, and write the run's folder if it has one."""
     started = time.monotonic()
-    is_private = strategy.settings.mode.terms is not None
+    is_private = strategy.settings.mode.spends_epsilon
     if is_private and options.running.prune_tolerance is not None:
         raise FedBoostError("prune-tolerance needs exact losses; under epsilon, use keep")
     folder = None if options.out is None else RunFolder(options.out)
@@ -37,6 +37,11 @@ def run_on_grid(
                 return Run.load(folder.path)
             begun = as_begun(folder.beginning().settings, options.settings)
             options = replace(options, settings=begun)
+
+        if strategy.settings.mode.client_terms:
+            if options.dropout:
+                raise FedBoostError("dropout follows the seed, which would show who is in a cohort")
+            options = replace(options, notes=(), warnings=())  # they were read from the rows
 
         context = whole_run_context(strategy, grid, options)
         context.folder = folder

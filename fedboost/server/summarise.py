@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedboost.base.log import log
+from fedboost.base.mode import Protection
 from fedboost.core.pruning import heaviest
 from fedboost.data.client_data import TEST_SET
 from fedboost.data.event import outcome_in_words
@@ -31,6 +32,7 @@ from fedboost.runs.summary import (
 )
 from fedboost.server.diagnosis import diagnosis
 from fedboost.strategies.federation.accounts import PARTS
+from fedboost.strategies.federation.central import CentralAggregator
 from fedboost.strategies.stages.context import RunContext
 from fedboost.strategies.stages.evaluation import Evaluation
 from fedboost.strategies.stages.scoring import DomainLosses, domain_losses, score_of
@@ -49,7 +51,7 @@ def finished_run(context: RunContext, seconds: float) -> Run:
     warnings = context.options.warnings
     rows = weighing.run.history  # there are none if there was nothing to weigh
     history = pd.DataFrame(rows, columns=None if rows else ["round", "loss", *_COUNTS[1:]])
-    history = history.astype(dict.fromkeys(_COUNTS, int))
+    history = history.astype({name: int for name in _COUNTS if name in history})
     if evaluation.curve:
         history["true_loss"] = history["round"].map(evaluation.curve)
     personal, own = _own_models(evaluation, len(weighing.run.pool))
@@ -110,7 +112,9 @@ def _summary(
     if "best_single" in test:
         test["best_single"].predictor = pool.names[evaluation.best]
     # Without domains of its own, a secure run has only all sites together.
-    has_domains = bool(setup.domains) or not mode.only_sums
+    has_domains = bool(setup.domains) or mode.protection is Protection.PLAIN
+    if mode.client_terms:
+        by_domain = {}
 
     rows = sum(member.rows + member.test_rows for member in setup.described.values())
     if evaluation.noise:
@@ -132,12 +136,12 @@ def _summary(
         method=mode.method_title,
         ledger=solution.ledger,
         task=setup.data.task,
-        rows=round(rows * setup.population / len(setup.members)),
+        rows=round(rows * setup.population / max(len(setup.members), 1)),
         rows_estimated=not setup.complete or bool(mode.terms),
         clients=setup.population - (TEST_SET in setup.members),
         predictors=len(pool),
         rounds=len(history),
-        seconds=round(seconds, 1),
+        seconds=None if mode.client_terms else round(seconds, 1),  # it shows the cohorts' sizes
         bytes_down=int(sum(row["bytes_down"] for row in history)),
         bytes_up=int(sum(row["bytes_up"] for row in history)),
         bytes_whole_pool=int(sum(row["asked"] for row in history)) * pool_bytes,
@@ -146,7 +150,7 @@ def _summary(
         tree_losses=run.tree_losses or None,
         setup_bytes=run.accounts.traffic["set-up"],
         evaluation_bytes=run.accounts.traffic["evaluation"],
-        part_bytes=run.accounts.traffic[PARTS] if pool.parts else None,
+        part_bytes=run.accounts.traffic[PARTS] if pool.parts and not mode.client_terms else None,
         evaluated_clients=int(tally.mixtures["ensemble"].sites),
         fit=fit,
         test=test,
@@ -168,12 +172,16 @@ def _summary(
 def _privacy(weighing: Weighing, evaluation: Evaluation, rehearsed: bool) -> Privacy | None:
     """Return what a secure run's statement needs to say. A plain run has none."""
     mode = weighing.settings.mode
-    if not mode.only_sums:
+    if mode.protection is Protection.PLAIN:
         return None
     aggregator = weighing.federation.aggregator
     plan = weighing.run.setup.plan
     facts: dict[str, Any] = {}
-    if mode.terms is None:
+    if isinstance(aggregator, CentralAggregator):
+        allowance = aggregator.allowance
+        facts = {"unit": "client", "rate": allowance.rate, "noise": allowance.deviation}
+        facts |= {"epsilon": allowance.epsilon(), "delta": allowance.delta, "sums": allowance.sums}
+    elif mode.terms is None:
         facts["domains"] = bool(plan.domains)
         facts["fewest_persons"] = FEWEST_ROWS
         facts["margins"] = evaluation.tally.gain_margins() if evaluation.tally else None

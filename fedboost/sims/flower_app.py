@@ -38,6 +38,7 @@ from fedboost.sims.launch import EVENTS, JOB, Job
 from fedboost.sims.population import SimulatedClients
 from fedboost.sims.simulation import backbones_of, previewed, simulated_clients
 from fedboost.sims.supervisor import SCRATCH_VARIABLE
+from fedboost.strategies.stages.state import JOINT
 
 DEMO_ROUNDS = 50  # Flower's runtime does a few rounds a second
 
@@ -56,7 +57,15 @@ def main(grid: Grid, context: Context) -> None:
     warnings: tuple[str, ...] = ()
     if experiment.loader != demo.SETTINGS["loader"]:  # its clients depend on the number of nodes
         experiment, notes, warnings = previewed(experiment, *simulated_clients(experiment))
-    run = run_on_grid(strategy_for(experiment), grid, options_for(experiment, notes, warnings))
+    options = options_for(experiment, notes, warnings)
+
+    def tell_round(stage: str, done: int) -> None:
+        if done and stage == JOINT:
+            log.info("[JOINT ROUND %d]", done)
+        elif done:
+            log.info("[ROUND %d/%d]", done, experiment.rounds)
+
+    run = run_on_grid(strategy_for(experiment), grid, options, tell_round)
     shutil.rmtree(experiment.out / STORES, ignore_errors=True)
     print_summary(records_of(run)[0], experiment.out.absolute())
 

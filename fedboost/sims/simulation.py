@@ -142,7 +142,8 @@ def previewed(
     from fedboost.data.check import NO_PERSONS, preview
 
     is_table = is_on_table(experiment) and not _holds_images(experiment, simulated)
-    data = preview(experiment, simulated.clients) if is_table else None
+    may_look = is_table and not experiment.mode.client_terms
+    data = preview(experiment, simulated.clients) if may_look else None
     warnings = data.warnings if data else ()
     persons = data.persons if data else ()
     for warning in warnings:

@@ -5,6 +5,7 @@ ICML 2020.
 """
 
 import copy
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
+from rich.filesize import decimal
 
 from fedboost.base.config import Learning, Running, checked
 from fedboost.base.errors import FedBoostError
@@ -24,6 +26,7 @@ from fedboost.models.ensemble import Ensemble, mixture
 from fedboost.models.pool import Pool, with_shared_tensors
 from fedboost.protocol.flower_internals import keep_flower_offline, refuse_privacy_tools
 from fedboost.protocol.privacy.noise import allowance
+from fedboost.protocol.privacy.sampled import accounting
 from fedboost.runs.summary import Fault
 from fedboost.strategies.federation.accounts import all_failed
 from fedboost.strategies.methods import method_for
@@ -33,6 +36,14 @@ from fedboost.strategies.stages.sequence import SET_UP, STAGES, go_through
 from fedboost.strategies.stages.weighing import Weighing
 
 TIMEOUT = 3600.0  # Flower's own default
+_FLOWERS_LOG = logging.getLogger("flwr")  # which `flwr run` shows
+
+
+class _Usual(int):
+    """A default that can be told from the same number when a user gives it."""
+
+
+_USUAL_COHORT = _Usual(COHORT)
 
 
 class FedBoost(Strategy):
@@ -45,7 +56,7 @@ class FedBoost(Strategy):
     budget : int or str
         The most that a message holds: a number of predictors, or bytes as in `"2MB"`.
     clients_per_round : int or None
-        None means all. Method `exact` always asks all.
+        None means all. Method `exact` always asks all. With `unit="client"` the default is 1,000.
     method : {"adaptive", "exact", "paper", "em"}
         By default `adaptive`, or `exact` with `joint=True`.
     seed : int
@@ -60,13 +71,15 @@ class FedBoost(Strategy):
         self,
         models: Mapping[Any, Any] | Iterable[Any] | Pool | None = None,
         budget: int | str = 32,
-        clients_per_round: int | None = COHORT,
+        clients_per_round: int | None = _USUAL_COHORT,
         method: str | None = None,
         seed: int = 0,
         **settings: Any,
     ) -> None:
         keep_flower_offline()
-        settings |= {"budget": budget, "clients_per_round": clients_per_round or 0, "seed": seed}
+        settings |= {"budget": budget, "seed": seed}
+        if clients_per_round is not _USUAL_COHORT:
+            settings["clients_per_round"] = clients_per_round or 0
         if method is not None:
             settings["method"] = method
         self.settings = checked(Learning, settings)
@@ -78,7 +91,7 @@ class FedBoost(Strategy):
         self._given = Pool(() if models is None else models)
         if models is not None and not len(self._given):
             raise FedBoostError("the pool is empty; leave it out to have the clients contribute")
-        _refuse_unprotected(self.settings, self.by_domain)
+        _refuse_unprotected(self.settings, self.by_domain, self._given)
         if not self.settings.mode.terms:  # there, a site knows each model by its own copy's digest
             self._given = with_shared_tensors(self._given)
         self._weighing: Weighing | None = None
@@ -121,14 +134,14 @@ class FedBoost(Strategy):
         `evaluate_config` has `test` set to false.
         """
         result = Result()
-        changes: dict[str, Any] = {"timeout": timeout, "importance": 0}
+        changes: dict[str, Any] = {"timeout": timeout, "importance": 0, "rounds": num_rounds}
         if num_rounds < 1 or not (evaluate_config or ConfigRecord()).get("test", True):
             changes["evaluation_clients"] = 0
         running = Running().model_copy(update=changes)
 
         def hold_rounds(weighing: Weighing) -> None:
             self._begin(weighing, initial_arrays)
-            self._hold_rounds(grid, num_rounds, result, train_config, evaluate_fn)
+            self._hold_rounds(grid, num_rounds, result, train_config, evaluate_fn, aloud=True)
 
         context = self._context(grid, RunOptions(running, settings={}), hold_rounds)
         go_through(STAGES, context)
@@ -148,9 +161,11 @@ class FedBoost(Strategy):
             self._begin(context.weighing, arrays)
         weighing = weighing_of(self)
         request = self._request = weighing.method.ask(weighing.state, server_round)
-        return weighing.federation.open_round(
-            f"round {server_round}", request.queries, request.draw
-        )
+        federation = weighing.federation
+        messages = federation.open_round(f"round {server_round}", request.queries, request.draw)
+        if federation.aggregator.hides_clients:
+            weighing.run.checkpoint()  # the round is paid for, even if a kill now loses its sum
+        return messages
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -214,8 +229,12 @@ class FedBoost(Strategy):
         result: Result,
         config: ConfigRecord | None = None,
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+        aloud: bool = False,
     ) -> None:
-        """Hold rounds until the method has finished or there have been so many, into `result`."""
+        """Hold rounds until the method has finished or there have been so many, into `result`.
+
+        If `aloud`, each round has a line in Flower's log, as with Flower's own strategies.
+        """
         weighing = weighing_of(self)
         history = weighing.run.history
         result.arrays = _record(weighing.solution().weights)
@@ -224,14 +243,18 @@ class FedBoost(Strategy):
             if evaluated is not None:
                 result.evaluate_metrics_serverapp[len(history)] = evaluated
             number = len(history) + 1
-            if number > rounds or weighing.solution().finished:
+            is_spent = weighing.federation.aggregator.is_spent
+            if number > rounds or weighing.solution().finished or is_spent:
                 break
             messages = self.configure_train(number, result.arrays, config or ConfigRecord(), grid)
             replies = weighing.federation.carry(list(messages))
             arrays, metrics = self.aggregate_train(number, replies)
             result.arrays = arrays or result.arrays
             result.train_metrics_clientapp[number] = metrics or MetricRecord()
-        if any(row["asked"] for row in history) and not any(row["replies"] for row in history):
+            if aloud and len(history) == number:
+                _FLOWERS_LOG.info("[ROUND %d/%d] %s", number, rounds, round_in_words(history[-1]))
+        was_heard = any(row.get("replies", 1) for row in history)
+        if any(row["asked"] for row in history) and not was_heard:
             errors = {each.client: each.detail for each in self.faults if each.kind != "missing"}
             raise all_failed(errors, "in every round" if errors else "in any round")
 
@@ -284,15 +307,26 @@ def unstarted(strategy: FedBoost) -> FedBoost:
     return fresh
 
 
-def _refuse_unprotected(settings: Learning, by_domain: bool) -> None:
+def _refuse_unprotected(settings: Learning, by_domain: bool, pool: Pool) -> None:
     """Refuse, before any site is asked, what the mode's protection cannot cover."""
     mode = settings.mode
     if mode.only_sums and (settings.point_masses or settings.divergence):
         raise FedBoostError("a secure run is for classification or regression, not for a density")
     if mode.terms and by_domain:
-        raise FedBoostError("AFLBoost has no private form; use it with --secure alone")
-    if mode.terms:
-        allowance(mode.terms.epsilon, mode.terms.delta)  # which raises if its library is missing
+        raise FedBoostError(
+            "AFLBoost has no private form for rows; use it with --secure alone, or --unit client"
+        )
+    if mode.client_terms:
+        if not len(pool):
+            raise FedBoostError("unit client weighs a pool of public models; give one with --pool")
+        if by_domain != bool(settings.domains):
+            raise FedBoostError(
+                "with unit client, AFLBoost and only AFLBoost needs the names of its domains, "
+                "as --domains A --domains B, since no client may tell them"
+            )
+        accounting()
+    if terms := mode.terms or mode.client_terms:
+        allowance(terms.epsilon, terms.delta)  # which raises if its library is missing
 
 
 def _test_metrics(context: RunContext) -> MetricRecord | None:
@@ -304,6 +338,15 @@ def _test_metrics(context: RunContext) -> MetricRecord | None:
     score = score_of(tally, name, context.run.setup.plan)
     values = score.model_dump(exclude_none=True, exclude={"rows"}) | {"num-examples": score.rows}
     return MetricRecord({name.replace("_", "-"): value for name, value in values.items()})
+
+
+def round_in_words(row: Mapping[str, float]) -> str:
+    """Describe a row of the history."""
+    facts = [f"{row['replies']} of {row['asked']} replied"] if "replies" in row else []
+    if np.isfinite(row["loss"]):
+        facts.append(f"loss {row['loss']:.6g}")
+    facts.append(f"{decimal(int(row['bytes_down']))} sent")
+    return ", ".join(facts)
 
 
 def _record(weights: Floats) -> ArrayRecord:

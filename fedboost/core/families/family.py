@@ -102,6 +102,10 @@ class Family(ABC):
         """Return what the outputs predict for each row, in the form that `y` has."""
         return outputs
 
+    def public_loss_cap(self) -> float | None:
+        """Return a mean loss that few clients pass, if one is known without looking at any row."""
+        return None
+
     def figures_from_loss(self, loss: float) -> dict[str, float]:
         """Return the test figures that follow from the mean of the family's loss, by key."""
         found = {each.key: each.from_loss(loss) for each in self.figures if each.from_loss}

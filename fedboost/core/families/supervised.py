@@ -215,6 +215,9 @@ class Supervised(Family):
         """Return the most that a test row's loss counts for. `spread` is the target's, if known."""
         return 4.0
 
+    def public_loss_cap(self) -> float | None:
+        return self.loss_cap() if self.high - self.low < 1e100 or self.labels else None
+
     def cap_in_words(self, cap: float) -> str:
         """Return a sentence on the `loss_cap`, if it may change how the figures are read."""
         return ""

@@ -1,5 +1,6 @@
 """The families without a target, whose predictors give the likelihood of what was observed."""
 
+import math
 from typing import ClassVar
 
 from fedboost.core.families.family import Family
@@ -27,6 +28,9 @@ class Density(Family):
     def in_logarithms(self) -> bool:
         """A density over features is often beyond the range of a float."""
         return not self.symbols
+
+    def public_loss_cap(self) -> float | None:
+        return math.log(self.symbols + 1) + 4 if self.symbols else None
 
 
 @register_family
@@ -64,3 +68,6 @@ class OpenText(Text):
     def in_logarithms(self) -> bool:
         """A rare word's probability is beyond the range of a float."""
         return True
+
+    def public_loss_cap(self) -> float | None:
+        return 16.0

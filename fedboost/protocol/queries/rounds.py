@@ -69,6 +69,12 @@ class JudgeHeld(MixtureQuery):
             gradients - (gradients @ self.weights)[:, None], losses, examples.sizes
         )
 
+    def summand(self, reply: DomainFigures) -> Floats:
+        """Return sums over each domain's rows, which add up over sites as means do not."""
+        table = super().summand(reply)
+        table[:, :-1] *= table[:, -1:]
+        return table
+
 
 class DrawnGradient(MixtureQuery):
     """The gradient of the loss at w = α/γ, over the drawn predictors."""

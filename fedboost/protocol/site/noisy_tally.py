@@ -64,14 +64,22 @@ def noisy_tally(total: Floats, schema: Schema, cap: float, deviation: float, sit
     ranks = np.rint(rest[1:]).reshape(2, -1)
     both_show = ranks.sum(axis=1).min() > CLEAR_LABEL * deviation * math.sqrt(BINS)
 
+    tally = tally_of_one(schema, count, loss / rows * cap, rest[0] if rest else 0)
+    tally.mixtures["ensemble"].sites += sites
+    if both_show:
+        tally.mixtures["ensemble"].ranks = ranks
+    return tally
+
+
+def tally_of_one(schema: Schema, count: int, loss: float, correct: float) -> Tally:
+    """Return the tally of the shared model alone, from its noisy mean loss and noisy counts."""
     tally = Tally.blank(schema, [ALL_SITES])
     tally.spread[...] = np.nan
     mixture = tally.mixtures["ensemble"]
-    mixture.sites += sites
     mixture.rows += count
     mixture.observations += count
     mixture.sizes += count
-    mixture.losses += max(loss / rows, 0) * cap * count
-    mixture.correct += np.clip(rest[0], 0, count) if rest else 0
-    mixture.ranks = ranks if both_show else np.zeros((2, 0))
+    mixture.losses += max(loss, 0) * count
+    mixture.correct += np.clip(correct, 0, count)
+    mixture.ranks = np.zeros((2, 0))
     return tally

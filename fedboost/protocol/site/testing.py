@@ -93,7 +93,7 @@ def _report(site: Site, weights: Floats, kept: int, best: int, shuffles: int) ->
         return TestReport(domains=[], sizes=[], tallies={}, personal=personal)
 
     family = own.plan.data.family
-    scores, answers = _scores_and_answers(site, predictors, mixtures)
+    scores, answers = scores_and_answers(site, predictors, mixtures)
     if isinstance(family, Supervised) and len(own.weighing):
         scores[SITE_RATE], answers[SITE_RATE] = _own_rate(family, own.weighing, test)
     examples = own.examples_of(test, by_domain=True)
@@ -130,7 +130,7 @@ def _report(site: Site, weights: Floats, kept: int, best: int, shuffles: int) ->
     )
 
 
-def _scores_and_answers(
+def scores_and_answers(
     site: Site, predictors: Sequence[Packed], mixtures: ByMixture
 ) -> tuple[ByMixture, ByMixture]:
     """Return each mixture's score of each test row, and what it predicts for it."""

@@ -36,6 +36,8 @@ def decision(summary: Summary) -> list[str]:
     """Say whether joining beats staying alone: with the shared model, and with each site's own."""
     if compared := [site for site in summary.sites if site.shared_gain]:
         return [_over_sites(summary, compared, mixture) for mixture in _SUBJECTS]
+    if summary.hides_clients:
+        return ["The clients are hidden, so this run does not show whether any one of them gains."]
     if summary.method == "private":
         return ["Each site finds in its own store whether it gains by joining."]
     if not summary.test:

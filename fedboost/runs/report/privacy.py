@@ -12,6 +12,11 @@ Statement = dict[str, str]  # paragraphs, by heading
 
 def headline(privacy: Privacy) -> str:
     """Say in a sentence or two what the server of a secure run got."""
+    if privacy.unit:
+        return (
+            f"Whole clients are hidden in all that this run wrote, at {_spent(privacy)}. "
+            "The server saw each reply, and is trusted."
+        )
     start = "Simulated secure run" if privacy.simulated else "Secure run"
     sums = f"sums over all {len(privacy.sites)} sites"
     if privacy.epsilon is None:
@@ -25,6 +30,8 @@ def headline(privacy: Privacy) -> str:
 
 def statement(summary: Summary) -> Statement:
     """Return a run's statement. It is empty for a plain simulation, from which nothing left."""
+    if summary.privacy and summary.hides_clients:
+        return hidden_clients_statement(summary.privacy, summary.clients)
     if summary.privacy:
         return secure_statement(summary.privacy, summary.joint is not None)
     return open_statement(summary.disclosure) if summary.disclosure else {}
@@ -51,6 +58,51 @@ def secure_statement(privacy: Privacy, joint: bool) -> Statement:
             "read. This statement covers the shared model alone. The run folder also holds what no "
             "real server would see: the sites' own models and verdicts, and notes on their files. "
             "No cap on ε outlasts a simulation, so each further run on the same rows reveals more."
+        )
+    return found
+
+
+def hidden_clients_statement(privacy: Privacy, clients: int) -> Statement:
+    """Return the statement of a run in which a trusted server hides whole clients."""
+    found = {
+        "Protection": (
+            f"Differential privacy, added by the server. For each sum it asks each of the "
+            f"{clients:,} clients with a chance of {privacy.rate:.3g}, by a secret draw. It cuts "
+            f"each reply to a length of 1, and adds noise of deviation {privacy.noise:.3g} to "
+            "their total."
+        ),
+        "Unit": "One client, with all of its rows, however many they are.",
+        "Spent": (
+            f"{_spent(privacy)}, on {privacy.sums} sums, any test figures included. Whether any "
+            "one client took part with its rows or with none, no result of the run becomes more "
+            f"than {_up(math.exp(privacy.epsilon or 0))} times as likely, give or take a chance of "
+            "δ. That covers the weights, the saved model and the contents of every file in the "
+            "run's folder. Other runs on the same clients add to this, and nothing counts them."
+        ),
+        "Who is trusted": (
+            "The server. It sees each reply, chooses who is asked and adds the noise, so a client "
+            "has no protection from it, and cannot check it. This differs from the sites' ε for "
+            "rows or persons, where the sites add the noise under masks and the server is not "
+            "trusted. Whoever can watch the server's network, log or timing may learn who was "
+            f"asked, and the ε above does not hold against them. {_SOFTWARE}"
+        ),
+        "What leaves each client": (
+            "To the server: its name and its software's versions. When it is asked, a clipped "
+            "gradient, or its mean test loss and accuracy; for AFLBoost, its share of rows and its "
+            "loss in each domain; which of the server's backbones it has; and any failure."
+        ),
+        "What is not protected": (
+            "The pool and any schema, which are taken to be public. Which clients gave their "
+            "names at the start, and so their number. What holds for many clients, since that is "
+            "what the weights learn. A person with rows at several clients counts once at each. "
+            "Whether the run stopped because the clients that it asked kept failing. The result, "
+            "from clients that send false numbers. The protocol has had no outside audit."
+        ),
+    }
+    if privacy.simulated:
+        found["This was a simulation"] = (
+            "The real sampling and noise were used, but one computer held all the rows. If it read "
+            "them from one table, one client's rows can bear on how another's are read."
         )
     return found
 

@@ -222,6 +222,10 @@ def _weights(run: StoredRun) -> Section | None:
 def _domains(summary: Summary) -> Section | None:
     if not summary.domains:
         return None
+    if summary.hides_clients:
+        shares = [(domain.name, f"{domain.weight or 0:.3f}") for domain in summary.domains]
+        sentence = "λ is the weight that AFLBoost gave the domain at the end."
+        return Section("Domains", [sentence], tables=[Table(("domain", "λ"), shares, shown=12)])
     domains = _worst_first(summary.domains)
     others = [key for key in ("uniform", "best_single") if key in summary.test]
     weighed = summary.strategy == "aflboost"
@@ -248,6 +252,8 @@ def _worst_first(domains: Sequence[Domain]) -> list[Domain]:
 
 
 def _sites(summary: Summary) -> Section | None:
+    if summary.hides_clients or summary.method == "adaptive":
+        return None
     if summary.privacy and not summary.sites:
         return Section("Sites", ["Each site's verdict stays in its store, as verdict.json."])
     if not any(site.test_rows for site in summary.sites):
@@ -298,6 +304,8 @@ def _gain(gain: SiteGain | None) -> str:
 
 
 def _faults(summary: Summary) -> Section:
+    if summary.hides_clients:
+        return Section("Faults", ["None is recorded, since that would show who was asked."])
     if not summary.faults:
         return Section("Faults", ["None: every client answered whenever it was asked."])
     rows = [
@@ -318,5 +326,7 @@ def _traffic(summary: Summary) -> Section:
     }
     if summary.part_bytes:
         stages["backbones"] = summary.part_bytes.down, summary.part_bytes.up
+    if summary.hides_clients:
+        stages = {"rounds, as expected": stages["rounds"]}
     rows = [(stage, decimal(down), decimal(up)) for stage, (down, up) in stages.items()]
     return Section("Traffic", tables=[Table(("stage", "to clients", "from clients"), rows)])

@@ -53,6 +53,8 @@ def print_summary(summary: Summary, folder: Path) -> None:
 def rows_in_words(summary: Summary) -> str:
     """Say how many rows a run had. Under ε the count is noisy, and of the protected unit."""
     unit = _unit(summary)
+    if unit == "client":
+        return "rows not counted"
     noise = summary.privacy.test_noise if summary.privacy else None
     if summary.method == "private" and summary.rows <= CLEAR_COUNT * (noise or math.inf):
         return f"too few {unit}s to count through the noise" if noise else f"{unit}s not counted"
@@ -61,6 +63,8 @@ def rows_in_words(summary: Summary) -> str:
 
 
 def _unit(summary: Summary) -> str:
+    if summary.hides_clients:
+        return "client"
     return "person" if summary.privacy and summary.privacy.person else "row"
 
 
@@ -73,7 +77,9 @@ def _noise(summary: Summary, privacy: Privacy) -> str:
     )
     if privacy.loss_is_bound:
         sentence += " The loss is too small to show through that, so only a bound is given."
-    if privacy.loss_cap:
+    if privacy.loss_cap and privacy.unit:
+        sentence += f" Each client counts once, and its loss for at most {privacy.loss_cap:.4g}."
+    elif privacy.loss_cap:
         sentence += " " + as_supervised(summary.family, "epsilon").cap_in_words(privacy.loss_cap)
     return sentence.rstrip()
 
@@ -112,6 +118,8 @@ def findings(summary: Summary) -> list[str]:
     whole = f"sending the whole pool each time would take {decimal(summary.bytes_whole_pool)}"
     if not (joint or privacy):
         lines.append(f"{traffic} in the rounds; {whole}.")
+    elif privacy and privacy.unit:
+        lines.append(f"{traffic} in the rounds, if each had the cohort that was expected.")
     elif summary.rounds:
         lines.append(f"{traffic} to weigh the pool.")
     if parts := summary.part_bytes:
@@ -130,7 +138,7 @@ def scores(summary: Summary, names: Mapping[str, str] = MIXTURES) -> list[Table]
     if not summary.test:
         return []
     shown = figures_of(summary)
-    if not summary.domains:  # a secure run knows of none
+    if not any(domain.losses for domain in summary.domains):  # a protected run may know of none
         shown.remove(WORST_DOMAIN)
     is_bound = bool(summary.privacy and summary.privacy.loss_is_bound)
 
@@ -160,6 +168,8 @@ def _of_baseline(baseline: Baseline, figure: Figure) -> float | None:
 def _caption(summary: Summary) -> str:
     """Say what the test figures were measured on."""
     score = summary.test["ensemble"]
+    if _unit(summary) == "client":
+        return f"On the test rows of about {counted(score.rows, 'client')}"
     unit = "person" if _unit(summary) == "person" else summary.family.example
     about = "about " if summary.method == "private" else ""
     caption = (

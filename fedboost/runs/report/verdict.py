@@ -30,7 +30,7 @@ def terms(summary: Summary) -> list[str]:
             "Staying alone means the best that a site can do without the others. A site's own "
             "model is the shared one, tuned on its rows."
         )
-    if summary.domains:
+    if summary.domains and not summary.hides_clients:
         found.append("The worst domain is the site, or other group of rows, with the highest loss.")
     found += [figure.meaning for figure in figures_of(summary) if figure.meaning]
     if summary.diagnosis and summary.diagnosis.weighted:

@@ -181,7 +181,7 @@ def _extras(experiment: Experiment) -> list[str]:
         import_named(experiment.models)
         found |= LIBRARIES.keys() & sys.modules.keys()
     extras = sorted(found)
-    if experiment.mode.terms is not None:
+    if experiment.mode.spends_epsilon:
         extras.append("privacy")
     return extras
 

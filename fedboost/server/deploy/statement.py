@@ -41,6 +41,16 @@ def write_statements(
     else:
         stock = [folder.name for folder in folders if _is_stock(folder)]
         paragraphs = open_statement(disclosure_of(experiment, sites, stock))
+    if terms := experiment.mode.client_terms:
+        paragraphs = {
+            "Sites": paragraphs["Sites"],
+            "Protection": (
+                f"The server is to hide whole sites in all that the run writes, at ε = "
+                f"{terms.epsilon:g}, and the run will have a statement of its own on that. A site "
+                "cannot check it, and has no protection from the server, which may ask for all "
+                "that follows."
+            ),
+        } | {head: text for head, text in paragraphs.items() if head != "Protection"}
     paragraphs["Keys"] = (
         "Each site makes its own key."
         if own_keys

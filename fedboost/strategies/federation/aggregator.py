@@ -36,6 +36,8 @@ class Aggregator(ABC):
 
     # Whether a sum is of no use until every site is in it. Then no site may leave the run.
     needs_everyone: ClassVar[bool]
+    # Whether it is a secret who was asked, and who answered. Then the run may record neither.
+    hides_clients: ClassVar[bool] = False
 
     def __init__(self, settings: Learning, session: str | None = None) -> None:
         """`session` names the secure run that is being resumed, if any."""
@@ -58,6 +60,15 @@ class Aggregator(ABC):
         cells = self._cells.get(client)
         query.check(reply, client, cells and cells[1])
         return reply
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether it will give out no more rounds' sums."""
+        return False
+
+    def round_cohort(self, wanted: Ints, population: int) -> Ints:
+        """Return the places of the clients to ask in a round, where a method has drawn these."""
+        return np.arange(population) if self.needs_everyone else wanted
 
     @property
     @abstractmethod

@@ -105,6 +105,9 @@ class Delivery:
         """Return `scored_by` as a function of a client's place among these names."""
         return lambda place: self.scored_by(names[place])
 
+    def scored_by_all(self, names: Sequence[str]) -> Flags:
+        return np.asarray(np.all([self.scored_by(name) for name in names], axis=0))
+
     def enclose_draw(self, name: str, judged: Ints) -> Fields:
         """Return a parcel of the judged predictors that a client has not scored.
 

@@ -4,7 +4,7 @@ Its messenger carries the messages, and its aggregator adds up the replies.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from fedboost.base.config import Learning
 from fedboost.core.sampling import Draw, generator
 from fedboost.models.pool import Pool
+from fedboost.protocol.messages import encode, size_of
 from fedboost.protocol.query import Query, Reply, SumQuery, Total
 from fedboost.runs.plan import Plan, Setup
 from fedboost.runs.summary import Bytes
-from fedboost.strategies.federation.accounts import all_failed
+from fedboost.strategies.federation.accounts import Accounts, all_failed
 from fedboost.strategies.federation.aggregator import Aggregator
 from fedboost.strategies.federation.attendance import Attendance, Patience, Replies
 from fedboost.strategies.federation.delivery import Delivery
@@ -32,7 +33,7 @@ class Returns:
     answer: Any
     traffic: Bytes
     asked: int
-    replies: int
+    replies: int | None  # None: it is a secret
     departures: bool = False  # whether a client has left for good
 
 
@@ -50,6 +51,9 @@ class Federation:
         self.messenger = Messenger(grid, settings, timeout, aggregator)
         self.abilities = self.messenger.abilities
         self.accounts = self.messenger.accounts
+        # What the run may store of its traffic and its faults.
+        self.recorded = Accounts() if aggregator.hides_clients else self.accounts
+        self._cohort_size = settings.clients_per_round
         self.limit = settings.byte_budget
         self._seed = settings.seed
         self._dropout = dropout
@@ -121,6 +125,11 @@ class Federation:
         self, label: str, queries: Sequence[Query[Any]], draw: Draw | None
     ) -> list[Message]:
         """Address a draw's clients; or, without a draw, all who have yet to answer."""
+        if draw is not None:
+            cohort = self.aggregator.round_cohort(draw.clients, len(self.clients))
+            if cohort is not draw.clients:  # then its clients share one draw, and one query
+                self._shared = queries[0], draw.picks[0]
+                draw = replace(draw, clients=cohort, picks=[draw.picks[0]] * len(cohort))
         self._draw = draw
         self._cohort = np.flatnonzero(self.attendance.awaited) if draw is None else draw.clients
         names = [self.clients[place] for place in self._cohort.tolist()]
@@ -150,6 +159,10 @@ class Federation:
 
         if self._draw is None:
             self._await_everyone(replies, returns)
+        elif self.aggregator.needs_everyone:
+            self._sum_if_whole(replies, returns)
+        elif self.aggregator.hides_clients:
+            returns = self._hidden_returns(replies)
         elif singly:
             returns.answer = {
                 place: replies.answers[name]
@@ -162,10 +175,34 @@ class Federation:
 
         if heard:
             self._patience.empty_rounds = 0
-        elif self._draw is not None and exchange.queries:
+        elif self._draw is not None and exchange.queries and not self.aggregator.needs_everyone:
             clients = len(self.clients)
             self._patience.bear_silence(exchange.label, replies, clients, exchange.started)
         return returns
+
+    def _sum_if_whole(self, replies: Replies[Any], returns: Returns) -> None:
+        """Give out a sampled round's masked sum. Without every site, the round is of no use."""
+        exchange = self.messenger.latest
+        strikes = self.attendance.strikes
+        gone = []
+        for place, name in enumerate(exchange.queries):
+            if name in replies.answers:
+                strikes[place] = 0
+            elif self._patience.has_left(name, place, strikes, replies, exchange.started):
+                gone.append(name)
+        self.aggregator.lose(gone, replies.errors)
+        if len(replies.answers) == len(exchange.queries):
+            total = self.aggregator.total(self.messenger, exchange.queries, replies.answers)
+            returns.answer = Total(total, len(replies.answers))
+
+    def _hidden_returns(self, replies: Replies[Any]) -> Returns:
+        """Return the noisy sum, with the counts that the round was expected to have."""
+        query, picks = self._shared
+        total = self.aggregator.total(self.messenger, {"": query}, replies.answers)
+        expected = min(self._cohort_size or len(self.clients), len(self.clients))
+        reply = size_of(encode(query.reply(total[0])))
+        traffic = Bytes(expected * self.messenger.size_with(query, picks), expected * reply)
+        return Returns(Total(total, expected), traffic, expected, None)
 
     def _await_everyone(self, replies: Replies[Any], returns: Returns) -> None:
         """Add a round's replies to the sum over all clients, and give it out once it is whole.

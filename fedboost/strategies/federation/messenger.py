@@ -110,10 +110,8 @@ class Messenger:
 
     def use_pool(self, pool: Pool, members: Sequence[str]) -> None:
         """Make every later query about this pool, and keep track of what these clients hold."""
-        count = None if self.limit else int(self._settings.budget)
-        taken = self._envelope.seal_bytes
-        self.delivery = Delivery(members, self.plan, pool, count, self.limit, taken)
-        room = (self.limit or np.inf) - FRAMING - FIELD_NAMES - taken
+        self.deliver_to(members, pool)
+        room = (self.limit or np.inf) - FRAMING - FIELD_NAMES - self._envelope.seal_bytes
         self.supply = Supply(
             pool, room, partial(self.ask, PARTS, tries=3), lambda: self.accounts.traffic[PARTS]
         )
@@ -122,6 +120,16 @@ class Messenger:
         self._predictor_names = {key_name(packed.key): name for name, packed in pool.items()}
         if self.abilities.simulated:
             self._grid.share(self.plan, pool)  # type: ignore[attr-defined]
+
+    def deliver_to(self, members: Sequence[str], pool: Pool) -> None:
+        """Keep track of what these clients hold of the pool, which so far is nothing."""
+        count = None if self.limit else int(self._settings.budget)
+        taken = self._envelope.seal_bytes
+        self.delivery = Delivery(members, self.plan, pool, count, self.limit, taken)
+
+    def size_with(self, query: Query[Any], picks: Ints) -> int:
+        """Return the bytes of a message that brings these predictors with its query."""
+        return size_of(self._whole_draw(picks) | encode(query))
 
     def ask(
         self, stage: str, queries: Mapping[str, Query[Reply]], tries: int = TRIES
@@ -243,6 +251,9 @@ class Messenger:
         picks = draw.picks[member]
         if draw.kept:
             return self.delivery.enclose_draw(name, picks)
+        return self._whole_draw(picks)
+
+    def _whole_draw(self, picks: Ints) -> Fields:
         keys = self._keys[picks].tobytes()
         return encode(Parcel(self.plan, keys, self._payloads[picks].tolist()))
 

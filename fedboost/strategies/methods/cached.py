@@ -1,15 +1,16 @@
 """The rule of `adaptive` in which a client gives the gradient over all that it has scored."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.random import Generator
 
-from fedboost.core.arrays import TINY, Flags, Floats, Ints
+from fedboost.core.arrays import TINY, Floats, Ints
 from fedboost.core.problem import DomainCensus
 from fedboost.core.sampling import Draw, explore, fitting, generator, totals
 from fedboost.core.simplex import capped_softmax, softmax
 from fedboost.protocol.queries.rounds import JudgeHeld
+from fedboost.protocol.query import DomainFigures
 from fedboost.strategies.methods.adaptive import (
     DEPTH,
     DOMAIN_DEPTH,
@@ -103,10 +104,14 @@ class Cached(Sampled[CachedState]):
         priorities = self.own_chances(weights) if self.sampling_function else explore(weights)
         if problem.sizes is not None:
             priorities = priorities / np.sqrt(problem.sizes)
+        # Where every client is asked they share one draw, so masks would change nothing.
+        shared = rng.random(len(weights)) if problem.cohort == problem.clients else None
         picks = []
         for client in clients.tolist():
             judged = problem.scored(client).copy()
-            judged[self._newcomers(judged, priorities, rng)] = True
+            lacking = np.flatnonzero(~judged)
+            lots = rng.random(len(lacking)) if shared is None else shared[lacking]
+            judged[self._newcomers(lacking[np.argsort(lots / priorities[lacking])])] = True
             picks.append(np.flatnonzero(judged))
         draw = Draw(
             clients, client_chances, picks, weights, priorities, state.domain_weights, kept=True
@@ -138,13 +143,11 @@ class Cached(Sampled[CachedState]):
         change = step * direction / np.sqrt(state.squares + state.squares.mean() + TINY)
         state.logits = near_top(state.logits - change, DEPTH)
 
-    def _newcomers(self, scored: Flags, priorities: Floats, rng: Generator) -> Ints:
-        """Return as many of the predictors that a client lacks as the budget holds."""
+    def _newcomers(self, queue: Ints) -> Ints:
+        """Return as many of the predictors that a client lacks as the budget holds, in turn."""
         problem = self.problem
-        lacking = np.flatnonzero(~scored)
-        costs = np.ones(len(scored)) if problem.sizes is None else problem.sizes
-        queue = lacking[np.argsort(rng.random(len(lacking)) / priorities[lacking])]
-        return np.asarray(queue[fitting(costs[queue], problem.budget)])
+        costs = np.ones(len(queue)) if problem.sizes is None else problem.sizes[queue]
+        return np.asarray(queue[fitting(costs, problem.budget)])
 
     def _follow_tangents(
         self, state: CachedState, ledger: Tangents, weights: Floats, cap: float
@@ -162,3 +165,15 @@ class Cached(Sampled[CachedState]):
     def _census(self) -> DomainCensus:
         assert self.problem.census is not None
         return self.problem.census
+
+
+class CachedOnSums(Cached):
+    """The same rule under masks. All sites together are its one client, with a cell a domain."""
+
+    needs = Needs()
+
+    def update(self, state: CachedState, round_number: int, request: Request, answer: Any) -> float:
+        sums = answer.sums
+        means = sums[:, :-1] / sums[:, -1:]
+        together = DomainFigures(means[:, :-1].ravel(), means[:, -1], sums[:, -1])
+        return super().update(state, round_number, request, {0: together})

@@ -18,6 +18,12 @@ FLATTENING = 0.6
 EXPLORATION = 0.05
 
 
+def flattened(weights: Floats) -> Floats:
+    """Return the priorities for a draw whose noise nothing cancels."""
+    flatter = weights**FLATTENING
+    return np.asarray((1 - EXPLORATION) * flatter / flatter.sum() + EXPLORATION / len(weights))
+
+
 @dataclass
 class SteadyState(AdaptiveState):
     momentum: Floats  # a moving average of the directions
@@ -34,8 +40,7 @@ class Steady(Adaptive):
         return SteadyState(**start, momentum=np.zeros(len(weights)), credit=credit)
 
     def priorities(self, weights: Floats) -> Floats:
-        flatter = weights**FLATTENING
-        return np.asarray((1 - EXPLORATION) * flatter / flatter.sum() + EXPLORATION / len(weights))
+        return flattened(weights)
 
     def cohort(
         self, state: AdaptiveState, round_number: int, rng: Generator

@@ -43,6 +43,9 @@ def agree_on_plan(taker: CensusTaker) -> RunState:
     if settings.schema:
         census = None
         schema = _declared_schema(settings.schema, brief.task, taker.given)
+    elif public := taker.public_schema():
+        census = None
+        schema = public
     else:
         census = taker.take()
         schema = schema_from(census, brief.task, brief.vocabulary, (), text)
@@ -92,12 +95,16 @@ def agree_on_plan(taker: CensusTaker) -> RunState:
         by_person=True,
     )
     setup, pool = taker.complete(setup, pool)
-    return RunState(setup, pool, taker.federation.accounts)
+    return RunState(setup, pool, taker.federation.recorded)
 
 
 def announce(settings: Learning, setup: Setup, told: Collection[str] = ()) -> None:
     """Log the task, and those of the remarks that the user has not been `told` already."""
-    about = "" if setup.complete else f", judged by a sample of {len(setup.members):,}"
+    about = (
+        ""
+        if setup.complete or not setup.members
+        else f", judged by a sample of {len(setup.members):,}"
+    )
     about += "" if settings.schema else ". --task overrides this"
     log.info("Task: %s%s.", setup.data.sentence(), about)
     for remark in setup.remarks:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
 from fedboost.models.vetting import pool_task
+from fedboost.strategies.federation.central import CentralAggregator
 from fedboost.strategies.federation.federation import Federation
 from fedboost.strategies.federation.roll_call import call_roll
 from fedboost.strategies.stages.agreement import agree_on_plan, announce
@@ -47,8 +48,12 @@ def agree(context: RunContext) -> None:
     if not context.former:
         context.run = agree_on_plan(_census(context))
     context.run.progress = context.progress
-    if context.settings.mode.terms:
-        context.run.keep("spending", context.federation.aggregator.spending)
+    aggregator = context.federation.aggregator
+    if isinstance(aggregator, CentralAggregator):
+        allowance = aggregator.allow(len(context.roll.names), context.options.running.rounds)
+        context.run.keep("allowance", allowance)  # a resumed run's stays as it was
+    elif context.settings.mode.terms:
+        context.run.keep("spending", aggregator.spending)
 
 
 def gather(context: RunContext) -> None:
@@ -63,7 +68,7 @@ def fit_jointly(context: RunContext) -> None:
     """Fit the joint models, unless the pool has them from before a kill or an earlier run."""
     run = context.run
     kind = _parts(context).joint_fit
-    if not context.settings.mode.joint or set(kind.model_names) <= set(run.pool.names):
+    if not (kind and context.settings.mode.joint) or set(kind.model_names) <= set(run.pool.names):
         return
     check_cap(context.settings.domain_cap, len(run.setup.domains))
     fit = kind(context.federation, run, context.settings.mode)
@@ -142,7 +147,7 @@ def _resume(context: RunContext, former: Resumption) -> bool:
     """Take up the stored run. Returns False if its rows are no longer split as they were."""
     census = _census(context)
     try:
-        context.run = former.state(context.federation.accounts)
+        context.run = former.state(context.federation.recorded)
         census.confirm(context.run.setup)
     except RowsChanged:
         if former.may_be_split_anew and census.may_have_persons:

@@ -79,7 +79,9 @@ class RunState:
         for key, bound in zip(("best_loss", "lower_bound"), solution.bounds or (), strict=False):
             row[key] = bound if np.isfinite(bound) else np.nan
         row |= {"bytes_down": returns.traffic.down, "bytes_up": returns.traffic.up}
-        row |= {"asked": returns.asked, "replies": returns.replies}
+        row["asked"] = returns.asked
+        if returns.replies is not None:
+            row["replies"] = returns.replies
         self.history.append(row)
         if number >= SNAPSHOT_SPACING * next(reversed(self.snapshots), 0):
             self.snapshots[number] = solution.weights

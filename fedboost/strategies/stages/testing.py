@@ -17,11 +17,13 @@ from fedboost.protocol.queries.evaluation import (
     SumTestRows,
     Tested,
 )
+from fedboost.protocol.queries.hidden import ScoreClient
 from fedboost.protocol.queries.private import CountTestRows, TuneAtHome
 from fedboost.protocol.site.insight import shuffles_for
-from fedboost.protocol.site.noisy_tally import noisy_tally, row_norm
+from fedboost.protocol.site.noisy_tally import noisy_tally, row_norm, tally_of_one
 from fedboost.protocol.site.tally import Tally
 from fedboost.runs.plan import Setup
+from fedboost.strategies.federation.central import CentralAggregator
 from fedboost.strategies.stages.evaluation import (
     Evaluation,
     Noise,
@@ -98,6 +100,40 @@ def evaluate_noised(weighing: Weighing, running: Running) -> Evaluation:
     return found
 
 
+def evaluate_hidden(weighing: Weighing, running: Running) -> Evaluation:
+    """Ask one more secret cohort for a noisy sum over its test rows. Each client counts once."""
+    found = pruned_unseen(weighing, running)
+    run = weighing.run
+    federation = weighing.federation
+    aggregator = federation.aggregator
+    assert isinstance(aggregator, CentralAggregator)
+    cap = None if run.setup.plan.loss else run.setup.data.family.public_loss_cap()
+    if cap is None or not running.evaluation_clients:
+        return found
+    cohort = aggregator.test_cohort(len(federation.clients))
+    if cohort is None:
+        return found
+    run.checkpoint()  # so that a resumed run knows the test to be paid for
+
+    names = [federation.clients[place] for place in cohort.tolist()]
+    federation.messenger.deliver_to(names, run.pool)
+    query = ScoreClient(heaviest(weighing.solution().weights, found.kept), np.array([cap]))
+    answers = federation.each("evaluation", dict.fromkeys(names, query)).answers
+    total = aggregator.total(federation.messenger, {"": query}, answers)[0]
+    clients, loss, accuracy = (total * query.NORM).tolist()
+    deviation = aggregator.allowance.deviation * query.NORM
+    found.noise = Noise(rows=0, count_deviation=deviation)
+    if clients <= CLEAR_ROWS * deviation:
+        return found
+
+    found.noise.loss_cap = cap
+    found.noise.loss_deviation = cap * deviation / clients
+    found.tally = tally_of_one(run.setup.data, round(clients), cap * loss / clients, accuracy)
+    found.tally.mixtures["ensemble"].sites += round(clients)
+    _raise_to_a_bound(found.tally, found.noise)
+    return found
+
+
 def _shuffles(setup: Setup, testers: Iterable[str], running: Running) -> int | None:
     rows = sum(setup.described[name].test_rows for name in testers)
     return shuffles_for(setup.data, rows, running.importance) or None
@@ -143,12 +179,17 @@ def _count_with_noise(weighing: Weighing, kept: int) -> tuple[Tally | None, Nois
     tally = noisy_tally(total[1:], setup.data, cap, noise.count_deviation, len(sites))
     noise.loss_cap = cap
     noise.loss_deviation = cap * deviation / scaled_test_rows
+    _raise_to_a_bound(tally, noise)
+    return tally, noise
+
+
+def _raise_to_a_bound(tally: Tally, noise: Noise) -> None:
+    """Put a bound in the place of a loss that lies within its noise."""
     ensemble = tally.mixtures["ensemble"]
-    least = CLEAR_LOSS * noise.loss_deviation * ensemble.size
+    least = CLEAR_LOSS * (noise.loss_deviation or 0) * ensemble.size
     if ensemble.losses[0] < least:
         ensemble.losses += least
         noise.loss_is_bound = True
-    return tally, noise
 
 
 def _loss_cap(weighing: Weighing) -> float:

@@ -11,11 +11,14 @@ from fedboost.base.log import log
 from fedboost.base.migrations import STEADY
 from fedboost.core.arrays import Floats
 from fedboost.core.problem import DomainCensus, Problem
-from fedboost.protocol.messages import FIELD_NAMES, FRAMING, FRAMING_A_PREDICTOR, squeezed
+from fedboost.protocol.messages import FIELD_NAMES, FRAMING, FRAMING_A_PREDICTOR
+from fedboost.protocol.privacy.numbers import REAL_BYTES
+from fedboost.strategies.federation.central import CentralAggregator
 from fedboost.strategies.federation.delivery import too_large
 from fedboost.strategies.federation.federation import Federation
 from fedboost.strategies.methods import method_for
 from fedboost.strategies.methods.adaptive import Adaptive
+from fedboost.strategies.methods.cached import CachedOnSums
 from fedboost.strategies.methods.method import Solution
 from fedboost.strategies.methods.rules import RULES, rule_for
 from fedboost.strategies.stages.inheritance import Earlier
@@ -54,7 +57,8 @@ class Weighing:
         if not names:
             raise FedBoostError("no client has a row to weigh the pool on")
         federation.enrol(setup, names, run.pool)
-        if supply := federation.messenger.supply:
+        supply = federation.messenger.supply
+        if supply and not federation.aggregator.hides_clients:
             supply.restore(run.restored("supply"))
             run.sources["supply"] = supply.to_arrays
         if self._kind.needs.all_clients:
@@ -65,6 +69,8 @@ class Weighing:
         self.problem = self._formulate(names)
         if self._kind is Adaptive:
             self._choose_rule(names)
+        elif self._kind is CachedOnSums:
+            self._take_sites_as_one(names)
         elif not self._kind.needs.all_clients:
             self.problem = self._within_bytes(kept=False)
         self.start(earlier.weights_for(run.pool) if earlier else None)
@@ -95,7 +101,7 @@ class Weighing:
         names = self.run.setup.domains
         census = self.method.problem.census
         if not (census and names):
-            return {}
+            return dict(zip(names, self.solution().domain_weights, strict=False))
         with_rows = [names[place] for place in np.flatnonzero(census.domain_sizes)]
         return dict(zip(with_rows, self.solution().domain_weights, strict=False))
 
@@ -139,6 +145,24 @@ class Weighing:
         self._kind = RULES[run.rule.name]
         self._method_settings = settings.model_copy(update={"ledger": run.rule.ledger})
 
+    def _take_sites_as_one(self, names: Sequence[str]) -> None:
+        """Pose the problem of sampled rounds under masks, whose one client is all the sites."""
+        delivery = self.federation.delivery
+        limit = self.federation.limit
+        reals = (len(self.run.pool) + 2) * self.problem.domains
+        needed = FRAMING + 2 * FIELD_NAMES + REAL_BYTES * reals
+        if limit and limit < needed:
+            raise FedBoostError(
+                f"a budget of {limit:,} bytes is too small: a masked reply needs {needed:,}"
+            )
+        self.problem = replace(
+            self._within_bytes(kept=True),
+            clients=1,
+            cohort=1,
+            scored=lambda place: delivery.scored_by_all(names),
+        )
+        self.run.keep("holdings", delivery.holdings)
+
     def _can_keep(self) -> bool:
         """Return whether clients are to keep their scores.
 
@@ -169,7 +193,7 @@ class Weighing:
 
     def _overhead(self, kept: bool) -> int:
         """Return the bytes that a message holds beside predictors."""
-        overhead = FRAMING + len(squeezed(self.run.setup.plan)) + FIELD_NAMES
+        overhead = FRAMING + self.federation.overhead + FIELD_NAMES
         return overhead + kept * (_MESSAGE + _BESIDE_KEPT * len(self.run.pool))
 
     def _least(self, kept: bool) -> int:
@@ -186,7 +210,9 @@ class Weighing:
             domains, rows = zip(*setup.cells().values(), strict=True)
             clients = np.repeat(np.arange(len(domains)), list(map(len, domains)))
             census = DomainCensus(clients, np.concatenate(domains), np.concatenate(rows))
-            cap = _cap(settings.domain_cap, len(setup.domains)) if setup.plan.by_domain else None
+        if setup.plan.by_domain:
+            cap = _cap(settings.domain_cap, len(setup.domains))
+        aggregator = self.federation.aggregator
         return Problem(
             predictors=len(self.run.pool),
             clients=len(names),
@@ -196,6 +222,9 @@ class Weighing:
             census=census,
             cap=cap,
             loss=setup.plan.objective,
+            noise=aggregator.allowance.deviation
+            if isinstance(aggregator, CentralAggregator)
+            else 0,
             in_units=setup.data.family.in_units,
             supervised=setup.data.family.supervised,
         )

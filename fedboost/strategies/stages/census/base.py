@@ -80,6 +80,10 @@ class CensusTaker(ABC):
     def open(self) -> None:
         """Refuse what this protection cannot do, and prepare to ask."""
 
+    def public_schema(self) -> Schema | None:
+        """Return the schema, if it is to be had without a census or a file."""
+        return None
+
     @abstractmethod
     def take(self) -> Census:
         """Return the census, from which the schema is made if no file declares one."""

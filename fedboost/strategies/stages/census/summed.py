@@ -188,8 +188,12 @@ class SummedCensus(CensusTaker):
         query = queries.Outline(1 if self.brief.keeps_shape else None)
         for name, reply in self.federation.ask_all("set-up", query, self.names).items():
             heading = reply.heading
-            if heading.form != "labelled" or (task and not family_of(task).supervised):
-                raise FedBoostError("a secure run is for classification or regression on tables")
+            is_table = heading.form == "labelled" and (not task or family_of(task).supervised)
+            if not (is_table or (heading.form == "text" and not self.brief.vocabulary)):
+                raise FedBoostError(
+                    "a secure run is for classification or regression on tables, or for text "
+                    "with no vocabulary"
+                )
             columns = [ColumnSummary(name=column, kind=kind) for column, kind in heading.columns]
             outlines.append(
                 SiteOutline(

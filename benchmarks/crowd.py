@@ -4,9 +4,9 @@ gap    The gap left at ε = 1 and δ = 10⁻⁶, with 32 predictors a message, a
 curve  The same against ε, for three populations.
 audit  A lower bound on ε from planted clients, with the noise as it is and with a tenth of it.
 
-A client is 20 examples from one of a task's groups, which is chosen by its size. The first two parts
-use the product's method, clipping, sampling and noise, but send no messages, and work out a whole
-cohort's replies at once from scores that are known. The audit is a whole run.
+A client is 20 examples from one of a task's groups, which is chosen by its size. The first two
+parts use the product's method, clipping, sampling and noise, but send no messages, and work out a
+whole cohort's replies at once from scores that are known. The audit is a whole run.
 """
 
 import argparse

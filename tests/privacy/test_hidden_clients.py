@@ -125,7 +125,7 @@ def test_no_reply_moves_a_sum_by_more_than_is_charged(replies):
 )
 def test_no_rows_move_a_rounds_sum_by_more_than_is_charged(held, by_domain):
     def first_sum(own):
-        X, y = rows(0, len(own), "regression")
+        X, _ = rows(0, len(own), "regression")
         odd = ClientData("odd", X, [value for value, _ in own], [domain for _, domain in own])
         other = ClientData("other", *rows(1, 9, "regression"), "a")
         seen = []

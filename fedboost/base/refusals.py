@@ -64,6 +64,7 @@ class Reason(StrEnum):
     LITTLE_NOISE = "with so little noise, the run would pass its epsilon"
     NOISE_RANGE = "the noise is outside the range that it can account for"
     POOL = "under epsilon it scores only the models of its `allow-pool`"
+    PROGRAM = "it loads a PyTorch module only if its `allow-pool` has that"
     NO_WEIGHTS = "under epsilon each row counts once, so it takes no weights"
 
     # Faults.

@@ -16,6 +16,8 @@ from fedboost.data.declared import declared_in
 from fedboost.data.inputs import label_places
 from fedboost.data.values import column_key
 from fedboost.models.packed import Packed
+from fedboost.models.pool import Pool
+from fedboost.models.vetting import count_labels
 from fedboost.protocol.privacy import noise
 from fedboost.protocol.privacy.ledger import PrivacyLedger
 from fedboost.protocol.privacy.numbers import Coded, Figures
@@ -71,6 +73,8 @@ def _has_fit_labels(packed: Packed, plan: Plan) -> bool:
     labels = plan.data.labels
     if not (named and packed.format.may_number_labels):
         return True
+    if not packed.model.outcomes:  # or the answer would change once a row had been scored
+        count_labels(Pool([packed]), plan.data)
     if len(named) > len(labels) or len(named) != (packed.model.outcomes or len(labels)):
         return False
     places = label_places(np.array(named, object), labels)

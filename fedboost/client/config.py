@@ -72,7 +72,7 @@ class NodeConfig(Reading):
     )
     delta: float = setting(DELTA, "The δ that goes with max-epsilon.", ge=1e-15, le=1e-3)
     colluding: int = setting(1, "How many sites might help the server.", ge=0)
-    allow_pool: Paths = setting((), "Folder of the models that it scores under epsilon.")
+    allow_pool: Paths = setting((), "Folder of its PyTorch modules, and models under epsilon.")
     test_fraction: float = setting(
         Columns().test_fraction, "With max-epsilon: share of rows kept for testing.", ge=0, lt=1
     )

@@ -12,7 +12,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -52,6 +52,7 @@ class DiskStore:
     simulated_folder: Path | None = None  # for the nodes of Flower's simulation runtime
     guarded: bool = False
     simulated_shelf: Shelf | None = None
+    vouched: Collection[bytes] | None = None  # see `FolderStore`
 
     def open(self, context: Context, parcel: Parcel) -> Site:
         """Return the site that a message is for, having saved what its parcel brings."""
@@ -61,11 +62,12 @@ class DiskStore:
     def open_store(self, context: Context, parcel: Parcel) -> FolderStore:
         """Return the node's store, having saved what the parcel brings."""
         if "store" in context.node_config:
-            return FolderStore(Path(str(context.node_config["store"])), context, parcel)
+            own = Path(str(context.node_config["store"]))
+            return FolderStore(own, context, parcel, vouched=self.vouched)
         folder = self._scratch_folder(context)
         if parcel.catalogue is not None and not folder.exists():
             _remove_stale_scratch_folders(folder.parent)
-        return FolderStore(folder, context, parcel, self.simulated_shelf)
+        return FolderStore(folder, context, parcel, self.simulated_shelf, self.vouched)
 
     def site(self, source: Source, store: FolderStore, context: Context, parcel: Parcel) -> Site:
         """Return a site that keeps all in one store, and allows what the node's config does."""

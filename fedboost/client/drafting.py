@@ -148,6 +148,6 @@ def protection_keys(
     if mode.terms:
         found["max-epsilon"] = mode.terms.epsilon
         found |= mode.terms.model_dump(exclude={"epsilon"}, exclude_none=True)
-        if pools:
-            found["allow-pool"] = [pool.as_posix() for pool in pools]
+    if pools:
+        found["allow-pool"] = [pool.as_posix() for pool in pools]
     return found

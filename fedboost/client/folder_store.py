@@ -15,7 +15,7 @@ encrypted, with a key that Flower keeps in memory and forgets with the run.
 import io
 import os
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from flwr.app import ConfigRecord, Context
 
 from fedboost.base.files import write_atomically
+from fedboost.base.refusals import Reason, Refusal
 from fedboost.client.shelf import FolderShelf
 from fedboost.core.losses import Examples
 from fedboost.models.packed import Packed
@@ -51,13 +52,20 @@ class FolderStore(Store):
     may_lack = True
 
     def __init__(
-        self, folder: Path, context: Context, parcel: Parcel, shelf: Shelf | None = None
+        self,
+        folder: Path,
+        context: Context,
+        parcel: Parcel,
+        shelf: Shelf | None = None,
+        vouched: Collection[bytes] | None = None,
     ) -> None:
+        """Open the folder. `vouched` has the digests of the only programs to admit, or is None."""
         self.folder = folder
+        self._vouched = vouched
         self.shelf = shelf or FolderShelf(folder, context.node_config)
         self.plan = parcel.plan or b""
         self.keys = read_keys(parcel.keys)  # of the predictors that the message is about
-        self.pool = dict(zip(self.keys, map(Packed, parcel.predictors or ()), strict=True))
+        self.pool = dict(zip(self.keys, map(self._admitted, parcel.predictors or ()), strict=True))
         self.dropped = set[int]()  # keys of the catalogue that a limited cache has no room for
         self._catalogue = self.keys
         self._context = context
@@ -179,9 +187,16 @@ class FolderStore(Store):
             path = self._predictor_path(key)
             if not path.exists():
                 continue
-            packed = Packed(path.read_bytes())
-            if packed.key == key:
-                self.pool[key] = packed
+            payload = path.read_bytes()
+            if Packed(payload).key == key:
+                self.pool[key] = self._admitted(payload)
+
+    def _admitted(self, payload: bytes) -> Packed:
+        packed = Packed(payload)
+        is_checked = self._vouched is not None and packed.format.is_a_program
+        if is_checked and packed.model_digest not in (self._vouched or ()):
+            raise Refusal(Reason.PROGRAM)
+        return packed
 
     def _make_room(self, kept: list[int]) -> None:
         """Remove the pool's other predictors. They go to memory, in case their scores are lost."""

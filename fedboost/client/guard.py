@@ -24,9 +24,9 @@ from fedboost.protocol.privacy.ledger import PrivacyLedger
 from fedboost.protocol.privacy.masks import Masks, card, joined_digest
 from fedboost.protocol.privacy.numbers import Coded
 from fedboost.protocol.queries.census import Card, Compare, Done, Headed, Outline, ShowCard
-from fedboost.protocol.queries.parts import ListParts
+from fedboost.protocol.queries.parts import ListParts, parts_named
 from fedboost.protocol.queries.setup import Greeting, Name
-from fedboost.protocol.query import Masked, NoisyQuery, Query, SumQuery
+from fedboost.protocol.query import Masked, MixtureQuery, NoisyQuery, Query, SumQuery
 from fedboost.protocol.site.view import Site
 from fedboost.runs.plan import Plan, versions
 
@@ -56,7 +56,7 @@ class Guard:
             raise Refusal(Reason.NO_PEERS)
         if isinstance(query, ShowCard):
             return Card(card(policy.name, session, self._ledger.run_key(session), policy.key))
-        plan = self._agreed(query, site, session)
+        plan = self.agreed(query, site, session)
         if isinstance(query, SumQuery):
             return self._masked(query, site, plan, parcel, context)
         if isinstance(query, Outline):
@@ -71,8 +71,12 @@ class Guard:
                 return reply
         raise Refusal(Reason.NOT_A_SUM)
 
-    def _agreed(self, query: Query[Any], site: Site, session: str) -> Plan | None:
+    def agreed(self, query: Query[Any], site: Site, session: str) -> Plan | None:
         """Return the plan of the query, or raise if the config forbids it or its pool."""
+        if isinstance(query, MixtureQuery) and query.needs != "pool":
+            raise Refusal(Reason.NOT_A_SUM)  # it brings a plan and models that no mask is tied to
+        if self.policy.cap and not self.policy.parts.issuperset(parts_named(query)):
+            raise Refusal(Reason.POOL)
         plan = site.plan() if query.needs != "rows" else None
         reads_no_rows = query.public and not isinstance(query, Outline | Compare)
         suits_a_cap = plan.terms is not None if plan else reads_no_rows

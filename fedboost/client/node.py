@@ -50,7 +50,7 @@ class Node:
         guard = Guard(policy_of(config))
         if config.max_epsilon:
             PrivacyLedger(config.record, may_create=False)  # refuse to start if it is missing
-        self._store = ResidentStore(load_site)
+        self._store = ResidentStore(load_site, guard.policy.pool)
         self._app = serving(self._store.open, guard_of=lambda: guard)
         self._node_config = config.as_node_config() | {"store": str(config.store)}
         self._context = lru_cache(maxsize=RUNS)(self._new_context)

@@ -14,6 +14,7 @@ from fedboost.data.declared import Declared, read_declared
 from fedboost.data.drafting import refuse_draft
 from fedboost.models.pool import Pool
 from fedboost.protocol import keys
+from fedboost.protocol.queries.parts import label_of
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Policy:
     cap: Terms | None = None  # the most that its rows may ever spend
     declared: Declared | None = None
     pool: Collection[bytes] = ()  # the SHA-256 of each predictor that it vouches for
+    parts: frozenset[str] = frozenset()  # the labels of those predictors' parts
     simulated: bool = False
 
 
@@ -50,6 +52,7 @@ def policy_of(config: NodeConfig) -> Policy:
     if config.max_epsilon:
         terms = config.model_dump(include={"delta", "colluding", "person"})
         cap = Terms(epsilon=config.max_epsilon, **terms)
+    pools = [Pool.load(path) for path in config.allow_pool]
     return Policy(
         name,
         key,
@@ -59,9 +62,8 @@ def policy_of(config: NodeConfig) -> Policy:
         columns=None if config.loader else features_of(config),
         cap=cap,
         declared=read_declared(config.schema) if config.schema else None,
-        pool={
-            packed.model_digest for path in config.allow_pool for packed in Pool.load(path).packed
-        },
+        pool={packed.model_digest for pool in pools for packed in pool.packed},
+        parts=frozenset(label_of(part) for pool in pools for part in pool.parts),
     )
 
 

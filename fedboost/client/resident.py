@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -62,8 +62,10 @@ class _Run:
 class ResidentStore(DiskStore):
     """Opens the site of each message, with its rows and scores held from the last."""
 
-    def __init__(self, load: Callable[[Context], ClientData]) -> None:
-        super().__init__(load, guarded=True)
+    def __init__(
+        self, load: Callable[[Context], ClientData], vouched: Collection[bytes] = ()
+    ) -> None:
+        super().__init__(load, guarded=True, vouched=vouched)
         self._tuning: subprocess.Popen[bytes] | None = None
         self._runs: OrderedDict[int, _Run] = OrderedDict()  # the one last used comes last
 

@@ -14,10 +14,14 @@ from typing import Any
 import numpy as np
 from flwr.app import Context, RecordDict
 
+from fedboost.base.config import checked
 from fedboost.base.files import check_format, reading
 from fedboost.base.log import log
 from fedboost.base.run_files import FORMAT, TUNING
 from fedboost.client.app import load_site
+from fedboost.client.config import NodeConfig
+from fedboost.client.guard import Guard
+from fedboost.client.policy import policy_of
 from fedboost.client.resident import ResidentStore
 from fedboost.protocol.messages import Parcel
 from fedboost.protocol.queries.evaluation import ScoreTestRows
@@ -30,9 +34,15 @@ def tune(node_config: dict[str, Any]) -> None:
         with reading(store / TUNING, "task"):
             task = check_format((store / TUNING).read_bytes(), FORMAT)
         context = Context(0, 0, node_config, RecordDict(), task["run-config"])
-        site = ResidentStore(load_site).open(context, Parcel(catalogue=task["catalogue"]))
+        # It sums with nobody, so it needs no keys.
+        guard = Guard(policy_of(checked(NodeConfig, node_config | {"peers": None})))
+        opener = ResidentStore(load_site, guard.policy.pool)
+        site = opener.open(context, Parcel(catalogue=task["catalogue"]))
         weights = np.array(task["weights"])
-        ScoreTestRows(weights, task["kept"], int(weights.argmax())).answer(site)
+        query = ScoreTestRows(weights, task["kept"], int(weights.argmax()))
+        # The catalogue may hold more than the question did, or have been written anew since.
+        guard.agreed(query, site, str(site.plan().session))
+        query.answer(site)
     except Exception as error:
         log.error("Site %r could not make its own model: %s", node_config["name"], error)
     (store / TUNING).unlink(missing_ok=True)

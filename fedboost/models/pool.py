@@ -81,6 +81,11 @@ class Pool:
         every = (part for packed in self.packed for part in packed.header.parts)
         return list({part.sha256: part for part in every}.values())
 
+    @property
+    def has_programs(self) -> bool:
+        """Whether it has a model that a real site loads only if its own config lists that."""
+        return any(packed.format.is_a_program for packed in self.packed)
+
     def save(self, folder: str | PathLike[str]) -> None:
         """Write a new folder that `Pool.load` and `--pool` read. Backbones are copied into it."""
         write_folder(Path(folder), dict(self.items()), self.parts)

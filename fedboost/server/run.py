@@ -32,11 +32,11 @@ def run_on_grid(
         former = None
         if folder and options.resume and folder.resumable:
             former = Resumption(folder, options.settings, given_pool(strategy))
-            if is_private and folder.finished:
-                log.info("The run has finished, and its ε is spent.")
-                return Run.load(folder.path)
             begun = as_begun(folder.beginning().settings, options.settings)
             options = replace(options, settings=begun)
+        if folder and options.resume and is_private and folder.finished:
+            log.info("The run has finished, and its ε is spent.")
+            return Run.load(folder.path)
 
         if strategy.settings.mode.client_terms:
             if options.dropout:

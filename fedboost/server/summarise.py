@@ -66,7 +66,7 @@ def finished_run(context: RunContext, seconds: float) -> Run:
     summary.warnings = list(dict.fromkeys([*warnings, *beginning.setup.warnings]))
     summary.outcome = outcome_in_words(beginning.setup.data, beginning.settings.get("target"))
     engine = beginning.settings.get("engine")
-    summary.privacy = _privacy(weighing, evaluation, engine == "sites")
+    summary.privacy = _privacy(weighing, evaluation, engine in ("sites", "flower"))
     if weighing.federation.abilities.live and engine != "flower" and not summary.privacy:
         summary.disclosure = _disclosure(weighing, beginning.settings)
     return Run(weighing.run.pool, history, summary, outcome, beginning, own)

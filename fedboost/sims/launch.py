@@ -54,11 +54,11 @@ class Launch:
     """Starts commands, and follows the ServerApp. `flwr run` exits with 0 even if the app fails."""
 
     def __init__(
-        self, scratch: Path, out: Path, progress: Progress | None, stack: ExitStack
+        self, scratch: Path, out: Path, stores: Path, progress: Progress | None, stack: ExitStack
     ) -> None:
         self.scratch = scratch
         self.out = out
-        self.stores = out / STORES
+        self.stores = stores
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port: int = probe.getsockname()[1]
         self.environment = {
@@ -149,11 +149,13 @@ def launched(
         with RunFolder(out).claimed(options.overwrite, options.resume):
             if not options.resume:
                 shutil.rmtree(out / STORES, ignore_errors=True)
-        job = Job(unstarted(strategy), simulated, replace(options, out=out), out / STORES)
+        # What a client has stored shows that it was asked, so that must not outlast a hidden one.
+        stores = (scratch if strategy.settings.mode.client_terms else out) / STORES
+        job = Job(unstarted(strategy), simulated, replace(options, out=out), stores)
         (scratch / JOB).write_bytes(cloudpickle.dumps(job))
         try:
             with ExitStack() as stack:
-                yield Launch(scratch, out, progress, stack)
+                yield Launch(scratch, out, stores, progress, stack)
         finally:  # a resumed run needs the ledgers, and can work the rows' copies out again
             for copies in (*job.stores.glob("*/joint"), *job.stores.glob("*/scores")):
                 shutil.rmtree(copies, ignore_errors=True)

@@ -85,7 +85,7 @@ def _demands(strategy: FedBoost, scratch: Path) -> dict[str, Any]:
     settings = strategy.settings
     given = given_pool(strategy)
     pools = []
-    if settings.mode.terms and len(given):
+    if given.has_programs or (settings.mode.terms and len(given)):
         given.save(scratch / POOL)
         pools.append(scratch / POOL)
     schema = None

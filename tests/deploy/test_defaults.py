@@ -58,12 +58,12 @@ def test_a_table_gets_joint_models_secure_sums_and_limits(fedboost):
 @pytest.mark.parametrize(
     ("flags", "reason", "leaves"),
     [
-        ("--target outcome --method adaptive", "the sampled methods", "Models fitted on its rows"),
+        ("--target outcome --method adaptive", "sampled rounds", "Models fitted on its rows"),
         ("--target outcome --contributors 2", "contribute models", "this site's models too"),
         ("--target outcome --strategy aflboost", "without --domain", "this site's models too"),
         ("--target outcome --stock-site bern", "a stock node", "read the whole file"),
-        ("--text ward", "text and densities", "Each word that five"),
-        ("--target ward --task density", "text and densities", "Every symbol"),
+        ("--text ward", "densities, and text", "Each word that five"),
+        ("--target ward --task density", "densities, and text", "Every symbol"),
     ],
 )
 def test_a_run_that_cannot_be_secure_needs_the_flag_and_says_what_leaves(

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torch import nn
 
 import fedboost
 from fedboost import ClientData, FedBoost, FedBoostError, Pool, simulate
+from fedboost.client.config import read_node
 from fedboost.models.packed import Packed
 from fedboost.models.predictors.neural.structure import TRUSTED_OBJECTS
 
@@ -138,3 +140,29 @@ def test_what_only_a_pickle_could_store_is_refused():
     module.register_forward_hook(lambda *given: None)
     with pytest.raises(FedBoostError, match=r"a lambda or a closure.*export it to ONNX"):
         Pool([module])
+
+
+@pytest.mark.parametrize(
+    "attributes", [{"forward": torch.relu}, {"__get__": torch.relu}, {"_keys": {"eval": None}}]
+)
+def test_a_layer_cannot_be_told_to_call_something_else(attributes):
+    module = nn.Linear(2, 2)
+    vars(module).update(attributes)
+    with pytest.raises(FedBoostError, match="Linear has attributes that no such layer has"):
+        Pool([module]).packed[0].model.predict_proba(np.ones((1, 2)))
+
+
+def test_one_row_does_not_decide_how_another_is_read():
+    module = nn.Linear(2, 2, bias=False)
+    module.weight.data = torch.eye(2)
+    model = Pool([module]).packed[0].model
+    alone = model.predict_proba([[0.3, 0.7]])  # logits that happen to add up to 1
+    assert alone[0, 1] == pytest.approx(1 / (1 + np.exp(-0.4)))
+
+
+def test_a_deployments_sites_vouch_for_its_modules(fedboost):
+    pool = Pool([nn.Linear(2, 2)])
+    pool.save("pool")
+    fedboost("deploy --sites a --sites b --target y --pool pool")
+    (listed,) = read_node(Path("deployment/sites/a/node.toml"), {}).allow_pool
+    assert Pool.load("deployment/sites/a" / listed).packed == pool.packed

@@ -3,6 +3,7 @@
 import json
 from itertools import product
 
+import huggingface_hub
 import numpy as np
 import peft
 import pytest
@@ -11,9 +12,11 @@ import transformers
 
 from fedboost import FedBoostError, Pool
 from fedboost.models.large import holder
+from fedboost.models.large.hub import hub_closed
 from fedboost.models.packed import Packed
 from fedboost.models.predictors.neural import backbone
 from fedboost.models.predictors.neural.causal import CausalModel
+from fedboost.models.predictors.neural.settings import harmless_config
 from tests.neural.tiny import END, adapted, by_hand, lines, network, tokenizer
 
 TEXTS = [line.split() for line in lines(5, 6)]
@@ -110,6 +113,13 @@ def test_settings_from_a_server_name_no_code_that_is_run(tmp_path, monkeypatch):
     body = CausalModel(hostile, honest.header.parts, honest.model._adapter).to_bytes()
     scores = Packed.of(honest.header, body).model.score_words(TEXTS[:1])[0]
     assert scores == pytest.approx(honest.model.score_words(TEXTS[:1])[0])
+
+
+def test_a_models_settings_cannot_send_a_site_to_the_hub():
+    nested = {"model_type": "fuyu", "text_config": {"model_type": "dpt", "backbone": "no/such"}}
+    assert harmless_config(nested)["text_config"] == {"model_type": "dpt"}
+    with hub_closed():
+        assert huggingface_hub.is_offline_mode()
 
 
 def test_folders_that_cannot_be_used_are_refused_with_the_cause(tmp_path):

@@ -7,12 +7,15 @@ from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 from fedboost import FedBoostError, Pool
 from fedboost.base.config import Columns
 from fedboost.base.refusals import Reason
+from fedboost.models.packed import Header, Packed
 from fedboost.protocol import keys
 from fedboost.protocol import messages as protocol
 from fedboost.protocol.privacy import masks, noise
 from fedboost.protocol.privacy.ledger import PrivacyLedger
 from fedboost.protocol.queries.census import Compare, CountNames, CountRows, Outline, ShowCard
+from fedboost.protocol.queries.parts import ListParts, SendPart
 from fedboost.protocol.queries.private import SumGradients, SumSteps
+from fedboost.protocol.queries.rounds import DrawnGradient, Judge
 from fedboost.protocol.queries.setup import Describe, Name
 from tests.privacy.consortium import (
     Consortium,
@@ -48,6 +51,25 @@ def either(request):
     return request.getfixturevalue(request.param), {"exact": CountNames, "noisy": SumSteps}[
         request.param
     ]
+
+
+@pytest.mark.parametrize("query", [Judge, DrawnGradient])
+def test_a_question_that_brings_its_own_plan_is_no_sum(exact, query):
+    fields = exact.asked(CountRows) | {"weights": bytes(8), "chances": bytes(8)}
+    assert exact.ask("bern", query, fields) == Reason.NOT_A_SUM
+
+
+def test_a_site_with_a_cap_takes_no_part_that_its_own_pool_lacks(noisy):
+    fields, part = noisy.asked(SumSteps), f"{'a' * 64}:1"
+    assert noisy.ask("bern", ListParts, fields | {"parts": [part]}) == Reason.POOL
+    piece = {"part": part, "start": 0, "piece": b"1"}
+    assert noisy.ask("bern", SendPart, fields | piece) == Reason.POOL
+
+
+def test_a_site_builds_no_module_that_its_config_does_not_vouch_for(exact):
+    module = Packed.of(Header(format="torch"), b"{}")
+    sent = {"keys": module.digest[:8], "predictors": [module.payload]}
+    assert exact.ask("bern", CountRows, exact.asked(CountRows) | sent) == Reason.PROGRAM
 
 
 def test_a_swapped_key_is_refused(either):
@@ -142,7 +164,7 @@ def test_nothing_that_is_no_sum_is_answered(either):
         fields = {key: blank[wire] for _, key, _, wire, may in protocol._layout(kind) if not may}
         assert isinstance(grid.ask("bern", kind, fields), str)
         reply = grid.ask("bern", kind, sealed | fields)
-        allowed = {"sums", "reals", "kept", "lost", "card"}
+        allowed = {"sums", "reals", "kept", "lost", "card", "sizes"}  # the last, of parts
         allowed |= {"heading", "findings"} if query is CountNames else set()
         assert isinstance(reply, str) or reply.keys() <= allowed
     asked = protocol.encode(Describe(0, 10))

@@ -199,6 +199,23 @@ def test_a_resumed_run_draws_no_rounds_noise_twice(tmp_path, monkeypatch):
     assert finished.summary["rounds"] == 4 and finished.summary["privacy"]["epsilon"] <= 1
 
 
+def test_a_finished_run_with_no_checkpoint_is_not_paid_for_again(tmp_path):
+    first = simulate(FedBoost(COINS, **HIDDEN), Tossers(20), 2, out=tmp_path)
+    (tmp_path / "checkpoint.npz").unlink()
+    again = simulate(FedBoost(COINS, **HIDDEN), Tossers(20), 2, out=tmp_path, resume=True)
+    assert again.weights.tolist() == first.weights.tolist()
+
+
+def test_unsound_test_rows_take_no_other_client_out_of_the_test(monkeypatch):
+    seen = []
+    monkeypatch.setattr(noise, "noised", lambda steps, deviation: seen.append(steps) or steps)
+    X, y = rows(0, 9)
+    clients = [ClientData(str(at), X, y, test=(X, y)) for at in range(40)]
+    clients[0] = ClientData("0", X, y, test=(X[:, :1], y))
+    simulate(FedBoost(pool(), **HIDDEN), clients, 1)
+    assert noise.in_rows(seen[-1])[0] * np.sqrt(3) == pytest.approx(39, abs=0.01)
+
+
 def test_in_a_flower_app_a_client_tells_only_its_name_and_unit_vectors(caplog):
     lines = {name: (["to be or not", f"said {name}"], None) for name in "abc"}
     grid = Wire(lines)

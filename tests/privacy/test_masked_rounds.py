@@ -1,11 +1,13 @@
 """The sampled method under masks."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from fedboost import AFLBoost, ClientData, FedBoost, FedBoostError, simulate
+from fedboost.server.experiment import resolve
 from fedboost.sims.grid import LocalGrid
 from tests.models.test_written_words import Geometric
 from tests.support import pool, sites
@@ -86,6 +88,8 @@ def test_a_deployment_of_it_is_secure_by_default(fedboost):
     pool().save("pool")
     line = "deploy --sites a --sites b --target y --pool pool --method adaptive --budget 2"
     assert "Method adaptive under secure sums" in fedboost(line)
+    served = resolve(Path("deployment/server/experiment.toml"), {})
+    assert (served.method, served.secure) == ("adaptive", True)
     shutil.rmtree("deployment")
     assert "cannot be secure" in fedboost(f"{line} --clients-per-round 1", fails=True)
 

@@ -154,6 +154,9 @@ def test_faults_neither_spend_twice_nor_forget(tmp_path):
     # Each site has its own model and verdict, and the server has neither.
     store = grid.folder("bern") / "store"
     assert not (store / "verdict.json").exists()  # or the last reply would have waited for it
+    grid.configure("chur", **{"allow-pool": None})
+    grid.tune("chur")  # which checks the whole catalogue again
+    assert not (grid.folder("chur") / "store/verdict.json").exists()
     grid.tune("bern")
     assert not (store / "tuning.json").exists()
     assert json.loads((store / "verdict.json").read_text())["name"] == "bern"
@@ -207,7 +210,7 @@ def test_an_interrupted_simulation_spends_its_budget_once(schema, tmp_path, monk
     [
         ("--secure --no-joint", "needs --joint or a pool"),
         ("--secure --joint --contributors 2", "no contributors"),
-        ("--secure --pool pool --method adaptive", "samples them"),
+        ("--secure --pool pool --method paper", "samples them"),
         ("--secure --joint --engine flower", "engine flower has no secure runs"),
         ("--joint --epsilon 1", "--write-schema"),
         ("--joint --colluding 2", "nothing without epsilon"),

@@ -38,9 +38,9 @@ class Pickling(SimulatedGrid):
 def test_calls_carry_no_predictor_yet_clients_get_the_whole_message(monkeypatch, method):
     grids, seen, handle = [], [], Worker.handle
 
-    def watched(worker, group):
-        seen.extend(map(fields_of, group.messages))
-        return handle(worker, group)
+    def watched(worker, groups):
+        seen.extend(fields_of(message) for group in groups for message in group.messages)
+        return handle(worker, groups)
 
     def make_grid(cast, memory):
         grids.append(Pickling(cast, memory))

@@ -36,7 +36,12 @@ def test_a_rehearsal_is_secure_wherever_it_can_be(settings, clients, secure, joi
 
 @pytest.mark.parametrize(
     ("keys", "secure"),
-    [({"method": "exact"}, True), ({"method": "exact", "secure": False}, False), ({}, False)],
+    [
+        ({"method": "exact"}, True),
+        ({"method": "exact", "secure": False}, False),
+        ({}, True),
+        ({"clients_per_round": 1}, False),
+    ],
 )
 def test_a_strategy_keeps_its_method_and_gets_masks_if_that_allows(keys, secure):
     given = FedBoost(pool(), **keys)

@@ -46,6 +46,8 @@ class Format(ABC):
     hides_splits: ClassVar[bool] = False
     # Whether `models.guards` can look into a model for single rows, before it leaves a site.
     can_be_inspected: ClassVar[bool] = True
+    # Whether a model says which code to call, so that only its owner's word makes it safe.
+    is_a_program: ClassVar[bool] = False
     is_costly: ClassVar[bool] = False  # to score
     extra: ClassVar[str] = ""  # that it needs, unless every image has that
 

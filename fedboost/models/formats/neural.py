@@ -39,6 +39,7 @@ class CausalFormat(Format):
 class TorchFormat(Format):
     name = "torch"
     may_number_labels = True
+    is_a_program = True
     can_be_inspected = False
     extra = "neural"
     is_costly = True

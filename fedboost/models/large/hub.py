@@ -1,6 +1,8 @@
 """Models on the Hugging Face Hub, which is contacted only where a user has written `hf:NAME`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Any
 from fedboost.base.config import HUB as PREFIX
 from fedboost.base.errors import FedBoostError, gist
 
-__all__ = ["PREFIX", "cached", "download", "folder_named", "need_neural", "source_of"]
+__all__ = ["PREFIX", "cached", "download", "folder_named", "hub_closed", "need_neural", "source_of"]
 
 # Only data, and only from the top folder: no code, and no pickle.
 _WANTED = ["*.json", "*.safetensors", "merges.txt", "tokenizer.model"]
@@ -25,6 +27,18 @@ def need_neural(module: str) -> Any:
         raise FedBoostError(
             f"neural models need the extra: pip install 'fedboost[neural]' ({error})"
         ) from None
+
+
+@contextmanager
+def hub_closed() -> Iterator[None]:
+    """Have the hub's client refuse every request, since settings can name a repository."""
+    constants = need_neural("huggingface_hub.constants")
+    before = constants.HF_HUB_OFFLINE
+    constants.HF_HUB_OFFLINE = True
+    try:
+        yield
+    finally:
+        constants.HF_HUB_OFFLINE = before
 
 
 def folder_named(reference: str | os.PathLike[str]) -> Path:

@@ -1,6 +1,7 @@
 """The questions by which a client comes to have the parts of large models."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
@@ -59,6 +60,13 @@ class SendPart(Query[Receipt]):
     def answer(self, site: Site) -> Receipt:
         site.shelf.keep(_part(self.part), self.start, self.piece)
         return Receipt(kept=1)
+
+
+def parts_named(query: Query[Any]) -> list[str]:
+    """Return the labels of the parts that a query asks about, or brings."""
+    if isinstance(query, SendPart):
+        return [query.part]
+    return query.parts if isinstance(query, ListParts) else []
 
 
 def _part(label: str) -> Part:

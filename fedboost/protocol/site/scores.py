@@ -113,11 +113,13 @@ class GroupScores:
         """Return a predictor's outputs on `rows`, one of the `pieces` of a site's test rows."""
         with blaming(key_name(packed.key)):
             features = packed.header.features
-            if len(self._test.inputs) * max(len(self._test.inputs.schema.labels), 1) > MOST_OUTPUTS:
+            stack = self._test
+            labels = max(len(self._weighing.inputs.schema.labels), 1)
+            if stack is None or len(stack.inputs) * labels > MOST_OUTPUTS:
                 return outputs(packed.model, features, self.sites[member].test.inputs.take(rows))
             if (values := self._tests.get(packed.key)) is None:
                 try:
-                    values = outputs(packed.model, features, self._test.inputs)
+                    values = outputs(packed.model, features, stack.inputs)
                 except Exception:  # perhaps for a neighbour's rows
                     return outputs(packed.model, features, self.sites[member].test.inputs)
                 if len(self.sites) > 1 and self.size + values.nbytes <= self._limit:
@@ -125,13 +127,14 @@ class GroupScores:
                     self.size += values.nbytes
             if member == len(self.sites) - 1 and packed.key in self._tests:  # all have had it
                 self.size -= self._tests.pop(packed.key).nbytes
-            return values[self._test.spans[member]]
+            return values[stack.spans[member]]
 
     def rows_to_score(self, key: int, testing: bool) -> Inputs | None:
         """Return the test rows or the weighing rows, unless the predictor has scored them."""
         if key in (self._tests if testing else self._slots):
             return None
-        return self._test.inputs if testing else self._weighing.inputs
+        stack = self._test if testing else self._weighing
+        return stack.inputs if stack else None
 
     def keep(self, key: int, values: Floats, testing: bool, pool_size: int) -> None:
         """Take a predictor's outputs on the `rows_to_score`, which were worked out elsewhere."""
@@ -144,8 +147,12 @@ class GroupScores:
         self._table[self._slots.setdefault(key, len(self._slots))] = scores
 
     @cached_property
-    def _test(self) -> _Stack:
-        return _Stack([site.test for site in self.sites])
+    def _test(self) -> _Stack | None:
+        """All the sites' test rows, unless some site's are unsound, which must fail it alone."""
+        try:
+            return _Stack([site.test for site in self.sites])
+        except Exception:
+            return None
 
     def _rows(self, keys: Sequence[int]) -> Ints:
         return np.fromiter(map(self._slots.__getitem__, keys), np.int64, len(keys))

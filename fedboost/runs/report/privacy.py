@@ -101,8 +101,9 @@ def hidden_clients_statement(privacy: Privacy, clients: int) -> Statement:
     }
     if privacy.simulated:
         found["This was a simulation"] = (
-            "The real sampling and noise were used, but one computer held all the rows. If it read "
-            "them from one table, one client's rows can bear on how another's are read."
+            "The real sampling and noise were used, but one computer held all the rows. It may "
+            "read or score several clients together, so one client's rows can bear on how "
+            "another's are read."
         )
     return found
 
@@ -193,10 +194,11 @@ def _exact(privacy: Privacy, joint: bool) -> Statement:
     """Return the paragraphs on secure sums that have no noise."""
     columns = (
         " Also the names of the columns that it allows, and whether each holds numbers, "
-        "categories, dates or nothing."
+        "categories, dates or nothing; or for images and token ids, their names, types and shape."
     )
     totals = [
         "counts of rows, of each column's values and of the test rows' persons",
+        "for text, counts of words and bytes",
         "the rows of each label, if there are two",
         "for a given model that only numbers its labels, the rows by label, answer and any domain",
         "a fingerprint of all the rows together",

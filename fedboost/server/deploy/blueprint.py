@@ -141,7 +141,11 @@ def _uses(site: SiteEntry, experiment: Experiment, draft: Draft | None) -> dict[
 def _protection(experiment: Experiment) -> tuple[dict[str, Any], Files]:
     """Return the keys by which a site holds the server to the experiment, and their files."""
     schema = experiment.schema
-    pools = pool_places(experiment) if experiment.mode.terms else {}
+    pools = {
+        place: source
+        for place, source in pool_places(experiment).items()
+        if experiment.mode.terms or Pool.load(source).has_programs
+    }
     own_schema = Path(SCHEMA) if schema else None
     own_pools = [Path(place) for place in pools]
     found = protection_keys(

@@ -15,6 +15,7 @@ from fedboost.base.address import Address
 from fedboost.base.config import Experiment, Simulating
 from fedboost.base.errors import FedBoostError
 from fedboost.base.files import SCRATCH
+from fedboost.base.mode import with_implied
 from fedboost.base.plugins import import_named
 from fedboost.base.run_files import EXPERIMENT, FORMAT, POOL
 from fedboost.client.drafting import Draft
@@ -134,11 +135,15 @@ def _server_files(
     # Defaults are left unsaid, unless an earlier run's settings would take their place.
     defaults = {} if experiment.start_from else as_toml(Experiment())
     left_out = {"data", *(name.replace("_", "-") for name in IGNORED)}
+    whole = as_toml(experiment)
     settings = {
         key: value
-        for key, value in as_toml(experiment).items()
+        for key, value in whole.items()
         if key not in left_out and value != defaults.get(key)
     }
+    # A default must be said where the other settings would imply something else.
+    implied = (key.replace("_", "-") for key in with_implied(settings))
+    settings |= {key: whole[key] for key in implied}
     settings |= {"sites": sites, "out": "runs/run"}
     if experiment.pool:
         settings["pool"] = list(pools)

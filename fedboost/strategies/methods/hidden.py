@@ -21,7 +21,8 @@ from fedboost.strategies.methods.steady import flattened
 
 STEP = 1.5
 MOMENTUM = 0.9
-CLIPPED_SHARE = 0.05  # of the clients. Clipping biases the gradient, and costs more than noise does
+# The least and the most of a cohort to clip. Its bias costs more than the noise does.
+CLIPPED_SHARES = 0.01, 0.05
 CLEAR_COHORT = 10  # deviations of the noise; a smaller cohort takes shorter steps
 DOMAIN_STEP = 0.5
 DOMAIN_DAMPING = 2.0  # λ also answers to the recent losses, or it and α would circle each other
@@ -120,11 +121,13 @@ class Hidden(Method[HiddenState]):
         return (picks if len(picks) else np.array([chances.argmax()])), chances
 
     def _steered(self, state: HiddenState, bound: float, clipped: float) -> float:
-        """Return a bound nearer to the one that clips the wanted share of a cohort.
+        """Return a bound nearer to the one that clips as few clients as can be counted.
 
         Its first moves are long, since a loss may be in any unit.
         """
-        surplus = (clipped / self.problem.cohort - CLIPPED_SHARE) / (2 * CLIPPED_SHARE)
+        countable = 1.5 * self.problem.noise / ON_AVERAGE.vote  # clients, through the noise
+        wanted = np.clip(countable / self.problem.cohort, *CLIPPED_SHARES)
+        surplus = (clipped / self.problem.cohort - wanted) / (2 * wanted)
         pace = max(0.2, 3 * 0.9**state.steps) * self._trust
         return float(np.clip(bound * np.exp(pace * np.clip(surplus, -1, 1)), 1e-100, 1e100))
 

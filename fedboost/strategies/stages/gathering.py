@@ -56,6 +56,8 @@ def gather_models(federation: Federation, roll: Roll, run: RunState) -> None:
         for name, payload in models.items()
     }
     pool = Pool(contributed)
+    if federation.abilities.live and pool.has_programs:
+        raise FedBoostError("a real client may not contribute a PyTorch module; export it to ONNX")
     run.add(pool, [*vet(pool, run.setup.data, fresh=True), *remarks])
     if not (len(run.pool) or plan.joint):
         why = remarks[0] if remarks else "No client has ten rows to fit one on; give a pool."

@@ -15,7 +15,7 @@ import psutil
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import Flags, Floats
 from fedboost.models.large import holder
-from fedboost.models.large.hub import need_neural
+from fedboost.models.large.hub import hub_closed, need_neural
 from fedboost.models.predictors.neural.device import device
 from fedboost.models.predictors.neural.settings import (
     Settings,
@@ -153,8 +153,8 @@ def _loaded(config: Settings, weights: Sequence[Path]) -> Any:
     model_type = settings.get("model_type")
     if model_type not in transformers.CONFIG_MAPPING:
         raise FedBoostError(f"transformers has no model {model_type!r}, and no remote code is run")
-    built = transformers.CONFIG_MAPPING[model_type].from_dict(settings)
-    if type(built) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+    kind = transformers.CONFIG_MAPPING[model_type]
+    if kind not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise FedBoostError(f"a model of the type {model_type!r} is no causal language model")
 
     state: dict[str, Any] = {}
@@ -165,8 +165,9 @@ def _loaded(config: Settings, weights: Sequence[Path]) -> Any:
     fits = in_single < psutil.virtual_memory().available / 2
     stored = max(state.values(), key=torch.numel).dtype
     dtype = torch.float32 if device().type == "cpu" and fits else stored
-    with _quiet(transformers.logging):
-        network, report = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(built)].from_pretrained(
+    with hub_closed(), _quiet(transformers.logging):
+        built = kind.from_dict(settings)
+        network, report = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[kind].from_pretrained(
             None, config=built, state_dict=state, dtype=dtype, output_loading_info=True
         )
     if report["missing_keys"]:

@@ -40,6 +40,7 @@ class TorchModel:
         self._body = body
         self.classes_ = list(header.labels) or None
         self.outcomes = 0
+        self._adds_up: bool | None = None
 
     def name_labels(self, labels: Sequence[Any]) -> None:
         self.classes_ = list(labels)
@@ -52,8 +53,18 @@ class TorchModel:
         self.outcomes = max(found.shape[1], 2)
         if found.shape[1] == 1:
             return np.hstack([1 - found, found]) if is_squashed else from_log_odds(found)
-        add_up = found.min() >= 0 and np.allclose(found.sum(axis=1), 1, 0, 1e-5)
-        return found if add_up or is_squashed else from_log_odds(found)
+        return found if is_squashed or self._normalises(X) else from_log_odds(found)
+
+    def _normalises(self, X: Any) -> bool:
+        """Return whether its outputs add up to 1. A row of ones decides, and no real row."""
+        if self._adds_up is None:
+            row = taken(X if isinstance(X, Mapping) else np.asarray(X), slice(1))
+            if isinstance(row, Mapping):
+                found, _ = self._run({name: np.ones_like(array) for name, array in row.items()})
+            else:
+                found, _ = self._run(np.ones_like(row))
+            self._adds_up = bool(found.min() >= 0 and abs(found.sum() - 1) <= 1e-5)
+        return self._adds_up
 
     def _run(self, X: Any) -> tuple[Floats, bool]:
         """Return the outputs, shape (rows, values), and whether they are probabilities already."""

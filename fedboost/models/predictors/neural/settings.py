@@ -12,6 +12,7 @@ Settings = dict[str, Any]
 
 ADAPTERS = ("LORA", "IA3", "LOHA", "LOKR", "ADALORA", "OFT", "VERA", "LN_TUNING")
 _OF_CODE = ("auto_map", "custom_pipelines", "transformers_weights", "transformers_version")
+_OF_OTHER_SOURCES = ("implementation", "kernels", "kernel_config", "name_or_path", "backbone")
 _OF_ADAPTERS_CODE = ("auto_mapping", "base_model_name_or_path", "revision", "runtime_config")
 
 
@@ -53,6 +54,4 @@ def leaves_no_trace(adapter: Settings) -> bool:
 
 
 def _may_name_code(key: str) -> bool:
-    return key.startswith("_") or any(
-        word in key for word in ("implementation", "kernels", "kernel_config", "name_or_path")
-    )
+    return key.startswith("_") or any(word in key for word in _OF_OTHER_SOURCES)

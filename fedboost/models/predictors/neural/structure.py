@@ -1,7 +1,9 @@
 """A PyTorch module as JSON and raw tensors, in place of a pickle.
 
 The JSON holds each layer's class by name, and its attributes. A name never causes an import: it
-must be a layer or an activation of PyTorch's own, or have been given to `fedboost.register`.
+must be a layer or an activation of PyTorch's own, or have been given to `fedboost.register`. The
+attributes are checked too, but that is no sandbox. So a real site builds only the modules that its
+config vouches for, and a server builds none that a real client sent.
 """
 
 import json
@@ -9,6 +11,7 @@ from collections import OrderedDict, defaultdict
 from enum import Enum
 from functools import cache, partial
 from inspect import isclass, ismethod, isroutine
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -23,6 +26,7 @@ FORMAT = 1
 TRUSTED_OBJECTS: dict[str, Any] = {}  # the classes and functions that have been registered
 _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict}
+_LISTS_OF_NAMES = ("_keys", "_flat_weights_names")  # which PyTorch's layers give to `getattr`
 _ACTIVATIONS = (
     "relu",
     "relu6",
@@ -72,7 +76,7 @@ class Description:
             return ["device"]
         if kind is np.ndarray and thing.dtype.kind in "biufU":
             return ["array", thing.dtype.str, thing.tolist()]
-        if kind is partial:
+        if kind is partial and isroutine(thing.func) and not ismethod(thing.func):
             return ["partial", *map(self._of, (thing.func, thing.args, thing.keywords))]
         if isinstance(thing, Enum):
             return ["member", self._name(kind), thing.name]
@@ -95,7 +99,8 @@ class Description:
             is_parameter = isinstance(thing, torch.nn.Parameter)
             return ["tensor", name, _dtype_name(thing.dtype), list(thing.shape), is_parameter]
         is_compiled = isinstance(thing, torch.jit.ScriptModule | torch.fx.GraphModule)
-        is_plain = hasattr(thing, "__dict__") and not isinstance(thing, dict | list | torch.Tensor)
+        is_container = isinstance(thing, dict | list | partial | torch.Tensor)
+        is_plain = hasattr(thing, "__dict__") and not is_container
         if is_compiled or not is_plain:
             raise _unstorable(f"a {type(thing).__name__}")
         state = thing.__getstate__() or {}
@@ -139,8 +144,15 @@ def rebuilt(structure: bytes, tensors: Tensors, device: Any, on_device: dict[Any
     def instance(name: str, state: Any) -> Any:
         made = object.__new__(_trusted(name))
         objects.append(made)
-        getattr(made, "__setstate__", vars(made).update)(built(state))
+        attributes = built(state)
+        _check_attributes(made, attributes)
+        getattr(made, "__setstate__", vars(made).update)(attributes)
         return made
+
+    def function(described: Any) -> Any:
+        if described[0] != "named" or not isroutine(found := built(described)):
+            raise FedBoostError("it binds something that is no trusted function")
+        return found
 
     makers: dict[str, Any] = {
         "tensor": tensor,
@@ -151,8 +163,10 @@ def rebuilt(structure: bytes, tensors: Tensors, device: Any, on_device: dict[Any
         "device": lambda: device,
         "array": lambda dtype, values: np.array(values, dtype),
         "member": lambda name, member: _trusted(name).__members__[member],
-        "method": lambda function, owner: built(function).__get__(built(owner)),
-        "partial": lambda call, given, named: partial(built(call), *built(given), **built(named)),
+        "method": lambda call, owner: MethodType(function(call), built(owner)),
+        "partial": lambda call, given, named: partial(
+            function(call), *built(given), **built(named)
+        ),
     }
 
     def built(described: Any) -> Any:
@@ -166,6 +180,31 @@ def rebuilt(structure: bytes, tensors: Tensors, device: Any, on_device: dict[Any
         return makers[kind](*items)
 
     return built(check_format(structure, FORMAT)["module"])
+
+
+def _check_attributes(made: Any, attributes: Any) -> None:
+    """Raise if these attributes would have a layer look up, or call, what its author did not."""
+    torch = need_neural("torch")
+    kind = type(made)
+    if not isinstance(attributes, dict):
+        attributes = {}  # a registered class may keep its state in a form of its own
+    names = list(attributes)
+    sound = not any(str(name).startswith("__") for name in names)
+    if kind in _pytorchs_own().values():
+        for listed in (attributes.get(key, ()) for key in _LISTS_OF_NAMES):
+            sound &= type(listed) in (list, dict) or listed == ()
+            names += listed if sound else []
+        sound &= not any(str(name).startswith("__") for name in names)
+        sound &= not any(callable(getattr(kind, str(name), None)) for name in names)
+    if isinstance(made, torch.nn.Module):
+        contents = {"_modules": torch.nn.Module, "_parameters": torch.Tensor}
+        for key, wanted in (contents | {"_buffers": torch.Tensor}).items():
+            held = attributes.get(key, {})
+            sound &= type(held) in _MAPPINGS.values() and all(
+                each is None or isinstance(each, wanted) for each in held.values()
+            )
+    if not sound:
+        raise FedBoostError(f"its {kind.__name__} has attributes that no such layer has")
 
 
 def _trusted(name: str) -> Any:

@@ -46,7 +46,7 @@ Notation = Literal[
 RESPELLING = re.compile(r"(.+?)(?<![<>!])=(.*)")
 HUB = "hf:"  # before the name of a model on the Hugging Face Hub, in the place of a path
 ALL = "all"  # a cache with no limit
-_TASK = "classification, regression, density or text. Default: guessed from the target."
+_TASK = "classification, regression, count, density or text. Default: guessed from the target."
 _SCHEMA = "File that declares what is public: columns, ranges, categories and labels."
 _PERSON = "Column that names each row's person, whose rows stay together. Default: found."
 _FLOWERS_KEYS = {
@@ -203,6 +203,7 @@ class Columns(Reading):
     text: str | None = setting(None, "Column of text, for next-word prediction.")
     domain: str | None = setting(None, "Column that names each row's domain. Default: the client.")
     weight: str | None = setting(None, "Column of the rows' weights: 2 counts a row twice.")
+    exposure: str | None = setting(None, "Column of the time or size that each count is over.")
     drop: Names = setting((), "Column to leave out.")
     task: str | None = setting(None, _TASK)
     test_fraction: float = setting(0.2, "Share of rows kept for testing.", ge=0, lt=1)

@@ -17,6 +17,7 @@ MOST_JOINT_CLIENTS = 1_000
 DELTA = 1e-5
 COHORT = 10
 HIDDEN_COHORT = 1_000  # where whole clients are hidden, since the noise does not grow with it
+_OF_WEIGHTS = "weight", "exposure"
 _TRUE = {"true", "1", "on", "t", "y", "yes"}  # as pydantic reads a flag
 
 
@@ -83,7 +84,9 @@ def asks_everyone(values: Mapping[str, Any]) -> bool:
 
 
 def with_implied(values: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Add what some flags imply: `epsilon` implies `secure`, and sums imply method `exact`."""
+    """Add what some flags imply, such as `secure` for `epsilon`, and method `exact` for sums."""
+    if values.get("exposure") and not values.get("task"):
+        values = {**values, "task": "count"}
     has_cohort = not values.keys().isdisjoint(["clients_per_round", "clients-per-round"])
     if values.get("unit") == "client":
         return values if has_cohort else {"clients_per_round": HIDDEN_COHORT, **values}
@@ -117,8 +120,8 @@ def refuse_conflicts(settings: Any) -> None:
             "epsilon needs a schema, since nothing may be read from the rows for free; "
             "`fedboost check --write-schema FILE` drafts one"
         )
-    elif settings.class_weight or getattr(settings, "weight", None):
-        raise ValueError("under epsilon each row counts once, so it takes no weights")
+    elif settings.class_weight or any(getattr(settings, key, None) for key in _OF_WEIGHTS):
+        raise ValueError("under epsilon each row counts once, so it takes no weights or exposures")
     if settings.secure and settings.contributors:
         raise ValueError("contributed models are no sums, so a secure run has no contributors")
     if settings.joint and settings.cross_fit is False:

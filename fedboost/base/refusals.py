@@ -24,7 +24,7 @@ class Reason(StrEnum):
     TEXT = "`allow-text` in its node.toml does not name the run's text"
     SYMBOLS = "`allow-symbols` in its node.toml does not name the column of the run's symbols"
     DOMAIN = "`allow-domains` in its node.toml does not name the column of the run's domains"
-    WEIGHT = "`allow-weights` in its node.toml does not name the column of the run's weights"
+    WEIGHT = "`allow-weights` in its node.toml does not name the run's weights or exposures"
     SPLIT = "`allow-splits` in its node.toml does not name the column that splits off test rows"
     PERSON = "`person` in its node.toml does not name the run's column of persons"
     MODELS = "it lets no model leave, unless its node.toml says `allow-models = true`"

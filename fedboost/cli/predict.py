@@ -108,6 +108,7 @@ def score_file(
     required = model.required_columns if schema.columns else target
     cells = read_new_cells(schema, file, settings, [*required, *carry])
     carried = _carried(cells, carry)
+    exposures = _exposures(schema, cells, settings)
     disagreements = list[str]()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UnknownCategoryWarning)
@@ -116,6 +117,8 @@ def score_file(
             habits = column_habits(frame if schema.named else frame.to_numpy())
             disagreements = beside_training(schema, habits, f"in {file.name}")
             table = _score_rows(model, frame, rule)
+            if exposures is not None:
+                table["expected_count"] = table["prediction"] * exposures
         else:
             table = _answers(model, _text(schema, cells, settings))
     doubts = [*disagreements, *(warning.message for warning in caught)]
@@ -129,6 +132,18 @@ def _carried(cells: Cells, names: Sequence[str]) -> dict[str, list[str]]:
     reader = ColumnReader(replace(cells, columns=dict(cells.columns)), Reading())
     found = [cells.find(name, "--carry") for name in names]
     return {as_cell(name): list(map(as_cell, reader.read(name, "text"))) for name in found}
+
+
+def _exposures(schema: Schema, cells: Cells, settings: Reading) -> Floats | None:
+    """Return each row's exposure, if the model predicts a rate and the file has that column."""
+    name = cells.match(schema.exposure) if schema.exposure else None
+    if name is None:
+        return None
+    reader = ColumnReader(replace(cells, columns=dict(cells.columns)), settings)
+    exposures = np.asarray(reader.read(name, "number"))
+    if (exposures < 0).any():
+        raise cells.fault(int((exposures < 0).argmax()), name, "an exposure cannot be negative")
+    return exposures
 
 
 def _score_rows(model: Ensemble, frame: pd.DataFrame, rule: Threshold | None) -> pd.DataFrame:

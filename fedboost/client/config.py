@@ -59,7 +59,7 @@ class NodeConfig(Reading):
     )
     allow_symbols: Allowed = setting((), "Column whose values may leave, as a density's symbols.")
     allow_domains: Allowed = setting((), "Column whose values may leave, as the names of domains.")
-    allow_weights: Allowed = setting((), "Column that may weigh the rows.")
+    allow_weights: Allowed = setting((), "Column that may weigh the rows, or be their exposure.")
     allow_splits: Allowed = setting((), "Column that may choose the test rows.")
     allow_models: bool = setting(False, "Whether models fitted on its rows may leave.")
     person: str | None = setting(None, "Column that names each row's person.")

@@ -67,6 +67,7 @@ class _SiteFile:
         cells = self.cells
         target = next(filter(cells.match, targets), cells.implied.get("--target", ""))
         roles = [target, cells.implied.get("--client", ""), settings.weight or ""]
+        roles.append(settings.exposure or "")
         names = [name for name in cells.columns if name not in map(cells.match, roles)]
         columns = {name: self._read(name) for name in names}
         origin = Provenance(settings=settings)
@@ -126,11 +127,11 @@ def use_keys(experiment: Experiment, is_prose: bool) -> dict[str, Any]:
         key = "allow-symbols" if wants_symbols(experiment) else "allow-targets"
         uses[key] = [experiment.target]
     others = {
-        "allow-domains": experiment.domain,
-        "allow-weights": experiment.weight,
-        "allow-splits": experiment.test_latest or experiment.test_group,
+        "allow-domains": [experiment.domain],
+        "allow-weights": [experiment.weight, experiment.exposure],
+        "allow-splits": [experiment.test_latest or experiment.test_group],
     }
-    return uses | {key: [column] for key, column in others.items() if column}
+    return uses | {key: [*filter(None, names)] for key, names in others.items() if any(names)}
 
 
 def protection_keys(

@@ -35,6 +35,7 @@ def permit_for(config: NodeConfig, asked: Columns) -> Permit:
     uses = (
         (asked.domain, config.allow_domains, Reason.DOMAIN),
         (asked.weight, config.allow_weights, Reason.WEIGHT),
+        (asked.exposure, config.allow_weights, Reason.WEIGHT),
         (asked.test_latest, config.allow_splits, Reason.SPLIT),
         (asked.test_group, config.allow_splits, Reason.SPLIT),
     )

@@ -41,8 +41,10 @@ def with_event(schema: Schema, rows: Sequence[float] = (0, 0)) -> Schema:
     return schema.model_copy(update={"event": int(rows[1] <= rows[0]) if said is None else said})
 
 
-def outcome_in_words(schema: Schema, target: str | None) -> str | None:
+def outcome_in_words(schema: Schema, target: str | None, exposure: str | None = None) -> str | None:
     """Return what is predicted as a title has it, such as `num>0` or `status = died`."""
+    if exposure:
+        return f"{target} for each unit of {exposure}"
     if not schema.family.has_event or affirmed(schema.labels) is not None:
         return target
     event = schema.labels[schema.event]

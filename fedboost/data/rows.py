@@ -129,7 +129,7 @@ def read_rows(
             raise FedBoostError(f"{path}: --person needs a table, not plain text")
         return Rows(np.array(lines, dtype=object)), []
     named = [settings.text, settings.domain, settings.test_latest, settings.test_group]
-    named += [settings.person, settings.weight]
+    named += [settings.person, settings.weight, settings.exposure]
     named += [*(client or ()), *(possible_columns(settings.target) if settings.target else ())]
     if fixed:
         wanted = [name for each in only or () for name in possible_columns(each)]
@@ -163,12 +163,14 @@ def read_rows(
         cells.note(_REDCAP)
     weight = cells.match(cells.implied.get("--weight", ""))
     weight = cells.find(settings.weight, "--weight") if settings.weight else weight
+    exposure = cells.find(settings.exposure, "--exposure") if settings.exposure else None
     person = cells.find(settings.person, "--person") if settings.person else None
     dropped = sorted({*filter(None, map(cells.match, settings.drop))} - {*owners})
     if settings.schema:  # what it does not declare is dropped too
         dropped = [name for name in cells.columns if name not in {*owners, weight}]
     private = fixed or is_private(settings)
-    X, y, present = _inputs(reader, settings, {*owners, weight, person, *dropped}, owners, private)
+    aside = {*owners, weight, exposure, person, *dropped}
+    X, y, present = _inputs(reader, settings, aside, owners, private)
 
     def labels(name: str | None, flag: str) -> NDArray[np.object_] | None:
         return None if name is None else _labels(reader, cells.find(name, flag), owners)
@@ -186,6 +188,8 @@ def read_rows(
         person_hashes(_texts(reader, person), X, y) if person and not fixed else None,
         _dropped(reader, dropped) if dropped and not private else None,
     )
+    if exposure:
+        rows = _as_rates(rows, reader, exposure, present)
     if absent := int((~present).sum()):
         count = f"{absent:,} {'row' if absent == 1 else 'rows'}"
         first = f"{cells.unit} {cells.lines[present.argmin()]}"
@@ -331,6 +335,21 @@ def _weights(reader: ColumnReader, name: str, present: NDArray[np.bool_]) -> NDA
     if wrong.any():
         raise reader.cells.fault(int(wrong.argmax()), name, f"a weight must be {WEIGHTS_RULE}")
     return weights
+
+
+def _as_rates(rows: Rows, reader: ColumnReader, name: str, present: NDArray[np.bool_]) -> Rows:
+    """Divide each count by its exposure, and weigh its row by that, as `families.counts` says."""
+    exposures = np.asarray(reader.read(name, "number"))
+    is_empty = exposures == 0
+    problems = {
+        f"an exposure must be {WEIGHTS_RULE}": ~usable_weights(exposures),
+        "the exposure is 0, but the count is not": is_empty & (rows.y != 0),
+    }
+    for problem, wrong in problems.items():
+        if (wrong & present).any():
+            raise reader.cells.fault(int((wrong & present).argmax()), name, problem)
+    weights = exposures if rows.weight is None else exposures * rows.weight
+    return replace(rows, y=rows.y / np.where(is_empty, 1, exposures), weight=weights)
 
 
 def _stack(parts: list[Any]) -> Any:

@@ -98,6 +98,8 @@ class Schema(Record):
     vocabulary: tuple[str, ...] = ()  # text: the known words, if any. density: the symbols
     symbol_count: int = 0  # density
     target: str | None = None  # the target as the user wrote it, if it came from a file
+    # That file's column of exposures, if the model predicts a rate.
+    exposure: str | None = Field(None, exclude_if=lambda name: name is None)
     missing: tuple[str, ...] | None = None  # a model of format 1: that file's missing values
     reading: Reading | None = None  # the settings that it was read with
     privacy: str | None = None  # of a secure run's shared model: its privacy statement
@@ -138,6 +140,7 @@ class Schema(Record):
         reading = Reading(**{key: settings[key] for key in keys})
         origin = {
             "target": settings.get("target") or settings.get("text"),
+            "exposure": settings.get("exposure"),
             "reading": reading if keys and not settings.get("loader") else None,
         }
         return self.model_copy(update=origin)

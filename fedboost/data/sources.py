@@ -10,7 +10,7 @@ import pandas as pd
 
 from fedboost.base.config import Columns, Data
 from fedboost.base.errors import FedBoostError
-from fedboost.core.families import target_type_of
+from fedboost.core.families import family_of, target_type_of
 from fedboost.data import folders
 from fedboost.data.client_data import TEST_SET, ClientData
 from fedboost.data.client_rows import ClientRows
@@ -40,7 +40,7 @@ from fedboost.data.values import column_key
 _MOST_FILES_AT_ONCE = 1_000
 _MOST_BYTES_AT_ONCE = 200_000_000
 _MOST_NOTES = 20
-_ONLY_FOR_FILES = "data test test_latest test_group client partition domain drop"
+_ONLY_FOR_FILES = "exposure data test test_latest test_group client partition domain drop"
 _ON_DEMAND = (
     "Clients are read as they are needed. Rows without a target are left out then; "
     "`fedboost check` counts them."
@@ -241,9 +241,22 @@ def check_columns(settings: Columns) -> None:
     _at_most_one(settings, "target", "text")
     if settings.weight and column_key(settings.weight) == column_key(settings.target):
         raise FedBoostError(f"column {settings.weight!r} cannot be both --target and --weight")
+    if settings.exposure:
+        _check_exposure(settings)
     _at_most_one(settings, "test_latest", "test_group")
     if settings.text is not None and target_type_of(settings.task) not in (None, "words"):
         raise FedBoostError(f"--text is for next-word prediction, not for --task {settings.task}")
+
+
+def _check_exposure(settings: Columns) -> None:
+    if not (settings.task and family_of(settings.task).takes_exposure):
+        raise FedBoostError("--exposure is for --task count")
+    for other in ("target", "weight"):
+        if column_key(settings.exposure) == column_key(getattr(settings, other) or ""):
+            raise FedBoostError(
+                f"column {settings.exposure!r} cannot be both --{other} and --exposure"
+            )
+    _at_most_one(settings, "exposure", "schema")  # its range is that of the counts, not the rates
 
 
 def _at_most_one(settings: Columns, *names: str) -> None:

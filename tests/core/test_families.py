@@ -13,14 +13,14 @@ from fedboost.core.families import (
     family_of,
     register_family,
 )
+from fedboost.core.families.counts import Counts
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import conform
 from fedboost.data.schema import Column, Schema
-from tests.core.counts import Counts
 
 SCALE = Scale(3.0, 2.0)
-SUPERVISED = [("classification", 2), ("classification", 4), ("regression", 0), ("counts", 0)]
+SUPERVISED = [("classification", 2), ("classification", 4), ("regression", 0), ("count", 0)]
 
 
 def some_rows(family):
@@ -120,7 +120,7 @@ def test_under_epsilon_errors_count_against_the_declared_range():
 
 
 def test_a_task_must_be_in_the_register():
-    assert check_task("counts") == "counts"
+    assert check_task("count") == "count"
     with pytest.raises(FedBoostError, match=r"one of classification, .*regression, .*not 'ranks'"):
         check_task("ranks")
     with pytest.raises(ValidationError, match="task"):
@@ -139,7 +139,7 @@ def test_a_family_that_is_incomplete_or_takes_anothers_task_is_refused():
 
 
 def test_a_family_checks_the_targets_of_a_clients_rows():
-    schema = Schema.model_construct(task="counts", columns=(Column(name="x0", kind="number"),))
+    schema = Schema.model_construct(task="count", columns=(Column(name="x0", kind="number"),))
     rows = ClientRows.training(ClientData("bern", np.zeros((2, 1)), np.array([1, -1])))
     with pytest.raises(FedBoostError, match="a count cannot be negative"):
         conform(rows, schema)

@@ -1,4 +1,4 @@
-"""Families that the joint models have never heard of."""
+"""The joint models fit any family, without knowing which."""
 
 from dataclasses import replace
 
@@ -8,8 +8,8 @@ import pytest
 from fedboost import FedBoostError
 from fedboost.base import codec
 from fedboost.core.families import FAMILIES, register_family
+from fedboost.core.families.counts import Counts
 from fedboost.models.joint import Fitting, FoldedRows, Model, Participant
-from tests.core.counts import Counts
 from tests.joint.tables import fit, plain, reply, table
 
 
@@ -62,7 +62,7 @@ def test_counts_are_fitted_to_each_groups_mean():
     group = rng.integers(2, size=2000)
     y = rng.poisson(np.where(group, 6, 2))
     means = [y[group == each].mean() for each in (0, 1)]
-    for model in fitted(plain(group[:, None], y), "counts"):
+    for model in fitted(plain(group[:, None], y), "count"):
         assert model.predict([[0], [1]]) == pytest.approx(means, rel=0.04)
 
 
@@ -80,7 +80,7 @@ def test_a_target_of_two_columns_is_fitted_to_events_over_time_at_risk(survival)
 
 def test_a_site_refuses_targets_that_the_family_cannot_have():
     with pytest.raises(FedBoostError, match="a count cannot be negative"):
-        fitted(plain(np.zeros((10, 1)), np.arange(10) - 1), "counts")
+        fitted(plain(np.zeros((10, 1)), np.arange(10) - 1), "count")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
+import math
+
+from fedboost.core.families import Figure
+from fedboost.core.families.counts import Counts
 from fedboost.runs.report import terminal, verdict
 from fedboost.runs.summary import Baseline, Diagnosis, Score, Summary
-from tests.core.counts import Counts
 
 
 def as_stored(record):
@@ -11,7 +14,9 @@ def test_a_baseline_without_a_loss_is_read_back():
     assert as_stored(Baseline(loss=None, answer="yes")).loss is None
 
 
-def test_a_familys_own_figure_is_stored_shown_and_explained():
+def test_a_familys_own_figure_is_stored_shown_and_explained(monkeypatch):
+    root = Figure("root_deviance", "root deviance", "It is about 1.", from_loss=math.sqrt)
+    monkeypatch.setattr(Counts, "figures", (root,))
     score = Score(loss=4, worst_domain_loss=5, rows=10, **Counts().figures_from_loss(4))
     summary = Summary.model_construct(
         task=Counts.task,
@@ -32,4 +37,4 @@ def test_a_familys_own_figure_is_stored_shown_and_explained():
         "each site's own mean": [6],
         "ignoring every column": [9, 3],
     }
-    assert "A lower loss is better. It is about 1." in verdict.terms(summary)[0]
+    assert "the count that was seen. It is about 1." in verdict.terms(summary)[0]

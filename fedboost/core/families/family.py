@@ -44,6 +44,8 @@ class Family(ABC):
         Its test figures, beside the loss.
     supervised : bool
         Whether each row has a target that its columns predict. It is then a `Supervised`.
+    takes_exposure : bool
+        Whether its target may be a count over some time or size, which makes it a rate.
     in_units : bool
         Whether the loss has no natural size, so that tolerances must be fractions of it.
     example : str
@@ -65,6 +67,7 @@ class Family(ABC):
     loss: ClassVar[Loss]
     figures: ClassVar[tuple[Figure, ...]] = ()
     supervised: ClassVar[bool] = False
+    takes_exposure: ClassVar[bool] = False
     in_units: ClassVar[bool] = False
     example: ClassVar[str] = "row"
     precision: ClassVar[str] = "f8"

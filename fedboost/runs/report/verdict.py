@@ -34,7 +34,7 @@ def terms(summary: Summary) -> list[str]:
         found.append("The worst domain is the site, or other group of rows, with the highest loss.")
     found += [figure.meaning for figure in figures_of(summary) if figure.meaning]
     if summary.diagnosis and summary.diagnosis.weighted:
-        found.append("Each row counts by its weight, in every figure.")
+        found.append("Each row counts by its weight or its exposure, in every figure.")
     return [" ".join(found)]
 
 

@@ -31,7 +31,7 @@ class CodedRows:
     ----------
     X : array of shape (rows, features)
     y : array of shape (rows,)
-        Each label's place, or the standardised target.
+        Each label's place, or the target in the unit of the family's `truths`.
     categorical : array of shape (features,)
         Whether each feature is a category.
     """
@@ -56,9 +56,9 @@ class CodedRows:
             place: pd.Index(np.setdiff1d(hashes[:, place], [-1]))  # -1 is a missing one
             for place in np.flatnonzero(self.categorical)
         }
-        self._scale = family.margin_scale(Scale(float(rows.y.mean()), float(rows.y.std())))
         self.X = self.coded(rows)
-        self.y = self._scale.standardised(rows.y)
+        self._scale = Scale(float(rows.y.mean()), float(rows.y.std()))
+        self.y = rows.y.astype(float) if self.labels else family.truths(rows.y, self._scale)[:, 0]
 
     def objective(self, library: str) -> dict[str, Any]:
         """Return the parameters that have a library fit the family's loss."""

@@ -22,6 +22,7 @@ FIXED = {
     "delta",
     "colluding",
     "weight",
+    "exposure",
     "class_weight",
     "loss",
     "start_from",
@@ -40,8 +41,8 @@ def comparable(file: Path | None, flags: dict[str, Any], out: Path) -> Experimen
     settings = resolve(file, flags | {"joint": False})
     if settings.mode.only_sums:
         raise FedBoostError("a comparison pools the rows, so it takes neither secure nor epsilon")
-    if settings.weight or settings.class_weight:
-        raise FedBoostError("a comparison takes no weights, since not all of its baselines can")
+    if settings.weight or settings.class_weight or settings.exposure:
+        raise FedBoostError("a comparison takes no weights or exposures, as some baselines cannot")
     if settings.loss:
         raise FedBoostError("a comparison takes no loss, since its baselines have their own")
     defaults = {name: getattr(Experiment(), name) for name in FIXED}

@@ -79,6 +79,7 @@ def desk(tmp_path, monkeypatch):
     pd.DataFrame({"speaker": speakers, "text": prose}).to_csv("lines.csv", index=False)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("page", list(filter(is_runnable, PAGES)), ids=title)
 def test_a_page_runs(page, desk):
     to_save = r"Save this as `(.+?)`:\s+```\w*\n(.*?)^```"

@@ -11,6 +11,7 @@ from tests.support import table
 KEYS = {"target": "outcome", "client": "site", "method": "exact"}
 
 
+@pytest.mark.long
 def test_a_frame_is_split_and_learned_from_as_its_file_is(fedboost):
     fedboost("run --data table.csv --target outcome --client site --method exact --out stored")
     stored, frame = Run.load("stored"), table().astype({"ward": "category"}).set_index("site")

@@ -62,7 +62,7 @@ def test_a_table_gets_joint_models_secure_sums_and_limits(fedboost):
         ("--target outcome --contributors 2", "contribute models", "this site's models too"),
         ("--target outcome --strategy aflboost", "without --domain", "this site's models too"),
         ("--target outcome --stock-site bern", "a stock node", "read the whole file"),
-        ("--text ward", "densities, and text", "Each word that five"),
+        ("--text ward", "densities, and text", "each word that five"),
         ("--target ward --task density", "densities, and text", "Every symbol"),
     ],
 )

@@ -66,6 +66,7 @@ def visits(seed):
     return frame
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "flags",
     [

@@ -58,6 +58,7 @@ def pieces_to(grid, name):
     return [e.fields["piece"] for e in grid.log if e.client == name and "piece" in e.fields]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "settings", [{"budget": 1}, {"budget": "9kB"}, {"cache": 0}, {"method": "exact"}]
 )

@@ -33,7 +33,7 @@ NAMES = ["basel", "bern"]
 WORD, NUMBER, IN_A_FEATURE = "Zxqmark", 7_654_321, "98765.4321"
 FORBIDDEN = ["name", "patient_id", "record_no", f"{WORD} header"]
 COLUMNS = ["age", "dose", "ward", "outcome", *FORBIDDEN]
-ROLES = ["text", "domain", "weight", "test-latest", "test-group", "person"]
+ROLES = ["text", "domain", "weight", "exposure", "test-latest", "test-group", "person"]
 POOL = enclosing(Pool(public_models()).packed)
 
 column = st.sampled_from(COLUMNS)
@@ -155,6 +155,7 @@ def assert_nothing_shows(grid, kind, question, asked, feature=None, secure=True)
     assert seen[0] == seen[1]
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 def test_no_mark_comes_back_and_no_forbidden_cell_bears_on_what_does(grid, kind):

@@ -122,6 +122,7 @@ def as_file(rows):
     return HEADER + b"".join(b",".join(row) + b"\n" for row in rows)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("target", "person"),
     [

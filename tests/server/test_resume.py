@@ -31,6 +31,7 @@ def same_run(first, second):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_a_run_interrupted_again_and_again_equals_an_unbroken_one(name, tmp_path, monkeypatch):
     options = {"test": sites(), "dropout": 0.2, "models": linear_only, "resume": True}

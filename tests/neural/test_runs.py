@@ -156,7 +156,7 @@ def test_a_hubs_name_is_downloaded_only_where_it_is_written(monkeypatch):
 @pytest.mark.parametrize("engine", ["ray", "flower", "sites"])
 def test_every_engine_learns_the_same_weights_and_counts_the_same_parts(pool, engine):
     def run(engine):
-        strategy = FedBoost(pool, budget=3)
+        strategy = FedBoost(pool, budget=3, secure=False)  # masks would add bytes on engine sites
         return simulate(strategy, tiny.clients(2), 4, engine, workers=1)
 
     local, other = run("local"), run(engine)

@@ -8,6 +8,7 @@ from sklearn.metrics import mean_poisson_deviance
 import fedboost as fb
 from fedboost import ClientData, FedBoost, simulate
 from tests.privacy.consortium import Consortium
+from tests.support import pool, sites
 
 RUN = "run --data falls.csv --target falls --exposure days --client site --importance 0"
 WARDS = pd.DataFrame({"ward": [0, 1]})
@@ -76,6 +77,12 @@ def test_what_is_no_count_over_an_exposure_is_refused(fedboost, change, flags, c
     table.loc[7, list(change)] = list(change.values())
     table.to_csv("falls.csv", index=False)
     assert cause in fedboost(f"{RUN} {flags} --test-fraction 0", fails=True)
+
+
+def test_counts_have_no_private_form():
+    strategy = FedBoost(pool("regression"), task="count", epsilon=1, unit="client")
+    with pytest.raises(fb.FedBoostError, match="the task count has no private form"):
+        simulate(strategy, sites("regression"))
 
 
 def test_a_site_gives_exposures_only_if_its_config_allows(tmp_path):

@@ -5,6 +5,7 @@ from typing import Any
 
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats
+from fedboost.core.families import Supervised
 from fedboost.data.census import Census
 from fedboost.data.event import with_event
 from fedboost.data.schema import Schema
@@ -41,6 +42,12 @@ class PublicCensus(CensusTaker):
 
     def take(self) -> Census:
         raise FedBoostError("a run that hides its clients takes no census")
+
+    def without_unusable(self, schema: Schema) -> Schema:
+        family = schema.family
+        if isinstance(family, Supervised) and not family.may_be_private:
+            raise FedBoostError(f"the task {schema.task} has no private form")
+        return schema
 
     def starting_pool(self, schema: Schema) -> Pool:
         return self.given

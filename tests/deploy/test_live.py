@@ -84,6 +84,7 @@ def test_the_servers_code_runs_on_a_stock_node_and_not_on_ours(live):
     assert "runs no app" in pd.read_csv(ours / "record/sent.csv")["error"].item()
 
 
+@pytest.mark.long
 def test_the_check_says_what_to_mend(live, monkeypatch):
     def faults(folder, **flags):
         monkeypatch.chdir(folder)

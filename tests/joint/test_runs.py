@@ -162,6 +162,7 @@ def test_without_a_site_that_has_left_the_models_start_again(tmp_path, monkeypat
     assert ("bern", "left") in {(each["client"], each["kind"]) for each in run.summary["faults"]}
 
 
+@pytest.mark.long
 def test_no_message_exceeds_a_budget_even_if_the_models_do(tmp_path):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2, 5000, 24))

@@ -79,6 +79,7 @@ def test_a_client_is_sent_the_backbone_once_and_a_simulation_counts_the_same(hea
     assert run.ensemble.predict_proba(ids) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.long
 def test_a_site_that_has_the_backbone_or_its_start_is_sent_only_the_rest(heads, tmp_path):
     strategy = FedBoost(heads)
     strategy.pool.save(tmp_path / "installed")

@@ -74,6 +74,7 @@ def test_a_cohort_is_drawn_from_more_clients_than_could_be_listed():
     assert clients.max() > 10**14
 
 
+@pytest.mark.long
 def test_a_resumed_run_among_many_clients_ends_as_an_unbroken_one(tmp_path):
     def run(rounds, **settings):
         strategy = FedBoost(support.pool(), 8, 70)

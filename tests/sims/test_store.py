@@ -92,6 +92,7 @@ def test_a_predictor_is_called_once_for_a_whole_cohort(cohort_groups):
     assert calls_in(strategy, Crowd(150), 3) - calls_in(strategy, Crowd(150), 1) == 2 * 10
 
 
+@pytest.mark.long
 def test_both_kinds_of_group_agree_with_clients_that_score_alone(cohort_groups):
     def trees(task):
         return {"tree": DecisionTreeClassifier(max_depth=2, random_state=0)}

@@ -41,6 +41,7 @@ def table_in(folder):
     return pd.read_csv(folder / "sweep.csv").drop(columns="seconds")
 
 
+@pytest.mark.long
 def test_each_row_is_what_a_single_run_gives(experiment, swept, tmp_path):
     table = table_in(swept).set_index(["method", "seed"])
     assert table.index.tolist() == [("adaptive", 0), ("adaptive", 1), ("exact", 0), ("exact", 1)]

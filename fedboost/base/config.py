@@ -46,7 +46,7 @@ Notation = Literal[
 RESPELLING = re.compile(r"(.+?)(?<![<>!])=(.*)")
 HUB = "hf:"  # before the name of a model on the Hugging Face Hub, in the place of a path
 ALL = "all"  # a cache with no limit
-_TASK = "classification, regression, count, density or text. Default: guessed from the target."
+_TASK = "classification, regression, count, survival, density or text. Default: guessed."
 _SCHEMA = "File that declares what is public: columns, ranges, categories and labels."
 _PERSON = "Column that names each row's person, whose rows stay together. Default: found."
 _FLOWERS_KEYS = {
@@ -200,6 +200,9 @@ class Columns(Reading):
     """What a table's columns are for, and which rows are kept for testing."""
 
     target: str | None = setting(None, "Column to predict, or a comparison such as 'num>0'.")
+    event: str | None = setting(
+        None, "Column, or comparison, that says if the target's time ended in the event."
+    )
     text: str | None = setting(None, "Column of text, for next-word prediction.")
     domain: str | None = setting(None, "Column that names each row's domain. Default: the client.")
     weight: str | None = setting(None, "Column of the rows' weights: 2 counts a row twice.")

@@ -17,6 +17,7 @@ MOST_JOINT_CLIENTS = 1_000
 DELTA = 1e-5
 COHORT = 10
 HIDDEN_COHORT = 1_000  # where whole clients are hidden, since the noise does not grow with it
+_IMPLIED_TASKS = {"exposure": "count", "event": "survival"}
 _OF_WEIGHTS = "weight", "exposure"
 _TRUE = {"true", "1", "on", "t", "y", "yes"}  # as pydantic reads a flag
 
@@ -85,8 +86,9 @@ def asks_everyone(values: Mapping[str, Any]) -> bool:
 
 def with_implied(values: Mapping[str, Any]) -> Mapping[str, Any]:
     """Add what some flags imply, such as `secure` for `epsilon`, and method `exact` for sums."""
-    if values.get("exposure") and not values.get("task"):
-        values = {**values, "task": "count"}
+    for key, task in _IMPLIED_TASKS.items():
+        if values.get(key) and not values.get("task"):
+            values = {**values, "task": task}
     has_cohort = not values.keys().isdisjoint(["clients_per_round", "clients-per-round"])
     if values.get("unit") == "client":
         return values if has_cohort else {"clients_per_round": HIDDEN_COHORT, **values}
@@ -105,6 +107,8 @@ def with_implied(values: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def refuse_conflicts(settings: Any) -> None:
     """Raise a `ValueError` if other `Learning` settings contradict their mode."""
+    if settings.epsilon and getattr(settings, "event", None):
+        raise ValueError("the task survival has no private form; use --secure in place of epsilon")
     if settings.unit == "client":
         _refuse_beside_hidden_clients(settings)
         return

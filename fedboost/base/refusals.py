@@ -20,7 +20,7 @@ class Reason(StrEnum):
         "node.toml lacks; its log names the key"
     )
     COLUMNS = "its node.toml has no `allow-columns` yet; `fedboost site --check` drafts them"
-    TARGET = "`allow-targets` in its node.toml does not name the run's target"
+    TARGET = "`allow-targets` in its node.toml does not name the run's target, or its event"
     TEXT = "`allow-text` in its node.toml does not name the run's text"
     SYMBOLS = "`allow-symbols` in its node.toml does not name the column of the run's symbols"
     DOMAIN = "`allow-domains` in its node.toml does not name the column of the run's domains"

@@ -72,8 +72,7 @@ def _columns(model: Ensemble, source: Path, file: Path, flags: dict[str, Any]) -
     headers = [packed.header for packed in pool.packed]
     seed = next(joint_origin(header).seed for header in headers if header.joint)
     reading = {key: value for key, value in flags.items() if key in Reading.model_fields}
-    outcome = {"target": schema.target, "task": schema.task, "exposure": schema.exposure}
-    settings: dict[str, Any] = {**outcome, "seed": seed, **flags}
+    settings: dict[str, Any] = {**schema.outcome_settings, "seed": seed, **flags}
     settings |= reading_for(schema, file, reading).model_dump(exclude={"categorical"})
     columns = checked(Columns, settings)
     if not columns.target:

@@ -121,8 +121,7 @@ def _costs(
         f"Without {'it' if len(left_out) == 1 else 'them'}, the answers on {like.name} move by "
         f"{number(moves.mean())} on average, and by at most {number(moves.max())}."
     )
-    settings: dict[str, Any] = {"target": schema.target, "task": schema.task}
-    settings |= {"exposure": schema.exposure, "test_fraction": 0}
+    settings = schema.outcome_settings | {"test_fraction": 0}
     try:
         client, _ = open_site(like.stem, like, Columns(**reading.model_dump(), **settings))
         batch = conform(ClientRows.training(client), schema)

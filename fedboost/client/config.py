@@ -53,7 +53,7 @@ class NodeConfig(Reading):
     plugin: str | None = setting(None, "Module to import first.")
 
     allow_columns: Allowed = setting((), "Column that a run may learn from.")
-    allow_targets: Allowed = setting((), "Column, or comparison, that a run may predict.")
+    allow_targets: Allowed = setting((), "Column, or comparison, for a run's target or event.")
     allow_text: Literal[True] | Allowed = setting(
         (), "Column whose words may leave; true for a file of plain text."
     )

@@ -15,7 +15,7 @@ from fedboost.data.client_data import ClientData
 from fedboost.data.describe import describe
 from fedboost.data.persons import person_columns
 from fedboost.data.provenance import Provenance
-from fedboost.data.rows import feature_frame, wants_symbols, wants_text
+from fedboost.data.rows import feature_frame, outcome_columns, wants_symbols, wants_text
 from fedboost.data.tables.cells import Cells, ReadRequest
 from fedboost.data.tables.columns import ColumnReader
 from fedboost.data.tables.formats import read_cells
@@ -62,12 +62,13 @@ class _SiteFile:
 
     def __init__(self, path: Path, settings: Columns) -> None:
         targets = possible_columns(settings.target) if settings.target else []
-        self.cells: Cells = read_cells(ReadRequest(path, settings, targets))
+        self.cells: Cells = read_cells(ReadRequest(path, settings, outcome_columns(settings)))
         self._reader = ColumnReader(self.cells, settings)
         cells = self.cells
         target = next(filter(cells.match, targets), cells.implied.get("--target", ""))
         roles = [target, cells.implied.get("--client", ""), settings.weight or ""]
         roles.append(settings.exposure or "")
+        roles.append(next(filter(cells.match, possible_columns(settings.event or "")), ""))
         names = [name for name in cells.columns if name not in map(cells.match, roles)]
         columns = {name: self._read(name) for name in names}
         origin = Provenance(settings=settings)
@@ -125,7 +126,7 @@ def use_keys(experiment: Experiment, is_prose: bool) -> dict[str, Any]:
         uses["allow-text"] = [experiment.text]
     elif experiment.target:
         key = "allow-symbols" if wants_symbols(experiment) else "allow-targets"
-        uses[key] = [experiment.target]
+        uses[key] = [experiment.target, *filter(None, [experiment.event])]
     others = {
         "allow-domains": [experiment.domain],
         "allow-weights": [experiment.weight, experiment.exposure],

@@ -60,9 +60,8 @@ def permit_for(config: NodeConfig, asked: Columns) -> Permit:
         columns = [*features]
     else:
         own["target"] = target = asked.target or (_one_target(config) if config.schema else "")
-        if (entry := next((each for each in targets if admits(each, target)), None)) is None:
-            raise Refusal(Reason.TARGET, f"it was asked for {asked.target!r}")
-        columns = [*features, entry]
+        outcomes = [target, *filter(None, [asked.event])]
+        columns = [*features, *(_admitting(each, targets) for each in outcomes)]
     return Permit(checked(Columns, asked.part(Columns) | own), [*columns, *beside])
 
 
@@ -104,6 +103,14 @@ def _one_target(config: NodeConfig) -> str:
     if not any(admits(each, target) for each in targets):
         raise Refusal(Reason.TARGET, f"{config.schema} declares the target {target!r}")
     return target
+
+
+def _admitting(outcome: str, targets: Iterable[str]) -> str:
+    """Return the allowed target that admits this target or event."""
+    for each in targets:
+        if admits(each, outcome):
+            return each
+    raise Refusal(Reason.TARGET, f"it was asked for {outcome!r}")
 
 
 def _allowed(name: str, allowed: Iterable[str], reason: Reason) -> str:

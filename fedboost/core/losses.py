@@ -60,7 +60,7 @@ class Loss(ABC):
 class LogLoss(Loss):
     floor: float | Floats = TINY
     name = "log"
-    tasks = "classification", "density", "text"
+    tasks = "classification", "survival", "density", "text"
     convex_and_smooth = True
     meaning = "Log loss is low when a model gives what then happens a high probability."
 
@@ -150,7 +150,7 @@ class Examples:
     @property
     def in_units(self) -> bool:
         """Whether the targets are numbers, so that the loss has no natural size."""
-        return self.targets is not None and self.targets.dtype.kind == "f"
+        return np.ndim(self.targets) == 1 and self.targets.dtype.kind == "f"
 
     def means(self, values: Floats, factors: Floats | None = None) -> Floats:
         """Average `values` × `factors` by domain, from (..., examples) to (..., domains)."""

@@ -58,7 +58,8 @@ def schema_from(
     task = task or _guess(census)
     family = family_of(task)
     if first.form not in family.forms:
-        raise FedBoostError(f"the task is {task}, but the clients hold {_form(first)}")
+        advice = "; name the column of events with --event" if "timed" in family.forms else ""
+        raise FedBoostError(f"the task is {task}, but the clients hold {_form(first)}{advice}")
 
     facts: dict[str, Any] = {"named": first.named, "tensors": first.tensors}
     facts["columns"] = _columns(census, set(map(column_key, pool_text)))
@@ -99,6 +100,7 @@ def _form(client: Outline) -> str:
         return f"{listing(axes)}, {client.form}"
     return {
         "labelled": f"a table of {columns} with a target",
+        "timed": f"a table of {columns} with times and events",
         "unlabelled": f"a table of {columns} without a target",
         "text": "lines of text",
         "symbols": "symbols without features",
@@ -108,6 +110,8 @@ def _form(client: Outline) -> str:
 def _guess(census: Census) -> str:
     """Return the task that the data most likely stands for."""
     form = census.clients[0].form
+    if form == "timed":
+        raise FedBoostError("y must be one column; if it holds times and events, give task survival")
     if form != "labelled":
         return "text" if form == "text" else "density"
     if any(targets.range is None for targets in census.targets):

@@ -66,12 +66,7 @@ class ClientRows:
         if X is not None:
             X = as_table(X, lines=y is None) if tensors is None else flattened(tensors)
         if y is not None:
-            y = np.asarray(y)
-            y = y[:, 0] if y.shape[1:] == (1,) else y
-            if y.ndim != 1:
-                raise FedBoostError(f"client {name!r}: y must be one column, not shape {y.shape}")
-            if absent := np.count_nonzero(~np.isfinite(y) if y.dtype.kind == "f" else pd.isna(y)):
-                raise FedBoostError(f"client {name!r}: {absent:,} targets are missing or infinite")
+            y = _targets(name, np.asarray(y))
         count = len(y if X is None else X)
         if np.ndim(domain) == 0:
             domains = np.full(count, name if domain is None else _domain_name(domain))
@@ -119,6 +114,11 @@ class ClientRows:
     @property
     def is_text(self) -> bool:
         return self.X is not None and self.X.ndim == 1
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether its target is a time and an event."""
+        return self.y is not None and self.y.ndim == 2
 
     @cached_property
     def hashes(self) -> Hashes:
@@ -184,6 +184,36 @@ def as_table(X: Any, lines: bool = False) -> Any:
     if table.ndim == 1 and lines and table.dtype.kind in "OU":
         return table.astype(object)
     return table.reshape(len(table), int(np.prod(table.shape[1:])))
+
+
+def _targets(name: str, y: NDArray[Any]) -> NDArray[Any]:
+    follow_up = _as_follow_up(y)
+    if follow_up is not None:
+        return follow_up
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    if y.ndim != 1 or y.dtype.names:
+        raise FedBoostError(
+            f"client {name!r}: y must be one column, not shape {y.shape}; or for survival, a time "
+            "of 0 or more and then an event of 0 or 1"
+        )
+    if absent := np.count_nonzero(~np.isfinite(y) if y.dtype.kind == "f" else pd.isna(y)):
+        raise FedBoostError(f"client {name!r}: {absent:,} targets are missing or infinite")
+    return y
+
+
+def _as_follow_up(y: NDArray[Any]) -> Floats | None:
+    """Return a program's `y` as rows of (time, event), or None if it is no such thing.
+
+    It has those two columns, or is an array of records as scikit-survival makes them.
+    """
+    if len(y.dtype.names or ()) == 2:
+        fields = sorted(y.dtype.names or (), key=lambda name: y[name].dtype == bool)
+        y = np.column_stack([y[name] for name in fields])
+    if y.shape[1:] != (2,):
+        return None
+    y = np.asarray(pd.to_numeric(y.ravel(), errors="coerce"), float).reshape(y.shape)
+    times, events = y.T
+    return y if ((times >= 0) & np.isfinite(times) & np.isin(events, (0, 1))).all() else None
 
 
 def _weights(name: str, given: Any) -> Floats:

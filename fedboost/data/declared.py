@@ -173,6 +173,8 @@ class Declared(Declaration):
         """
         if rows.X is None or rows.y is None or rows.is_text:
             raise FedBoostError("a schema is for a table with a target")
+        if rows.is_timed:
+            raise FedBoostError("a schema cannot declare times to an event, or task survival")
         X = rows.X
         origin = Provenance.of(rows.X)
         how = Reading()

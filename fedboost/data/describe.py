@@ -1,7 +1,7 @@
 """What a client tells the server of its training rows, so that a schema can be agreed."""
 
 from collections import Counter, defaultdict
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 
 from fedboost.base.config import Notation
 from fedboost.base.errors import FedBoostError
-from fedboost.core.families import target_type_of
+from fedboost.core.families import Form, target_type_of
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows, Hashes
 from fedboost.data.identifiers import declared_categories, identifies
@@ -68,7 +68,7 @@ class Description(Record):
     fitting_rows: int  # the half that is set apart if it contributes
     sizes: dict[str, float]  # by domain
     fitting_sizes: dict[str, float]  # that half's part of `sizes`
-    form: Literal["labelled", "unlabelled", "text", "symbols"]
+    form: Form
     named: bool = False
     columns: tuple[ColumnSummary, ...] = ()
     tensors: tuple[Tensor, ...] = ()  # in the place of columns
@@ -163,7 +163,7 @@ def describe(
 def has_rare_labels(client: ClientData) -> bool:
     """Return whether it has many labels of few rows each, which no schema declares as public."""
     settings = Provenance.of(client.X).settings
-    if client.y is None or (settings and settings.schema):
+    if client.y is None or (settings and settings.schema) or ClientRows.training(client).is_timed:
         return False
     parts = [
         np.asarray(rows.y, object)
@@ -217,6 +217,8 @@ def plain_label(value: Any) -> Label:
 
 def _target_facts(y: NDArray[Any], task: str | None) -> dict[str, Any]:
     """Return the fields of a description that are about its target."""
+    if y.ndim == 2:  # the ends of a range would be single rows' times
+        return {"form": "timed"}
     distinct = pd.unique(y)
     distinct = pd.Series(distinct).infer_objects().to_numpy() if y.dtype.kind == "O" else distinct
     numeric = distinct.dtype.kind in "biuf" and len(distinct) > 0

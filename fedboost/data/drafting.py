@@ -43,6 +43,8 @@ def draft(
     """Return the text of a schema file. Ranges are rounded outwards, rare categories left out."""
     if not schema.family.supervised:
         raise FedBoostError(f"a schema is for a table with a target, not for {schema.task}")
+    if schema.family.target_type == "times":
+        raise FedBoostError("a schema cannot declare times to an event")
     batches = [conform(part, schema) for part in parts]
     persons = pd.concat(
         pd.Series(np.arange(len(each)) if each.persons is None else each.persons).map(

@@ -6,7 +6,7 @@ from fedboost.data.schema import Label, Schema
 from fedboost.data.values import look_key
 
 # Each pair is a denial and its affirmation.
-_ANSWERS = (
+ANSWERS = (
     ("0", "1"),
     ("-1", "1"),
     ("false", "true"),
@@ -27,7 +27,7 @@ _ANSWERS = (
 def affirmed(labels: Sequence[Label]) -> int | None:
     """Return the place of the label that says yes, if the two say yes and no."""
     words = [look_key(label) for label in labels]
-    for denial, affirmation in _ANSWERS:
+    for denial, affirmation in ANSWERS:
         if sorted(words) == sorted(map(look_key, (denial, affirmation))):
             return words.index(look_key(affirmation))
     return None
@@ -41,10 +41,13 @@ def with_event(schema: Schema, rows: Sequence[float] = (0, 0)) -> Schema:
     return schema.model_copy(update={"event": int(rows[1] <= rows[0]) if said is None else said})
 
 
-def outcome_in_words(schema: Schema, target: str | None, exposure: str | None = None) -> str | None:
+def outcome_in_words(schema: Schema) -> str | None:
     """Return what is predicted as a title has it, such as `num>0` or `status = died`."""
-    if exposure:
-        return f"{target} for each unit of {exposure}"
+    target = schema.target
+    if schema.exposure:
+        return f"{target} for each unit of {schema.exposure}"
+    if schema.event_column:
+        return f"the time {target} to the event {schema.event_column}"
     if not schema.family.has_event or affirmed(schema.labels) is not None:
         return target
     event = schema.labels[schema.event]

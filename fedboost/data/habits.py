@@ -102,7 +102,8 @@ def _habit(column: "pd.Series[Any]", persons: Hashes | None) -> Habit:
 
 
 def _numbers(values: Any) -> Floats | None:
-    values = pd.Series(values).infer_objects()
+    """Return a column as numbers, if it holds those. Of times and events, return the times."""
+    values = pd.Series(values[:, 0] if np.ndim(values) == 2 else values).infer_objects()
     return values.to_numpy(float) if values.dtype.kind in "iuf" else None
 
 

@@ -40,6 +40,10 @@ def leaks(schema: Schema, parts: Sequence[ClientRows]) -> Iterator[str]:
     order = np.argsort(np.concatenate([part.hashes for part in parts]))
     batch = Batch.joined([conform(part, schema) for part in parts])
     y = np.asarray(batch.y)[order]
+    labels = [f"the label {label!r}" for label in schema.labels]
+    if y.ndim == 2:  # a time, and an event
+        y = y[:, 1].astype(np.int64)
+        labels = ["censoring", "the event"]
     table = batch.inputs.encoded(schema.features)[order]
     for (name, kind), values in zip(schema.features, table.T, strict=True):
         absent = values == -1 if kind == "category" else np.isnan(values)
@@ -50,10 +54,10 @@ def leaks(schema: Schema, parts: Sequence[ClientRows]) -> Iterator[str]:
                 f"Column {name!r} gives the target away: alone, it explains {share:.0%} of it. "
                 f"{advice}"
             )
-        elif schema.labels and (told := _label_told(values, absent, y)):
+        elif labels and (told := _label_told(values, absent, y)):
             yield (
-                f"Column {name!r} gives the label {schema.labels[told[0]]!r} away: it marks "
-                f"{told[1]:.0%} of that label's rows, and hardly any other. {advice}"
+                f"Column {name!r} gives {labels[told[0]]} away: it marks "
+                f"{told[1]:.0%} of those rows, and hardly any other. {advice}"
             )
 
 
@@ -85,7 +89,8 @@ def follow_up(schema: Schema, dropped: Sequence[str]) -> Iterator[str]:
                 yield (
                     f"Column {name!r} looks like follow-up time, which is not known when you "
                     f"predict. If so, use --drop {name!r}, and a target that says whether the "
-                    "event came within a time for which all were followed."
+                    "event came within a time for which all were followed. Or model the time "
+                    f"itself, with --target {name!r} --event {target!r}."
                 )
     elif schema.family.target_type == "numbers":
         names = [*dropped, *(column.name for column in schema.columns)]
@@ -93,7 +98,8 @@ def follow_up(schema: Schema, dropped: Sequence[str]) -> Iterator[str]:
         if _FOLLOW_UP.fullmatch(outcome) or (_TIME.fullmatch(outcome) and events):
             yield (
                 f"The target {target!r} looks like follow-up time. Where follow-up ended before "
-                "the event, the true time is longer, and the model will predict too little."
+                "the event, the true time is longer, and the model will predict too little. "
+                "If so, name the column of events with --event."
             )
 
 

@@ -58,6 +58,8 @@ def client_name(place: int, count: int) -> str:
 def _strata(rows: Rows) -> NDArray[Any]:
     if rows.y is None:
         return np.zeros(len(rows))
+    if rows.y.ndim == 2:  # times, and events
+        return np.asarray(rows.y[:, 1])
     if rows.y.dtype.kind == "f" and len(np.unique(rows.y)) > _MOST_NUMERIC_LABELS:
         return np.asarray(np.searchsorted(np.quantile(rows.y, np.arange(1, 10) / 10), rows.y))
     return np.asarray(rows.y)

@@ -116,6 +116,8 @@ def _found(X: Any, y: Any) -> tuple[str, ...]:
     """Targets that do not fit the rows are an error elsewhere."""
     if not isinstance(X, pd.DataFrame):
         return ()
+    if np.shape(y) == (len(X), 2):  # times, and events
+        return person_columns(X, np.asarray(y))
     return person_columns(X, np.ravel(y) if y is not None and np.size(y) == len(X) else None)
 
 
@@ -129,7 +131,7 @@ class _Evidence:
         self._categories = declared_categories(X)
         self.names = sorted(self._columns)
         self.codes = {name: _codes(self._columns[name]) for name in self.names}
-        self._target = None if y is None else _codes(y)
+        self._target = None if y is None else _codes(y if np.ndim(y) == 1 else y[:, 0])
 
     def names_persons(self, name: str) -> bool:
         if self._columns[name].dtype.kind in "bM" or self.codes[name].max() + 1 == len(self._sites):

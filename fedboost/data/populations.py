@@ -13,8 +13,7 @@ from fedboost.data.client_data import TEST_SET, ClientData, LazyClients, as_test
 from fedboost.data.holdout import choose_test_rows
 from fedboost.data.persons import marked, person_columns, persons_of
 from fedboost.data.provenance import Provenance
-from fedboost.data.rows import Rows, is_private
-from fedboost.data.target import possible_columns
+from fedboost.data.rows import Rows, is_private, outcome_columns
 from fedboost.data.values import column_key
 
 
@@ -70,7 +69,7 @@ def identified(rows: Rows, settings: Columns) -> Rows:
         return rows
     table = rows.X
     if rows.dropped is not None:
-        known = {*map(column_key, [*table.columns, *possible_columns(settings.target or "")])}
+        known = {*map(column_key, [*table.columns, *outcome_columns(settings)])}
         beside = {
             name: _typed(column)
             for name, column in rows.dropped.items()

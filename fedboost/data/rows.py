@@ -1,5 +1,6 @@
 """A file's columns, sorted into features, target, client and domain."""
 
+from fedboost.data.follow_up import read_follow_up
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -72,6 +73,12 @@ def is_private(settings: Columns) -> bool:
     return isinstance(settings, Learning) and settings.mode.terms is not None
 
 
+def outcome_columns(settings: Columns) -> list[str]:
+    """Return the names that the columns of the target, and of any event, may have."""
+    given = filter(None, [settings.target, settings.event])
+    return [name for each in given for name in possible_columns(each)]
+
+
 def is_prose(path: Path, settings: Columns) -> bool:
     """Whether a run on text takes the file's lines as they are."""
     return _prose(path, settings) is not None
@@ -130,7 +137,7 @@ def read_rows(
         return Rows(np.array(lines, dtype=object)), []
     named = [settings.text, settings.domain, settings.test_latest, settings.test_group]
     named += [settings.person, settings.weight, settings.exposure]
-    named += [*(client or ()), *(possible_columns(settings.target) if settings.target else ())]
+    named += [*(client or ()), *outcome_columns(settings)]
     if fixed:
         wanted = [name for each in only or () for name in possible_columns(each)]
         cells = read_fixed(ReadRequest(path, settings, wanted))
@@ -194,6 +201,7 @@ def read_rows(
         count = f"{absent:,} {'row' if absent == 1 else 'rows'}"
         first = f"{cells.unit} {cells.lines[present.argmin()]}"
         what = "text" if wants_text(settings) else "a target"
+        what = "a time or an event" if settings.event else what
         cells.note(f"{LEFT_OUT} {count} without {what}, from {first}")
         rows = rows.take(present)
     return rows, list(cells.notes)
@@ -277,8 +285,13 @@ def _inputs(
     faults = Faults()
     if target is not None:
         name = target_parts(cells, target)[0]
+        if settings.event:
+            aside = {*aside, target_parts(cells, settings.event, "--event")[0]}
         with faults.noting():
-            _, y, present = read_target(reader, target, settings.task)
+            if settings.event:
+                y, present = read_follow_up(reader, target, settings.event)
+            else:
+                _, y, present = read_target(reader, target, settings.task)
         if name in owners:
             raise FedBoostError(f"column {name!r} cannot be both --target and --client")
         if name == cells.match(settings.person or ""):
@@ -355,6 +368,8 @@ def _as_rates(rows: Rows, reader: ColumnReader, name: str, present: NDArray[np.b
 def _stack(parts: list[Any]) -> Any:
     if any(part is None for part in parts):
         return None
+    if isinstance(parts[0], np.ndarray) and parts[0].ndim == 2:
+        return np.concatenate(parts)
     if not isinstance(parts[0], pd.DataFrame):
         return _stack_column([pd.Series(part) for part in parts]).to_numpy()
     names: dict[str, str] = {}

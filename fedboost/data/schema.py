@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from fedboost.base.config import Notation, Reading
 from fedboost.core.families import Family, check_task, family_of
+from fedboost.core.life_table import LifeTable
 
 Kind = Literal["number", "category", "date"]
 Label = bool | int | float | str
@@ -100,6 +101,9 @@ class Schema(Record):
     target: str | None = None  # the target as the user wrote it, if it came from a file
     # That file's column of exposures, if the model predicts a rate.
     exposure: str | None = Field(None, exclude_if=lambda name: name is None)
+    # Of survival: that file's column of events, and the agreed intervals.
+    event_column: str | None = Field(None, exclude_if=lambda name: name is None)
+    life_table: LifeTable | None = Field(None, exclude_if=lambda table: table is None)
     missing: tuple[str, ...] | None = None  # a model of format 1: that file's missing values
     reading: Reading | None = None  # the settings that it was read with
     privacy: str | None = None  # of a secure run's shared model: its privacy statement
@@ -115,6 +119,7 @@ class Schema(Record):
             high=self.high,
             words=len(self.vocabulary),
             symbols=self.symbol_count,
+            life_table=self.life_table,
         )
 
     @property
@@ -141,9 +146,20 @@ class Schema(Record):
         origin = {
             "target": settings.get("target") or settings.get("text"),
             "exposure": settings.get("exposure"),
+            "event_column": settings.get("event"),
             "reading": reading if keys and not settings.get("loader") else None,
         }
         return self.model_copy(update=origin)
+
+    @property
+    def outcome_settings(self) -> dict[str, Any]:
+        """The settings that read the outcome from a file, as the training rows' was read."""
+        return {
+            "target": self.target,
+            "task": self.task,
+            "exposure": self.exposure,
+            "event": self.event_column,
+        }
 
     def across_sites(self) -> "Schema":
         """Restore the columns that vary only by site, which a model of all sites' rows can use."""

@@ -40,7 +40,7 @@ from fedboost.data.values import column_key
 _MOST_FILES_AT_ONCE = 1_000
 _MOST_BYTES_AT_ONCE = 200_000_000
 _MOST_NOTES = 20
-_ONLY_FOR_FILES = "exposure data test test_latest test_group client partition domain drop"
+_ONLY_FOR_FILES = "exposure event data test test_latest test_group client partition domain drop"
 _ON_DEMAND = (
     "Clients are read as they are needed. Rows without a target are left out then; "
     "`fedboost check` counts them."
@@ -243,6 +243,8 @@ def check_columns(settings: Columns) -> None:
         raise FedBoostError(f"column {settings.weight!r} cannot be both --target and --weight")
     if settings.exposure:
         _check_exposure(settings)
+    if settings.event:
+        _check_event(settings)
     _at_most_one(settings, "test_latest", "test_group")
     if settings.text is not None and target_type_of(settings.task) not in (None, "words"):
         raise FedBoostError(f"--text is for next-word prediction, not for --task {settings.task}")
@@ -257,6 +259,15 @@ def _check_exposure(settings: Columns) -> None:
                 f"column {settings.exposure!r} cannot be both --{other} and --exposure"
             )
     _at_most_one(settings, "exposure", "schema")  # its range is that of the counts, not the rates
+
+
+def _check_event(settings: Columns) -> None:
+    if target_type_of(settings.task) != "times":
+        raise FedBoostError(f"--event is for --task survival, not for --task {settings.task}")
+    if not settings.target:
+        raise FedBoostError("--event needs --target, which names the column of times")
+    if settings.schema:
+        raise FedBoostError("a schema cannot declare times to an event; leave out --schema")
 
 
 def _at_most_one(settings: Columns, *names: str) -> None:

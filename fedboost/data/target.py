@@ -43,11 +43,11 @@ def admits(allowed: str, target: str) -> bool:
     return column_key(allowed) in map(column_key, possible_columns(target))
 
 
-def target_parts(cells: Cells, target: str) -> tuple[str, str, str]:
+def target_parts(cells: Cells, target: str, flag: str = "--target") -> tuple[str, str, str]:
     """Return the target's column and, if it is a comparison, its sign and its operand."""
     options = possible_columns(target)
     written = next(filter(cells.match, options), options[min(1, len(options) - 1)])
-    name = cells.find(written, "--target")
+    name = cells.find(written, flag)
     sign = _SIGN.match(target, len(written))
     if sign is None:
         return name, "", ""

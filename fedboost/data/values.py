@@ -142,7 +142,10 @@ def row_hashes(X: Any, y: Any, owners: NDArray[np.intp] | None = None) -> NDArra
 
     The order of rows and of named columns changes nothing, and neither does an empty column.
     """
-    columns: list[tuple[str, Any]] = [] if y is None else [("", np.asarray(y))]
+    columns: list[tuple[str, Any]] = []
+    if y is not None:
+        targets = np.asarray(y)
+        columns += zip(("", "(event)"), targets.T if targets.ndim == 2 else [targets], strict=False)
     totals = []
     if isinstance(X, pd.DataFrame):
         digits = Provenance.of(X).digits

@@ -17,6 +17,7 @@ from fedboost.base.config import Reading
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import TINY, Floats
 from fedboost.core.families import OpenText
+from fedboost.core.life_table import LifeTable
 from fedboost.data.client_rows import as_table
 from fedboost.data.describe import has_names, symbol_names
 from fedboost.data.inputs import Inputs, arrange, category_hashes
@@ -198,6 +199,35 @@ class EnsembleRegressor(RegressorMixin, Ensemble):  # type: ignore[misc]
         return self.mixed(self._table(X))
 
 
+class EnsembleSurvival(Ensemble):
+    """A mixture of survival curves."""
+
+    @property
+    def life_table(self) -> LifeTable:
+        """Its `ends` are those of the intervals, and its `landmark_time` is that of the risk."""
+        assert self.schema.life_table is not None
+        return self.schema.life_table
+
+    def predict_survival(self, X: Any, times: Any) -> Floats:
+        """Return each row's chance to be free of the event at each time: (rows, times)."""
+        return self.life_table.at(self.mixed(self._table(X)), self.checked_times(times))
+
+    def predict(self, X: Any) -> Floats:
+        """Return each row's risk: its chance of the event by `life_table.landmark_time`."""
+        return self.schema.family.answers(self.mixed(self._table(X)))
+
+    def checked_times(self, times: Any) -> Floats:
+        """Return times as an array, or raise if it knows nothing of one. For the package's use."""
+        checked = np.asarray(times, float).ravel()
+        last = self.life_table.ends[-1]
+        if unknown := [f"{time:g}" for time in checked if not 0 <= time <= last]:
+            raise FedBoostError(
+                f"the model knows times from 0 to {last:g}, in the unit of its training rows, "
+                f"since none of those was followed longer; not {listing(unknown)}"
+            )
+        return checked
+
+
 class EnsembleDensity(DensityMixin, Ensemble):  # type: ignore[misc]
     def score_samples(self, X: Any) -> Floats:
         """Return the logarithm of each symbol's probability, or of each row's density."""
@@ -301,6 +331,7 @@ def mixture(pool: Pool, weights: Floats, schema: Schema) -> Ensemble:
     kinds = {
         "classifier": EnsembleClassifier,
         "regressor": EnsembleRegressor,
+        "survival model": EnsembleSurvival,
         "density": EnsembleDensity,
         "language model": LanguageModel,
     }

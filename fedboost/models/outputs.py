@@ -1,5 +1,6 @@
 """What a predictor says about some inputs, on the schema's terms. Training and serving share it."""
 
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import Floats, Ints
-from fedboost.core.families import LABEL_FLOOR, OpenText, as_supervised
+from fedboost.core.families import LABEL_FLOOR, OpenText, Survival, as_supervised
 from fedboost.data.inputs import Features, Inputs, label_places
 from fedboost.data.schema import Schema
 from fedboost.data.tensors import batches, flattened, row_count
@@ -28,7 +29,7 @@ _PUNCTUATION = re.compile(r"[^\w+]")  # what skl2onnx turns into underscores
 
 
 def outputs(model: Any, features: Features | None, inputs: Inputs) -> Floats:
-    """Return floored probabilities of shape (rows, labels), clipped predictions, or likelihoods.
+    """Return floored probabilities of shape (rows, labels), predictions, curves or likelihoods.
 
     Likelihoods are logarithms if the family is `in_logarithms`.
     `features` are the columns that the model takes as numbers; None if it takes them as they are.
@@ -163,7 +164,23 @@ def _densities(model: Any, X: Any, schema: Schema) -> Floats:
     return _one_a_row(model.score_samples(X), X)
 
 
-_OUTPUTS = {"classifier": _probabilities, "regressor": _predictions, "density": _densities}
+def _curves(model: Any, X: Any, schema: Schema) -> Floats:
+    family = schema.family
+    assert isinstance(family, Survival)
+    ends = np.array(family.table.ends)
+    curves = np.asarray(model.predict_survival(X, ends), float)
+    is_whole = curves.shape == (row_count(X), len(ends))
+    if not (is_whole and (np.diff(curves, prepend=1, append=0) <= 1e-9).all()):
+        raise FedBoostError("it does not give a falling curve of probabilities for each row")
+    return family.bounded(curves)
+
+
+_OUTPUTS = {
+    "classifier": _probabilities,
+    "regressor": _predictions,
+    "survival model": _curves,
+    "density": _densities,
+}
 
 
 def _one_a_row(found: Any, X: Any) -> Floats:
@@ -190,7 +207,7 @@ def class_places(classes: Any, width: int, schema: Schema) -> NDArray[np.int64]:
 
 def pieces(inputs: Inputs) -> list[Ints]:
     """Split the rows' places into runs whose outputs are small enough to hold at once."""
-    step = MOST_OUTPUTS // max(len(inputs.schema.labels), 1)
+    step = MOST_OUTPUTS // max(math.prod(inputs.schema.family.output_shape), 1)
     return [np.arange(at, min(at + step, len(inputs))) for at in range(0, len(inputs), step)]
 
 

@@ -54,6 +54,8 @@ class Query(ABC, Generic[Reply]):
 class SumQuery(Query[Reply]):
     """A question whose replies the server needs only as a sum."""
 
+    is_by_domain: ClassVar[bool] = True  # False if a summand is one row, even under AFLBoost
+
     @abstractmethod
     def summand(self, reply: Reply) -> NDArray[Any]:
         """Return the numbers to add up, with a row for each of the client's domains."""
@@ -73,6 +75,41 @@ class Part:
 
     figures: Figures  # of the same lengths at every site
     asked: bytes | None = None  # what they answer, if that is not just what the query holds
+
+
+@dataclass
+class Summed:
+    values: Floats
+
+
+class ArraySum(SumQuery[Summed]):
+    """A question whose answer is one array, of the same length at every client."""
+
+    reply = Summed
+    is_by_domain = False
+
+    @abstractmethod
+    def length(self) -> int: ...
+
+    @abstractmethod
+    def values(self, site: Site) -> Floats:
+        """Work out the array, at the client."""
+
+    def answer(self, site: Site) -> Summed:
+        return Summed(self.values(site).ravel())
+
+    def check(self, reply: Summed, client: str, sizes: Floats | None) -> None:
+        if len(reply.values) != self.length() or not (np.abs(reply.values) < LARGEST).all():
+            raise Malformed(f"expected {self.length():,} finite numbers")
+
+    def summand(self, reply: Summed) -> Floats:
+        return reply.values[None]
+
+    def part(self, site: Site) -> Part:
+        return Part(Figures(reals=self.values(site)))
+
+    def arranged(self, total: Figures) -> Floats:
+        return total.reals[None]
 
 
 @dataclass

@@ -64,8 +64,8 @@ def finished_run(context: RunContext, seconds: float) -> Run:
     every_note = list(dict.fromkeys([*warnings, *notes, *beginning.setup.remarks]))
     summary = _summary(weighing, evaluation, every_note, seconds)
     summary.warnings = list(dict.fromkeys([*warnings, *beginning.setup.warnings]))
-    named = (beginning.settings.get(key) for key in ("target", "exposure"))
-    summary.outcome = outcome_in_words(beginning.setup.data, *named)
+    if not beginning.settings.get("text"):
+        summary.outcome = outcome_in_words(beginning.setup.data.read_with(beginning.settings))
     engine = beginning.settings.get("engine")
     summary.privacy = _privacy(weighing, evaluation, engine in ("sites", "flower"))
     if weighing.federation.abilities.live and engine != "flower" and not summary.privacy:

@@ -8,7 +8,7 @@ list needs to know of it.
 import pkgutil
 from importlib import import_module
 
-from fedboost.core.families.family import Family
+from fedboost.core.families.family import Family, Form
 from fedboost.core.families.figures import Figure
 from fedboost.core.families.labels import LABEL_FLOOR, Labels
 from fedboost.core.families.numbers import Numbers
@@ -26,6 +26,7 @@ from fedboost.core.families.supervised import (
     Tuning,
     as_supervised,
 )
+from fedboost.core.families.survival import Survival
 from fedboost.core.families.unsupervised import OpenText
 
 __all__ = [
@@ -33,11 +34,13 @@ __all__ = [
     "LABEL_FLOOR",
     "Family",
     "Figure",
+    "Form",
     "Labels",
     "Numbers",
     "OpenText",
     "Scale",
     "Supervised",
+    "Survival",
     "TargetSummary",
     "Tuning",
     "as_supervised",

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from fedboost.core.arrays import Floats
 from fedboost.core.families.figures import Figure
+from fedboost.core.life_table import LifeTable
 from fedboost.core.losses import Loss
 
-Form = Literal["labelled", "unlabelled", "text", "symbols"]
-TargetType = Literal["labels", "numbers", "symbols", "words"]
-EstimatorType = Literal["classifier", "regressor", "density", "language model"]
+Form = Literal["labelled", "timed", "unlabelled", "text", "symbols"]
+TargetType = Literal["labels", "numbers", "times", "symbols", "words"]
+EstimatorType = Literal["classifier", "regressor", "survival model", "density", "language model"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Family(ABC):
         How many of each the schema lists.
     low, high : float
         The range that predictions are clipped to.
+    life_table : LifeTable or None
+        The intervals, if the target is a time to an event.
     task : str
         What `task=` calls it.
     forms : tuple of str
@@ -59,6 +62,7 @@ class Family(ABC):
     high: float = math.inf
     words: int = 0
     symbols: int = 0
+    life_table: LifeTable | None = None
 
     task: ClassVar[str]
     forms: ClassVar[tuple[Form, ...]]

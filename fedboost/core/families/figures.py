@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,20 @@ AUC_WITHIN_SITES = Figure(
     "Within sites, only rows of the same site are compared, so a model gets no credit for "
     "telling the sites apart.",
     by_chance=0.5,
+    compared=False,
+)
+CONCORDANCE = Figure(
+    "concordance",
+    "concordance",
+    "Concordance is how often, of two rows, the one whose event came first had the higher risk.",
+    by_chance=0.5,
+    compared=False,
+)
+CONCORDANCE_WITHIN_SITES = replace(AUC_WITHIN_SITES, key="concordance_within_sites")
+BRIER = Figure(
+    "brier",
+    "Brier score",
+    "The Brier score is the mean squared error of the risk, allowing for censoring.",
     compared=False,
 )
 RMSE = Figure("rmse", "RMSE", from_loss=math.sqrt, compared=False)

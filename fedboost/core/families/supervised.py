@@ -18,7 +18,7 @@ from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats, Ints
 from fedboost.core.families.family import Family
 
-Link = Literal["direct", "log odds", "logarithm"]
+Link = Literal["direct", "log odds", "logarithm", "log hazard"]
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,11 @@ class TargetSummary:
     label_sizes : array of shape (labels,)
         The rows that have each label, or their summed weight.
     scale : Scale
-        Of the target's first column, if that holds numbers.
-    shares : array of shape (target columns - 1,)
-        The mean of each further column.
+        Of a target of numbers.
     """
 
     label_sizes: Floats | Ints = field(default_factory=lambda: np.empty(0))
     scale: Scale = field(default_factory=Scale)
-    shares: Floats = field(default_factory=lambda: np.empty(0))
 
 
 @dataclass(frozen=True)
@@ -72,6 +69,7 @@ class Tuning:
     least: float = 5.0  # typical rows on each side of a split
     unevenness: float = 0.0  # how much of a view's codes a few columns take
     negligible: float = 2e-7  # a fall by this share of the first loss counts as nothing
+    second_forest: bool = False
     linear_curvature: float = 1.0  # the linear model's first guess, for one margin of one row
     private_curvature: float = 1.0  # the private model's, which it never revises
     private_clip: float = 1.5  # the longest gradient that counts in full in the private model
@@ -84,10 +82,10 @@ class Supervised(Family):
     ----------
     target_columns : tuple of str
         What each column of the target holds. With one, `y` has the shape (rows,); with more,
-        (rows, columns), where the first holds numbers and each other one holds 0 or 1.
+        (rows, columns).
     link : str
-        What a margin is, after `margin_scale`: the output itself, its log odds, or its logarithm.
-        An export builds its graph from this.
+        What a margin is, after `margin_scale`: the output itself, its log odds, its logarithm,
+        or a term of the log hazard. An export builds its graph from this.
     average : str
         What reports call the average of a site's targets.
     objectives : dict
@@ -198,12 +196,12 @@ class Supervised(Family):
     # The test.
 
     @property
-    @abstractmethod
-    def error_sums_length(self) -> int: ...
+    def error_sums_length(self) -> int:
+        return 0
 
-    @abstractmethod
     def error_sums(self, answers: NDArray[Any], y: NDArray[Any], counts: Floats) -> Floats:
         """Return sums over test rows that show where a model errs: three rows, end to end."""
+        return np.empty(0)
 
     # Differential privacy, where noise grows with what one row can add.
 

@@ -99,6 +99,8 @@ class Format(ABC):
         """Return the task that the model was fitted for, or None if it does not show."""
         if is_language_model(model) or scores_written_words(model):
             return "text"
+        if hasattr(model, "predict_survival"):
+            return "survival"
         if hasattr(model, "classes_"):
             return "classification"
         if hasattr(model, "score_samples"):

@@ -1,4 +1,4 @@
-"""The format of the models that all sites fit together. The run packs them itself."""
+"""The format of the models that all sites fit together, or that one fits in the same way."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -15,6 +15,12 @@ if TYPE_CHECKING:
 
 class JointFormat(Format):
     name = "joint"
+
+    def recognises(self, model: Any) -> bool:
+        return isinstance(model, JointRegressor) and not model.model.target.labels
+
+    def pack(self, model: JointRegressor) -> tuple[Header, Body]:
+        return Header(format=self.name), model.model.to_bytes()
 
     def load(self, header: Header, body: Body) -> JointRegressor:
         kinds = [kind for _, kind in header.features or ()]

@@ -1,5 +1,6 @@
 """The server's side: one state, which asks a question a round and learns from the summed reply."""
 
+from fedboost.core.life_table import LifeTable
 import math
 import zlib
 from collections.abc import Mapping
@@ -21,11 +22,12 @@ from fedboost.models.joint.questions import MARK, Design, Question
 from fedboost.models.joint.search import Search
 from fedboost.models.joint.survey import SurveyPass, SurveyState
 from fedboost.models.joint.sweep import ColumnSweep, columns_within
-from fedboost.models.joint.target import Target, stored_family, stored_task
+from fedboost.models.joint.target import Target, stored_curve, stored_family, stored_task
 
 VERSION = 2  # the first has no sweeps and no surplus, and carries on without them
 FRAME = 1_500  # bytes of a question that are not its arrays, at most
 LINEAR_STEPS = 100
+SECOND_DEPTH = 3
 FINISHED_VIEWS = 2  # with more views' worth of columns, a linear model is fitted on the trees
 
 
@@ -48,6 +50,8 @@ class Fitting:
     search: Search | None = None  # None if there are not two columns to choose between
     finish: Descent | None = None  # a linear model on top of the finished trees
     task: str | None = None  # see `stored_task`
+    curve: Floats | None = None  # see `stored_curve`
+    second: Growth | None = None  # trees on top of the finished linear model
 
     @classmethod
     def start(
@@ -59,6 +63,7 @@ class Fitting:
         overhead: int = 0,
         unit: float | None = None,
         task: str | None = None,
+        life_table: LifeTable | None = None,
     ) -> "Fitting":
         """Begin a fit. `categorical` has a flag for each column, and `labels` is their number.
 
@@ -77,6 +82,7 @@ class Fitting:
             survey=SurveyState.of(kinds, stored_family(task, labels)),
             unit=unit,
             task=stored_task(task, labels),
+            curve=stored_curve(life_table),
         )
 
     @property
@@ -96,7 +102,8 @@ class Fitting:
             return codec.to_bytes(Question(survey=self._pass(self.survey)[1]), MARK)
         question = self._whole_question()
         linear = self._active_linear
-        if linear and linear.steps_left == LINEAR_STEPS:  # no site has this setup yet
+        is_new = linear and linear.steps_left == LINEAR_STEPS
+        if is_new or (self.second and len(self.second.log) == 1):  # no site has this setup yet
             whole = codec.to_bytes(question, MARK)
             if len(whole) <= self._room:
                 return whole
@@ -121,28 +128,31 @@ class Fitting:
                 self._grow(sums, self.setup)
             if linear is not None:
                 linear.update(reply, self.setup.target)
-            if self.finished and self.finish is None and _outgrows_trees(self.setup):
-                self._begin_finish(self.setup)
+            if self.finished and self.growth and not self.second:
+                self._go_on(self.setup)
         self.rounds += 1
 
     def result(self) -> dict[str, Model]:
-        """Return the models `trees` and `linear`, once finished."""
+        """Return the models `trees` and `linear`, and `both` if trees add to the linear one."""
         if not self.finished or self.setup is None or self.descent is None:
             raise FedBoostError("the joint models are not fitted yet")
         blank = Model(self.setup.target, self.setup.bins)
         trees = self.growth.trees(blank.bins) if self.growth else None
         finish = self.finish.best if self.finish and self.finish.best.any() else None
-        return {
+        models = {
             "trees": replace(blank, trees=trees, weights=finish),
             "linear": replace(blank, weights=self.descent.best),
         }
+        if self.second and len((added := self.second.trees(blank.bins)).roots):
+            models["both"] = replace(models["linear"], trees=added)
+        return models
 
     def tree_losses(self) -> list[float]:
         """Return the held-out loss of the forests with 0, 1, 2... trees, as reports show it."""
         if self.growth is None or self.setup is None:
             return []
         target = self.setup.target
-        losses = self.growth.losses[self.setup.layout.depth :]
+        losses = self.growth.losses[self.growth.layout.depth :]
         return [target.family.reported_loss(loss, target.scale) for loss in losses.tolist()]
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
@@ -162,6 +172,8 @@ class Fitting:
     @property
     def _active_trees(self) -> Growth | ColumnSweep | None:
         """What the first part of this round's reply is for."""
+        if self.second:
+            return None if self.second.done else self.second
         if self.growth is None:
             return None
         sweep = self.search.sweep(self.growth) if self.search else None
@@ -176,9 +188,10 @@ class Fitting:
     def _whole_question(self) -> Question:
         trees = self._active_trees
         linear = self._active_linear
+        followed = self.second or (None if self.finish else self.growth)
         return Question(
             setup=self.setup,
-            log=self.growth.log if self.growth and not self.finish else None,
+            log=followed.log if followed else None,
             checksum=self.checksum,
             rounding=trees.rounding if isinstance(trees, Growth) else None,
             sweep=trees if isinstance(trees, ColumnSweep) else None,
@@ -187,8 +200,8 @@ class Fitting:
 
     def _grow(self, sums: Ints, setup: Design) -> None:
         """Give the trees' part of a reply to the sweep that asked for it, or to the trees."""
-        growth = self.growth
-        search = self.search
+        growth = self.second or self.growth
+        search = None if self.second else self.search
         assert growth is not None
         if search and search.sweep(growth):
             search.update(sums, growth)
@@ -198,6 +211,22 @@ class Fitting:
             self.checksum = zlib.crc32(growth.log[-1].tobytes(), self.checksum)
         if search:
             search.watch(growth)
+
+    def _go_on(self, setup: Design) -> None:
+        """Start the next of the models that add to a finished one."""
+        if self.finish is None and _outgrows_trees(setup):
+            self._begin_finish(setup)
+        elif setup.target.family.tuning.second_forest:
+            self._begin_second(setup)
+
+    def _begin_second(self, setup: Design) -> None:
+        """Start shallow trees on what the linear model has left, such as steps and interactions."""
+        assert self.descent is not None
+        layout = replace(setup.layout, depth=min(setup.layout.depth, SECOND_DEPTH))
+        self.setup = replace(setup, layout=layout, trees=None, weights=self.descent.best)
+        pace = settings.pace_for(setup.target)
+        self.second = Growth.starting(self.seed + 1, layout, pace, setup.bins)
+        self.checksum = zlib.crc32(self.second.log.tobytes(), self.setup.checksum)
 
     def _begin_finish(self, setup: Design) -> None:
         """Start a linear model of what the trees have left. It is kept only if it adds to them."""
@@ -222,7 +251,8 @@ class Fitting:
             survey.absorb(due, counts)
         summary = asked.summary(totals)
         if summary is not None and survey.is_complete:
-            self._begin(Target.of(asked.family, rows, summary), survey)
+            family = stored_family(self.task, self.labels, self.curve)
+            self._begin(Target.of(family, rows, summary), survey)
 
     def _columns(self, target: Target, survey: SurveyState) -> tuple[Bins, Floats]:
         """Return the bins, and the means of the linear terms that are flags."""

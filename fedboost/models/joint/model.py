@@ -16,7 +16,7 @@ from fedboost.models.joint.limits import FOLDS, MOST_DEPTH
 from fedboost.models.joint.target import Target
 
 FIRST_MARK = b"fedboost joint model 1\n"
-MARK = b"fedboost joint model 2\n"  # its bins have surplus categories
+MARK = b"fedboost joint model 2\n"  # its bins have surplus categories, or it names its task
 _ROWS_AT_ONCE = 2**12
 _AT_ONCE = 2**15  # pairs of a row and a tree: few enough to stay in the processor's cache
 
@@ -108,7 +108,7 @@ class Model:
     weights: Singles | None = None  # (folds, terms, outputs)
 
     def predict(self, X: Floats, folds: Ints | None = None) -> Floats:
-        """Return probabilities of shape (rows, labels), or predictions of shape (rows,).
+        """Return the family's outputs, such as probabilities of shape (rows, labels).
 
         Give the `folds` of rows that fitted the model: each is then scored without its own fold.
         """
@@ -143,7 +143,7 @@ class Model:
         return Model(self.target, self.bins, trees, weights)
 
     def to_bytes(self) -> bytes:
-        return codec.to_bytes(self, MARK if self.bins.surplus else FIRST_MARK)
+        return codec.to_bytes(self, MARK if self.bins.surplus or self.target.task else FIRST_MARK)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Model":

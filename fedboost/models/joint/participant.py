@@ -262,6 +262,10 @@ class Participant:
             trees.check(len(setup.bins), setup.target.outputs)
             cells = setup.bins.cells(self.rows.X)
             start = start + np.array([trees.margins(cells, fold) for fold in range(FOLDS)])
+        if setup.weights is not None:
+            check_weights(setup.weights, setup.bins, setup.target)
+            terms = setup.bins.terms(self.rows.X, setup.bins.cells(self.rows.X))
+            start = start + linear.margins(terms, setup.weights)
         return Follower.starting(self.rows, setup, start)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:

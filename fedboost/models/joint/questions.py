@@ -24,6 +24,7 @@ class Design:
     layout: Layout
     unit: float | None = None  # the mean of the rows' weights, if they have any
     trees: Trees | None = None  # finished ones, whose margins a linear model is to add to
+    weights: Singles | None = None  # or those of a finished linear model, for trees to add to
 
     @property
     def checksum(self) -> int:

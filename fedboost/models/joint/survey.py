@@ -61,7 +61,7 @@ class SurveyPass:
     def totals(self) -> int:
         """How many numbers of the reply are about the target: its row counts, and its sums."""
         if self.scale is not None:
-            return self._row_counts + len(self.family.target_columns)
+            return self._row_counts + 1
         return self._row_counts + (0 if self.unit is None else self.labels)
 
     @property
@@ -82,7 +82,8 @@ class SurveyPass:
         require((self.halvings <= spans.bits).all(), "its pieces")
         require(self.pieces.sum() <= columns * CATEGORY_PIECES + SPARE_PIECES, "its pieces")
         if self.scale is not None:
-            require(self.scale.shape == (2,) and not self.labels, "its target's scale")
+            has_numbers = self.family.target_type == "numbers"
+            require(self.scale.shape == (2,) and has_numbers, "its target's scale")
             require(np.isfinite(self.scale).all() and self.scale[1] > 0, "its target's scale")
 
     def answer(
@@ -94,12 +95,11 @@ class SurveyPass:
         persons: Ints | None = None,
     ) -> Ints:
         """Return a site's reply: the `totals`, and then a word for each piece."""
-        by_column = y if y.ndim == 2 else y[:, None]
-        counts = self._count_pieces(X, by_column[:, 0], categorical, persons)
+        counts = self._count_pieces(X, y, categorical, persons)
         if self.labels:
             totals = self._count_labels(y.astype(np.int64), weights)
         else:
-            totals = self._sum_numbers(by_column)
+            totals = self._sum_numbers(y)
         return np.concatenate([totals, counts])
 
     def rows(self, totals: Ints) -> int:
@@ -111,12 +111,14 @@ class SurveyPass:
         counts, sums = np.split(totals, [self._row_counts])
         if self.labels:
             return TargetSummary(label_sizes=sums / WEIGHT_STEPS if len(sums) else counts)
+        if self.family.target_type != "numbers":
+            return TargetSummary()
         if self.scale is None:
             return None
         centre, spread = self.scale.tolist()
         means = sums / TARGET_STEPS / self.rows(totals)
         mean = centre + spread * float(means[0])
-        return TargetSummary(scale=Scale(mean, spread), shares=means[1:])
+        return TargetSummary(scale=Scale(mean, spread))
 
     def _count_labels(self, places: Ints, weights: Floats | None) -> Ints:
         rows = np.bincount(places, minlength=self.labels)
@@ -125,13 +127,12 @@ class SurveyPass:
         steps = np.bincount(places, np.rint(weights * WEIGHT_STEPS), self.labels)
         return np.append(rows, steps.astype(np.int64))
 
-    def _sum_numbers(self, by_column: Floats) -> Ints:
-        rows = np.array([len(by_column)])
+    def _sum_numbers(self, y: Floats) -> Ints:
+        rows = np.array([len(y)])
         if self.scale is None:
             return rows
-        first = Scale(*self.scale).standardised(by_column[:, :1])
-        steps = np.rint(np.hstack([first, by_column[:, 1:]]) * TARGET_STEPS).astype(np.int64)
-        return np.append(rows, steps.sum(axis=0))
+        steps = np.rint(Scale(*self.scale).standardised(y) * TARGET_STEPS).astype(np.int64)
+        return np.append(rows, steps.sum())
 
     def _count_pieces(
         self, X: Floats, target: Floats, categorical: Flags, persons: Ints | None
@@ -193,7 +194,7 @@ class SurveyState:
         label_totals = labels if unit is None else 2 * labels
         due = self._due(room - label_totals)
         scale = None
-        if self.is_complete and not labels:
+        if self.is_complete and stored_family(task, labels).target_type == "numbers":
             scale = np.array(self.scale(len(self.categorical) - 1))
         return due, SurveyPass(labels, self.spans.take(due), self.halvings[due], unit, scale, task)
 

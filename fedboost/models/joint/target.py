@@ -1,5 +1,6 @@
 """The target of a joint model: its family, and what was found of it before the fit."""
 
+from fedboost.core.life_table import LifeTable
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,12 +18,22 @@ def stored_task(task: str | None, labels: int) -> str | None:
     return None if task == _implied_task(labels) else task
 
 
-def stored_family(task: str | None, labels: int) -> Supervised:
+def stored_family(task: str | None, labels: int, curve: Floats | None = None) -> Supervised:
     """Return the family that a record names, or raise if the record cannot be right."""
     require(0 <= labels <= MOST_LABELS, "its labels")
-    family = as_supervised(family_of(task or _implied_task(labels), labels), "a joint model")
+    table = None
+    if curve is not None:
+        require(curve.ndim == 2 and len(curve) == 2, "its life table")
+        table = LifeTable(tuple(curve[0].tolist()), tuple(curve[1].tolist()))
+    named = family_of(task or _implied_task(labels), labels, life_table=table)
+    family = as_supervised(named, "a joint model")
     require(bool(labels) == (family.target_type == "labels"), "its labels")
     return family
+
+
+def stored_curve(table: LifeTable | None) -> Floats | None:
+    """Return a life table as records hold it: its ends, over its survival curve."""
+    return None if table is None else np.array([table.ends, table.survival])
 
 
 def _implied_task(labels: int) -> str:
@@ -39,6 +50,7 @@ class Target:
     centre: float = 0.0
     spread: float = 1.0
     task: str | None = None  # see `stored_task`
+    curve: Floats | None = None  # see `stored_curve`
 
     @classmethod
     def of(cls, family: Supervised, rows: int, summary: TargetSummary) -> "Target":
@@ -49,11 +61,12 @@ class Target:
             centre=summary.scale.centre,
             spread=summary.scale.spread,
             task=stored_task(family.task, family.labels),
+            curve=stored_curve(family.life_table),
         )
 
     @cached_property
     def family(self) -> Supervised:
-        return stored_family(self.task, self.labels)
+        return stored_family(self.task, self.labels, self.curve)
 
     @property
     def scale(self) -> Scale:
@@ -104,5 +117,5 @@ class Target:
         return np.asarray(losses * unit).astype(np.int64)
 
     def predictions(self, margins: Floats) -> Floats:
-        """Return probabilities of shape (rows, labels), or predictions in the target's unit."""
+        """Return the family's outputs, such as probabilities of shape (rows, labels)."""
         return self.family.predictions(self.family.expected(margins), self.scale)

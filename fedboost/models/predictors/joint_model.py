@@ -27,10 +27,24 @@ class JointClassifier(JointRegressor):
         return self.predict(X)
 
 
+@dataclass(frozen=True)
+class JointSurvival(JointRegressor):
+    def predict_survival(self, X: Floats, times: Floats) -> Floats:
+        table = self.model.target.family.life_table
+        assert table is not None
+        return table.at(self.predict(X), times)
+
+
+def as_estimator(model: Model, labels: tuple[Label, ...] = ()) -> JointRegressor:
+    if labels:
+        return JointClassifier(model, classes_=labels)
+    return JointSurvival(model) if model.target.family.life_table else JointRegressor(model)
+
+
 def read_joint(body: bytes, kinds: list[Kind], labels: tuple[Label, ...]) -> JointRegressor:
     """Load a joint model, and check it against its header's columns and labels."""
     model = Model.from_bytes(body)
     categorical = [kind == "category" for kind in kinds]
     require(categorical == model.bins.categorical.tolist(), "its columns")
     require(len(labels) == model.target.labels, "its labels")
-    return JointClassifier(model, classes_=labels) if labels else JointRegressor(model)
+    return as_estimator(model, labels)

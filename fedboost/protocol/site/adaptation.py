@@ -94,6 +94,8 @@ def _widened(model: Ensemble, rows: ClientRows) -> Schema:
                 f"{listing(dict.fromkeys(unknown.tolist()))}; --map OLD=NEW renames one"
             )
         return schema
+    if schema.life_table:
+        return schema
     low = min(schema.low, float(y.min()))
     high = max(schema.high, float(y.max()))
     return schema.model_copy(update={"low": low, "high": high})

@@ -8,12 +8,13 @@ import numpy as np
 from fedboost.base.errors import gist
 from fedboost.base.log import log
 from fedboost.core.arrays import Floats
-from fedboost.core.families import as_supervised
+from fedboost.core.families import Supervised, as_supervised
 from fedboost.core.personal import hedged, one_row, personal_prior, refit
 from fedboost.models.joint import candidates, prior
 from fedboost.models.joint_pool import completed, folded
 from fedboost.models.outputs import score
-from fedboost.models.packed import Origin, Packed
+from fedboost.models.joint.alone import fitted_alone
+from fedboost.models.packed import Header, Origin, Packed
 from fedboost.models.pool import Pool
 from fedboost.protocol.site.rows import SiteRows
 from fedboost.protocol.site.view import Site
@@ -22,6 +23,8 @@ from fedboost.runs.plan import FEWEST_ROWS_TO_FIT
 OWN_SHARE = 0.1  # of the prior in a joint run, for the models that the site would have alone
 LEAST_JOINT_SHARE = 0.1  # of the prior, whatever the shared weights say of the joint models
 NEGLIGIBLE = 1e-3  # a model at home with less weight is not kept
+
+_BEYOND_RECIPES = "logarithm", "log hazard"  # links that the default estimators lack
 
 Made = tuple[str, Packed, Floats]  # a name, a predictor, and its honest scores on the training rows
 
@@ -125,9 +128,24 @@ def _own_models(rows: SiteRows, site: Site) -> Iterator[Made]:
         scores = score(packed.model, packed.header.features, batch.inputs, batch.y)
         header = packed.header.model_copy(update={"origin": origin})
         yield f"given {name}", Packed.of(header, packed.body), scores
+    family = as_supervised(rows.plan.data.family, "a joint model")
+    if family.link in _BEYOND_RECIPES and not rows.chooses_models:
+        yield from _by_joint_methods(rows, family, origin)
+        return
     for name, recipe in rows.recipes.items():
         try:
             packed = recipe(rows.fitting_batch(everything=True)).packed(origin)
             yield name, packed, rows.cross_fitted(name)
         except Exception as error:  # its other models may still be of use
             log.warning("Site %r cannot fit its model %r: %s", rows.name, name, gist(error))
+
+
+def _by_joint_methods(rows: SiteRows, family: Supervised, origin: Origin) -> Iterator[Made]:
+    """Yield trees and a linear model, fitted on the site's rows as the joint ones are on all."""
+    batch = rows.weighing
+    features = rows.plan.data.features
+    held = folded(batch, features, rows.plan.seed)
+    header = Header(format="joint", features=features, origin=origin)
+    for name, model in fitted_alone(held, family, rows.plan.seed).items():
+        out_of_fold = family.bounded(model.predict(held.X, held.folds))
+        yield name, Packed.of(header, model.to_bytes()), family.scores(out_of_fold, batch.y)

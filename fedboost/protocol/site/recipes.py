@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from hashlib import sha256
 from inspect import signature
 from typing import Any
 
@@ -36,6 +38,10 @@ from fedboost.models.guards import (
     without_rare_values,
 )
 from fedboost.models.inspection import library_of
+from fedboost.models.joint import Model
+from fedboost.models.joint.alone import fitted_alone
+from fedboost.models.joint_pool import folded
+from fedboost.models.predictors.joint_model import as_estimator
 from fedboost.models.packed import Origin, Packed
 from fedboost.models.pool import pack
 from fedboost.models.predictors.boosters import from_fitted, is_booster
@@ -72,7 +78,13 @@ def recipes(schema: Schema, seed: int, choose: Chooser | None) -> dict[str, Reci
         return {f"{order}-gram": _ngram(order) for order in range(1, MOST_ORDER + 1)}
     if schema.symbol_count:
         return {"frequencies": _frequencies}
-    estimators = (choose or default_estimators)(schema.task)
+    if schema.life_table:
+        if choose:
+            raise FedBoostError("the sites fit models of survival their own way; leave out models")
+        return _by_joint_methods(seed)
+    # A function that was written for regression serves any target of numbers.
+    task = "regression" if schema.family.estimator_type == "regressor" else schema.task
+    estimators = (choose or default_estimators)(task)
     if not isinstance(estimators, Mapping):
         raise FedBoostError("the function that chooses models must return a dict of estimators")
     return {str(name): _estimator(each, seed, choose is None) for name, each in estimators.items()}
@@ -97,6 +109,21 @@ def default_estimators(task: str) -> dict[str, Any]:
             "boosting": HistGradientBoostingRegressor(learning_rate=0.15, **boosting),
         }
     raise FedBoostError("a density over features needs a pool, or --models to choose what to fit")
+
+
+def _by_joint_methods(seed: int) -> dict[str, Recipe]:
+    """Return recipes for what scikit-learn cannot fit. One fit gives both models."""
+    made: dict[bytes, dict[str, Model]] = {}  # by the rows
+
+    def fit(name: str, batch: Batch) -> Fitted:
+        schema = batch.inputs.schema
+        rows = folded(batch, schema.features, seed)
+        key = sha256(rows.X.tobytes() + rows.y.tobytes()).digest()
+        if key not in made:
+            made[key] = fitted_alone(rows, schema.family, seed)
+        return Fitted(as_estimator(made[key][name]), schema.features, len(batch))
+
+    return {name: partial(fit, name) for name in ("linear", "trees")}
 
 
 def _ngram(order: int) -> Recipe:

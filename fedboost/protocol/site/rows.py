@@ -99,6 +99,11 @@ class SiteRows:
         logarithms = self.plan.data.family.in_logarithms
         return Examples.of(self.plan.objective, batch.counts, domains, batch.y, symbols, logarithms)
 
+    @property
+    def chooses_models(self) -> bool:
+        """Whether the user has said which models it fits."""
+        return self._choose is not None
+
     @cached_property
     def recipes(self) -> "dict[str, Recipe]":
         from fedboost.protocol.site.recipes import recipes

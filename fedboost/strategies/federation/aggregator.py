@@ -146,6 +146,7 @@ class PlainAggregator(Aggregator):
             summand = asked[name].summand(answer)
             if not sums.size:
                 sums = np.zeros((self._domains, summand.shape[1]), summand.dtype)
-            rows = self._cells[name][0] if self._domains > 1 else slice(1)
+            is_by_domain = self._domains > 1 and asked[name].is_by_domain
+            rows = self._cells[name][0] if is_by_domain else slice(1)
             sums[rows] += summand
         return sums

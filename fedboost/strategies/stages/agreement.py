@@ -28,6 +28,7 @@ from fedboost.models.vetting import (
 from fedboost.runs.plan import Setup
 from fedboost.strategies.methods import method_named
 from fedboost.strategies.stages.census.base import CensusTaker
+from fedboost.strategies.stages.census.intervals import life_table
 from fedboost.strategies.stages.joining import refuse_joint, refuse_namesakes
 from fedboost.strategies.stages.state import RunState
 
@@ -61,6 +62,8 @@ def agree_on_plan(taker: CensusTaker) -> RunState:
     if labels and census:
         schema = schema_from(census, schema.task, brief.vocabulary, labels, text)
     schema = taker.without_unusable(schema)
+    if schema.family.target_type == "times":
+        schema = schema.model_copy(update={"life_table": life_table(taker.sum)})
     if settings.mode.joint:
         refuse_joint(schema, sum(name != TEST_SET for name in taker.names))
 

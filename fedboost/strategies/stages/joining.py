@@ -33,7 +33,7 @@ def refuse_joint(schema: Schema, clients: int) -> None:
     """Raise if joint models cannot be fitted on such data."""
     if not schema.family.supervised:
         raise FedBoostError(
-            f"joint models are for classification and regression on tables, not for {schema.task}"
+            f"joint models are for tables with a target, not for {schema.task}"
         )
     limits.refuse_beyond(clients, MOST_JOINT_CLIENTS, "clients")
     limits.refuse_beyond(len(schema.labels), limits.MOST_LABELS, "labels")
@@ -138,11 +138,17 @@ class ExactFit(JointFit):
 
     def _fresh(self) -> Fitting:
         setup = self._run.setup
-        kinds = [kind == "category" for _, kind in setup.data.across_sites().features]
-        limit = self._federation.limit
-        unit = setup.mean_weight(self._sites)
-        plan = setup.plan
-        return Fitting.start(kinds, len(plan.data.labels), plan.seed, limit, self._overhead, unit)
+        schema = setup.data
+        return Fitting.start(
+            [kind == "category" for _, kind in schema.across_sites().features],
+            len(schema.labels),
+            setup.plan.seed,
+            self._federation.limit,
+            self._overhead,
+            setup.mean_weight(self._sites),
+            schema.task,
+            schema.life_table,
+        )
 
     def _adopt(self, fitting: Fitting) -> None:
         self._fitting = fitting

@@ -23,6 +23,7 @@ FIXED = {
     "colluding",
     "weight",
     "exposure",
+    "event",
     "class_weight",
     "loss",
     "start_from",
@@ -43,6 +44,8 @@ def comparable(file: Path | None, flags: dict[str, Any], out: Path) -> Experimen
         raise FedBoostError("a comparison pools the rows, so it takes neither secure nor epsilon")
     if settings.weight or settings.class_weight or settings.exposure:
         raise FedBoostError("a comparison takes no weights or exposures, as some baselines cannot")
+    if settings.event:
+        raise FedBoostError("a comparison takes no times to an event, as its baselines cannot")
     if settings.loss:
         raise FedBoostError("a comparison takes no loss, since its baselines have their own")
     defaults = {name: getattr(Experiment(), name) for name in FIXED}

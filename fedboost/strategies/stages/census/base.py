@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from numpy.typing import NDArray
+
 from fedboost.base.config import Learning
 from fedboost.core.arrays import Floats
 from fedboost.core.families import target_type_of
@@ -15,7 +17,7 @@ from fedboost.data.schema import Schema
 from fedboost.models.pool import Pool
 from fedboost.models.vetting import needs_tensors, needs_written_words
 from fedboost.protocol.queries.setup import Greeting
-from fedboost.protocol.query import Query
+from fedboost.protocol.query import Query, SumQuery
 from fedboost.runs.plan import Plan, Setup
 from fedboost.strategies.federation.federation import Federation
 from fedboost.strategies.federation.roll_call import Roll
@@ -87,6 +89,12 @@ class CensusTaker(ABC):
     @abstractmethod
     def take(self) -> Census:
         """Return the census, from which the schema is made if no file declares one."""
+
+    def sum(self, query: SumQuery[Any]) -> NDArray[Any]:
+        """Return the total over the clients that the census is taken of."""
+        names = [each.name for each in self.roll.descriptions if each.rows] or self.names
+        total: NDArray[Any] = self.federation.sum("set-up", query, names).sums[0]
+        return total
 
     def without_unusable(self, schema: Schema) -> Schema:
         """Return the schema with the columns set aside that this protection cannot use."""

@@ -74,7 +74,7 @@ class SummedCensus(CensusTaker):
             if sum(bool(summary.kind) for summary in summaries) == 1
         }
         shared = [key for key in held if key not in self._lone]
-        total = self._sum(queries.CountColumns(self.brief.task, shared))
+        total = self.sum(queries.CountColumns(self.brief.task, shared))
         rows, with_text, without_labels = total[:3].tolist()
         if not rows:
             raise FedBoostError("no client has a row to train on")
@@ -83,15 +83,15 @@ class SummedCensus(CensusTaker):
         columns |= zip(shared, total[3:].reshape(-1, len(nothing)).tolist(), strict=True)
         targets = Targets(
             "some site",
-            None if without_labels else sorted(names_held(self._sum, "labels"), key=str),
-            None if with_text else target_range(self._sum),
+            None if without_labels else sorted(names_held(self.sum, "labels"), key=str),
+            None if with_text else target_range(self.sum),
         )
         return Census(self._outlines, rows, columns, [targets])
 
     def without_unusable(self, schema: Schema) -> Schema:
         """Set aside each column that one site alone has: a sum by it would be that site's own."""
         if self.brief.declared and self.settings.mode.joint:
-            holders = self._sum(queries.CountHolders(self.brief.declared))
+            holders = self.sum(queries.CountHolders(self.brief.declared))
             counted = zip(schema.columns, holders, strict=True)
             lone = [column.name for column, sites in counted if sites == 1]
             if lone:
@@ -122,7 +122,7 @@ class SummedCensus(CensusTaker):
         if guessed_target(self.brief.task, declared):
             keys.append(TARGET)
         labels = json.dumps(schema.labels if schema.family.has_event else ())
-        total = self._sum(queries.CountHabits(keys, labels, declared))
+        total = self.sum(queries.CountHabits(keys, labels, declared))
         label_rows = total[:2].tolist()
         votes_by_key = zip(keys, total[2:].reshape(len(keys), VOTES), strict=True)
         usage = {key: usage_from(votes) for key, votes in sorted(votes_by_key) if votes.any()}
@@ -138,14 +138,14 @@ class SummedCensus(CensusTaker):
             contributing=0,
             cross_fit=self.settings.mode.joint,
             session=session,
-            domains=shared_domains(self._sum) if self.brief.by_domain else (),
+            domains=shared_domains(self.sum) if self.brief.by_domain else (),
             terms=self.settings.mode.terms,
             **agreed,
         )
 
     def label_totals(self, plan: Plan) -> Floats:
         self.federation.use_plan(plan)
-        return self._sum(queries.CountRows("label"))
+        return self.sum(queries.CountRows("label"))
 
     def complete(self, setup: Setup, pool: Pool) -> tuple[Setup, Pool]:
         self.federation.use_plan(setup.plan)
@@ -178,21 +178,17 @@ class SummedCensus(CensusTaker):
     def may_have_persons(self) -> bool:
         return True  # the sites do not say
 
-    def _sum(self, query: SumQuery[Any]) -> NDArray[Any]:
-        total: NDArray[Any] = self.federation.sum("set-up", query, self.names).sums[0]
-        return total
-
     def _ask_outlines(self) -> list[SiteOutline]:
         task = self.brief.task
         outlines = []
         query = queries.Outline(1 if self.brief.keeps_shape else None)
         for name, reply in self.federation.ask_all("set-up", query, self.names).items():
             heading = reply.heading
-            is_table = heading.form == "labelled" and (not task or family_of(task).supervised)
+            is_table = heading.form in ("labelled", "timed")
+            is_table &= not task or family_of(task).supervised
             if not (is_table or (heading.form == "text" and not self.brief.vocabulary)):
                 raise FedBoostError(
-                    "a secure run is for classification or regression on tables, or for text "
-                    "with no vocabulary"
+                    "a secure run is for tables with a target, or for text with no vocabulary"
                 )
             columns = [ColumnSummary(name=column, kind=kind) for column, kind in heading.columns]
             outlines.append(
@@ -217,10 +213,10 @@ class SummedCensus(CensusTaker):
 
     def _all_sites(self, plan: Plan) -> tuple[Member, bool]:
         """Return the sizes of all sites as one member, and whether any site has weights."""
-        digest, test_rows, *rows = self._sum(queries.CountRows()).tolist()
+        digest, test_rows, *rows = self.sum(queries.CountRows()).tolist()
         if not sum(rows):
             raise FedBoostError("no client has a row to train on")
-        weighted, *weights = self._sum(queries.CountRows("domain")).tolist()
+        weighted, *weights = self.sum(queries.CountRows("domain")).tolist()
         sizes = dict(zip(plan.domains or [ALL_SITES], weights, strict=True))
         member = Member(digest=f"{digest:x}", rows=sum(rows), test_rows=test_rows, sizes=sizes)
         return member, bool(weighted)

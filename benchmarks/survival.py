@@ -104,10 +104,14 @@ def tables(data):
     contenders = "pooled Cox", "pooled XGBoost", "shared", "sites' own"
     print_header("table", *contenders, "log loss, own", "log loss, alone")
     for name, columns in TABLES.items():
-        figures, scores = zip(*(one_split(*each, *columns) for each in splits(data, name)), strict=True)
+        figures, scores = zip(
+            *(one_split(*each, *columns) for each in splits(data, name)), strict=True
+        )
         means = [np.mean([each[key] for each in figures], axis=0) for key in contenders]
         losses = [np.mean([each[key]["loss"] for each in scores]) for key in ("personal", "alone")]
-        print_row(name, *(f"{c:.4f}, {brier:.4f}" for c, brier in means), *(f"{x:.4f}" for x in losses))
+        print_row(
+            name, *(f"{c:.4f}, {brier:.4f}" for c, brier in means), *(f"{x:.4f}" for x in losses)
+        )
 
 
 def generated(rows, seed, strength, shape):
@@ -118,7 +122,9 @@ def generated(rows, seed, strength, shape):
     X["a"] += (site - 1.5) / 2
     rates = np.exp(strength * (0.7 * X["a"] - 0.5 * X["b"] + 0.5 * (X["c"] > 0))).to_numpy()
     times = 10 * (rng.exponential(size=rows) / rates) ** (1 / shape)
-    ends = np.minimum(rng.exponential(np.take([60, 30, 15, 8], site)), np.take([25, 20, 8, 4], site))
+    ends = np.minimum(
+        rng.exponential(np.take([60, 30, 15, 8], site)), np.take([25, 20, 8, 4], site)
+    )
     table = X.assign(site=site, time=np.minimum(times, ends), event=(times <= ends).astype(int))
     return table, lambda at: np.exp(-np.outer(rates, (at / 10) ** shape))
 
@@ -130,9 +136,15 @@ def truth(_):
         train, _ = generated(rows, 0, strength, shape)
         new, curves = generated(5000, 1, strength, shape)
         with quiet_log():
-            run = fedboost.run(data=train, client="site", target="time", event="event", importance=0)
-        errors = np.abs(run.ensemble.predict_survival(new, horizons) - curves(horizons)).mean(axis=0)
-        print_row(f"{rows:,}", f"× {strength}", f"{shape}", f"{errors.mean():.4f}", f"{errors.max():.4f}")
+            run = fedboost.run(
+                data=train, client="site", target="time", event="event", importance=0
+            )
+        errors = np.abs(run.ensemble.predict_survival(new, horizons) - curves(horizons)).mean(
+            axis=0
+        )
+        print_row(
+            f"{rows:,}", f"× {strength}", f"{shape}", f"{errors.mean():.4f}", f"{errors.max():.4f}"
+        )
 
 
 if __name__ == "__main__":

@@ -69,7 +69,8 @@ _FLOWERS_KEYS = {
     **dict.fromkeys(["num-rounds", "num-server-rounds"], "give rounds, or num_rounds to start"),
     "weighted-by-key": "here, clients count by their rows, and ClientData.weight weighs those",
 }
-# pydantic keeps an outdated method of that name.
+# pydantic keeps outdated methods of these names.
+warnings.filterwarnings("ignore", 'Field name "validate" in "(Running|Experiment)" shadows')
 warnings.filterwarnings("ignore", 'Field name "schema" in "(Columns|Learning|NodeConfig)" shadows')
 
 
@@ -328,6 +329,9 @@ class Running(Settings):
     )
     importance: int = setting(
         40_000, "Most shuffled rows to score, to see which columns matter; 0 for none.", ge=0
+    )
+    validate: Literal["sites"] | None = setting(  # type: ignore[assignment]
+        None, "Also score each site with joint models that were fitted without it."
     )
     keep: Amount | None = setting(None, "Prune the saved model to this many predictors or bytes.")
     prune_tolerance: float | None = setting(

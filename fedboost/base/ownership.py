@@ -23,7 +23,7 @@ class Mark(Enum):
     MODEL = ZIP_HEADER + rb"model\.json"
     EXPORT = rb"\x08.\x12\x08fedboost"  # the producer's name, after the version of ONNX
     PREDICTIONS = (
-        rb"([^\n]*,)?(prediction(,\"?probability_[^\n]*)?|log_likelihood"
+        rb"([^\n]*,)?(prediction(,\"?probability_[^\n]*)?|log_likelihood|survival_[^\n]*"
         rb"|perplexity,next_words(,unknown_share)?)\r?\n"
     )
     SETTINGS = rb"format = \d+\r?\n"

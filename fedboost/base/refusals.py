@@ -28,6 +28,10 @@ class Reason(StrEnum):
     SPLIT = "`allow-splits` in its node.toml does not name the column that splits off test rows"
     PERSON = "`person` in its node.toml does not name the run's column of persons"
     MODELS = "it lets no model leave, unless its node.toml says `allow-models = true`"
+    VALIDATION = (
+        "it lets no run leave out groups of sites, unless its node.toml says "
+        "`allow-validation = true`"
+    )
     STOCK_NODE = (
         "a stock node cannot keep to secure sums; run `fedboost site` there, or write "
         "`secure = false` in its node.toml"
@@ -45,6 +49,7 @@ class Reason(StrEnum):
         "give --task regression, or declare the labels in a schema"
     )
     ROSTER = "the run's sites are not those of its peers.toml"
+    LEFT_OUT = "the sites that are left out are not one of the groups that its peers fall into"
     OTHER_ROSTER = "the run began with other sites or keys; start a new one"
     SIGNATURE = "a key of the run does not bear the signature of the site in its peers.toml"
     OWN_KEY = "the run has another key for it than the one in its ledger"

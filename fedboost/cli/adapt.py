@@ -61,7 +61,7 @@ def adapt_file(
     inputs = conform(ClientRows.training(client), schema).inputs
     unknown = model.unknown_categories(inputs)
     warnings = [f"Warning: {each}" for each in (*disagreements, *unknown)]
-    verdict = _verdict(site_result(NAME, report), schema.family.loss.title)
+    verdict = _verdict(site_result(NAME, report, schema.family), schema.family.loss.title)
     show([*notes, *warnings, *verdict, f"This site's own model: {out}"])
 
 

@@ -1,6 +1,6 @@
 """`fedboost export`: a model as one ONNX file."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from fedboost.base.errors import FedBoostError, listing
 from fedboost.base.files import write_atomically
 from fedboost.base.ownership import Mark, refuse_foreign
 from fedboost.cli.predict import open_model
+from fedboost.cli.times import times_asked
 from fedboost.data.client_rows import ClientRows
 from fedboost.data.inputs import conform
 from fedboost.data.new_rows import reading_for
@@ -31,6 +32,7 @@ def export_model(
     overwrite: bool,
     client: str | None,
     partial: bool,
+    at: tuple[str, ...],
     plugins: tuple[str, ...],
     flags: dict[str, Any],
 ) -> None:
@@ -44,15 +46,16 @@ def export_model(
     model = open_model(source, client, plugins)
     schema = model.schema
     if not schema.family.supervised:
-        raise FedBoostError(f"only classification and regression are exported, not {schema.task}")
+        raise FedBoostError(f"only models that predict a target are exported, not {schema.task}")
     if schema.tensors:
         raise FedBoostError("only models of tables are exported, not those of images or token ids")
     if not model.required_columns:
         raise FedBoostError("this model reads no column: it gives every row the same answer")
 
+    times = times_asked(model, at)
     reading = reading_for(schema, like, flags)
     sample = read_sample(model, like, reading)
-    export = exported(model, sample)
+    export = exported(model, sample, list(times.values()))
     lines = list(_costs(model, export.left_out, sample, like, reading))
     if not export.content:
         raise FedBoostError("\n".join(["no predictor of this model can be exported.", *lines]))
@@ -69,10 +72,10 @@ def export_model(
         f"On {counted(len(sample.inputs), 'row')} of {like.name} and {export.made_up:,} made-up "
         f"ones it differs from {reference} by at most {export.difference:.1g}."
     )
-    show([*sample.notes, *lines, *_unspelled(sample, like), wrote, *_interface(sample)])
+    show([*sample.notes, *lines, *_unspelled(sample, like), wrote, *_interface(sample, times)])
 
 
-def _interface(sample: Sample) -> Iterator[str]:
+def _interface(sample: Sample, times: Collection[str]) -> Iterator[str]:
     """Yield sentences on the exported file's inputs and outputs."""
     kinds = {
         "number": "As doubles, with NaN if missing",
@@ -84,11 +87,12 @@ def _interface(sample: Sample) -> Iterator[str]:
         if names := [each.column.name for each in sample.fields if each.column.kind == kind]:
             yield f"{words}: {listing(names, 12)}."
     labels = sample.schema.labels
-    yield (
-        f"Outputs: label, and probabilities of {listing(labels)}."
-        if labels
-        else "Output: prediction."
-    )
+    if labels:
+        yield f"Outputs: label, and probabilities of {listing(labels)}."
+    elif times:
+        yield f"Output: survival, at the times {listing(times, 12)}. --at names others."
+    else:
+        yield "Output: prediction."
 
 
 def _unspelled(sample: Sample, like: Path) -> Iterator[str]:

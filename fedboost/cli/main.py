@@ -21,6 +21,7 @@ from fedboost.cli.site import site
 from fedboost.cli.sweep import sweep
 
 INTERRUPTED = 130
+AT = click.option("--at", multiple=True, help="Time at which to give survival. Repeatable.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -75,6 +76,7 @@ def check(experiment: Path | None, write_schema: Path | None, **values: Any) -> 
 @click.option("--backbones", multiple=True, help="Folder or hf:NAME that has its large models.")
 @click.option("--carry", multiple=True, help="Column to copy to the output. Repeatable.")
 @click.option("--threshold", help="Predict a label from this probability on: 0.2, or LABEL=0.2.")
+@AT
 @flags(Reading, without={"categorical"})
 def predict(
     model: Path,
@@ -86,6 +88,7 @@ def predict(
     backbones: tuple[str, ...],
     carry: tuple[str, ...],
     threshold: str | None,
+    at: tuple[str, ...],
     **values: Any,
 ) -> None:
     """Score the rows of FILE, in order, with a run folder or a MODEL file."""
@@ -93,7 +96,7 @@ def predict(
     from fedboost.models.large import hub, parts
 
     parts.search_in(map(hub.folder_named, backbones))
-    predict_file(model, file, out, overwrite, client, plugin, carry, threshold, given(values))
+    predict_file(model, file, out, overwrite, client, plugin, carry, threshold, at, given(values))
 
 
 @cli.command()
@@ -103,6 +106,7 @@ def predict(
 @click.option("--overwrite", is_flag=True, help="Replace that file, if it holds an export.")
 @click.option("--client", help="Export this simulated site's own model.")
 @click.option("--partial", is_flag=True, help="Leave out predictors that cannot be exported.")
+@AT
 @click.option("--plugin", multiple=True, help="Module to import first. Repeatable.")
 @flags(Reading, without={"categorical"})
 def export(
@@ -112,13 +116,14 @@ def export(
     overwrite: bool,
     client: str | None,
     partial: bool,
+    at: tuple[str, ...],
     plugin: tuple[str, ...],
     **values: Any,
 ) -> None:
     """Write a run's MODEL, or a model file, as one ONNX file that takes raw columns."""
     from fedboost.cli.export import export_model
 
-    export_model(model, like, out, overwrite, client, partial, plugin, given(values))
+    export_model(model, like, out, overwrite, client, partial, at, plugin, given(values))
 
 
 @cli.command()

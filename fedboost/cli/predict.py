@@ -18,6 +18,7 @@ from fedboost.base.files import as_cell, read_toml, reading, write_atomically
 from fedboost.base.ownership import Mark, refuse_foreign
 from fedboost.base.plugins import import_named
 from fedboost.base.run_files import EXPERIMENT, FORMAT
+from fedboost.cli.times import times_asked
 from fedboost.core.arrays import Floats, Ints
 from fedboost.data.disagreement import beside_training
 from fedboost.data.habits import column_habits
@@ -35,6 +36,7 @@ from fedboost.models.ensemble import (
     Ensemble,
     EnsembleClassifier,
     EnsembleDensity,
+    EnsembleSurvival,
     LanguageModel,
     OpenLanguageModel,
     UnknownCategoryWarning,
@@ -58,13 +60,14 @@ def predict_file(
     plugins: Sequence[str],
     carry: Sequence[str],
     threshold: str | None,
+    at: Sequence[str],
     flags: dict[str, Any],
 ) -> None:
     """Write the model's answers for the rows of `file` to `out`, or else print them."""
     refuse_foreign([out] if out else [], Mark.PREDICTIONS)
     if out and out.exists() and (not overwrite or out.samefile(file)):
         raise FedBoostError(f"{out} exists; choose another file, or give --overwrite")
-    table = score_file(open_model(source, client, plugins), file, flags, carry, threshold)
+    table = score_file(open_model(source, client, plugins), file, flags, carry, threshold, at)
     if out is None:
         click.echo(table.to_csv(index=False), nl=False)
     else:
@@ -95,10 +98,12 @@ def score_file(
     flags: dict[str, Any],
     carry: Sequence[str] = (),
     threshold: str | None = None,
+    at: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Return a table of the `carry` columns as they are written, and then the answers."""
     schema = model.schema
     rule = None if threshold is None else _threshold(threshold, schema)
+    times = times_asked(model, at)
     settings = reading_for(schema, file, flags)
     if schema.tensors:
         raise FedBoostError("this model takes images or token ids, not a file; use fedboost.load")
@@ -116,7 +121,7 @@ def score_file(
             frame = model.read(cells, settings)
             habits = column_habits(frame if schema.named else frame.to_numpy())
             disagreements = beside_training(schema, habits, f"in {file.name}")
-            table = _score_rows(model, frame, rule)
+            table = _score_rows(model, frame, rule, times)
             if exposures is not None:
                 table["expected_count"] = table["prediction"] * exposures
         else:
@@ -146,10 +151,17 @@ def _exposures(schema: Schema, cells: Cells, settings: Reading) -> Floats | None
     return exposures
 
 
-def _score_rows(model: Ensemble, frame: pd.DataFrame, rule: Threshold | None) -> pd.DataFrame:
+def _score_rows(
+    model: Ensemble, frame: pd.DataFrame, rule: Threshold | None, times: dict[str, float]
+) -> pd.DataFrame:
     """Return each row's answer. An empty row gets none if the model takes no missing values."""
     usable = frame if get_tags(model).input_tags.allow_nan else frame.dropna(how="all")
-    table = _answers(model, usable if model.schema.named else usable.to_numpy(), rule)
+    X = usable if model.schema.named else usable.to_numpy()
+    if isinstance(model, EnsembleSurvival):
+        names = [f"survival_{text}" for text in times]
+        table = pd.DataFrame(model.predict_survival(X, list(times.values())), columns=names)
+    else:
+        table = _answers(model, X, rule)
     return table.set_axis(usable.index).reindex(frame.index)
 
 

@@ -62,6 +62,9 @@ class NodeConfig(Reading):
     allow_weights: Allowed = setting((), "Column that may weigh the rows, or be their exposure.")
     allow_splits: Allowed = setting((), "Column that may choose the test rows.")
     allow_models: bool = setting(False, "Whether models fitted on its rows may leave.")
+    allow_validation: bool = setting(
+        False, "Whether a secure run may leave out groups of sites, which shows each group's sums."
+    )
     person: str | None = setting(None, "Column that names each row's person.")
 
     secure: bool = setting(True, "Answer only with masked parts of sums over all sites.")

@@ -1,10 +1,11 @@
 """A real site, put together from its node's config, with everything kept on disk.
 
 This suits a stock Flower node, which starts a new process for each message. Beside the files of
-its `FolderStore`, which can be made again, a site's folder has two that cannot:
+its `FolderStore`, which can be made again, a site's folder has some that cannot:
 
     model.fedboost    the site's own ensemble
     verdict.json      whether it gains by joining
+    validation.html   how a model that never saw it does there
 """
 
 import json
@@ -24,7 +25,7 @@ from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
 from fedboost.base.ownership import Mark, refuse_foreign
 from fedboost.base.plugins import import_named
-from fedboost.base.run_files import FORMAT, MODEL, VERDICT
+from fedboost.base.run_files import FORMAT, MODEL, VALIDATION_PAGE, VERDICT
 from fedboost.client.folder_store import FolderStore
 from fedboost.core.arrays import Floats
 from fedboost.data.client_data import ClientData
@@ -158,6 +159,12 @@ class _ResultFiles:
         record = {"format": FORMAT} | verdict.model_dump(exclude_none=True)
         self.store.write(path, json.dumps(record, indent=1, ensure_ascii=False).encode())
         log.info("The site's own model and its verdict are in %s.", self.store.folder)
+
+    def keep_page(self, page: str) -> None:
+        path = self.store.folder / VALIDATION_PAGE
+        refuse_foreign([path], Mark.PAGE)
+        self.store.write(path, page.encode())
+        log.info("How a model that never saw this site does here is shown in %s.", path)
 
 
 def _remove_stale_scratch_folders(parent: Path) -> None:

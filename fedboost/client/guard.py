@@ -27,6 +27,7 @@ from fedboost.protocol.queries.census import Card, Compare, Done, Headed, Outlin
 from fedboost.protocol.queries.parts import ListParts, parts_named
 from fedboost.protocol.queries.setup import Greeting, Name
 from fedboost.protocol.query import Masked, MixtureQuery, NoisyQuery, Query, SumQuery
+from fedboost.protocol.site.validation import site_groups
 from fedboost.protocol.site.view import Site
 from fedboost.runs.plan import Plan, versions
 
@@ -57,6 +58,8 @@ class Guard:
         if isinstance(query, ShowCard):
             return Card(card(policy.name, session, self._ledger.run_key(session), policy.key))
         plan = self.agreed(query, site, session)
+        if plan and plan.left_out:
+            self._check_left_out(plan, parcel)
         if isinstance(query, SumQuery):
             return self._masked(query, site, plan, parcel, context)
         if isinstance(query, Outline):
@@ -91,6 +94,13 @@ class Guard:
         elif (plan.by_domain or plan.domains) and site.data().domain is None:
             raise Refusal(Reason.SITE_AS_DOMAIN)
         return plan
+
+    def _check_left_out(self, plan: Plan, parcel: Parcel) -> None:
+        """Raise unless the config allows validation, and the group is one of the roster's own."""
+        if plan.terms or not (self.policy.validates or self.policy.simulated):
+            raise Refusal(Reason.VALIDATION)
+        if plan.left_out not in site_groups(parcel.roster or (), is_secure=True):
+            raise Refusal(Reason.LEFT_OUT)
 
     def _with_allowed_columns(self, reply: Headed) -> Headed:
         """Return a heading with only the columns that the config names, as it spells them."""

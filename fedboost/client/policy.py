@@ -31,6 +31,7 @@ class Policy:
     declared: Declared | None = None
     pool: Collection[bytes] = ()  # the SHA-256 of each predictor that it vouches for
     parts: frozenset[str] = frozenset()  # the labels of those predictors' parts
+    validates: bool = False  # whether the sums of its group of sites may show
     simulated: bool = False
 
 
@@ -61,6 +62,7 @@ def policy_of(config: NodeConfig) -> Policy:
         secure=config.demands_sums,
         columns=None if config.loader else features_of(config),
         cap=cap,
+        validates=config.allow_validation,
         declared=read_declared(config.schema) if config.schema else None,
         pool={packed.model_digest for pool in pools for packed in pool.packed},
         parts=frozenset(label_of(part) for pool in pools for part in pool.parts),

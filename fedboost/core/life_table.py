@@ -15,8 +15,9 @@ from fedboost.core.arrays import TINY, Flags, Floats, Ints
 MOST_INTERVALS = 32
 LONGEST_TIME = 2.0**50
 PRIOR_EVENTS = 0.5  # in each interval, so that none is impossible
-LEAST_FOLLOWED = 0.5  # at the landmark: the share of rows that would not yet have been censored,
-LEAST_SURVIVING = 0.25  # and the share that would not yet have had the event
+# The landmark is the last end by which no more than these shares have come.
+MOST_EVENTS = 0.75  # of the events
+MOST_CENSORED = 0.5  # of the rows, were there no events
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,9 @@ class LifeTable:
         )
         survival = np.cumprod(1 - chances)
         followed = (entered - events - censored + lasted) / entered[0] / survival
-        is_telling = (followed >= LEAST_FOLLOWED) & (survival >= LEAST_SURVIVING) & (events > 0)
+        is_telling = (1 - followed <= MOST_CENSORED) & (
+            events.cumsum() <= MOST_EVENTS * events.sum()
+        )
         landmark = int(np.flatnonzero(is_telling).max(initial=0))
         # Fewer digits than a sum's order can change, so that every protection gives one table.
         rounded = [float(f"{each:.8g}") for each in survival]

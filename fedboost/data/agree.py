@@ -6,9 +6,12 @@ from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import Any
 
+import numpy as np
+
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.families import Numbers, family_of
 from fedboost.data.census import NOTATIONS, Census, ColumnCounts, Outline, Targets, by_column
+from fedboost.data.counting import CELLS, looks_like_counts
 from fedboost.data.describe import (
     MOST_LABELS,
     MOST_LABELS_GUESSED,
@@ -111,15 +114,19 @@ def _guess(census: Census) -> str:
     """Return the task that the data most likely stands for."""
     form = census.clients[0].form
     if form == "timed":
-        raise FedBoostError("y must be one column; if it holds times and events, give task survival")
+        raise FedBoostError(
+            "y must be one column; if it holds times and events, give task survival"
+        )
     if form != "labelled":
         return "text" if form == "text" else "density"
     if any(targets.range is None for targets in census.targets):
         return "classification"
-    if any(targets.labels is None for targets in census.targets):
-        return "regression"
     distinct = {label for targets in census.targets for label in targets.labels or ()}
-    return "classification" if len(distinct) <= MOST_LABELS_GUESSED else "regression"
+    are_listed = all(targets.labels is not None for targets in census.targets)
+    may_be_labels = are_listed and len(distinct) <= MOST_LABELS_GUESSED
+    if len(census.wholes) == CELLS and looks_like_counts(np.array(census.wholes), may_be_labels):
+        return "count"
+    return "classification" if may_be_labels else "regression"
 
 
 def _labels(held: Sequence[Targets], pool_labels: Iterable[Label]) -> list[Label]:

@@ -63,6 +63,7 @@ class Census:
     columns: Mapping[str, Sequence[int]]  # by `column_key`: the sum of the clients' `counts_of`
     targets: Sequence[Targets]
     words: Counter[str] = field(default_factory=Counter)  # or symbols
+    wholes: Sequence[int] = ()  # the sum of the clients' `whole_numbers`, if those were asked for
 
     @classmethod
     def of(cls, descriptions: Sequence[Description]) -> Self:
@@ -76,7 +77,8 @@ class Census:
         words: Counter[str] = Counter()
         for client in clients:
             words.update(client.counts)
-        return cls(clients, sum(client.rows for client in clients), columns, targets, words)
+        wholes = [sum(rows) for rows in zip(*(each.wholes for each in clients), strict=False)]
+        return cls(clients, sum(client.rows for client in clients), columns, targets, words, wholes)
 
 
 def by_column(clients: Sequence[Outline]) -> dict[str, list[ColumnSummary]]:

@@ -102,7 +102,7 @@ def _examined(settings: Data, every: Collection[str], clients: Iterable[ClientDa
     counts = []
     parts = []
     for client in clients:
-        description = describe(client, task, settings.seed)
+        description = describe(client, task, settings.seed, may_be_counts=not settings.schema)
         part = ClientRows.training(client)
         habits = habits_of(client, guessed_target(task, settings.schema))
         descriptions.append(description.model_copy(update={"habits": habits}))

@@ -13,6 +13,7 @@ from fedboost.base.errors import FedBoostError
 from fedboost.core.families import Form, target_type_of
 from fedboost.data.client_data import ClientData
 from fedboost.data.client_rows import ClientRows, Hashes
+from fedboost.data.counting import whole_numbers
 from fedboost.data.identifiers import declared_categories, identifies
 from fedboost.data.provenance import Provenance
 from fedboost.data.schema import Habit, Kind, Label, Record, Tensor
@@ -75,6 +76,7 @@ class Description(Record):
     labels: tuple[Label, ...] | None = None  # None: too many, or not whole numbers
     label_rows: tuple[int, ...] = ()  # of each, if there are at most two
     range: tuple[float, float] | None = None  # None: the target is not numeric
+    wholes: tuple[int, ...] = ()  # its `whole_numbers`, if the run may take them for counts
     counts: dict[str, int] = {}  # of its commonest words, or of its symbols
     sparse: bool = False  # whether a column that it lacks is 0, rather than missing
     test_labels: dict[str, int] = {}  # test rows, by each label that its training rows lack
@@ -96,6 +98,7 @@ def describe(
     vocabulary: int = 10_000,
     discreet: bool = False,
     keeps_shape: bool = False,
+    may_be_counts: bool = False,
 ) -> Description:
     """Describe a client's rows.
 
@@ -124,6 +127,8 @@ def describe(
         facts = {"form": "symbols", "counts": symbols}
     else:
         facts = {"form": "unlabelled"} if part.y is None else _target_facts(part.y, task)
+        if may_be_counts and part.y is not None and len(part):
+            facts["wholes"] = whole_numbers(part.y)
         if discreet and facts.get("range"):
             facts["range"] = rounded_outwards(*facts["range"])
         is_sparse = Provenance.of(part.X).sparse or issparse(client.X)

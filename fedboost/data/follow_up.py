@@ -1,11 +1,9 @@
 """Reading how long each row was followed, and whether that ended in the event."""
 
 import re
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import Flags, Floats

@@ -1,6 +1,5 @@
 """A file's columns, sorted into features, target, client and domain."""
 
-from fedboost.data.follow_up import read_follow_up
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -18,6 +17,7 @@ from fedboost.base.errors import FedBoostError
 from fedboost.core.families import target_type_of
 from fedboost.data.client_rows import NO_DOMAIN, WEIGHTS_RULE, usable_weights
 from fedboost.data.declared_rows import declared_inputs
+from fedboost.data.follow_up import read_follow_up
 from fedboost.data.provenance import Provenance
 from fedboost.data.tables import read_lines
 from fedboost.data.tables.cells import LEFT_OUT, ReadRequest

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -83,7 +83,7 @@ class RunFolder(OwnedFolder):
         """Replace whatever run was here. If a user's file is in the way, that run stays whole."""
         with self._staged(pool) as pool_files:
             self.refuse_foreign([files.SETUP, *pool_files])
-            self.remove(_WORK)
+            self.remove(self._with_validation(_WORK))
             self.remove_within(files.POOL)
             self.write(files.SETUP, beginning.model_dump_json(exclude_defaults=True))
             self.write_settings(beginning.settings)
@@ -99,7 +99,7 @@ class RunFolder(OwnedFolder):
         if not self.lists(files.SETUP):
             return
         self.refuse_foreign([files.SETUP])
-        self.remove(_WORK)
+        self.remove(self._with_validation(_WORK))
         self.remove_within(files.POOL)
         with suppress(OSError):
             (self.path / files.POOL).rmdir()
@@ -110,7 +110,7 @@ class RunFolder(OwnedFolder):
 
     def reopen(self, settings: dict[str, Any]) -> None:
         """Remove the results of an earlier end, which no longer hold, and renew the settings."""
-        self.remove(files.RESULTS)
+        self.remove(self._with_validation(files.RESULTS))
         self.write_settings(settings)
 
     def write_settings(self, settings: dict[str, Any]) -> None:
@@ -122,6 +122,9 @@ class RunFolder(OwnedFolder):
         path = self.path / files.SETUP
         with reading(path, "run's set-up"):
             return Beginning.model_validate(check_format(path.read_bytes(), 2))
+
+    def _with_validation(self, names: Sequence[str]) -> list[str]:
+        return [*names, *filter(self.lists, [files.VALIDATION])]
 
     def _refuse_if_taken(self, may_hold_a_run: bool) -> None:
         path = self.path

@@ -34,6 +34,7 @@ class Plan(Record):
     terms: Terms | None = None
     class_weights: tuple[float, ...] = ()  # for each label
     loss: str | None = None  # if it is not the task's usual one
+    left_out: tuple[str, ...] = ()  # in a validation: the sites that add nothing to a joint fit
 
     @property
     def objective(self) -> Loss:
@@ -70,6 +71,7 @@ class Setup(Record):
     guessed: tuple[str, ...] = ()  # the predictors whose numbered labels were matched by a guess
     by_person: bool = False  # False: it began before a person's rows were kept together
     together: Member | None = None  # of a secure run: all that is known, of all sites as one
+    groups: tuple[str, ...] = ()  # of a secure run: the domains that get test figures
     weighted: bool = False  # whether rows have weights, which the members' sizes then add up
 
     @property

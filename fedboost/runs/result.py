@@ -23,6 +23,7 @@ from fedboost.models.pool_folder import read_saved
 from fedboost.runs.folder import Beginning, RunFolder
 from fedboost.runs.report.privacy import as_text, statement
 from fedboost.runs.summary import SiteResult, Summary, read_summary
+from fedboost.runs.validation import Validation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -161,6 +162,8 @@ def write_results(run: Run, path: Path) -> None:
     if summary.sites:
         table = pd.DataFrame(map(_site_row, summary.sites))
         folder.write(files.SITES, table.to_csv(index=False))
+    if summary.validation and summary.validation.sites:
+        folder.write(files.VALIDATION, _validation_table(summary.validation).to_csv(index=False))
     if len(run._own):
         with folder.replacing(files.OWN) as scratch:
             write_model(scratch, run._own, np.zeros(len(run._own)), run._schema)
@@ -202,3 +205,16 @@ def _site_row(site: SiteResult) -> dict[str, Any]:
         row[f"{name}_low"] = gain.low if gain else None
         row[f"{name}_high"] = gain.high if gain else None
     return row | {"verdict": site.verdict}
+
+
+def _validation_table(validation: Validation) -> pd.DataFrame:
+    """Return `validation.csv`. A figure that a site's rows do not settle is left empty."""
+    rows = []
+    for site in validation.sites:
+        row: dict[str, Any] = {"site": as_cell(site.name), "rows": site.rows, "events": site.events}
+        for key in validation.figures:
+            figure = site.figures.get(key)
+            ends = (figure.value, figure.low, figure.high) if figure else (None,) * 3
+            row |= zip((key, f"{key}_low", f"{key}_high"), ends, strict=True)
+        rows.append(row)
+    return pd.DataFrame(rows)

@@ -12,8 +12,9 @@ from fedboost.base.files import check_format, reading
 from fedboost.base.run_files import FORMAT, SUMMARY
 from fedboost.core.families import Family, family_of
 from fedboost.data.schema import KnownTask
+from fedboost.runs.diagnosis import Diagnosis, Group, Interval
+from fedboost.runs.validation import Validation
 
-THRESHOLDS = 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.15, 0.1, 0.05, 0.02, 0.01  # on every curve
 FaultKind = Literal[
     "missing", "late", "failed", "malformed", "non-finite", "lost its store", "left"
 ]
@@ -58,6 +59,9 @@ class Score(BaseModel):
     accuracy: float | None = None
     auc: float | None = None
     auc_within_sites: float | None = None  # of pairs of rows from one site
+    concordance: float | None = None
+    concordance_within_sites: float | None = None
+    brier: float | None = None
     rmse: float | None = None
     perplexity: float | None = None
     bits_per_byte: float | None = None
@@ -130,51 +134,12 @@ class SiteResult(BaseModel):
     test_persons: int | None = None  # or groups, if some rows stay together
     test_weight: float | None = None  # of those rows together, if they have weights
     auc: dict[str, float] | None = None  # by mixture, if its test rows hold both of two labels
+    concordance: dict[str, float] | None = None  # likewise, of survival
 
     @property
     def observations(self) -> int:
         """How many independent ones its test rows hold."""
         return self.test_persons or self.test_rows
-
-
-class Baseline(BaseModel):
-    """The best answer that ignores every column, on the test rows."""
-
-    loss: float | None = None  # unknown under `loss=`, and then left out of the file
-    answer: str  # the commonest label, or the mean
-    accuracy: float | None = None
-
-
-class Curves(BaseModel):
-    """The curves of the event, one of two labels. The first three lists run along thresholds."""
-
-    label: str
-    share: float  # of the test rows that have it
-    average_precision: float
-    thresholds: list[float]  # falling; a row with at least this probability is flagged
-    recall: list[float]  # the share of that label's rows that are flagged,
-    false_alarms: list[float]  # and of the other's
-    promised: list[float]  # in groups of rows: the mean probability,
-    observed: list[float]  # and the share that have the label
-
-
-class Errors(BaseModel):
-    """The errors (target less prediction), in groups of rows by their prediction."""
-
-    predictions: list[float]
-    means: list[float]
-    deviations: list[float]
-
-
-class Diagnosis(BaseModel):
-    """Where the shared model errs on the test rows, and which columns it uses."""
-
-    weighted: bool
-    baseline: Baseline
-    curves: Curves | None = None
-    labels: dict[str, list[float]] | None = None  # shares of rows: with it, given it, and both
-    errors: Errors | None = None
-    importance: dict[str, float] | None = None  # the rise in loss when a column is shuffled
 
 
 class Privacy(BaseModel):
@@ -184,6 +149,8 @@ class Privacy(BaseModel):
     simulated: bool
     declared: bool  # whether a schema file said what is public
     domains: bool | None = None  # whether there were sums by domain
+    times: bool | None = None  # whether there were sums by the time to an event
+    validated: bool | None = None  # whether groups of sites were left out in turn
     fewest_persons: int | None = None  # that a piece of the joint models' survey expected
     # Half of the 95% interval on the gain of `shared` and of `personal`. Empty if no site has one.
     margins: dict[str, float] | None = None
@@ -210,6 +177,8 @@ class Disclosure(BaseModel):
     joint: bool
     models: bool  # whether sites contribute them
     domains: bool  # whether they are named by a column
+    times: bool = False  # whether the target is a time to an event
+    validated: bool = False  # whether each site scored a model that never saw it
     stock: list[str] = []  # the sites that are known to run the server's code
 
 
@@ -239,6 +208,9 @@ class Summary(BaseModel):
     fit: dict[str, float]  # the objective on the fitting rows of the evaluated clients
     # ensemble, uniform and best_single; perhaps unpruned, personal, alone and site_rate
     test: dict[str, Score]
+    intervals: dict[str, Interval] | None = None  # the shared model's figures, by their keys
+    groups: list[Group] | None = None  # the same for each domain, if the user has named those
+    validation: Validation | None = None
     certificate: Certificate | None = None
     model: Pruning
     domains: list[Domain]

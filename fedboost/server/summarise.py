@@ -9,6 +9,7 @@ import pandas as pd
 
 from fedboost.base.log import log
 from fedboost.base.mode import Protection
+from fedboost.core.families.figures import BITS_PER_BYTE
 from fedboost.core.pruning import heaviest
 from fedboost.data.client_data import TEST_SET
 from fedboost.data.event import outcome_in_words
@@ -18,8 +19,11 @@ from fedboost.models.pool import Pool, growing_sizes
 from fedboost.protocol.privacy.noise import epsilon_of
 from fedboost.protocol.queries.evaluation import HomeModels
 from fedboost.protocol.site.report import SITE_RATE
+from fedboost.protocol.site.review import LOSS, Review
 from fedboost.protocol.site.tally import Tally
 from fedboost.protocol.site.verdict import site_result
+from fedboost.runs.diagnosis import Interval
+from fedboost.runs.plan import Plan
 from fedboost.runs.result import Outcome, Run
 from fedboost.runs.summary import (
     Certificate,
@@ -28,9 +32,10 @@ from fedboost.runs.summary import (
     Joint,
     Privacy,
     Pruning,
+    Score,
     Summary,
 )
-from fedboost.server.diagnosis import diagnosis
+from fedboost.server.diagnosis import diagnosis, group_of, intervals
 from fedboost.strategies.federation.accounts import PARTS
 from fedboost.strategies.federation.central import CentralAggregator
 from fedboost.strategies.stages.context import RunContext
@@ -70,6 +75,9 @@ def finished_run(context: RunContext, seconds: float) -> Run:
     summary.privacy = _privacy(weighing, evaluation, engine in ("sites", "flower"))
     if weighing.federation.abilities.live and engine != "flower" and not summary.privacy:
         summary.disclosure = _disclosure(weighing, beginning.settings)
+    summary.validation = context.validation
+    if context.validation and (protection := summary.privacy or summary.disclosure):
+        protection.validated = True
     return Run(weighing.run.pool, history, summary, outcome, beginning, own)
 
 
@@ -131,6 +139,11 @@ def _summary(
     joint = Joint(rounds=run.joint_rounds, bytes_down=traffic.down, bytes_up=traffic.up)
     verdicts = evaluation.reports.items() if setup.plan.remembers else ()
     pool_bytes = growing_sizes(pool.packed)[-1]
+    review, groups = tally.reviews(evaluation.loss_unit)
+    found = diagnosis(tally, setup)
+    if found and evaluation.effects:
+        found.effects = evaluation.effects
+    family = setup.data.family
     return Summary(
         version=version("fedboost"),
         strategy="aflboost" if setup.plan.by_domain else "fedboost",
@@ -155,6 +168,8 @@ def _summary(
         evaluated_clients=int(tally.mixtures["ensemble"].sites),
         fit=fit,
         test=test,
+        intervals=_intervals(review, test, setup.plan) if review else None,
+        groups=[group_of(*each, setup) for each in groups.items()] or None,
         certificate=certificate,
         model=Pruning(
             predictors=len(kept),
@@ -162,12 +177,23 @@ def _summary(
             cost=fit["ensemble"] - fit["unpruned"] if fit else None,
         ),
         domains=_domains(by_domain, weighing.domain_weights()) if has_domains else [],
-        sites=[site_result(name, report) for name, report in verdicts if name != TEST_SET],
+        sites=[site_result(name, report, family) for name, report in verdicts if name != TEST_SET],
         faults=list(run.accounts.faults.values()),
         notes=notes,
-        diagnosis=diagnosis(tally, setup),
+        diagnosis=found,
         loss=setup.plan.objective.title if setup.plan.loss else None,
     )
+
+
+def _intervals(review: Review, test: Mapping[str, Score], plan: Plan) -> dict[str, Interval]:
+    """Return the intervals of the shared model. Bits a byte are in proportion to the loss."""
+    found = intervals(review, plan)
+    score = test["ensemble"]
+    if score.bits_per_byte and LOSS in found:
+        ends = found[LOSS].model_dump(exclude_none=True)
+        factor = score.bits_per_byte / score.loss
+        found[BITS_PER_BYTE.key] = Interval(**{end: factor * loss for end, loss in ends.items()})
+    return found
 
 
 def _privacy(weighing: Weighing, evaluation: Evaluation, rehearsed: bool) -> Privacy | None:
@@ -183,7 +209,8 @@ def _privacy(weighing: Weighing, evaluation: Evaluation, rehearsed: bool) -> Pri
         facts = {"unit": "client", "rate": allowance.rate, "noise": allowance.deviation}
         facts |= {"epsilon": allowance.epsilon(), "delta": allowance.delta, "sums": allowance.sums}
     elif mode.terms is None:
-        facts["domains"] = bool(plan.domains)
+        facts["domains"] = bool(plan.domains or weighing.run.setup.groups)
+        facts["times"] = bool(plan.data.life_table) or None
         facts["fewest_persons"] = FEWEST_ROWS
         facts["margins"] = evaluation.tally.gain_margins() if evaluation.tally else None
     else:
@@ -211,6 +238,7 @@ def _disclosure(weighing: Weighing, settings: Mapping[str, Any]) -> Disclosure:
         joint=weighing.settings.mode.joint,
         models=any(packed.header.origin for packed in weighing.run.pool.packed),
         domains="domain" in settings,
+        times=bool(setup.data.life_table),
     )
 
 

@@ -96,6 +96,8 @@ def _demands(strategy: FedBoost, scratch: Path) -> dict[str, Any]:
     demands = protection_keys(settings, scratch / keys.PEERS, schema, pools, gives_models=True)
     if settings.mode.terms:
         demands["test-fraction"] = 0
+    else:
+        demands["allow-validation"] = True  # the run itself says whether there is any
     return demands
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import TINY, Floats
+from fedboost.core.families.figures import RMSE_OF_ROWS
 from fedboost.core.families.numbers import PREDICTION_BINS, Numbers
 from fedboost.core.families.register import register_family
 from fedboost.core.families.supervised import Scale, TargetSummary, Tuning
@@ -60,9 +61,14 @@ class Counts(Numbers):
 
     task = "count"
     loss = PoissonDeviance()
+    figures = (RMSE_OF_ROWS,)
     link = "logarithm"
     takes_exposure = True
     objectives: ClassVar = {"lightgbm": "poisson"}
+
+    @property
+    def title(self) -> str:
+        return "count, by the Poisson deviance"
 
     @property
     def tuning(self) -> Tuning:

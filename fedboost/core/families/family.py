@@ -11,6 +11,7 @@ from fedboost.core.arrays import Floats
 from fedboost.core.families.figures import Figure
 from fedboost.core.life_table import LifeTable
 from fedboost.core.losses import Loss
+from fedboost.core.statistics.ranking import Cells, Ranking
 
 Form = Literal["labelled", "timed", "unlabelled", "text", "symbols"]
 TargetType = Literal["labels", "numbers", "times", "symbols", "words"]
@@ -45,6 +46,8 @@ class Family(ABC):
         What the mixture's weights minimise, unless `loss=` names another.
     figures : tuple of Figure
         Its test figures, beside the loss.
+    ranking_figures : tuple of Figure
+        Those of them that its `ranking` gives: over all rows, and within sites.
     supervised : bool
         Whether each row has a target that its columns predict. It is then a `Supervised`.
     takes_exposure : bool
@@ -70,6 +73,7 @@ class Family(ABC):
     estimator_type: ClassVar[EstimatorType]
     loss: ClassVar[Loss]
     figures: ClassVar[tuple[Figure, ...]] = ()
+    ranking_figures: ClassVar[tuple[Figure, ...]] = ()
     supervised: ClassVar[bool] = False
     takes_exposure: ClassVar[bool] = False
     in_units: ClassVar[bool] = False
@@ -90,6 +94,15 @@ class Family(ABC):
     def has_event(self) -> bool:
         """Whether it predicts the chance of one event, which can be ranked and thresholded."""
         return False
+
+    @property
+    def ranking(self) -> Ranking | None:
+        """The layout of its tables of rows by outcome and risk, if it predicts a risk."""
+        return None
+
+    def risk_cells(self, scores: Floats, answers: Floats, y: NDArray[Any]) -> Cells:
+        """Return where rows fall in a table of its `ranking`."""
+        raise NotImplementedError
 
     @property
     def in_logarithms(self) -> bool:

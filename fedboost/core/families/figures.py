@@ -1,8 +1,10 @@
 """The test figures that a run may have beside its loss, and how reports name and explain them."""
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,11 @@ class Figure:
     meaning : str
         A sentence that explains it on a run's page, if it needs one.
     from_loss : callable or None
-        Gives it from the mean of the family's loss. Without this, sites tally it.
+        Gives it from the mean of the family's loss.
+    of_rows : callable or None
+        If it is a mean over the rows: gives each row's part, from the answers and the targets.
+    is_root : bool
+        Whether it is the square root of that mean.
     by_chance : float or None
         Its value for a model that ignores every column, if that is the same on any data.
     compared : bool
@@ -29,6 +35,8 @@ class Figure:
     heading: str
     meaning: str = ""
     from_loss: Callable[[float], float] | None = None
+    of_rows: Callable[[Any, Any], Any] | None = None
+    is_root: bool = False
     by_chance: float | None = None
     compared: bool = True
 
@@ -37,7 +45,11 @@ def _perplexity(loss: float) -> float:
     return math.exp(loss) if loss < 700 else math.inf  # as it may be in a script with no spaces
 
 
-ACCURACY = Figure("accuracy", "accuracy")
+def _squared_errors(answers: Any, y: Any) -> Any:
+    return (answers - y) ** 2
+
+
+ACCURACY = Figure("accuracy", "accuracy", of_rows=operator.eq)
 AUC = Figure(
     "auc",
     "AUC",
@@ -68,6 +80,7 @@ BRIER = Figure(
     compared=False,
 )
 RMSE = Figure("rmse", "RMSE", from_loss=math.sqrt, compared=False)
+RMSE_OF_ROWS = replace(RMSE, from_loss=None, of_rows=_squared_errors, is_root=True)
 PERPLEXITY = Figure("perplexity", "perplexity", from_loss=_perplexity)
 BITS_PER_BYTE = Figure(
     "bits_per_byte",

@@ -10,6 +10,7 @@ from fedboost.core.families.supervised import Supervised
 from fedboost.core.losses import LOG_LOSS
 
 LABEL_FLOOR = 0.001  # share of uniform mixed into each classifier, so no label is impossible
+CONFIDENCE_BINS = 10
 LEAST_PROBABILITY = 1e-15  # added inside a joint model's loss, which it keeps finite
 
 
@@ -69,13 +70,20 @@ class Labels(Supervised):
 
     @property
     def error_sums_length(self) -> int:
-        return 3 * self.labels
+        return 3 * (self.labels + CONFIDENCE_BINS)
 
-    def error_sums(self, answers: NDArray[Any], y: NDArray[Any], counts: Floats) -> Floats:
-        """Sum by label: the rows that have it, those that were given it, and those of both."""
+    def error_sums(self, outputs: Floats, y: NDArray[Any], counts: Floats) -> Floats:
+        """Sum by label: the rows that have it, those that were given it, and those of both.
+
+        Then sum by bin of the answer's probability: the rows, that probability, and right answers.
+        """
         known = y >= 0
-        answers = answers.astype(int)
+        answers = self.answers(outputs)
+        right = counts * (answers == y)
         having = np.bincount(y[known], counts[known], self.labels)
-        given = np.bincount(answers, counts, self.labels)
-        both = np.bincount(answers, counts * (answers == y), self.labels)
-        return np.ravel([having, given, both])
+        by_label = [having, *(np.bincount(answers, each, self.labels) for each in (counts, right))]
+        confidence = outputs.max(axis=1)
+        bins = np.minimum(confidence * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(np.int64)
+        parts = counts, counts * confidence, right
+        by_bin = [np.bincount(bins, each, CONFIDENCE_BINS) for each in parts]
+        return np.hstack([by_label, by_bin]).ravel()

@@ -52,14 +52,14 @@ class Numbers(Supervised):
     def error_sums_length(self) -> int:
         return 3 * (PREDICTION_BINS + 1)
 
-    def error_sums(self, answers: NDArray[Any], y: NDArray[Any], counts: Floats) -> Floats:
+    def error_sums(self, outputs: Floats, y: NDArray[Any], counts: Floats) -> Floats:
         """Sum by bin of the prediction: the rows, their errors, and their squared errors.
 
         One more bin has the same sums for a constant prediction, which is the middle edge.
         """
         edges = self.prediction_edges
-        places = np.append(np.searchsorted(edges[1:-1], answers), np.full(len(y), PREDICTION_BINS))
-        errors = np.append(y - answers, y - edges[PREDICTION_BINS // 2])
+        places = np.append(np.searchsorted(edges[1:-1], outputs), np.full(len(y), PREDICTION_BINS))
+        errors = np.append(y - outputs, y - edges[PREDICTION_BINS // 2])
         counts = np.tile(counts, 2)
         return np.ravel([np.bincount(places, counts * errors**power) for power in range(3)])
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats, Ints
-from fedboost.core.families.family import Family
+from fedboost.core.families.family import Family, Form
 
 Link = Literal["direct", "log odds", "logarithm", "log hazard"]
 
@@ -95,7 +95,7 @@ class Supervised(Family):
         admits every target that its schema does.
     """
 
-    forms = ("labelled",)
+    forms: ClassVar[tuple[Form, ...]] = ("labelled",)
     supervised = True
     target_columns: ClassVar[tuple[str, ...]] = ("target",)
     link: ClassVar[Link]
@@ -199,8 +199,8 @@ class Supervised(Family):
     def error_sums_length(self) -> int:
         return 0
 
-    def error_sums(self, answers: NDArray[Any], y: NDArray[Any], counts: Floats) -> Floats:
-        """Return sums over test rows that show where a model errs: three rows, end to end."""
+    def error_sums(self, outputs: Floats, y: NDArray[Any], counts: Floats) -> Floats:
+        """Return sums over test rows that show where a model errs, as one flat array."""
         return np.empty(0)
 
     # Differential privacy, where noise grows with what one row can add.

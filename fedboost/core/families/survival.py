@@ -8,7 +8,6 @@ A joint model multiplies the life table's hazard in each interval. Its first mar
 of them alike, as in Cox's model. The others tilt and bend that over time, for effects that fade.
 """
 
-import math
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +22,7 @@ from fedboost.core.families.register import register_family
 from fedboost.core.families.supervised import Scale, Supervised, TargetSummary, Tuning
 from fedboost.core.life_table import LONGEST_TIME, PRIOR_EVENTS, LifeTable
 from fedboost.core.losses import LOG_LOSS
+from fedboost.core.statistics.ranking import Cells, Ranking
 
 # How far the tilt and the bend reach, beside the first margin's 1. Less means a stronger ridge.
 TILT = 0.6
@@ -30,6 +30,10 @@ BEND = 0.4
 REACH = 16  # a larger gradient or curvature counts as this one
 LEAST_LOG_HAZARD = -30.0
 MOST_LOG_HAZARD = 4.0
+RISK_BINS = 128
+RISK_REACH = 9.0  # in log odds, to each side of the typical risk
+FINE_RISKS = 0.7  # within about this of it, the bins are evenly spaced
+LASTED_STEPS = 8  # of an interval, to which a test row's censoring is rounded
 
 
 @register_family
@@ -43,6 +47,7 @@ class Survival(Supervised):
     estimator_type = "survival model"
     loss = LOG_LOSS
     figures = CONCORDANCE, CONCORDANCE_WITHIN_SITES, BRIER
+    ranking_figures = CONCORDANCE, CONCORDANCE_WITHIN_SITES
     link = "log hazard"
     average = "rate"
 
@@ -161,8 +166,44 @@ class Survival(Supervised):
         ratio = (counts @ exits.is_event + prior) / (expected + prior)
         return self.bounded(np.exp(-ratio * np.cumsum(hazards))[None])
 
-    def public_loss_cap(self) -> float | None:
-        return math.log(1 / LABEL_FLOOR)
+    # The test.
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        """Its bins are finest about the risk of a typical row."""
+        table = self.table
+        survival = self.bounded(np.array(table.survival))[0, table.landmark]
+        reach = np.arcsinh(RISK_REACH / FINE_RISKS)
+        offsets = FINE_RISKS * np.sinh(np.linspace(-reach, reach, RISK_BINS + 1))
+        return Ranking(_log_odds(1 - survival) + offsets, len(table.ends), table.landmark)
+
+    def risk_cells(self, scores: Floats, answers: Floats, y: NDArray[Any]) -> Cells:
+        """Place each row. One that was censored counts in part as outlasting its last interval."""
+        exits = self.table.exits(y)
+        lasted = np.where(exits.is_event, 1, np.round(exits.lasted * LASTED_STEPS) / LASTED_STEPS)
+        rows = np.tile(np.arange(len(y)), 2)
+        intervals = np.append(exits.intervals, exits.intervals - 1)
+        shares = np.append(lasted, 1 - lasted)
+        held = (shares > 0) & (intervals >= 0)
+        rows = rows[held]
+        places = self.ranking.places(
+            exits.is_event[rows], intervals[held], _log_odds(answers[rows])
+        )
+        return Cells(rows, places, shares[held])
+
+    @property
+    def error_sums_length(self) -> int:
+        return RISK_BINS * (1 + len(self.table.ends))
+
+    def error_sums(self, outputs: Floats, y: NDArray[Any], counts: Floats) -> Floats:
+        """Sum by bin of the risk: the rows, and then their curves at each interval's end."""
+        bins = self.ranking.bins(_log_odds(self.answers(outputs)))
+        parts = counts, *(counts * outputs.T)
+        return np.ravel([np.bincount(bins, each, RISK_BINS) for each in parts])
+
+
+def _log_odds(risks: Any) -> Any:
+    return np.log(risks / (1 - risks))
 
 
 def _parted(hazards: Floats, truths: Floats) -> tuple[Floats, Floats]:

@@ -1,24 +1,42 @@
 """The family of two labels. A row has one margin: the log odds of the second label."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedboost.core.arrays import Floats
 from fedboost.core.families.figures import ACCURACY, AUC, AUC_WITHIN_SITES
 from fedboost.core.families.labels import LEAST_PROBABILITY, Labels
 from fedboost.core.families.supervised import Scale, TargetSummary, Tuning
+from fedboost.core.statistics.ranking import Cells, Ranking
+
+AUC_BINS = 1024
+AUC_REACH = 8  # of the log odds, which the floor on probabilities keeps within that
+_RANKING = Ranking(np.linspace(-AUC_REACH, AUC_REACH, AUC_BINS + 1))
 
 
 class TwoLabels(Labels):
     """It also serves a joint model of one label, which is sure of that label."""
 
     figures = ACCURACY, AUC, AUC_WITHIN_SITES
+    ranking_figures = AUC, AUC_WITHIN_SITES
     objectives: ClassVar = {"lightgbm": "binary", "xgboost": "binary:logistic"}
 
     @property
     def has_event(self) -> bool:
         return self.labels == 2
+
+    @property
+    def ranking(self) -> Ranking | None:
+        return _RANKING if self.has_event else None
+
+    def risk_cells(self, scores: Floats, answers: Floats, y: NDArray[Any]) -> Cells:
+        """Place the rows of either label by the log odds that they gave the second."""
+        rows = np.flatnonzero(y >= 0)
+        of_the_truth = np.log(scores[rows] / (1 - scores[rows]))
+        places = _RANKING.places(y[rows], 0, np.where(y[rows], of_the_truth, -of_the_truth))
+        return Cells(rows, places, np.ones(len(rows)))
 
     @property
     def tuning(self) -> Tuning:

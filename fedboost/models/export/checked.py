@@ -44,10 +44,13 @@ class Export:
     made_up: int = 0  # rows that it was checked on, beside those of the file
 
 
-def exported(model: Ensemble, sample: Sample) -> Export:
-    """Export the predictors that come out exactly, and share the others' weight among them."""
+def exported(model: Ensemble, sample: Sample, times: Sequence[float] = ()) -> Export:
+    """Export the predictors that come out exactly, and share the others' weight among them.
+
+    A model of survival gives its curves at these `times`.
+    """
     general = general_probes(sample)
-    checker = _Checker(sample, general, sample.read(stacked(general)))
+    checker = _Checker(sample, general, sample.read(stacked(general)), times)
     summands = []
     answers = []
     weights = []
@@ -82,6 +85,7 @@ class _Checker:
     sample: Sample
     general: list[Probe]
     inputs: Inputs  # of those, read once
+    times: Sequence[float]
 
     def check(
         self,
@@ -91,7 +95,7 @@ class _Checker:
         more: Sequence[Probe] = (),
     ) -> Export:
         """Return the export of a mixture, or raise if it differs from the product's `answer`."""
-        content, graph = mixed(summands, weights, self.sample)
+        content, graph = mixed(summands, weights, self.sample, self.times)
         session = session_of(content)
         batches = [(self.general, self.inputs)]
         if own := [*more, *split_probes(self.sample, graph.limits, graph.codes)]:
@@ -112,6 +116,8 @@ class _Checker:
     def _error(self, found: Floats, expected: Floats) -> float:
         """Return the largest error: absolute for probabilities, and relative for predictions."""
         schema = self.sample.schema
+        if schema.life_table:
+            expected = schema.life_table.at(expected, self.times)
         errors = np.abs(found - expected)
         if schema.family.in_units:
             errors /= np.maximum(np.abs(expected), NEAR_ZERO * (schema.high - schema.low) + TINY)

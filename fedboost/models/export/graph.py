@@ -59,7 +59,7 @@ class Graph:
     def input_of(self, field: Field) -> str:
         """Return the name of a field's input. ONNX lets no input have an output's."""
         name = field.column.name
-        return f"{name}_" if name in ("label", "probabilities", "prediction") else name
+        return f"{name}_" if name in ("label", "probabilities", "prediction", "survival") else name
 
     def looked_up(self, field: Field, table: Mapping[str, int]) -> str:
         """Look a field's text up in a table. What is not there becomes `OTHER`."""

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
+from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats
-from fedboost.core.families import LABEL_FLOOR
+from fedboost.core.families import LABEL_FLOOR, Survival
+from fedboost.core.families.survival import LEAST_LOG_HAZARD, MOST_LOG_HAZARD
 from fedboost.data.schema import Schema
 from fedboost.models.export.graph import TABLE, Graph
 from fedboost.models.export.layout import Layout
@@ -20,7 +22,9 @@ from fedboost.models.outputs import class_places
 _NEVER = -1e30  # the log-odds of a label that a summand does not know
 
 
-def mixed(summands: Sequence[Summand], weights: Floats, layout: Layout) -> tuple[bytes, Graph]:
+def mixed(
+    summands: Sequence[Summand], weights: Floats, layout: Layout, times: Sequence[float] = ()
+) -> tuple[bytes, Graph]:
     """Return the mixture's file, and the graph that it was made from."""
     graph = Graph(layout)
     schema = layout.schema
@@ -30,6 +34,10 @@ def mixed(summands: Sequence[Summand], weights: Floats, layout: Layout) -> tuple
     if schema.family.estimator_type == "classifier":
         outputs = _labels(graph, sums, summands, starts, weights)
         metadata["classes"] = json.dumps(schema.labels)
+    elif isinstance(family := schema.family, Survival):
+        each = (_events(graph, sums, *pair, family) for pair in zip(summands, starts, strict=False))
+        outputs = _survival(graph, list(each), weights, family, times)
+        metadata["times"] = json.dumps(list(times))
     else:
         outputs = _prediction(graph, sums, summands, weights)
     return graph.model(outputs, metadata).SerializeToString(), graph
@@ -67,6 +75,34 @@ def _prediction(graph: Graph, sums: str, summands: Sequence[Summand], weights: F
     clipped = graph.add("Clip", sums, float(schema.low), float(schema.high))
     graph.add("MatMul", clipped, weights, out="prediction")
     return [helper.make_tensor_value_info("prediction", TensorProto.DOUBLE, ["rows"])]
+
+
+def _events(graph: Graph, sums: str, summand: Summand, start: int, family: Survival) -> str:
+    """Add one summand's chances of the event, by the end of each of the family's intervals."""
+    own = summand.survival
+    if own is None:
+        raise FedBoostError("it gives no hazards, which are all that an export of survival takes")
+    margins = graph.add("Gather", sums, start + np.arange(own.margin_count), axis=1)
+    logarithms = graph.add(
+        "Add", graph.add("MatMul", margins, own.shapes), np.log(own.table.hazards)
+    )
+    hazards = graph.add("Exp", graph.add("Clip", logarithms, LEAST_LOG_HAZARD, MOST_LOG_HAZARD))
+    curves = graph.add("Exp", graph.add("MatMul", hazards, -np.tri(len(own.table.ends)).T))
+    return graph.add(
+        "MatMul", graph.add("Sub", 1.0, curves), own.table.interpolation(family.table.ends)
+    )
+
+
+def _survival(
+    graph: Graph, events: Sequence[str], weights: Floats, family: Survival, times: Sequence[float]
+) -> list[Any]:
+    """Add the mixture of the curves at these times, and return its output."""
+    shares = (weights * (1 - LABEL_FLOOR)).tolist()
+    parts = [graph.add("Mul", each, share) for each, share in zip(events, shares, strict=True)]
+    mixture = graph.add("Sum", *parts, weights.sum() * LABEL_FLOOR * (1 - family.uninformed()))
+    at_times = graph.add("MatMul", mixture, family.table.interpolation(times))
+    graph.add("Sub", 1.0, at_times, out="survival")
+    return [helper.make_tensor_value_info("survival", TensorProto.DOUBLE, ["rows", len(times)])]
 
 
 def _labels(

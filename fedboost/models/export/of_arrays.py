@@ -9,6 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from fedboost.core.arrays import Floats, Ints
+from fedboost.core.families import Survival
 from fedboost.models.export.graph import ML, TABLE, Graph
 from fedboost.models.export.layout import MISSING
 from fedboost.models.export.summand import Summand
@@ -42,7 +43,8 @@ def of_joint(model: Model, fields: Sequence[int], classes: Any) -> Summand:
             computed = partial(_beyond_cells, bins, weights, np.array(fields))
     scale = target.family.margin_scale(target.scale)
     base = base * scale.spread + scale.centre
-    return Summand(base, target.family.link, classes, forests, computed, scale.spread)
+    survival = target.family if isinstance(target.family, Survival) else None
+    return Summand(base, target.family.link, classes, forests, computed, scale.spread, survival)
 
 
 def _column_of(bins: Bins, at: int) -> Bins:

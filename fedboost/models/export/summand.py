@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedboost.core.arrays import Floats
+from fedboost.core.families import Survival
 from fedboost.core.families.supervised import Link
 from fedboost.models.export.graph import Graph
 from fedboost.models.export.trees import Branches
@@ -23,3 +24,4 @@ class Summand:
     forests: Sequence[Branches] = ()
     computed: Callable[[Graph], str] | None = None  # adds nodes of its own, of shape (rows, sums)
     scale: float = 1.0  # of all that is added to the base
+    survival: Survival | None = None  # its own family, if its sums are terms of a log hazard

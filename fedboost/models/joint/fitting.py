@@ -1,6 +1,5 @@
 """The server's side: one state, which asks a question a round and learns from the summed reply."""
 
-from fedboost.core.life_table import LifeTable
 import math
 import zlib
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from fedboost.base import codec
 from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Flags, Floats, Ints
+from fedboost.core.life_table import LifeTable
 from fedboost.models.joint import limits, settings
 from fedboost.models.joint.bins import Bins
 from fedboost.models.joint.growth import Growth

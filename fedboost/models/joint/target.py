@@ -1,6 +1,5 @@
 """The target of a joint model: its family, and what was found of it before the fit."""
 
-from fedboost.core.life_table import LifeTable
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +9,7 @@ import numpy as np
 from fedboost.base.codec import require, within
 from fedboost.core.arrays import Floats, Ints
 from fedboost.core.families import Scale, Supervised, TargetSummary, as_supervised, family_of
+from fedboost.core.life_table import LifeTable
 from fedboost.models.joint.limits import MOST_LABELS, MOST_ROWS
 
 

@@ -65,7 +65,7 @@ class Consent(Query[Done]):
             if site.simulated:
                 raise
             return Done()
-        if client.weight is not None:
+        if client.weight is not None and site.plan().terms:
             raise Refusal(Reason.NO_WEIGHTS)
         return Done()
 
@@ -147,6 +147,20 @@ class CountTargets(MaskedQuery):
         y = np.asarray(ClientRows.training(site.data()).y, float) + 0.0
         octaves = (y.view(np.uint64) >> np.uint64(52)).astype(np.int64)
         return Part(Figures(np.bincount(octaves, minlength=OCTAVES)))
+
+
+@dataclass
+class CountWholes(MaskedQuery):
+    """The target's `whole_numbers`, which show whether it looks like counts."""
+
+    kind = "query.fedboost_wholes"
+
+    def part(self, site: Site) -> Part:
+        from fedboost.data.client_rows import ClientRows
+        from fedboost.data.counting import whole_numbers
+
+        y = np.asarray(ClientRows.training(site.data()).y)
+        return Part(Figures(np.array(whole_numbers(y), np.int64) * bool(len(y))))
 
 
 @dataclass

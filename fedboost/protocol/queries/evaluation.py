@@ -1,6 +1,7 @@
 """The questions after the last round."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,13 @@ from fedboost.core.pruning import losses_by_count
 from fedboost.protocol.messages import encode, framed_size
 from fedboost.protocol.privacy.numbers import Figures
 from fedboost.protocol.query import DomainFigures, MaskedQuery, MixtureQuery, Part, Query
-from fedboost.protocol.site.report import TestReport
+from fedboost.protocol.site.report import MOST_GROUPS, TestReport
 from fedboost.protocol.site.tally import Tally
 from fedboost.protocol.site.view import Site
 
 MOST_CONFUSED = 200  # labels
+# What a report goes without, in turn, if a budget in bytes cannot hold it.
+_SPARED: tuple[dict[str, Any], ...] = {"groups": {}}, {"spread": [], "shuffled": []}, {"review": []}
 
 
 class ScorePrunings(MixtureQuery):
@@ -99,13 +102,16 @@ class ScoreTestRows(Query[Tested]):
     kept: int  # how many of the heaviest predictors the saved model has
     best: int  # the best single predictor
     shuffles: int | None = None  # see `insight.shuffles_for`
+    loss_unit: Floats | None = None  # (1,): that of a `Review`
 
     def answer(self, site: Site) -> Tested:
         from fedboost.protocol.site.testing import report_on_test_rows
 
-        report = report_on_test_rows(site, self.weights, self.kept, self.best, self.shuffles or 0)
-        if site.limit and framed_size(encode(Tested(report))) > site.limit:
-            report = report.model_copy(update={"spread": [], "shuffled": []})
+        asked = self.weights, self.kept, self.best, self.shuffles or 0, _unit(self.loss_unit)
+        report = report_on_test_rows(site, *asked)
+        for spared in _SPARED:
+            if site.limit and framed_size(encode(Tested(report))) > site.limit:
+                report = report.model_copy(update=spared)
         return Tested(report)
 
 
@@ -133,17 +139,26 @@ class SumTestRows(MaskedQuery):
     unit: Floats  # (1,): a typical row's weighted loss
     shuffles: int | None = None
     grain: int = 0  # weights are counted in steps of 2 to this power
+    loss_unit: Floats | None = None
+    groups: list[str] = field(default_factory=list)  # domains, each of which several sites have
 
     def part(self, site: Site) -> Part:
         from fedboost.protocol.site.testing import report_on_test_rows
 
-        report = report_on_test_rows(site, self.weights, self.kept, self.best, self.shuffles or 0)
-        tally = Tally.for_sum(site.rows().plan, self.unit[0])
+        asked = self.weights, self.kept, self.best, self.shuffles or 0, _unit(self.loss_unit)
+        report = report_on_test_rows(site, *asked)
+        if len(self.groups) > MOST_GROUPS:
+            raise Refusal(Reason.QUESTION, f"it names over {MOST_GROUPS} groups")
+        tally = Tally.for_sum(site.rows().plan, self.unit[0], self.groups)
         tally.add([report])
         return Part(tally.as_part(self.grain))
 
     def arranged(self, total: Figures) -> Floats:
         return np.concatenate([total.counts.astype(float), total.reals])[None]
+
+
+def _unit(given: Floats | None) -> float:
+    return 1.0 if given is None else float(given[0])
 
 
 @dataclass

@@ -128,7 +128,7 @@ class ScoreClient(ClientQuery):
         test = rows.test
         if not len(test):
             return UnitVector(np.zeros(self.length))
-        scores, answers = scores_and_answers(site, site.predictors(), {"": self.weights})
+        scores, answers, _ = scores_and_answers(site, site.predictors(), {"": self.weights})
         examples = rows.examples_of(test, by_domain=False)
         found = finite(scores[""][None])[0] if examples.in_logarithms else scores[""]
         loss = np.clip(examples.losses(found)[0] / self.cap[0], 0, 1)

@@ -41,7 +41,7 @@ class FitJointly(SumQuery[JointSums]):
             if self.digest and rows.digest != self.digest:
                 raise Refusal(Reason.CHANGED)
             features = rows.plan.data.across_sites().features
-            participant = Participant(folded(rows.weighing, features, rows.plan.seed))
+            participant = Participant(folded(rows.joint_batch, features, rows.plan.seed))
         question = site.take_pieces(int(self.kept_as, 16)) if self.kept_as else self.question
         sums = participant.answer(question) if question else None
         site.keep_participant(participant)

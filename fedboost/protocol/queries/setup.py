@@ -60,6 +60,7 @@ class Describe(Query[Greeting]):
     declared: str | None = None
     by_label: int | None = None  # whether to count each label's rows, for class weights
     keeps_shape: int | None = None  # whether images and token ids are not taken for columns
+    may_be_counts: int | None = None
 
     def answer(self, site: Site) -> Greeting:
         from fedboost.data.describe import describe, sizes_by_label
@@ -67,9 +68,8 @@ class Describe(Query[Greeting]):
 
         task: Any = self.task
         client = as_declared(site, self.declared)
-        found = describe(
-            client, task, self.seed, self.vocabulary, site.guarded, bool(self.keeps_shape)
-        )
+        flags = site.guarded, bool(self.keeps_shape), bool(self.may_be_counts)
+        found = describe(client, task, self.seed, self.vocabulary, *flags)
         if not found.tensors:
             habits = habits_at(site, client, guessed_target(task, self.declared))
             found = found.model_copy(update={"habits": habits})

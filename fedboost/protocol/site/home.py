@@ -11,9 +11,9 @@ from fedboost.core.arrays import Floats
 from fedboost.core.families import Supervised, as_supervised
 from fedboost.core.personal import hedged, one_row, personal_prior, refit
 from fedboost.models.joint import candidates, prior
+from fedboost.models.joint.alone import fitted_alone
 from fedboost.models.joint_pool import completed, folded
 from fedboost.models.outputs import score
-from fedboost.models.joint.alone import fitted_alone
 from fedboost.models.packed import Header, Origin, Packed
 from fedboost.models.pool import Pool
 from fedboost.protocol.site.rows import SiteRows

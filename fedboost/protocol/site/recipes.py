@@ -41,11 +41,11 @@ from fedboost.models.inspection import library_of
 from fedboost.models.joint import Model
 from fedboost.models.joint.alone import fitted_alone
 from fedboost.models.joint_pool import folded
-from fedboost.models.predictors.joint_model import as_estimator
 from fedboost.models.packed import Origin, Packed
 from fedboost.models.pool import pack
 from fedboost.models.predictors.boosters import from_fitted, is_booster
 from fedboost.models.predictors.categorical import Categorical
+from fedboost.models.predictors.joint_model import as_estimator
 from fedboost.models.predictors.ngram import NGram
 from fedboost.models.predictors.spelling import SpellingNGram
 from fedboost.models.predictors.to_plain import plain, preparation_of

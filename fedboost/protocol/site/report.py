@@ -6,10 +6,12 @@ from typing import Any, Self
 import numpy as np
 from pydantic import model_validator
 
+from fedboost.core.arrays import Floats
+from fedboost.core.families import Family
+from fedboost.core.statistics.ranking import comparable_pairs, concordance
 from fedboost.data.schema import Record
 
-AUC_BINS = 1024
-AUC_REACH = 8  # of the log-odds, which the floor on probabilities keeps within that
+MOST_GROUPS = 30  # domains that get figures of their own
 SITE_RATE = "site_rate"  # a baseline among the mixtures: each site's own label shares, or mean
 MOST_COLUMNS = 300  # with more, none is shuffled
 LARGEST = 1e150  # so that squares are finite too
@@ -22,8 +24,15 @@ class MixtureReport(Record):
 
     losses: list[float]  # the mean of each domain
     correct: float | None = None  # rows whose label it got right
-    ranks: tuple[Histogram, Histogram] | None = None  # of two labels: the scores of each one's rows
-    within: tuple[float, float] | None = None  # see `ranked_within`
+    squared_error: float | None = None  # summed, unless that is its loss
+    ranks: tuple[Histogram, Histogram] | None = None  # the halves of the family's table of risks
+
+
+class GroupReport(Record):
+    """The shared model on the test rows of one domain: the arrays of a `Review`."""
+
+    sums: list[float]
+    ranks: Histogram = []
 
 
 class TestReport(Record):
@@ -41,6 +50,8 @@ class TestReport(Record):
     text_bytes: float | None = None  # or, with no vocabulary, how many bytes they have
     spread: list[float] = []  # the family's `error_sums`
     shuffled: list[float] = []  # by column: how much the summed loss rises when it is shuffled
+    review: list[float] = []  # the `sums` of the shared model's `Review`
+    groups: dict[str, GroupReport] = {}  # by domain, if its user has named those
 
     @property
     def count(self) -> int:
@@ -65,8 +76,9 @@ class TestReport(Record):
         else:
             has_mixtures = not self.tallies
         lengths = {len(self.sizes), *(len(mixture.losses) for mixture in self.tallies.values())}
+        halves = {len(half) for each in self.tallies.values() for half in each.ranks or ()}
         has_gains = not self.gains or "personal" in self.gains
-        return has_mixtures and has_gains and lengths == {len(self.domains)}
+        return has_mixtures and has_gains and len(halves) < 2 and lengths == {len(self.domains)}
 
     def _counts_fit(self) -> bool:
         """Return whether nothing is negative that cannot be, and no count exceeds the rows."""
@@ -75,7 +87,7 @@ class TestReport(Record):
         for mixture in self.tallies.values():
             counts.append(mixture.correct or 0)
             for histogram in mixture.ranks or ():
-                if len(histogram) != AUC_BINS or min(histogram) < 0:
+                if min(histogram, default=-1) < 0:
                     return False
                 counts.append(sum(histogram))
         return (
@@ -90,13 +102,16 @@ class TestReport(Record):
             *self.sizes,
             *self.spread,
             *self.shuffled,
+            *self.review,
             self.rate_margin,
             self.text_bytes or 0,
         ]
         numbers += (self.personal or {}).values()
         for mixture in self.tallies.values():
             numbers += mixture.losses
-            numbers += mixture.within or ()
+            numbers.append(mixture.squared_error or 0)
+        for group in self.groups.values():
+            numbers += [*group.sums, sum(map(abs, group.ranks))]
         for mean, low, high in self.gains.values():
             if not (low <= mean <= high and math.isfinite(low) == math.isfinite(high)):
                 return False
@@ -104,21 +119,24 @@ class TestReport(Record):
         return all(abs(number) < LARGEST for number in numbers)
 
 
-def auc(negatives: Any, positives: Any) -> float | None:
-    """Return the AUC from histograms of the scores. A pair in one bin counts as a tie."""
-    negatives = np.asarray(negatives, float)
-    positives = np.asarray(positives, float)
-    pairs = negatives.sum() * positives.sum()
-    ahead = positives @ (np.cumsum(negatives) - negatives / 2)
-    return float(np.clip(ahead / pairs, 0, 1)) if pairs > 0 else None  # counts may be noisy
+def ranked(family: Family, ranks: Any) -> float | None:
+    """Return the AUC or the concordance of a table of risks, if it has a pair to compare."""
+    found = concordance(_as_table(family, ranks))
+    return found.value if found else None
 
 
-def ranked_within(negatives: Any, positives: Any) -> tuple[float, float]:
-    """Return a site's AUC times its weight, and that weight.
+def ranked_within(family: Family, ranks: Any) -> tuple[float, float]:
+    """Return a site's AUC or concordance times its weight, and that weight.
 
-    Their totals give the AUC within sites. The weight is Mantel and Haenszel's, so a site with one
-    label has none.
+    Their totals give the figure within sites. The weight is Mantel and Haenszel's, so a site with
+    one label has none.
     """
-    sizes = float(np.sum(negatives)), float(np.sum(positives))
-    weight = math.prod(sizes) / (sum(sizes) or 1)
-    return weight * (auc(negatives, positives) or 0), weight
+    table = _as_table(family, ranks)
+    weight = comparable_pairs(table) / (table.sum() or 1)
+    return weight * (ranked(family, ranks) or 0), weight
+
+
+def _as_table(family: Family, ranks: Any) -> Floats:
+    """Give the halves their intervals. A private run's have fewer bins than the family's."""
+    assert family.ranking is not None
+    return np.asarray(ranks, float).reshape(2, family.ranking.intervals, -1)

@@ -61,6 +61,13 @@ class SiteRows:
         return self._balanced(self._declared(ClientRows.test(self._client)))
 
     @property
+    def joint_batch(self) -> Batch:
+        """The rows that it adds to a joint fit: none, while a validation leaves it out."""
+        if self.name in self.plan.left_out:
+            return conform(self.training.take(np.arange(0)), self.plan.data)
+        return self.weighing
+
+    @property
     def digest(self) -> str:
         """The digest of the training rows, as it was when the client described itself."""
         return self._given.full_digest
@@ -98,6 +105,11 @@ class SiteRows:
             _, symbols = np.unique(batch.inputs.X, return_inverse=True)
         logarithms = self.plan.data.family.in_logarithms
         return Examples.of(self.plan.objective, batch.counts, domains, batch.y, symbols, logarithms)
+
+    @property
+    def names_domains(self) -> bool:
+        """Whether its user has said what its rows' domains are. Otherwise it is one by itself."""
+        return self._client.domain is not None
 
     @property
     def chooses_models(self) -> bool:

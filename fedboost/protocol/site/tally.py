@@ -12,16 +12,18 @@ from typing import Annotated, Self, get_args, get_origin
 import numpy as np
 
 from fedboost.core.arrays import Floats
-from fedboost.core.families import Supervised
+from fedboost.core.families import Family, Supervised
 from fedboost.core.families.figures import BITS_PER_BYTE, UNKNOWN_SHARE
 from fedboost.data.schema import Schema
 from fedboost.protocol.privacy.numbers import Figures
 from fedboost.protocol.site.report import (
-    AUC_BINS,
     MOST_COLUMNS,
+    MOST_GROUPS,
     SITE_RATE,
     TestReport,
+    ranked_within,
 )
+from fedboost.protocol.site.review import Review
 from fedboost.runs.plan import ALL_SITES, Plan
 from fedboost.runs.summary import SiteGain
 
@@ -44,9 +46,10 @@ class MixtureTally:
     observations: Counts  # (): persons, where some rows stay together
     correct: Weights  # (): rows whose label it got right
     sizes: Weights  # (domains,)
-    ranks: Weights  # (2, bins): of two labels, the scores of each one's rows
+    ranks: Weights  # (2, cells): the halves of the family's table of risks
     losses: Reals  # (domains,): summed over the rows
     within: Reals  # (2,): see `ranked_within`
+    squared_error: Reals  # ()
 
     @classmethod
     def blank(cls, domains: int, bins: int) -> Self:
@@ -59,6 +62,7 @@ class MixtureTally:
             ranks=np.zeros((2, bins)),
             losses=np.zeros(domains),
             within=np.zeros(2),
+            squared_error=np.zeros(()),
         )
 
     @property
@@ -66,7 +70,7 @@ class MixtureTally:
         """The weight of all its rows."""
         return float(self.sizes.sum())
 
-    def add(self, report: TestReport, name: str, places: list[int]) -> None:
+    def add(self, report: TestReport, name: str, places: list[int], family: Family) -> None:
         """Add what a report says of this mixture. `places` are those of the report's domains."""
         mixture = report.tallies[name]
         self.sites += 1
@@ -75,15 +79,18 @@ class MixtureTally:
         self.correct += mixture.correct or 0
         np.add.at(self.sizes, places, report.sizes)
         np.add.at(self.losses, places, np.multiply(report.sizes, mixture.losses))
-        if mixture.ranks and self.ranks.size:
+        self.squared_error += mixture.squared_error or 0
+        if mixture.ranks and np.shape(mixture.ranks) == self.ranks.shape:
             self.ranks += mixture.ranks
-        self.within += mixture.within or 0
+            self.within += ranked_within(family, mixture.ranks)
 
 
 @dataclass
 class Tally:
     """Every mixture on the test rows of some sites."""
 
+    family: Family
+    groups: Sequence[str]  # the domains that have a review of their own
     domains: Sequence[str]  # the last takes the rows of any domain that is not listed
     unit: float  # of the margins: about a row's loss, so that their squares stay within range
     mixtures: dict[str, MixtureTally]
@@ -96,13 +103,21 @@ class Tally:
     with_intervals: Reals  # (): sites with enough rows for an interval
     unknown: Reals  # of text, (1,): words outside the vocabulary
     text_bytes: Reals  # of text with no vocabulary, (1,)
+    reviewers: Reals  # (): sites that gave the next three
+    review_sums: Reals  # the `sums` of the shared model's `Review`,
+    group_sums: Reals  # (groups, sums): those of each group's,
+    group_ranks: Weights  # (groups, cells): and its table
 
     @classmethod
-    def blank(cls, schema: Schema, domains: Sequence[str], unit: float = 1.0) -> Self:
+    def blank(
+        cls, schema: Schema, domains: Sequence[str], unit: float = 1.0, groups: Sequence[str] = ()
+    ) -> Self:
         family = schema.family
-        bins = AUC_BINS if family.has_event else 0
+        bins = family.ranking.size // 2 if family.ranking else 0
         columns = len(schema.columns) if len(schema.columns) <= MOST_COLUMNS else 0
         return cls(
+            family=family,
+            groups=groups,
             domains=domains,
             unit=unit,
             mixtures={name: MixtureTally.blank(len(domains), bins) for name in MIXTURES},
@@ -113,6 +128,10 @@ class Tally:
             with_intervals=np.zeros(()),
             unknown=np.zeros(int(UNKNOWN_SHARE in family.figures)),
             text_bytes=np.zeros(int(BITS_PER_BYTE in family.figures)),
+            reviewers=np.zeros(()),
+            review_sums=np.zeros(Review.length(family)),
+            group_sums=np.zeros((len(groups), Review.length(family))),
+            group_ranks=np.zeros((len(groups), 2 * bins)),
         )
 
     @classmethod
@@ -120,15 +139,17 @@ class Tally:
         """Add up the reports of a plain run."""
         domains = sorted({domain for report in reports for domain in report.domains})
         unit = max((max(_margins(report)) for report in reports), default=0) or 1.0
-        tally = cls.blank(schema, domains, unit)
+        are_reviewed = all(report.groups.keys() == {*report.domains} for report in reports)
+        groups = domains if are_reviewed and 1 < len(domains) <= MOST_GROUPS else []
+        tally = cls.blank(schema, domains, unit, groups)
         tally.add(reports)
         return tally
 
     @classmethod
-    def for_sum(cls, plan: Plan, unit: float) -> Self:
+    def for_sum(cls, plan: Plan, unit: float, groups: Sequence[str] = ()) -> Self:
         """Return a blank tally of the shape that every site of a secure run fills in."""
         domains = [*plan.domains, ELSEWHERE] if plan.domains else [ALL_SITES]
-        return cls.blank(plan.data, domains, unit)
+        return cls.blank(plan.data, domains, unit, groups)
 
     @property
     def tested(self) -> dict[str, MixtureTally]:
@@ -159,7 +180,7 @@ class Tally:
             places = [place_of.get(domain, -1) for domain in report.domains]
             for name, mixture in self.mixtures.items():
                 if name in report.tallies:
-                    mixture.add(report, name, places)
+                    mixture.add(report, name, places, self.family)
             self.spread += report.spread if len(report.spread) == len(self.spread) else np.nan
             if report.shuffled and len(report.shuffled) == len(self.shuffled):
                 self.shufflers += 1
@@ -169,6 +190,38 @@ class Tally:
             self.with_intervals += _has_intervals(report)
             self.unknown += report.unknown or 0
             self.text_bytes += report.text_bytes or 0
+            self._add_reviews(report)
+
+    def reviews(self, unit: float) -> tuple[Review | None, dict[str, Review]]:
+        """Return the shared model's review and each group's, if every site gave its part.
+
+        `unit` is the one that the sites were given.
+        """
+        ensemble = self.mixtures["ensemble"]
+        if not 0 < self.reviewers == ensemble.sites:
+            return None, {}
+        shape = self.family.ranking.shape if self.family.ranking else (0,)
+        whole = Review(self.family, unit, self.review_sums, ensemble.ranks.reshape(shape))
+        parts = zip(self.groups, self.group_sums, self.group_ranks, strict=True)
+        groups = {
+            name: Review(self.family, unit, sums, ranks.reshape(shape))
+            for name, sums, ranks in parts
+        }
+        return whole, {name: review for name, review in groups.items() if review.rows}
+
+    def _add_reviews(self, report: TestReport) -> None:
+        shapes = len(self.review_sums), self.group_ranks.shape[1]
+        is_whole = all(
+            (len(each.sums), len(each.ranks)) == shapes for each in report.groups.values()
+        )
+        if not (is_whole and len(report.review) == len(self.review_sums)):
+            return
+        self.reviewers += 1
+        self.review_sums += report.review
+        for place, name in enumerate(self.groups):
+            if group := report.groups.get(name):
+                self.group_sums[place] += group.sums
+                self.group_ranks[place] += group.ranks
 
     def as_part(self, step: int) -> Figures:
         """Return a site's tally as its part of a secure sum. Weights count in units of 2**step."""

@@ -9,8 +9,8 @@ import numpy as np
 from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
 from fedboost.core.arrays import Floats
-from fedboost.core.families import Supervised
-from fedboost.core.families.figures import ACCURACY, BITS_PER_BYTE, UNKNOWN_SHARE
+from fedboost.core.families import Family, Supervised
+from fedboost.core.families.figures import ACCURACY, BITS_PER_BYTE, RMSE_OF_ROWS, UNKNOWN_SHARE
 from fedboost.core.losses import Examples, finite
 from fedboost.core.personal import ROUNDING, gain, one_row
 from fedboost.core.pruning import heaviest
@@ -25,13 +25,13 @@ from fedboost.models.pool import Pool
 from fedboost.protocol.site import insight
 from fedboost.protocol.site.home import home_of
 from fedboost.protocol.site.report import (
-    AUC_BINS,
-    AUC_REACH,
+    MOST_GROUPS,
     SITE_RATE,
+    GroupReport,
     MixtureReport,
     TestReport,
-    ranked_within,
 )
+from fedboost.protocol.site.review import Review, Scored
 from fedboost.protocol.site.rows import SiteRows
 from fedboost.protocol.site.verdict import site_result
 from fedboost.protocol.site.view import Site
@@ -41,15 +41,16 @@ ByMixture = dict[str, Floats]
 
 
 def report_on_test_rows(
-    site: Site, weights: Floats, kept: int, best: int, shuffles: int = 0
+    site: Site, weights: Floats, kept: int, best: int, shuffles: int = 0, unit: float = 1.0
 ) -> TestReport:
     """Score the shared mixture, its rivals and the site's own, and keep the site's verdict.
 
     The saved model has the `kept` heaviest predictors. `best` is the best single one's place.
+    `unit` is that of a `Review`.
     """
-    report = _report(site, weights, kept, best, shuffles)
+    report = _report(site, weights, kept, best, shuffles, unit)
     if site.rows().plan.remembers:
-        site.keep_verdict(site_result(site.rows().name, report))
+        site.keep_verdict(site_result(site.rows().name, report, site.rows().plan.data.family))
     return report
 
 
@@ -68,7 +69,9 @@ def own_ensemble(site: Site, shared: Floats, names: Sequence[str] = ()) -> Ensem
     return mixture(whole, home.personal, schema.model_copy(update={"privacy": None}))
 
 
-def _report(site: Site, weights: Floats, kept: int, best: int, shuffles: int) -> TestReport:
+def _report(
+    site: Site, weights: Floats, kept: int, best: int, shuffles: int, unit: float
+) -> TestReport:
     predictors = site.predictors()
     own = site.rows()
     mixtures = {
@@ -93,27 +96,18 @@ def _report(site: Site, weights: Floats, kept: int, best: int, shuffles: int) ->
         return TestReport(domains=[], sizes=[], tallies={}, personal=personal)
 
     family = own.plan.data.family
-    scores, answers = scores_and_answers(site, predictors, mixtures)
+    scores, answers, error_sums = scores_and_answers(site, predictors, mixtures)
     if isinstance(family, Supervised) and len(own.weighing):
         scores[SITE_RATE], answers[SITE_RATE] = _own_rate(family, own.weighing, test)
     examples = own.examples_of(test, by_domain=True)
     scores = _comparable(scores, examples)
     losses = {name: examples.pointwise(each) for name, each in scores.items()}
 
-    tallies = {}
-    for name, found in scores.items():
-        ranks = _ranks(found, test) if family.has_event else None
-        is_counted = ACCURACY in family.figures
-        tallies[name] = MixtureReport(
-            losses=examples.losses(found).tolist(),
-            correct=float(test.counts @ (answers[name] == test.y)) if is_counted else None,
-            ranks=ranks,
-            within=ranked_within(*ranks) if ranks else None,
-        )
-    sums = _gains(own, losses)
+    scored = {name: Scored(test, scores[name], answers[name], losses[name]) for name in scores}
+    tallies = {name: _mixture_report(family, each, examples) for name, each in scored.items()}
+    sums = _gains(own, losses) | _reviews(own, scored["ensemble"], unit)
     if isinstance(family, Supervised):
-        y = np.asarray(test.y)
-        sums["spread"] = family.error_sums(answers["ensemble"], y, test.counts).tolist()
+        sums["spread"] = error_sums.tolist()
         if shuffles > 0:
             sums["shuffled"] = _shuffled(site, mixtures["ensemble"], losses["ensemble"], shuffles)
     if UNKNOWN_SHARE in family.figures:
@@ -132,13 +126,14 @@ def _report(site: Site, weights: Floats, kept: int, best: int, shuffles: int) ->
 
 def scores_and_answers(
     site: Site, predictors: Sequence[Packed], mixtures: ByMixture
-) -> tuple[ByMixture, ByMixture]:
-    """Return each mixture's score of each test row, and what it predicts for it."""
+) -> tuple[ByMixture, ByMixture, Floats]:
+    """Return each mixture's score and answer for each test row, and the first's `error_sums`."""
     test = site.rows().test
     schema = test.inputs.schema
     family = schema.family
     scores = {name: np.empty(len(test)) for name in mixtures}
     answers = {name: np.empty(len(test)) for name in mixtures}
+    error_sums = []
     for rows in pieces(test.inputs):
         mixed: ByMixture = {}
         for at, packed in sorted(enumerate(predictors), key=lambda each: each[1].header.backbone):
@@ -153,7 +148,9 @@ def scores_and_answers(
         for name, values in mixed.items():
             scores[name][rows] = family.scores(values, y)
             answers[name][rows] = family.answers(values)
-    return scores, answers
+        if isinstance(family, Supervised) and y is not None:
+            error_sums.append(family.error_sums(mixed[next(iter(mixtures))], y, test.counts[rows]))
+    return scores, answers, np.sum(error_sums, axis=0)
 
 
 def _own_rate(family: Supervised, training: Batch, test: Batch) -> tuple[Floats, Floats]:
@@ -214,13 +211,31 @@ def _shuffled(site: Site, weights: Floats, losses: Floats, shuffles: int) -> lis
     return [float(rise) for rise in rises]
 
 
-def _ranks(scores: Floats, test: Batch) -> list[list[float]]:
-    """Return, for each of two labels, a histogram of the log-odds that its rows gave the second."""
-    odds = np.log(scores / (1 - scores))  # of the true label
-    counts = test.counts.astype(int) if test.weights is None else test.counts
-    histograms = []
-    for label, sign in enumerate((-1, 1)):
-        held = counts * (test.y == label)
-        histogram, _ = np.histogram(sign * odds, AUC_BINS, (-AUC_REACH, AUC_REACH), weights=held)
-        histograms.append(histogram.tolist())
-    return histograms
+def _mixture_report(family: Family, scored: Scored, examples: Examples) -> MixtureReport:
+    test = scored.batch
+    found: dict[str, Any] = {}
+    if ACCURACY in family.figures:
+        found["correct"] = float(test.counts @ (scored.answers == test.y))
+    if RMSE_OF_ROWS in family.figures:
+        found["squared_error"] = float(test.counts @ (scored.answers - np.asarray(test.y)) ** 2)
+    if family.ranking:
+        table = family.ranking.table(scored.cells(family), test.counts)
+        found["ranks"] = [_listed(half) for half in table]
+    return MixtureReport(losses=examples.losses(scored.scores).tolist(), **found)
+
+
+def _reviews(own: SiteRows, scored: Scored, unit: float) -> dict[str, Any]:
+    """Return a report's fields on the shared model's review, and that of each named domain."""
+    family = own.plan.data.family
+    names = scored.batch.domain_names
+    groups = {}
+    for place, name in enumerate(names if own.names_domains and len(names) <= MOST_GROUPS else ()):
+        review = Review.of(family, scored, unit, place)
+        groups[name] = GroupReport(sums=review.sums.tolist(), ranks=_listed(review.table))
+    return {"review": Review.of(family, scored, unit).sums.tolist(), "groups": groups}
+
+
+def _listed(counts: Floats) -> list[Any]:
+    """Return counts as a flat list, in which whole numbers take less room."""
+    is_whole = (counts % 1 == 0).all() and (counts < 2**53).all()
+    return list(counts.ravel().astype(np.int64 if is_whole else float).tolist())

@@ -71,6 +71,9 @@ class OwnResults(Protocol):
     def keep_verdict(self, verdict: "SiteResult") -> None:
         """Save the finding on whether the site gains by joining."""
 
+    def keep_page(self, page: str) -> None:
+        """Save the page on how a model that never saw the site does there."""
+
 
 @dataclass(slots=True)
 class Site:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from fedboost.runs.diagnosis import Interval
+
 
 def number(value: float | None) -> str:
     """Write a number to four significant digits, or nothing if there is none."""
@@ -27,3 +29,30 @@ def counted(count: int, noun: str) -> str:
 
 def percent(share: float) -> str:
     return "" if np.isnan(share) else f"{share:.1%}"
+
+
+def amount(size: float) -> str:
+    """Write a number of rows, or their weight."""
+    return f"{size:,.0f}" if size >= 10 or size == round(size) else f"{size:.2g}"
+
+
+def span(low: float | None, high: float | None, decimals: int | None = None) -> str:
+    if low is None or high is None:
+        return ""
+    return f"{_short(low, decimals)} to {_short(high, decimals)}"
+
+
+def with_interval(figure: Interval | None, decimals: int | None = None) -> str:
+    """Write a figure with its interval, if it has one: to three digits, or so many decimals."""
+    if figure is None:
+        return ""
+    ends = span(figure.low, figure.high, decimals)
+    return _short(figure.value, decimals) + (f" ({ends})" if ends else "")
+
+
+def _short(value: float, decimals: int | None) -> str:
+    if decimals is not None:
+        return f"{value:z.{decimals}f}"
+    if 1_000 <= abs(value) < 1e7:
+        return f"{value:,.0f}"
+    return f"{value:#.3g}".rstrip(".")

@@ -64,6 +64,8 @@ class Curve:
     band: tuple[Any, Any] | None = None
     style: Literal["solid", "dashed", "dotted"] = "solid"
     ends: bool = True  # whether its last point is marked
+    dots: bool = False  # whether every point is
+    colour: int | None = None  # the place of a colour, to share one. By default, its own place
 
     @classmethod
     def over(
@@ -101,9 +103,10 @@ class Lines:
     x_scale: Scale = "linear"
     y_scale: Scale = "linear"
     top: float | None = None  # higher values are cut off
+    bottom: float | None = None  # and lower ones
 
     def figure(self) -> Figure:
-        labels = [_shortened(curve.label) for curve in self.curves]
+        labels = [_shortened(curve.label) for curve in self.curves if curve.label]
         for name, level in self.levels.items():
             hidden = self.top is not None and level > self.top
             labels.append(f"{name}: {level:.4g}, off the chart" if hidden else name)
@@ -112,7 +115,8 @@ class Lines:
         legend_height = 0.2 * math.ceil(len(labels) / columns)
         figure = Figure((WIDTH, HEIGHT + legend_height), layout="constrained")
         axes = figure.subplots()
-        handles = [_draw(axes, curve, place) for place, curve in enumerate(self.curves)]
+        lines = [_draw(axes, curve, place) for place, curve in enumerate(self.curves)]
+        handles = [line for line, curve in zip(lines, self.curves, strict=True) if curve.label]
         for place, level in enumerate(self.levels.values()):
             dashes: Any = ("--", ":", "-.")[place % 3]
             handles.append(axes.axhline(level, color="#555555", linewidth=1, linestyle=dashes))
@@ -123,6 +127,8 @@ class Lines:
         least = axes.dataLim.ymin
         if self.top is not None and least < self.top < axes.get_ylim()[1]:
             axes.set_ylim(least - 0.05 * (self.top - least), self.top)
+        if self.bottom is not None and least < self.bottom:
+            axes.set_ylim(self.bottom, axes.dataLim.ymax - 0.25 * self.bottom)
         _add_legend(figure, handles, labels, columns)
         return figure
 
@@ -168,15 +174,18 @@ class Intervals:
     title: str
     x_label: str
     series: Mapping[str, Mapping[str, Estimate]]
+    reference: float | None = 0.0  # where a line is drawn
 
     def figure(self) -> Figure:
         names = list(dict.fromkeys(name for each in self.series.values() for name in each))
         figure = Figure((WIDTH, 1.35 + 0.24 * len(names)), layout="constrained")
         axes = figure.subplots()
         handles = []
-        axes.axvline(0, color="#555555", linewidth=1)
+        if self.reference is not None:
+            axes.axvline(self.reference, color="#555555", linewidth=1)
+        share_rows = len(names) < sum(map(len, self.series.values()))
         for place, estimates in enumerate(self.series.values()):
-            shift = 0.6 * ((place + 0.5) / len(self.series) - 0.5)
+            shift = 0.6 * ((place + 0.5) / len(self.series) - 0.5) * share_rows
             rows = np.array([names.index(name) + shift for name in estimates])
             means, lows, highs = np.array([*estimates.values()], float).T
             axes.hlines(rows, lows, highs, COLOURS[place], linewidth=1.6)
@@ -189,7 +198,64 @@ class Intervals:
         return figure
 
 
-Plot = Lines | Bars | Intervals
+@dataclass(frozen=True)
+class Panel:
+    """Named curves over numbers, or over categories. A lone curve needs no name."""
+
+    title: str
+    x: Sequence[float] | Sequence[str]
+    curves: Mapping[str, Sequence[float]]
+
+    def draw(self, axes: Axes, names: Sequence[str]) -> dict[str, Any]:
+        """Draw each curve in the colour of its place among the `names`, and return the lines."""
+        are_categories = isinstance(self.x[0], str)
+        x: Any = range(len(self.x)) if are_categories else self.x
+        lines = {}
+        for name, y in self.curves.items():
+            colour = COLOURS[names.index(name) % len(COLOURS)]
+            style = "o" if are_categories else "o-"
+            (lines[name],) = axes.plot(x, y, style, color=colour, markersize=4, linewidth=1.5)
+        if are_categories:
+            labels = [_shortened(str(each), 12) for each in self.x]
+            is_crowded = len(labels) * max(map(len, labels)) > 24
+            turned: Any = {"rotation": 45, "ha": "right"} if is_crowded else {}
+            axes.set_xticks(x, labels, **turned)
+            axes.set_xlim(-0.5, len(labels) - 0.5)
+        else:
+            axes.locator_params(axis="x", nbins=4)
+        axes.tick_params(labelsize=8)
+        axes.set_xlabel(_shortened(self.title, 28), fontsize=9)
+        return lines
+
+
+@dataclass(frozen=True)
+class Panels:
+    """Small plots, two abreast, with one vertical scale."""
+
+    name: str
+    title: str
+    y_label: str
+    panels: Sequence[Panel]
+
+    def figure(self) -> Figure:
+        names = list(dict.fromkeys(name for panel in self.panels for name in panel.curves))
+        across = min(len(self.panels), 2)
+        down = math.ceil(len(self.panels) / across)
+        figure = Figure((WIDTH, 0.7 + 1.8 * down), layout="constrained")
+        lines: dict[str, Any] = {}
+        first = None
+        for place, panel in enumerate(self.panels, 1):
+            axes = figure.add_subplot(down, across, place, sharey=first)
+            first = first or axes
+            lines |= panel.draw(axes, names)
+        figure.suptitle(self.title, fontsize=10, fontweight="bold")
+        figure.supylabel(self.y_label, fontsize=10)
+        if any(names):
+            _add_legend(figure, list(lines.values()), [_shortened(name, 14) for name in lines], 4)
+        return figure
+
+
+Plot = Lines | Bars | Intervals | Panels
 
 
 def figure_of(plot: Plot) -> Figure:
@@ -246,6 +312,7 @@ def _add_legend(figure: Figure, handles: list[Any], labels: list[str], columns: 
 
 def _draw(axes: Axes, curve: Curve, place: int) -> Any:
     """Draw a curve in the colour and marker of its place, and return its line."""
+    place = place if curve.colour is None else curve.colour
     marker = _MARKERS[place % len(_MARKERS)]
     colour = COLOURS[place % len(COLOURS)]
     if curve.band is not None:
@@ -254,6 +321,8 @@ def _draw(axes: Axes, curve: Curve, place: int) -> Any:
     line.set_zorder(3 - place / 100)  # the first curve is the one to see
     if curve.style == "solid":
         line.set(linewidth=1.8, marker=marker, markevery=[-1] if curve.ends else [], markersize=5)
+    if curve.dots:
+        line.set(markevery=None, markersize=4)
     if len(curve.x) == 1:
         line.set(markevery=None, linestyle="none", marker=marker, markersize=6)
     return line

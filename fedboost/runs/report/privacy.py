@@ -19,6 +19,8 @@ def headline(privacy: Privacy) -> str:
         )
     start = "Simulated secure run" if privacy.simulated else "Secure run"
     sums = f"sums over all {len(privacy.sites)} sites"
+    if privacy.validated:
+        sums += " or, to validate, over all but a group of them"
     if privacy.epsilon is None:
         return (
             f"{start}: the server got only {sums}, and each site's findings on its columns. The "
@@ -181,12 +183,24 @@ def what_leaves(disclosure: Disclosure) -> list[str]:
             "one row shows that row's label and ranges. A rare category shows to whoever can "
             "guess its name."
         )
+    if disclosure.times:
+        told.append(
+            f"Its events and censored rows by interval of time. {_TIMES} At one site an interval "
+            "often holds one event, and its sums can show when a row was censored."
+        )
+    if disclosure.validated:
+        told.append("Its rows, events and figures under a model that was fitted without it.")
     if disclosure.models:
         told.append("Models fitted on its rows, which can give some of their values away.")
     told.append(
         "Its losses and gradients in each round, its test figures, which can show a test row's "
         "score and label, and whether it gains by joining."
     )
+    if disclosure.form == "table":
+        told.append(
+            "The mean prediction for its test rows with one column changed, which for a single "
+            "row hints at its other values."
+        )
     return told
 
 
@@ -208,7 +222,9 @@ def _exact(privacy: Privacy, joint: bool) -> Statement:
     if not privacy.declared:
         totals.append("which labels occur, however rare, or a numeric target's rough range")
     if privacy.domains:
-        totals.append("the names of the domains, with their rows and losses")
+        totals.append("the names of the domains, with their rows, losses and test figures")
+    if privacy.times:
+        totals.append("the events and the censored rows by interval of time")
     if joint:
         totals.append(
             "counts and sums by label, by category, and by ranges of one column or several"
@@ -233,8 +249,9 @@ def _exact(privacy: Privacy, joint: bool) -> Statement:
         "What leaves each site": (
             f"{_IN_THE_CLEAR}{'' if privacy.declared else columns} {_FINDINGS} "
             "Under masks, so that the server "
-            f"learns their totals: {'; '.join(totals)}; losses, gradients and test figures. No "
-            "row, no model and no error's text leaves."
+            f"learns their totals: {'; '.join(totals)}; losses, gradients and test figures, with "
+            "the mean prediction when a column is changed. No row, no model and no error's text "
+            "leaves."
         ),
         "What exact sums still show": " ".join(_still_shown(privacy, joint)),
         "What is not protected": (
@@ -259,6 +276,15 @@ def _still_shown(privacy: Privacy, joint: bool) -> list[str]:
             "A rare category shows, with its count, to whoever can guess its name. A server that "
             "already has a person's row can often tell whether it took part: in a trial on 920 "
             "patients, it could for about one in five."
+        )
+    if privacy.times:
+        shown.append(f"{_TIMES} A lone censored row's time can show.")
+    if privacy.validated:
+        shown.append(
+            "Validation leaves out each group of two or more sites in turn, so the server can work "
+            "out a group's own counts and sums. With the server's help, a site in a group of two "
+            "learns the other's. The sites' figures are pooled over all of them; if they are four "
+            "or five, those totals say much about the figures, though not whose each is."
         )
     return [
         *shown,
@@ -324,6 +350,10 @@ _FINDINGS = (
     "Also, from a fixed list, whether a column there is far larger or smaller than at other sites, "
     "has other codes, has zeros that other sites lack, or holds a placeholder, and which. One "
     "placeholder in its target makes it refuse the run."
+)
+_TIMES = (
+    "An event counts only by its interval, and time is cut only into pieces that expect 15 events "
+    "over all sites or span a doubling. So a time shows exactly only if many share it."
 )
 _SOFTWARE = "Whoever supplied a site's software or its image is trusted with all of its rows."
 _KEYS = "Whoever wrote a site's list of peers, or has seen its key, is trusted too."

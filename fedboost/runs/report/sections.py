@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,15 @@ from rich.filesize import decimal
 from fedboost.base.config import Experiment
 from fedboost.runs.report.console import Cell, Table
 from fedboost.runs.report.decision import Mixture, loss_name, overall_gain, site_verdict
+from fedboost.runs.report.groups import by_group
 from fedboost.runs.report.layout import Section
-from fedboost.runs.report.numbers import counted, number
+from fedboost.runs.report.numbers import counted, number, span
 from fedboost.runs.report.plots import Bars, Curve, Estimate, Intervals, Lines, Plot
 from fedboost.runs.report.privacy import statement
 from fedboost.runs.report.quality import quality
 from fedboost.runs.report.record import StoredRun
-from fedboost.runs.report.terminal import MIXTURES, findings, rows_in_words, scores
+from fedboost.runs.report.terminal import MIXTURES, findings, headings, rows_in_words, scores
+from fedboost.runs.report.validation import at_new_sites
 from fedboost.runs.report.verdict import against_other_mixtures, terms, verdict
 from fedboost.runs.summary import Domain, SiteGain, SiteResult, Summary
 
@@ -54,8 +57,10 @@ def sections(run: StoredRun) -> list[Section | None]:
         Section("Warnings", summary.warnings, is_warning=True) if summary.warnings else None,
         Section("Decision", verdict(summary), _gains(summary)),
         _figures(summary),
+        at_new_sites(summary),
         _sites(summary),
         *quality(summary),
+        by_group(summary),
         _privacy(summary),
         Section("Notes", notes) if notes else None,
         Section("For the researcher", workings, tables=scores(summary)),
@@ -116,7 +121,17 @@ def as_text(value: Any) -> str:
 def _figures(summary: Summary) -> Section | None:
     if not summary.test:
         return None
-    return Section("Figures", terms(summary), tables=scores(summary, _MODELS))
+    (table,) = scores(summary, _MODELS)
+    named = headings(summary.family)
+    intervals = {named.get(key): each for key, each in (summary.intervals or {}).items()}
+    ends = [
+        span(each.low, each.high) if (each := intervals.get(name)) else "" for name in table.head
+    ]
+    if any(ends):
+        table = replace(
+            table, rows=[table.rows[0], ["its 95% interval", *ends[1:]], *table.rows[1:]]
+        )
+    return Section("Figures", terms(summary), tables=[table])
 
 
 def _gains(summary: Summary) -> list[Plot]:
@@ -266,21 +281,22 @@ def _sites(summary: Summary) -> Section | None:
         for site in sites
     ]
     tables = [Table(("site", "shared model", "own model", "test rows"), rows, shown=12)]
-    ranked = _MODELS if any(site.auc for site in sites) else ()
+    ranked = _MODELS if any(site.auc or site.concordance for site in sites) else ()
     figures = [
         [
             site.name,
             *map(number, (site.shared, site.personal, site.alone)),
             _gain(site.personal_gain),
-            *(number((site.auc or {}).get(key)) for key in ranked),
+            *(number((site.auc or site.concordance or {}).get(key)) for key in ranked),
         ]
         for site in sites
     ]
     head = ["site", "shared", "own", "alone", "own model's gain (95% interval)"]
     caption = f"Each site's {loss_name(summary)}"
     if ranked:
-        head += ["AUC shared", "AUC own", "AUC alone"]
-        caption += ", and its AUC"
+        name = "AUC" if any(site.auc for site in sites) else "concordance"
+        head += [f"{name} shared", f"{name} own", f"{name} alone"]
+        caption += f", and its {name}"
     sentences = [
         "A site gains or loses against staying alone if the difference is more than chance would "
         "make: its 95% interval leaves out zero. “No clear difference” means that any difference "
@@ -324,6 +340,8 @@ def _traffic(summary: Summary) -> Section:
         "rounds": (summary.bytes_down, summary.bytes_up),
         "final evaluation": (summary.evaluation_bytes.down, summary.evaluation_bytes.up),
     }
+    if summary.validation:
+        stages["validation"] = summary.validation.bytes_down, summary.validation.bytes_up
     if summary.part_bytes:
         stages["backbones"] = summary.part_bytes.down, summary.part_bytes.up
     if summary.hides_clients:

@@ -7,13 +7,15 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from fedboost.base.errors import listing
-from fedboost.core.families import Figure, as_supervised
+from fedboost.core.families import Family, Figure, as_supervised
 from fedboost.core.families.figures import COMMON_FIGURES
+from fedboost.core.statistics.calibration import INTERCEPT, SLOPE
+from fedboost.runs.diagnosis import Baseline
 from fedboost.runs.report.console import Table, show
 from fedboost.runs.report.decision import against_own_rate, beats_own_rate, decision, own_rate
-from fedboost.runs.report.numbers import counted, number
+from fedboost.runs.report.numbers import counted, number, span, with_interval
 from fedboost.runs.report.privacy import headline
-from fedboost.runs.summary import Baseline, Privacy, Score, Summary
+from fedboost.runs.summary import Privacy, Score, Summary
 
 CLEAR_COUNT = 3  # deviations of its noise that a count must pass, to be shown
 MIXTURES = {
@@ -32,8 +34,44 @@ def figures_of(summary: Summary) -> list[Figure]:
     """Return the test figures that a run has, in the order of a table's columns."""
     if not summary.test:
         return []
-    possible = dict.fromkeys([LOSS, WORST_DOMAIN, *COMMON_FIGURES, *summary.family.figures])
+    listed = LOSS, WORST_DOMAIN, *COMMON_FIGURES, *summary.family.figures
+    possible = {each.key: each for each in listed}.values()
     return [each for each in possible if summary.test["ensemble"].figure(each.key) is not None]
+
+
+def headings(family: Family) -> dict[str, str]:
+    """Return the heading of each figure that may have an interval, by its key."""
+    found = {figure.key: figure.heading for figure in (LOSS, *family.figures, *COMMON_FIGURES)}
+    return found | {SLOPE: "calibration slope", INTERCEPT: "calibration intercept"}
+
+
+def headline_intervals(summary: Summary) -> list[str]:
+    """Return a sentence with the interval of each of the shared model's figures."""
+    found = summary.intervals or {}
+    parts = [
+        f"{figure.heading} {ends}"
+        for figure in figures_of(summary)
+        if (each := found.get(figure.key)) and (ends := span(each.low, each.high))
+    ]
+    return [f"The shared model's 95% intervals: {'; '.join(parts)}."] if parts else []
+
+
+def headline_at_new_sites(summary: Summary) -> list[str]:
+    """Return a sentence on the chief figure of a validation by sites."""
+    found = summary.validation
+    if found is None:
+        return []
+    keys = [key for key in found.pooled if key not in (SLOPE, INTERCEPT)]
+    if not keys:
+        return ["Too few sites have rows enough to say what to expect at a new one."]
+    figure = found.pooled[keys[-1]]
+    sentence = (
+        f"At a site that the model never saw, the {headings(summary.family)[keys[-1]]} is "
+        f"typically {with_interval(figure)}."
+    )
+    if ends := span(figure.new_low, figure.new_high):
+        sentence += f" At a new site, expect {ends}."
+    return [sentence]
 
 
 def print_summary(summary: Summary, folder: Path) -> None:
@@ -44,10 +82,12 @@ def print_summary(summary: Summary, folder: Path) -> None:
     answers = decision(summary) if summary.sites or "alone" in summary.test else []
     if not beats_own_rate(summary):
         answers += against_own_rate(summary)
+    answers += headline_at_new_sites(summary)
     if summary.warnings:
         warned = "warnings" if len(summary.warnings) > 1 else "warning"
         answers.append(f"Read the {warned} above before you rely on these figures.")
-    show([heading, *scores(summary), *answers, *findings(summary), f"Run folder: {folder}"])
+    figures: list[str | Table] = [*scores(summary), *headline_intervals(summary)]
+    show([heading, *figures, *answers, *findings(summary), f"Run folder: {folder}"])
 
 
 def rows_in_words(summary: Summary) -> str:
@@ -153,8 +193,9 @@ def scores(summary: Summary, names: Mapping[str, str] = MIXTURES) -> list[Table]
     ]
     if rate := summary.test.get("site_rate"):
         rows.append([own_rate(summary), *(number(rate.figure(each.key)) for each in shown)])
-    if summary.diagnosis and summary.diagnosis.baseline.loss is not None:
-        values = (_of_baseline(summary.diagnosis.baseline, figure) for figure in shown)
+    baseline = summary.diagnosis.baseline if summary.diagnosis else None
+    if baseline and (baseline.loss is not None or baseline.brier is not None):
+        values = (_of_baseline(baseline, figure) for figure in shown)
         rows.append(["ignoring every column", *map(number, values)])
     return [Table(["", *(figure.heading for figure in shown)], rows, _caption(summary))]
 
@@ -180,6 +221,8 @@ def _caption(summary: Summary) -> str:
         caption += f", from {score.persons:,} persons or groups"
     if score.unknown_share:
         caption += f"; the {score.unknown_share:.1%} outside the vocabulary all count as one word"
+    if summary.diagnosis and summary.diagnosis.landmark:
+        caption += f"; a risk is that of the event by time {summary.diagnosis.landmark:g}"
     if summary.loss:
         caption += f", by the {summary.loss}"
     return caption

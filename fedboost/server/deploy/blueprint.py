@@ -151,6 +151,8 @@ def _protection(experiment: Experiment) -> tuple[dict[str, Any], Files]:
     found = protection_keys(
         experiment, Path(keys.PEERS), own_schema, own_pools, contributes(experiment)
     )
+    if experiment.validate and experiment.mode.only_sums:
+        found["allow-validation"] = True
     files: Files = {SCHEMA: schema} if schema else {}
     if experiment.mode.only_sums:
         files[keys.PEERS] = keys.register_text({}, of_peers=True)

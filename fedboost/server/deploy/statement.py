@@ -27,6 +27,8 @@ def disclosure_of(
         joint=experiment.mode.joint,
         models=contributes(experiment),
         domains=experiment.domain is not None,
+        times=experiment.event is not None,
+        validated=experiment.validate is not None,
         stock=sorted(stock),
     )
 
@@ -70,7 +72,9 @@ def _privacy_of(experiment: Experiment, sites: Collection[str]) -> Privacy:
         sites=list(sites),
         simulated=False,
         declared=experiment.schema is not None,
-        domains=experiment.strategy == "aflboost",
+        domains=experiment.strategy == "aflboost" or experiment.domain is not None,
+        times=experiment.event is not None,
+        validated=experiment.validate is not None,
         fewest_persons=FEWEST_ROWS,
     )
     terms = experiment.mode.terms

@@ -108,6 +108,8 @@ def announce(settings: Learning, setup: Setup, told: Collection[str] = ()) -> No
         if setup.complete or not setup.members
         else f", judged by a sample of {len(setup.members):,}"
     )
+    if setup.data.family.takes_exposure and not settings.task:
+        about += ", since the target looks like counts"
     about += "" if settings.schema else ". --task overrides this"
     log.info("Task: %s%s.", setup.data.sentence(), about)
     for remark in setup.remarks:

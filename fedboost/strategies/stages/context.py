@@ -10,6 +10,7 @@ from flwr.serverapp import Grid
 from fedboost.base.config import Learning, Running
 from fedboost.models.pool import Pool
 from fedboost.runs.folder import Beginning, RunFolder
+from fedboost.runs.validation import Validation
 from fedboost.strategies.federation.federation import Federation
 from fedboost.strategies.federation.roll_call import Roll
 from fedboost.strategies.stages.evaluation import Evaluation
@@ -55,6 +56,8 @@ class RunContext:
     federation: Federation = field(init=False)
     roll: Roll = field(init=False)
     run: RunState = field(init=False)
+    departed: Collection[str] = field(init=False, default=())  # sites that left the joint fit
+    validation: Validation | None = field(init=False, default=None)
     weighing: Weighing = field(init=False)
     evaluation: Evaluation = field(init=False)
 

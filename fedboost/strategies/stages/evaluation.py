@@ -16,6 +16,7 @@ from fedboost.protocol.queries.evaluation import HomeModels, Measure, ScorePruni
 from fedboost.protocol.query import MixtureQuery
 from fedboost.protocol.site.report import TestReport
 from fedboost.protocol.site.tally import Tally
+from fedboost.runs.diagnosis import Effect
 from fedboost.strategies.stages.weighing import Weighing
 
 
@@ -40,6 +41,8 @@ class Evaluation:
     curve: dict[int, float] = field(default_factory=dict)  # the true objective, by round
     tally: Tally | None = None  # the test figures of all sites together
     noise: Noise | None = None
+    loss_unit: float = 1.0  # of the tally's reviews
+    effects: list[Effect] = field(default_factory=list)  # of the main columns
     # The server of a secure run has these only in a simulation.
     reports: dict[str, TestReport] = field(default_factory=dict)  # by site
     holders: list[str] = field(default_factory=list)  # the clients that have the whole pool
@@ -109,7 +112,7 @@ def pruned_on_fitting_rows(weighing: Weighing, running: Running, weighers: list[
         query = Measure(np.array(list(mixtures.values())), len(mixtures))
         curve = dict(zip(mixtures, objectives("measurement", query).tolist(), strict=True))
         fit["uniform"] = curve.pop(0)
-    return Evaluation(kept, best, fit, curve)
+    return Evaluation(kept, best, fit, curve, loss_unit=unit if unit > 0 else 1.0)
 
 
 def _most_kept(weighing: Weighing, running: Running) -> int | None:

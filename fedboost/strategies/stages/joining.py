@@ -1,7 +1,6 @@
 """Fitting the joint models across the sites, and adding them to the pool."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,31 +9,24 @@ import numpy as np
 
 from fedboost.base.errors import FedBoostError
 from fedboost.base.mode import MOST_JOINT_CLIENTS, Mode
-from fedboost.core.arrays import Flags, Ints
+from fedboost.core.arrays import Flags
 from fedboost.data.schema import Schema
 from fedboost.models.joint import Fitting, Model, limits
 from fedboost.models.packed import Header, JointOrigin, Packed
 from fedboost.models.pool import Pool
-from fedboost.protocol.messages import FRAMING
-from fedboost.protocol.queries.joint import FitJointly, JointSums
-from fedboost.protocol.queries.setup import Piece
-from fedboost.runs.plan import digest
 from fedboost.strategies.federation.accounts import all_failed
 from fedboost.strategies.federation.federation import Federation
+from fedboost.strategies.stages.joint_rounds import JointRounds, overhead_of
 from fedboost.strategies.stages.state import JOINT, RunState
 
-NAMES = "joint/trees", "joint/linear"
+NAMES = "joint/trees", "joint/linear", "joint/both"  # the last only if trees add to the linear
 ADDITIVE = "joint/additive"  # in their place, under epsilon
-SETBACKS = 4  # errors or lost stores in one round, after which a site is left out
-_FIELDS = 160  # bytes of a message that are neither Flower's, nor the plan, nor the question
 
 
 def refuse_joint(schema: Schema, clients: int) -> None:
     """Raise if joint models cannot be fitted on such data."""
     if not schema.family.supervised:
-        raise FedBoostError(
-            f"joint models are for tables with a target, not for {schema.task}"
-        )
+        raise FedBoostError(f"joint models are for tables with a target, not for {schema.task}")
     limits.refuse_beyond(clients, MOST_JOINT_CLIENTS, "clients")
     limits.refuse_beyond(len(schema.labels), limits.MOST_LABELS, "labels")
     limits.refuse_beyond(len(schema.across_sites().features), limits.MOST_COLUMNS, "columns")
@@ -48,7 +40,7 @@ def refuse_namesakes(given: Pool) -> None:
 class JointFit(ABC):
     """One way to fit models across the sites."""
 
-    model_names: ClassVar[tuple[str, ...]]  # of the models that it adds to the pool
+    model_names: ClassVar[tuple[str, ...]]  # of the models that it always adds to the pool
 
     def __init__(self, federation: Federation, run: RunState, mode: Mode) -> None:
         """Begin, or carry on from the run's checkpoint."""
@@ -73,7 +65,7 @@ class JointFit(ABC):
     @property
     def _overhead(self) -> int:
         """The bytes of a joint round's message that are not its question."""
-        return FRAMING + _FIELDS + self._federation.overhead
+        return overhead_of(self._federation)
 
     def _add_to_pool(self, models: Mapping[str, Model], sites: list[str]) -> None:
         run = self._run
@@ -105,10 +97,11 @@ class ExactFit(JointFit):
     If one partner leaves, the others begin again without it.
     """
 
-    model_names = NAMES
+    model_names = NAMES[:2]
 
     def __init__(self, federation: Federation, run: RunState, mode: Mode) -> None:
         super().__init__(federation, run, mode)
+        self._rounds = JointRounds(federation, run.setup, JOINT)
         self._names = run.setup.trainers
         self._partners = run.keep("partners", Partners(np.ones(len(self._names), bool)))
         restored = run.restored(JOINT)
@@ -138,85 +131,27 @@ class ExactFit(JointFit):
 
     def _fresh(self) -> Fitting:
         setup = self._run.setup
-        schema = setup.data
-        return Fitting.start(
-            [kind == "category" for _, kind in schema.across_sites().features],
-            len(schema.labels),
-            setup.plan.seed,
-            self._federation.limit,
-            self._overhead,
-            setup.mean_weight(self._sites),
-            schema.task,
-            schema.life_table,
-        )
+        return self._rounds.new_fitting(setup.mean_weight(self._sites), setup.data.life_table)
 
     def _adopt(self, fitting: Fitting) -> None:
         self._fitting = fitting
         self._run.sources[JOINT] = fitting.to_arrays
 
     def _round(self) -> None:
+        federation = self._federation
+        sites = self._sites
         if self._warming:
-            self._federation.each("measurement", self._renewed(self._sites, "measurement"))
+            federation.each(
+                "measurement", self._rounds.renewed(self._fitting, sites, "measurement")
+            )
             self._warming = False
-        total, gone = self._whole_sum()
-        for name in gone:
-            self._partners.present[self._names.index(name)] = False
+        total, gone, errors = self._rounds.whole_sum(self._fitting, sites)
+        if len(gone) == len(sites):
+            raise all_failed(errors, "to fit the joint models")
         if gone:
+            federation.lose(gone, errors, "the joint models start again")
+            self._partners.present[[self._names.index(name) for name in gone]] = False
             self._adopt(self._fresh())
         else:
             self._fitting.update(total)
         self._run.end_joint_round()
-
-    def _whole_sum(self) -> tuple[Ints, list[str]]:
-        """Return the sum over all partners, or else those who did not give their part."""
-        federation = self._federation
-        sites = self._sites
-        queries = self._queries(sites, question=self._fitting.question())
-        query = queries[sites[0]]
-        answers: dict[str, JointSums] = {}
-        errors: dict[str, str] = {}
-        setbacks: Counter[str] = Counter()
-        gone: list[str] = []
-        while queries:
-            replies = federation.each(JOINT, queries)
-            errors |= replies.errors
-            behind = [name for name, reply in replies.answers.items() if reply.sums is None]
-            answers |= {name: each for name, each in replies.answers.items() if name not in behind}
-            troubled = [*behind, *replies.errors]
-            setbacks.update(troubled)
-            gone += queries.keys() - {*replies.answers, *replies.errors}
-            gone += [name for name in troubled if setbacks[name] >= SETBACKS]
-            if gone:
-                break
-            queries = {name: queries[name] for name in replies.errors} | self._renewed(behind)
-        if len(gone) == len(sites):
-            raise all_failed(errors, "to fit the joint models")
-        if gone:
-            federation.lose(sorted(gone), errors, "the joint models start again")
-            return np.empty(0, np.int64), gone
-        return federation.total(query, answers)[0], []
-
-    def _renewed(self, names: list[str], stage: str = JOINT) -> dict[str, FitJointly]:
-        """Return the question for sites that remember nothing.
-
-        If a budget cannot hold it, it is sent ahead in pieces.
-        """
-        if not names:
-            return {}
-        question = self._fitting.catch_up()
-        limit = self._federation.limit
-        room = limit - self._fitting.overhead if limit else len(question)
-        if len(question) <= room:
-            return self._queries(names, question=question)
-        key = digest(question)
-        for start in range(0, len(question), room):
-            piece = Piece(key, start, question[start : start + room])
-            self._federation.each(stage, dict.fromkeys(names, piece))
-        return self._queries(names, kept_as=key)
-
-    def _queries(
-        self, names: list[str], question: bytes = b"", kept_as: str | None = None
-    ) -> dict[str, FitJointly]:
-        members = self._run.setup.members
-        length = self._fitting.reply_length
-        return {name: FitJointly(members[name].digest, length, question, kept_as) for name in names}

@@ -19,7 +19,7 @@ from fedboost.strategies.federation.roll_call import Roll
 from fedboost.strategies.stages.state import RunState
 
 # These change no weight, so a resumed run may have others.
-_OF_RUNNING = {"rounds", "timeout", "wait", "evaluation-clients", "importance"}
+_OF_RUNNING = {"rounds", "timeout", "wait", "evaluation-clients", "importance", "validate"}
 _OF_PRUNING = {"keep", "prune-tolerance"}
 _OF_ENGINES = {"engine", "workers", "ray-address", "store-memory", "backbones"}
 _FILES = {"data", "test", "pool", "start-from", "schema"}  # which are compared by their contents

@@ -1,12 +1,14 @@
 """Turning the tally of the test rows into each mixture's score."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from fedboost.core.families.figures import ACCURACY
-from fedboost.protocol.site.report import SITE_RATE, auc
-from fedboost.protocol.site.tally import Tally
+from fedboost.core.families import Family
+from fedboost.core.families.figures import ACCURACY, BRIER, RMSE_OF_ROWS
+from fedboost.protocol.site.report import SITE_RATE, ranked
+from fedboost.protocol.site.tally import MixtureTally, Tally
 from fedboost.runs.plan import Plan
 from fedboost.runs.summary import Score
 
@@ -34,13 +36,27 @@ def score_of(tally: Tally, name: str, plan: Plan) -> Score:
         score.margin = tally.rate_margin / mixture.size
     if ACCURACY in family.figures:
         score.accuracy = float(mixture.correct) / mixture.size
-    if family.has_event:
-        score.auc = auc(*mixture.ranks)
-        ahead, weight = mixture.within.tolist()
-        score.auc_within_sites = ahead / weight if weight else None
+    if RMSE_OF_ROWS in family.figures:
+        score.rmse = math.sqrt(mixture.squared_error / mixture.size)
+    if family.ranking:
+        score = score.model_copy(update=_of_ranks(mixture, family))
     if tally.unknown.size:
         score.unknown_share = float(tally.unknown[0]) / mixture.size
     if tally.text_bytes.any():
         bytes_a_word = float(tally.text_bytes[0]) / tally.mixtures["ensemble"].size
         score.bits_per_byte = None if plan.loss else loss / np.log(2) / bytes_a_word
     return score
+
+
+def _of_ranks(mixture: MixtureTally, family: Family) -> dict[str, float | None]:
+    """Return the figures that come from a mixture's table of risks."""
+    overall, within = family.ranking_figures
+    ahead, weight = mixture.within.tolist()
+    found = {
+        overall.key: ranked(family, mixture.ranks) if mixture.ranks.size else None,
+        within.key: ahead / weight if weight else None,
+    }
+    if BRIER in family.figures and family.ranking:
+        brier = family.ranking.brier(mixture.ranks.reshape(family.ranking.shape))
+        found[BRIER.key] = brier.value if brier else None
+    return found

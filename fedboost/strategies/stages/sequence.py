@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
+from fedboost.base.run_files import VALIDATION
 from fedboost.models.vetting import pool_task
 from fedboost.strategies.federation.central import CentralAggregator
 from fedboost.strategies.federation.federation import Federation
@@ -17,6 +18,7 @@ from fedboost.strategies.stages.inheritance import Earlier
 from fedboost.strategies.stages.protections import PARTS, Parts
 from fedboost.strategies.stages.resuming import Resumption, RowsChanged
 from fedboost.strategies.stages.state import JOINT, WEIGHING
+from fedboost.strategies.stages.validation import Validator, check_validation
 from fedboost.strategies.stages.weighing import Weighing, check_cap
 
 Stage = Callable[[RunContext], None]
@@ -48,6 +50,10 @@ def agree(context: RunContext) -> None:
     if not context.former:
         context.run = agree_on_plan(_census(context))
     context.run.progress = context.progress
+    if context.options.running.validate:
+        check_validation(context.federation, context.run.setup, context.settings.mode)
+        if context.folder:
+            context.folder.refuse_foreign([VALIDATION])
     aggregator = context.federation.aggregator
     if isinstance(aggregator, CentralAggregator):
         allowance = aggregator.allow(len(context.roll.names), context.options.running.rounds)
@@ -80,6 +86,18 @@ def fit_jointly(context: RunContext) -> None:
     fit.survey()
     context.take_folder(fit.departed)
     fit.finish()
+    context.departed = fit.departed
+
+
+def validate(context: RunContext) -> None:
+    """Score each site with joint models that never saw it, if the user has asked for that."""
+    if not context.options.running.validate:
+        return
+    setup = context.run.setup
+    sites = sorted({*setup.trainers} & {*context.roll.names} - {*context.departed})
+    context.validation = Validator(
+        context.federation, setup, sites, context.settings.mode
+    ).validation()
 
 
 def start_method(context: RunContext) -> None:
@@ -118,7 +136,7 @@ def evaluate(context: RunContext) -> None:
             log.warning("There are no test metrics: %s", str(error).partition(". --resume")[0])
 
 
-SET_UP: tuple[Stage, ...] = (find_clients, agree, gather, fit_jointly, start_method)
+SET_UP: tuple[Stage, ...] = (find_clients, agree, gather, fit_jointly, validate, start_method)
 STAGES: tuple[Stage, ...] = (*SET_UP, weigh, evaluate)
 
 
@@ -136,7 +154,8 @@ def _brief(context: RunContext) -> Brief:
     task = context.settings.task or pool_task(context.given)
     if task is None and earlier:
         task = earlier.plan.data.task
-    return Brief(context.settings, context.given, task, context.by_domain, earlier)
+    names_domains = bool(context.options.settings.get("domain"))
+    return Brief(context.settings, context.given, task, context.by_domain, earlier, names_domains)
 
 
 def _census(context: RunContext) -> CensusTaker:

@@ -24,6 +24,7 @@ from fedboost.protocol.site.noisy_tally import noisy_tally, row_norm, tally_of_o
 from fedboost.protocol.site.tally import Tally
 from fedboost.runs.plan import Setup
 from fedboost.strategies.federation.central import CentralAggregator
+from fedboost.strategies.stages.effects import effects
 from fedboost.strategies.stages.evaluation import (
     Evaluation,
     Noise,
@@ -51,7 +52,10 @@ def evaluate_by_site(weighing: Weighing, running: Running) -> Evaluation:
     try:
         found = pruned_on_fitting_rows(weighing, running, weighers)
         shuffles = _shuffles(setup, testers, running)
-        query = ScoreTestRows(weighing.solution().weights, found.kept, found.best, shuffles)
+        weights = weighing.solution().weights
+        query = ScoreTestRows(
+            weights, found.kept, found.best, shuffles, np.array([found.loss_unit])
+        )
         answers = federation.ask_all("evaluation", query, testers) if testers else {}
     except FedBoostError as error:
         raise FedBoostError(f"{error}. --resume --evaluation-clients 0 saves the weights") from None
@@ -59,6 +63,7 @@ def evaluate_by_site(weighing: Weighing, running: Running) -> Evaluation:
         found.holders = federation.delivery.holders()
     _keep_reports(weighing, found, answers)
     found.tally = Tally.of_reports(list(found.reports.values()), setup.data)
+    found.effects = effects(weighing, found, list(answers), running)
     return found
 
 
@@ -71,13 +76,16 @@ def evaluate_masked(weighing: Weighing, running: Running) -> Evaluation:
     found = pruned_on_fitting_rows(weighing, running, sites)
 
     row_weight = setup.mean_weight(sites)
-    step = 0 if row_weight is None else math.floor(math.log2(row_weight)) - WEIGHT_BITS
+    step = math.floor(math.log2(row_weight or 1.0)) - WEIGHT_BITS
     unit = (abs(found.fit["ensemble"]) or 1.0) * (row_weight or 1.0)
     shuffles = _shuffles(setup, setup.described, running)
     weights = weighing.solution().weights
-    query = SumTestRows(weights, found.kept, found.best, np.array([unit]), shuffles, step)
-    found.tally = Tally.for_sum(setup.plan, unit)
+    groups = list(setup.groups)
+    units = np.array([[unit], [found.loss_unit]])
+    query = SumTestRows(weights, found.kept, found.best, units[0], shuffles, step, units[1], groups)
+    found.tally = Tally.for_sum(setup.plan, unit, groups)
     found.tally.read(weighing.federation.sum("evaluation", query, sites).sums[0], step)
+    found.effects = effects(weighing, found, sites, running)
     if weighing.federation.abilities.simulated:
         _show_verdicts(weighing, found)
     return found

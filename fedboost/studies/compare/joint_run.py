@@ -14,7 +14,7 @@ from fedboost.studies.compare.split import Attempt, Mark, NotApplicable, Split
 
 def summarised(split: Split) -> Summary:
     """Run the joint models on the split's clients, and return the run's summary."""
-    changes = {"joint": True, "method": "exact", "cross_fit": True}
+    changes = {"joint": True, "method": "exact", "cross_fit": True, "task": split.plan.data.task}
     experiment = split.experiment.model_copy(update=changes)
     grid = LocalGrid(split.simulated, size_in_bytes(experiment.store_memory))
     options = replace(options_for(experiment), out=None)

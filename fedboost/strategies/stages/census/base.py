@@ -33,6 +33,7 @@ class Brief:
     task: str | None
     by_domain: bool
     earlier: Earlier | None
+    names_domains: bool = False  # whether the experiment has a column of them
 
     @cached_property
     def vocabulary(self) -> int:
@@ -51,6 +52,13 @@ class Brief:
         if self.earlier and not self.earlier.plan.data.tensors:
             return False
         return not fits and any(map(needs_tensors, self._pools))
+
+    @property
+    def may_be_counts(self) -> bool:
+        """Whether a target that looks like counts is taken for those, as a joint run does."""
+        settings = self.settings
+        is_open = not (self.task or settings.schema or settings.class_weight or len(self.given))
+        return is_open and settings.mode.joint
 
     @property
     def _pools(self) -> list[Pool]:

@@ -36,7 +36,9 @@ class DescribedCensus(CensusTaker):
     def greeting(brief: Brief) -> Query[Greeting]:
         shape = 1 if brief.keeps_shape else None
         seed = brief.settings.seed
-        return Describe(seed, brief.vocabulary, brief.task, brief.declared, keeps_shape=shape)
+        query = Describe(seed, brief.vocabulary, brief.task, brief.declared, keeps_shape=shape)
+        query.may_be_counts = 1 if brief.may_be_counts else None
+        return query
 
     def open(self) -> None:
         settings = self.settings

@@ -58,7 +58,7 @@ def _halvings(ends: Floats, events: Floats, censored: Floats) -> Ints:
     parts = events / max(FEWEST_EVENTS, events.sum() / PIECES / 2)
     parts[-1] = max(parts[-1], (events[-1] + censored[-1]) / FEWEST_EVENTS)
     parts = np.minimum(parts, np.diff(ends, prepend=ends[0]) / ends / FINEST)
-    return np.log2(parts.clip(1, 2**MOST_HALVINGS)).astype(np.int64)
+    return np.asarray(np.log2(parts.clip(1, 2**MOST_HALVINGS)), np.int64)
 
 
 def _joined(ends: Floats, events: Floats) -> Floats:

@@ -4,8 +4,6 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from numpy.typing import NDArray
-
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import Floats
 from fedboost.core.families import as_supervised, family_of
@@ -20,14 +18,24 @@ from fedboost.data.values import column_key
 from fedboost.models.pool import Pool
 from fedboost.protocol.queries import census as queries
 from fedboost.protocol.queries.setup import Greeting, Name
-from fedboost.protocol.query import Query, SumQuery
+from fedboost.protocol.query import Query
+from fedboost.protocol.site.report import MOST_GROUPS
 from fedboost.runs.plan import ALL_SITES, UNDESCRIBED, Member, Plan, Setup
 from fedboost.strategies.stages.census.base import Brief, CensusTaker
-from fedboost.strategies.stages.census.unions import names_held, shared_domains, target_range
+from fedboost.strategies.stages.census.unions import (
+    domains_if_shared,
+    names_held,
+    shared_domains,
+    target_range,
+)
 from fedboost.strategies.stages.inheritance import public_part
 from fedboost.strategies.stages.resuming import RowsChanged
 
 _COLUMNS_A_MESSAGE = 25  # so that a small budget in bytes holds a comparison
+_NO_GROUPS = (
+    "The report has no figures by domain, since one site alone has one of the domains, and its "
+    "figures would be that site's own."
+)
 
 
 @dataclass(frozen=True)
@@ -86,7 +94,9 @@ class SummedCensus(CensusTaker):
             None if without_labels else sorted(names_held(self.sum, "labels"), key=str),
             None if with_text else target_range(self.sum),
         )
-        return Census(self._outlines, rows, columns, [targets])
+        is_asked = self.brief.may_be_counts and not with_text
+        wholes = self.sum(queries.CountWholes()).tolist() if is_asked else ()
+        return Census(self._outlines, rows, columns, [targets], wholes=wholes)
 
     def without_unusable(self, schema: Schema) -> Schema:
         """Set aside each column that one site alone has: a sum by it would be that site's own."""
@@ -155,12 +165,18 @@ class SummedCensus(CensusTaker):
             kept, dropped = self.brief.earlier.beside_sums(setup.plan, together, pool)
             pool += kept
             remarks = remarks + dropped
-        sizes = {
+        sizes: dict[str, Any] = {
             "members": dict.fromkeys(self.names, UNDESCRIBED),
             "together": together,
             "weighted": weighted,
             "remarks": remarks,
         }
+        if self.brief.names_domains and not setup.plan.terms:
+            groups = setup.plan.domains or domains_if_shared(self.sum)
+            if 1 < len(groups) <= MOST_GROUPS:
+                sizes["groups"] = groups
+            elif not groups:
+                sizes["remarks"] = [*remarks, _NO_GROUPS]
         return setup.model_copy(update=sizes), pool
 
     def confirm(self, setup: Setup) -> None:

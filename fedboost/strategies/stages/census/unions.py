@@ -37,12 +37,18 @@ def names_held(summed: Sum, of: str) -> dict[Any, int]:
     raise FedBoostError(f"a secure run takes at most {MOST_NAMES:,} {of}")
 
 
-def shared_domains(summed: Sum) -> tuple[str, ...]:
+def domains_if_shared(summed: Sum) -> tuple[str, ...]:
     """Return the domains' names. They are asked for only once none is seen to be at one site."""
-    if not _shows_lone_domain(summed):
-        holders = names_held(summed, "domains")
-        if min(holders.values()) > 1:
-            return tuple(sorted(holders))
+    if _shows_lone_domain(summed):
+        return ()
+    holders = names_held(summed, "domains")
+    return tuple(sorted(holders)) if min(holders.values()) > 1 else ()
+
+
+def shared_domains(summed: Sum) -> tuple[str, ...]:
+    """Return the names of AFLBoost's domains, or raise if one site alone has one."""
+    if domains := domains_if_shared(summed):
+        return domains
     raise FedBoostError(
         "a secure run refuses AFLBoost with sites as its domains, or with a domain that one site "
         "alone has: that domain's sums would be its own. Give --domain a column whose every value "

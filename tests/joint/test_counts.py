@@ -7,6 +7,8 @@ from sklearn.metrics import mean_poisson_deviance
 
 import fedboost as fb
 from fedboost import ClientData, FedBoost, simulate
+from fedboost.data.agree import agree
+from fedboost.data.describe import describe
 from tests.privacy.consortium import Consortium
 from tests.support import pool, sites
 
@@ -95,3 +97,53 @@ def test_a_site_gives_exposures_only_if_its_config_allows(tmp_path):
     grid.configure("a", **{"allow-weights": None})
     with pytest.raises(fb.FedBoostError, match="weights or exposures"):
         grid.serve(overwrite=True)
+
+
+def test_a_run_fits_counts_through_a_logarithm():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers(2, size=(4000, 3)), columns=list("abc"))
+    y = rng.poisson(3.0 ** X.sum(axis=1))
+    clients = [ClientData(str(at), X[at::2], y[at::2]) for at in (0, 1)]
+    run = simulate(FedBoost(joint=True), clients, evaluation_clients=0)
+    assert run.summary["task"] == "count"
+    linear = run.pool.packed[run.pool.names.index("joint/linear")].model
+    assert linear.predict(np.tri(4, 3, -1)) == pytest.approx([1, 3, 9, 27], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("draw", "task"),
+    [
+        (lambda rng: rng.poisson(2, 900), "count"),
+        (lambda rng: rng.negative_binomial(1, 0.15, 900), "count"),
+        (lambda rng: rng.integers(10, size=900), "classification"),  # digits
+        (
+            lambda rng: rng.choice(5, 900, p=[0.45, 0.3, 0.12, 0.1, 0.03]),
+            "classification",
+        ),  # stages
+        (
+            lambda rng: rng.choice(7, 900, p=[0.7, 0.01, 0.01, 0.2, 0.07, 0.005, 0.005]),
+            "classification",
+        ),
+        (lambda rng: rng.integers(18, 90, 900), "regression"),  # ages
+        (lambda rng: rng.lognormal(12, 0.5, 900).round(), "regression"),  # prices
+        (lambda rng: rng.poisson(2, 900) - 1, "classification"),
+        (lambda rng: rng.exponential(3, 900), "regression"),
+    ],
+)
+def test_only_what_looks_like_counts_is_taken_for_them(draw, task):
+    y = draw(np.random.default_rng(0))
+    halves = [ClientData(str(at), np.ones((450, 1)), y[at::2]) for at in (0, 1)]
+    assert agree([describe(each, may_be_counts=True) for each in halves]).task == task
+
+
+@pytest.mark.parametrize(
+    ("flags", "task"),
+    [("--secure", "count"), ("--loss huber:2", "regression"), ("--task regression", "regression")],
+)
+def test_the_guess_is_said_and_gives_way_to_other_settings(fedboost, flags, task):
+    table = falls(300).assign(falls=np.random.default_rng(0).negative_binomial(1, 0.12, 300))
+    table.to_csv("falls.csv", index=False)
+    said = fedboost(f"run --data falls.csv --target falls --client site --rounds 3 {flags}")
+    summary = fb.Run.load("run").summary
+    assert summary["task"] == task and summary["test"]["ensemble"]["rmse"] > 0
+    assert ("looks like counts" in said) == (task == "count")

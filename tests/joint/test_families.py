@@ -7,42 +7,8 @@ import pytest
 
 from fedboost import FedBoostError
 from fedboost.base import codec
-from fedboost.core.families import FAMILIES, register_family
-from fedboost.core.families.counts import Counts
 from fedboost.models.joint import Fitting, FoldedRows, Model, Participant
 from tests.joint.tables import fit, plain, reply, table
-
-
-class Survival(Counts):
-    """A constant hazard, whose logarithm is the margin. Its unit of time is the mean follow-up."""
-
-    task = "constant_hazard"
-    target_columns = "time", "event"
-
-    def base_margin(self, summary):
-        return np.log(summary.shares)
-
-    def truths(self, y, scale):
-        return y / [scale.centre, 1]
-
-    def losses(self, expected, truths):
-        hazards = expected[..., 0]
-        return hazards * truths[:, 0] - truths[:, 1] * np.log(hazards) + 20
-
-    def gradients(self, expected, truths):
-        return expected * truths[:, :1] - truths[:, 1:]
-
-    def curvatures(self, expected, truths):
-        return expected * truths[:, :1]
-
-    def predictions(self, expected, scale):
-        return expected[:, 0] / scale.centre
-
-
-@pytest.fixture
-def survival():
-    yield register_family(Survival).task
-    del FAMILIES[Survival.task]
 
 
 def fitted(rows, task):
@@ -64,18 +30,6 @@ def test_counts_are_fitted_to_each_groups_mean():
     means = [y[group == each].mean() for each in (0, 1)]
     for model in fitted(plain(group[:, None], y), "count"):
         assert model.predict([[0], [1]]) == pytest.approx(means, rel=0.04)
-
-
-def test_a_target_of_two_columns_is_fitted_to_events_over_time_at_risk(survival):
-    rng = np.random.default_rng(0)
-    group = rng.integers(2, size=2000)
-    times = rng.exponential(np.where(group, 10, 40))
-    y = np.column_stack([np.minimum(times, 25), times < 25])
-    at_risk, events = np.transpose([y[group == each].sum(axis=0) for each in (0, 1)])
-    for model in fitted(plain(group[:, None], y), survival):
-        assert model.predict([[0], [1]]) == pytest.approx(events / at_risk, rel=0.08)
-    with pytest.raises(FedBoostError, match="must have the columns time, event"):
-        fitted(plain(group[:, None], times), survival)
 
 
 def test_a_site_refuses_targets_that_the_family_cannot_have():

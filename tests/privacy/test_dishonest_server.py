@@ -216,7 +216,7 @@ HOSTILE = {"encoding": "ascii", "separator": ";", "decimal": ",", "dates": "mont
 HOSTILE |= {"header": False, "header-row": 5, "sheet": "x", "missing": ["ill"], "map": ["ill=x"]}
 HOSTILE |= {"categorical": ["age"], "target": "age>50", "text": "ward", "domain": "dose"}
 HOSTILE |= {"drop": ["age"], "task": "regression", "test-latest": "dose", "test-group": "dose"}
-HOSTILE |= {"weight": "dose", "exposure": "dose", "stray-as-missing": True}
+HOSTILE |= {"weight": "dose", "exposure": "dose", "event": "dose>1", "stray-as-missing": True}
 HOSTILE |= {"schema": "/nowhere", "person": "ward", "seed": 5, "test-fraction": 0.999999}
 
 

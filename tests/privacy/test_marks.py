@@ -33,7 +33,7 @@ NAMES = ["basel", "bern"]
 WORD, NUMBER, IN_A_FEATURE = "Zxqmark", 7_654_321, "98765.4321"
 FORBIDDEN = ["name", "patient_id", "record_no", f"{WORD} header"]
 COLUMNS = ["age", "dose", "ward", "outcome", *FORBIDDEN]
-ROLES = ["text", "domain", "weight", "exposure", "test-latest", "test-group", "person"]
+ROLES = ["text", "domain", "weight", "exposure", "event", "test-latest", "test-group", "person"]
 POOL = enclosing(Pool(public_models()).packed)
 
 column = st.sampled_from(COLUMNS)
@@ -50,7 +50,7 @@ SETTINGS = {
     "categorical": st.lists(column, max_size=2),
     "map": st.just(["ill=well"]),
     "target": column | st.sampled_from([f"patient_id>{NUMBER}", f"name={WORD}1", "outcome=ill"]),
-    "task": st.sampled_from(["classification", "regression", "density", "text"]),
+    "task": st.sampled_from(["classification", "regression", "survival", "density", "text"]),
     "drop": st.lists(column, max_size=3),
     "test-fraction": st.sampled_from([0, 0.5, 0.99]),
     "seed": st.integers(0, 9),

@@ -76,7 +76,8 @@ class Review:
         levels = [0.0, 0.0]
         if family.in_units:
             levels = [
-                counts @ each / math.sqrt(unit) for each in (np.asarray(batch.y), scored.answers)
+                float(counts @ each) / math.sqrt(unit)
+                for each in (np.asarray(batch.y), scored.answers)
             ]
         rows = np.count_nonzero(counts) if observed.are_rows else counts.sum()
         sizing = [rows, observed.count(counts), counts.sum(), observed.product(sizes, sizes)]

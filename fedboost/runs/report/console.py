@@ -14,6 +14,7 @@ class Cell:
     text: str
     bar: float | None = None  # from 0 to 1
     tone: str = ""  # "good" or "bad"
+    below: str = ""  # a second, lesser line, such as an interval
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from fedboost.runs.diagnosis import THRESHOLDS, Group
-from fedboost.runs.report.console import Table
+from fedboost.runs.report.console import Cell, Table
 from fedboost.runs.report.layout import Section
-from fedboost.runs.report.numbers import number, with_interval
+from fedboost.runs.report.numbers import interval_cell, number
 from fedboost.runs.report.plots import Plot
 from fedboost.runs.report.risks import AT_A_THRESHOLD, Decisions, calibration_plot
-from fedboost.runs.report.terminal import headings
+from fedboost.runs.report.terminal import decimals, headings
 from fedboost.runs.summary import Summary
 
 MOST_DRAWN = 6
@@ -42,10 +42,12 @@ def _figures(groups: Sequence[Group], summary: Summary) -> Table:
     head = ["domain", f"{summary.family.example}s"]
     head += ["events"] * (first.events is not None) + [named[key] for key in keys]
     head += ["mean", "mean prediction"] * (first.observed is not None)
-    rows = []
+    rows: list[list[str | Cell]] = []
     for group in groups:
         counts = [f"{count:,}" for count in (group.rows, group.events) if count is not None]
-        figures = [with_interval(group.figures.get(key)) for key in keys]
+        figures = [
+            interval_cell(group.figures.get(key), decimals(key, summary.family)) for key in keys
+        ]
         levels = [number(mean) for mean in (group.observed, group.predicted) if mean is not None]
         rows.append([group.name, *counts, *figures, *levels])
     return Table(head, rows, shown=12)

@@ -17,6 +17,7 @@ class Section:
     plots: Sequence[Plot] = field(default_factory=tuple)
     tables: Sequence[Table] = field(default_factory=tuple)
     is_warning: bool = False
+    is_folded: bool = False  # whether only its title shows, until it is opened
 
 
 def render(title: str, subtitle: str, sections: Iterable[Section | None]) -> str:

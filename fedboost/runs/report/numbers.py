@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from fedboost.runs.diagnosis import Interval
+from fedboost.runs.report.console import Cell
 
 
 def number(value: float | None) -> str:
@@ -48,6 +49,13 @@ def with_interval(figure: Interval | None, decimals: int | None = None) -> str:
         return ""
     ends = span(figure.low, figure.high, decimals)
     return _short(figure.value, decimals) + (f" ({ends})" if ends else "")
+
+
+def interval_cell(figure: Interval | None, decimals: int | None = None) -> Cell:
+    """Return the same as a table's cell, with the interval on a line of its own."""
+    if figure is None:
+        return Cell("")
+    return Cell(_short(figure.value, decimals), below=span(figure.low, figure.high, decimals))
 
 
 def _short(value: float, decimals: int | None) -> str:

@@ -192,6 +192,7 @@ class Intervals:
             handles += axes.plot(means, rows, _MARKERS[place], color=COLOURS[place], markersize=4.5)
         axes.set_yticks(range(len(names)), [_shortened(name, 24) for name in names], fontsize=9)
         axes.set(xlabel=self.x_label, ylim=(len(names) - 0.5, -0.5))
+        axes.locator_params(axis="x", nbins=5)
         axes.grid(False, axis="y")
         figure.suptitle(self.title, fontsize=10, fontweight="bold")
         _add_legend(figure, handles, list(self.series))

@@ -53,7 +53,7 @@ def sections(run: StoredRun) -> list[Section | None]:
     summary = run.summary
     workings = [*against_other_mixtures(summary), *findings(summary)]
     notes = [note for note in summary.notes if note not in (summary.warnings or ())]
-    return [
+    findings_first = [
         Section("Warnings", summary.warnings, is_warning=True) if summary.warnings else None,
         Section("Decision", verdict(summary), _gains(summary)),
         _figures(summary),
@@ -63,14 +63,23 @@ def sections(run: StoredRun) -> list[Section | None]:
         by_group(summary),
         _privacy(summary),
         Section("Notes", notes) if notes else None,
+        _faults(summary) if summary.faults else None,
+    ]
+    how_it_was_made = [
         Section("For the researcher", workings, tables=scores(summary)),
         _joint(summary),
         _progress(run),
         _weights(run),
         _domains(summary),
-        _faults(summary),
+        None if summary.faults else _faults(summary),
         _traffic(summary),
         settings_section(run.settings),
+    ]
+    # Where a pool is only weighed, how that went is the finding.
+    is_folded = summary.joint is not None
+    return [
+        *findings_first,
+        *(each and replace(each, is_folded=is_folded) for each in how_it_was_made),
     ]
 
 

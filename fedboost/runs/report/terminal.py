@@ -45,6 +45,11 @@ def headings(family: Family) -> dict[str, str]:
     return found | {SLOPE: "calibration slope", INTERCEPT: "calibration intercept"}
 
 
+def decimals(key: str, family: Family) -> int | None:
+    """Return the decimals of a figure that may lie near zero and has no unit, or else None."""
+    return 2 if key == SLOPE or (key == INTERCEPT and not family.in_units) else None
+
+
 def headline_intervals(summary: Summary) -> list[str]:
     """Return a sentence with the interval of each of the shared model's figures."""
     found = summary.intervals or {}

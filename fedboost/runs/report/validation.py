@@ -1,15 +1,16 @@
 """How the model does at sites that it never saw: in the report, and on a site's own page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fedboost.core.families import Family
 from fedboost.core.statistics.calibration import INTERCEPT, SLOPE
 from fedboost.data.schema import Schema
-from fedboost.runs.report.console import Table
+from fedboost.runs.diagnosis import Interval
+from fedboost.runs.report.console import Cell, Table
 from fedboost.runs.report.layout import Section, render
-from fedboost.runs.report.numbers import counted, span, with_interval
+from fedboost.runs.report.numbers import counted, interval_cell, span
 from fedboost.runs.report.plots import Estimate, Intervals
-from fedboost.runs.report.terminal import headings, headline_at_new_sites
+from fedboost.runs.report.terminal import decimals, headings, headline_at_new_sites
 from fedboost.runs.summary import Summary
 from fedboost.runs.validation import SiteValidation, Validation
 
@@ -63,7 +64,7 @@ def _section(
         )
     drawn = [key for key in found.figures if key != "loss" or len(found.figures) < 4]
     plots = [_forest(key, named[key], found, sites) for key in drawn]
-    table = _table(found, sites, [named[key] for key in found.figures])
+    table = _table(found, sites, named, family)
     return Section("At a new site", sentences, [plot for plot in plots if plot], [table])
 
 
@@ -89,16 +90,22 @@ def _forest(
     return Intervals(name, title, "95% interval", series, _IDEAL.get(key)) if series else None
 
 
-def _table(found: Validation, sites: Sequence[SiteValidation], named: Sequence[str]) -> Table:
-    counts = ["rows", *["events"] * any(site.events is not None for site in sites)] if sites else []
-    pooled = [found.pooled.get(key) for key in found.figures]
+def _table(
+    found: Validation, sites: Sequence[SiteValidation], named: Mapping[str, str], family: Family
+) -> Table:
+    def cells(figures: Mapping[str, Interval]) -> list[Cell]:
+        return [interval_cell(figures.get(key), decimals(key, family)) for key in found.figures]
+
+    counts = ["rows"] * bool(sites) + ["events"] * any(site.events is not None for site in sites)
     blank = [""] * len(counts)
-    rows = [[TYPICAL, *blank, *map(with_interval, pooled)]]
-    ranges = [span(each.new_low, each.new_high) if each else "" for each in pooled]
-    if any(ranges):
-        rows.append([NEW, *blank, *ranges])
+    rows: list[list[str | Cell]] = [[TYPICAL, *blank, *cells(found.pooled)]]
+    ranges = {
+        key: span(each.new_low, each.new_high, decimals(key, family))
+        for key, each in found.pooled.items()
+    }
+    if any(ranges.values()):
+        rows.append([NEW, *blank, *(ranges.get(key, "") for key in found.figures)])
     for site in sites:
         sizes = [f"{count or 0:,}" for count in (site.rows, site.events)][: len(counts)]
-        figures = (with_interval(site.figures.get(key)) for key in found.figures)
-        rows.append([site.name, *sizes, *figures])
-    return Table(("site", *counts, *named), rows, shown=12)
+        rows.append([site.name, *sizes, *cells(site.figures)])
+    return Table(("site", *counts, *(named[key] for key in found.figures)), rows, shown=8)

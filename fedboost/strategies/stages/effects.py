@@ -7,6 +7,7 @@ file. A simulation may also ask its sites.
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -107,13 +108,22 @@ def _known_values(weighing: Weighing) -> Iterator[tuple[str, Values]]:
 def _within_bins(bins: Bins, column: int) -> list[float]:
     """Return a round number from each of some evenly spaced bins, away from any long tail."""
     edges = np.split(bins.keys, np.cumsum(bins.sizes))[column]
-    if not len(edges):
-        return []
-    widths = np.diff(edges) if len(edges) > 1 else [2 * bins.spreads[column]]
-    ends = np.array([edges[0] - widths[0], *edges, edges[-1] + widths[-1]]).tolist()
+    if len(edges) < 2:
+        reach = 2 * float(bins.spreads[column])
+        return [
+            _roundest(*sorted([edge, edge + step])) for edge in edges for step in (-reach, reach)
+        ]
+    inner = [_roundest(*pair) for pair in pairwise(edges.tolist())]
+    values = [_mirrored(inner[0], edges[0]), *inner, _mirrored(inner[-1], edges[-1])]
     margin = len(edges) // 25
     places = np.unique(np.linspace(margin, len(edges) - margin, POINTS).round().astype(int))
-    return [_roundest(ends[at], ends[at + 1]) for at in places]
+    return [values[at] for at in places]
+
+
+def _mirrored(value: float, edge: float) -> float:
+    """Return a value for an outer bin. An edge lies about halfway between the values beside it."""
+    gap = float(edge) - value
+    return _roundest(*sorted([float(edge) + gap / 2, float(edge) + 3 * gap / 2]))
 
 
 def _roundest(low: float, high: float) -> float:

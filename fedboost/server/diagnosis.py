@@ -176,7 +176,10 @@ def _risk_groups(tally: Tally, family: Survival) -> list[RiskGroup]:
     found = []
     for part, (rows, *curve) in zip(np.split(table, starts, axis=2)[1:], sums, strict=True):
         entered, survival = life_table(part)
-        is_seen = entered >= FEWEST_AT_RISK * ensemble.size / ensemble.rows
+        is_seen = (
+            np.append(entered[1:], part[0, -1].sum())
+            >= FEWEST_AT_RISK * ensemble.size / ensemble.rows
+        )
         predicted = (np.array(curve) / rows).tolist()
         observed = survival[is_seen].tolist()
         found.append(

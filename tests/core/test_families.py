@@ -84,8 +84,9 @@ def test_labels_are_floored_and_tallied_by_label():
     outputs = family.bounded(np.eye(3)[[0, 1, 2, 2]])
     floor = 0.001 / 3
     assert family.scores(outputs, y) == pytest.approx([0.999 + floor, floor, 0.999 + floor, floor])
-    sums = family.error_sums(family.answers(outputs), y, np.array([1.0, 2, 4, 8]))
-    assert sums.reshape(3, -1).tolist() == [[3, 0, 4], [1, 2, 12], [1, 0, 4]]
+    sums = family.error_sums(outputs, y, np.array([1.0, 2, 4, 8]))
+    assert sums.reshape(3, -1)[:, :3].tolist() == [[3, 0, 4], [1, 2, 12], [1, 0, 4]]
+    assert sums.reshape(3, -1)[:, -1] == pytest.approx([15, 15 * (0.999 + floor), 5])
     assert len(sums) == family.error_sums_length
     shares = np.array([[2.5, 0.5, 1.5]]) / 4.5
     assert family.constant(y, np.ones(4), 1) == pytest.approx(0.999 * shares + floor)

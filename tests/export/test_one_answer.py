@@ -112,7 +112,7 @@ def generated(kinds, seed):
 
 def exported(model, like, folder):
     model.save(folder / "model.fedboost")
-    export_model(folder / "model.fedboost", like, folder / "m.onnx", True, None, False, (), {})
+    export_model(folder / "model.fedboost", like, folder / "m.onnx", True, None, False, (), (), {})
     session = onnxruntime.InferenceSession(folder / "m.onnx")
 
     def answers(fed):

@@ -145,5 +145,6 @@ def test_the_guess_is_said_and_gives_way_to_other_settings(fedboost, flags, task
     table.to_csv("falls.csv", index=False)
     said = fedboost(f"run --data falls.csv --target falls --client site --rounds 3 {flags}")
     summary = fb.Run.load("run").summary
-    assert summary["task"] == task and summary["test"]["ensemble"]["rmse"] > 0
+    assert summary["task"] == task
+    assert ("rmse" in summary["test"]["ensemble"]) == ("--loss" not in flags)
     assert ("looks like counts" in said) == (task == "count")

@@ -4,6 +4,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from lifelines import KaplanMeierFitter
 from scipy.optimize import approx_fprime
 
 import fedboost as fb
@@ -76,15 +77,22 @@ def test_curves_are_learned_predicted_exported_and_adapted(fedboost):
 def test_weights_count_as_repeated_rows():
     table = stays(2400)
     thinned = table[(table["died"] == 1) | (table.index % 3 == 0)]  # as in a case-cohort study
-    weighted = clients(thinned.assign(weight=3 - 2 * thinned["died"]), weight="weight")
+    thinned = thinned.assign(weight=3 - 2 * thinned["died"])
+    weighted = clients(thinned, weight="weight")
     run = simulate(FedBoost(joint=True, task="survival"), weighted, evaluation_clients=0)
-    assert run.ensemble.predict_survival(WARDS, TIMES) == pytest.approx(curves(), abs=0.04)
+    expected = [
+        KaplanMeierFitter().fit(rows["days"], rows["died"], weights=rows["weight"]).predict(TIMES)
+        for _, rows in thinned.groupby("ward")
+    ]
+    assert run.ensemble.predict_survival(WARDS, TIMES) == pytest.approx(
+        np.array(expected), abs=0.025
+    )
 
 
 def test_aflboost_weighs_models_that_the_sites_contribute():
     strategy = AFLBoost(task="survival", method="exact", cross_fit=False)
     run = simulate(strategy, clients(stays()), evaluation_clients=0)
-    assert sorted(run.pool.names) == ["a/linear", "a/trees", "b/linear", "b/trees"]
+    assert sorted(run.pool.names) == ["0/linear", "0/trees", "1/linear", "1/trees"]
     assert run.summary["certificate"]["proven"]
     assert run.ensemble.predict_survival(WARDS, TIMES) == pytest.approx(curves(), abs=0.07)
 

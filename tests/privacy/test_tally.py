@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from fedboost.core.families.two_labels import AUC_BINS
 from fedboost.data.schema import Column, Schema
 from fedboost.protocol.site import report as reports
 from fedboost.protocol.site.tally import Tally
@@ -12,7 +13,7 @@ DOMAINS = ["north", "south"]
 
 
 def report(domain, size, loss, correct, first_bin, rate_margin, **others):
-    ranks = np.zeros((2, reports.AUC_BINS))
+    ranks = np.zeros((2, AUC_BINS))
     ranks[0, first_bin] = ranks[1, first_bin + 1] = size / 2
     mixture = reports.MixtureReport(losses=[loss], correct=correct, ranks=ranks.tolist())
     mixtures = dict.fromkeys(["ensemble", "uniform", "best_single", reports.SITE_RATE], mixture)
@@ -22,8 +23,8 @@ def report(domain, size, loss, correct, first_bin, rate_margin, **others):
 
 
 SITES = [
-    report("north", 10.5, 0.5, 6, 100, 3.0, rows=7, spread=[1] * 6, shuffled=[0.25]),
-    report("south", 20, 0.25, 18, 200, 4.0, spread=[2] * 6, shuffled=[0.5]),
+    report("north", 10.5, 0.5, 6, 100, 3.0, rows=7, spread=[1] * 36, shuffled=[0.25]),
+    report("south", 20, 0.25, 18, 200, 4.0, spread=[2] * 36, shuffled=[0.5]),
     reports.TestReport(domains=[], sizes=[], tallies={}),
 ]
 
@@ -47,7 +48,7 @@ def test_either_way_gives_the_totals(tally):
     assert ensemble.sizes.tolist() == [10.5, 20]
     assert ensemble.losses.tolist() == [5.25, 5]
     assert (ensemble.ranks[0, 100], ensemble.ranks[1, 201]) == (5.25, 10)
-    assert tally.spread.tolist() == [3] * 6
+    assert tally.spread.tolist() == [3] * 36
     assert (tally.shufflers, tally.shuffled.tolist()) == (2, [0.75])
     assert tally.rate_margin == pytest.approx(5)
     assert "alone" not in tally.tested

@@ -10,7 +10,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.inspection import permutation_importance
 
 import fedboost
-from fedboost.runs.summary import THRESHOLDS
+from fedboost.runs.diagnosis import THRESHOLDS
 from tests.support import table
 
 TEST = table(1, 1500)

@@ -2,8 +2,9 @@ import math
 
 from fedboost.core.families import Figure
 from fedboost.core.families.counts import Counts
+from fedboost.runs.diagnosis import Baseline, Diagnosis
 from fedboost.runs.report import terminal, verdict
-from fedboost.runs.summary import Baseline, Diagnosis, Score, Summary
+from fedboost.runs.summary import Score, Summary
 
 
 def as_stored(record):

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
-from scipy.special import expit
 
 from fedboost.core.arrays import Floats
 from fedboost.core.statistics.ranking import Influenced
@@ -21,10 +20,15 @@ MOST_STEPS = 40
 LONGEST_STEP = 2.0  # of a row's log odds or logarithm, at a typical row
 MOST_CONDITION = 1e10
 
+
+def _expit(linear: Floats) -> Floats:
+    return np.asarray(np.exp(-np.logaddexp(0, -linear)))
+
+
 # From the linear predictor, to the mean and its derivative.
 _MEANS: dict[CalibrationLink, Callable[[Floats], tuple[Floats, Floats]]] = {
     "direct": lambda linear: (linear, np.ones_like(linear)),
-    "log odds": lambda linear: (expit(linear), expit(linear) * expit(-linear)),
+    "log odds": lambda linear: (_expit(linear), _expit(linear) * _expit(-linear)),
     "logarithm": lambda linear: (np.exp(linear.clip(max=300)),) * 2,
 }
 

@@ -4,9 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-from scipy.special import expit, logit, stdtrit
-
 # What a figure can be. Its interval is symmetric in its log odds, its logarithm, or itself.
 Span = Literal["share", "positive", "real"]
 
@@ -29,7 +26,9 @@ class Estimate:
             return None
         if self.span == "share":
             return (
-                (float(logit(value)), self.error / value / (1 - value)) if 0 < value < 1 else None
+                (math.log(value / (1 - value)), self.error / value / (1 - value))
+                if 0 < value < 1
+                else None
             )
         if self.span == "positive":
             return (math.log(value), self.error / value) if value > 0 else None
@@ -50,6 +49,8 @@ class Estimate:
 
 def around(centre: float, error: float, freedom: float, span: Span) -> tuple[float, float]:
     """Return the t interval about a point of the unbounded scale, on the figure's own."""
+    from scipy.special import stdtrit  # a site that has its scores needs no SciPy
+
     margin = -float(stdtrit(freedom, TAIL)) * error
     return bounded(centre - margin, span), bounded(centre + margin, span)
 
@@ -57,5 +58,5 @@ def around(centre: float, error: float, freedom: float, span: Span) -> tuple[flo
 def bounded(point: float, span: Span) -> float:
     """Take a point of the unbounded scale to the figure's own."""
     if span == "share":
-        return float(expit(point))
-    return float(np.exp(min(point, 700))) if span == "positive" else point
+        return 1 / (1 + math.exp(min(-point, 700)))
+    return math.exp(min(point, 700)) if span == "positive" else point

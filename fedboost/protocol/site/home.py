@@ -24,7 +24,6 @@ OWN_SHARE = 0.1  # of the prior in a joint run, for the models that the site wou
 LEAST_JOINT_SHARE = 0.1  # of the prior, whatever the shared weights say of the joint models
 NEGLIGIBLE = 1e-3  # a model at home with less weight is not kept
 
-_BEYOND_RECIPES = "logarithm", "log hazard"  # links that the default estimators lack
 
 Made = tuple[str, Packed, Floats]  # a name, a predictor, and its honest scores on the training rows
 
@@ -129,7 +128,7 @@ def _own_models(rows: SiteRows, site: Site) -> Iterator[Made]:
         header = packed.header.model_copy(update={"origin": origin})
         yield f"given {name}", Packed.of(header, packed.body), scores
     family = as_supervised(rows.plan.data.family, "a joint model")
-    if family.link in _BEYOND_RECIPES and not rows.chooses_models:
+    if family.life_table or (family.link == "logarithm" and not rows.chooses_models):
         yield from _by_joint_methods(rows, family, origin)
         return
     for name, recipe in rows.recipes.items():

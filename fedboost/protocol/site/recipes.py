@@ -78,9 +78,7 @@ def recipes(schema: Schema, seed: int, choose: Chooser | None) -> dict[str, Reci
         return {f"{order}-gram": _ngram(order) for order in range(1, MOST_ORDER + 1)}
     if schema.symbol_count:
         return {"frequencies": _frequencies}
-    if schema.life_table:
-        if choose:
-            raise FedBoostError("the sites fit models of survival their own way; leave out models")
+    if schema.life_table:  # a function that chooses models is for the site's other tasks
         return _by_joint_methods(seed)
     # A function that was written for regression serves any target of numbers.
     task = "regression" if schema.family.estimator_type == "regressor" else schema.task

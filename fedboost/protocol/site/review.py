@@ -5,7 +5,7 @@ The rows of one person or group are one observation, so all errors are cluster-r
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from fedboost.core.families.figures import BRIER
 from fedboost.core.statistics.calibration import calibration
 from fedboost.core.statistics.estimate import Estimate, Span
 from fedboost.core.statistics.ranking import Cells, Ranking, concordance
-from fedboost.data.inputs import Batch
+
+if TYPE_CHECKING:  # a site that has its scores needs no pandas
+    from fedboost.data.inputs import Batch
 
 LOSS = "loss"
 MOST_SQUARE = 1e30  # so that a secure sum can hold it. A figure that reaches it gets no error
@@ -26,7 +28,7 @@ _TOTALS = 9
 class Scored:
     """One model on a batch of rows."""
 
-    batch: Batch
+    batch: "Batch"
     scores: Floats
     answers: Floats
     losses: Floats
@@ -198,7 +200,7 @@ class _Observations:
     are_rows: bool  # whether examples are rows, whose counts are weights and add no evidence
 
     @classmethod
-    def of(cls, batch: Batch, counts: Floats) -> Self:
+    def of(cls, batch: "Batch", counts: Floats) -> Self:
         are_rows = batch.inputs.schema.has_features
         if batch.groups is not None:
             distinct, places = np.unique(batch.groups, return_inverse=True)

@@ -59,7 +59,7 @@ class Guard:
             return Card(card(policy.name, session, self._ledger.run_key(session), policy.key))
         plan = self.agreed(query, site, session)
         if plan and plan.left_out:
-            self._check_left_out(plan, parcel)
+            self._check_left_out(plan)
         if isinstance(query, SumQuery):
             return self._masked(query, site, plan, parcel, context)
         if isinstance(query, Outline):
@@ -95,11 +95,11 @@ class Guard:
             raise Refusal(Reason.SITE_AS_DOMAIN)
         return plan
 
-    def _check_left_out(self, plan: Plan, parcel: Parcel) -> None:
-        """Raise unless the config allows validation, and the group is one of the roster's own."""
+    def _check_left_out(self, plan: Plan) -> None:
+        """Raise unless the config allows validation, and the group is one of its peers' own."""
         if plan.terms or not (self.policy.validates or self.policy.simulated):
             raise Refusal(Reason.VALIDATION)
-        if plan.left_out not in site_groups(parcel.roster or (), is_secure=True):
+        if plan.left_out not in site_groups(self.policy.peers, is_secure=True):
             raise Refusal(Reason.LEFT_OUT)
 
     def _with_allowed_columns(self, reply: Headed) -> Headed:

@@ -28,5 +28,6 @@ class Validation(BaseModel):
     figures: list[str]  # their keys
     pooled: dict[str, PooledFigure]
     sites: list[SiteValidation]  # the server of a secure run has them only in a simulation
+    unused_columns: list[str] = []  # in a secure run: those that one site of a group alone has
     bytes_down: int = 0
     bytes_up: int = 0

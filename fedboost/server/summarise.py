@@ -76,7 +76,7 @@ def finished_run(context: RunContext, seconds: float) -> Run:
     if weighing.federation.abilities.live and engine != "flower" and not summary.privacy:
         summary.disclosure = _disclosure(weighing, beginning.settings)
     summary.validation = context.validation
-    if context.validation and (protection := summary.privacy or summary.disclosure):
+    if weighing.run.has_left_out and (protection := summary.privacy or summary.disclosure):
         protection.validated = True
     return Run(weighing.run.pool, history, summary, outcome, beginning, own)
 

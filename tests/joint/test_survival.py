@@ -1,5 +1,8 @@
 """Times to an event. Two wards have constant hazards, so their curves are known."""
 
+from itertools import pairwise
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -121,13 +124,28 @@ def test_gradients_and_curvatures_are_those_of_the_likelihood():
     assert (found[3] >= exact[3]).all()  # censored within an interval, so only a bound
 
 
-def agreed(y):
+def agreed(y, asked=None):
     def summed(query):
-        exits = Exits.of(y, query.ends)
-        sums = exits.sums(np.ones(len(y)), len(query.ends))
-        return sums[:2].ravel() if isinstance(query, CountExits) else np.append(len(y), sums)
+        if isinstance(query, CountExits):
+            ([] if asked is None else asked).append(query)
+            return query.counted(y)
+        return np.append(len(y), Exits.of(y, query.ends).sums(np.ones(len(y)), len(query.ends)))
 
     return life_table(summed)
+
+
+def test_events_are_counted_only_in_halves_of_stretches_that_hold_thirty():
+    y = pd.read_csv(Path(__file__).parents[2] / "examples/follow-up.csv")[
+        ["days", "died"]
+    ].to_numpy()
+    asked = []
+    assert agreed(y, asked).ends[-1] == 1826
+    times = y[y[:, 1] == 1, 0]
+    passes = [query.ends for query in asked if query.of_events]
+    assert len(passes[0]) == 1
+    for before, after in pairwise(passes):
+        held, _ = np.histogram(-times, -np.append(0, before)[::-1])
+        assert (held[::-1][np.searchsorted(before, np.setdiff1d(after, before))] >= 30).all()
 
 
 @pytest.mark.parametrize("count", [20, 100, 5000])

@@ -11,7 +11,7 @@ import fedboost as fb
 from fedboost.base.refusals import Reason
 from fedboost.protocol.queries.validation import CountRemaining, ScoreUnseen, ShowUnseen, SumUnseen
 from fedboost.protocol.site.validation import site_groups
-from tests.privacy.consortium import Consortium, with_plan
+from tests.privacy.consortium import Consortium, stop_at, with_plan
 
 SHIFTS = {"ash": 0, "birch": 0.2, "cedar": -0.2, "dale": 2}
 SETTINGS = {"target": "ill", "client": "site", "importance": 0}
@@ -88,6 +88,13 @@ def test_a_site_lets_only_its_own_groups_be_left_out_and_keeps_its_figures(secur
             grid.ask("ash", CountRemaining, with_plan(fields, left_out=tuple(group)))
             == Reason.LEFT_OUT
         )
+    padded = fields | {"roster": [*fields["roster"], *map(str, range(4))]}
+    for group in site_groups(padded["roster"], is_secure=True):
+        if len(set(group) & set(SHIFTS)) == 1:
+            assert (
+                grid.ask("ash", CountRemaining, with_plan(padded, left_out=group))
+                == Reason.LEFT_OUT
+            )
     for query in ScoreUnseen, ShowUnseen:
         assert grid.ask("ash", query, grid.asked(SumUnseen)) == Reason.NOT_A_SUM
 
@@ -135,3 +142,17 @@ def test_a_users_own_validation_file_is_never_lost(tmp_path):
         fb.run(validate="sites", **settings)
     assert (tmp_path / "validation.csv").read_text() == "age,ill\n1,0\n"
     assert fb.Run.load(tmp_path).summary["task"] == "classification"
+
+
+def test_a_column_that_one_site_of_a_group_has_is_in_no_fit_of_a_secure_validation():
+    table = patients(400)
+    table.loc[table["site"] == "ash", "dose"] = np.nan
+    run = fb.run(data=table, validate="sites", secure=True, evaluation_clients=0, **SETTINGS)
+    assert run.summary["validation"]["unused_columns"] == ["dose"]
+    assert run.ensemble.required_columns == ["age", "dose"]
+
+
+def test_the_statement_tells_of_a_validation_that_was_broken_off(tmp_path):
+    settings = {"target": "ill", "validate": "sites", "evaluation_clients": 0}
+    grid = stop_at(Consortium(tmp_path, settings, patients(200)), CountRemaining)
+    assert grid.serve(resume=True, validate=None).summary["privacy"]["validated"]

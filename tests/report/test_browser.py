@@ -40,7 +40,7 @@ def section(page, title):
 def test_the_page_opens_offline_with_names_as_text(browser, exact_run, hostile, width):
     page = visit(browser, exact_run / "report.html", width)
     titles = page.locator("h2").all_inner_texts()
-    assert titles[:5] == ["Decision", "Figures", "Sites", "For the researcher", "Learning"]
+    assert titles[:5] == ["Decision", "Figures", "Sites", "Faults", "For the researcher"]
     assert page.locator("script, img").count() == 0
     assert page.evaluate("window.ran") is None
     for title in ("Sites", "Weights", "Domains"):

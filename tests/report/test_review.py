@@ -74,10 +74,14 @@ def test_effects_are_scikit_learns_partial_dependence(reviewed):
         assert effect["curves"]["1"] == pytest.approx(theirs["average"][0], abs=0.02)
 
 
-def test_a_secure_run_has_no_figures_for_a_domain_of_one_site():
-    table = patients(0, 300)
-    table.loc[(table["site"] == "a") & (table["age"] > 65), "sex"] = "x"
-    run = fb.run(data=table, target="ill", client="site", domain="sex", secure=True, importance=0)
+@pytest.mark.parametrize("trained_at", [["a"], ["a", "b"]])
+def test_a_secure_run_has_no_figures_for_a_domain_of_one_site(trained_at):
+    table, test = patients(0, 300), patients(1, 300)
+    table.loc[table["site"].isin(trained_at) & (table["age"] > 65), "sex"] = "x"
+    test.loc[(test["site"] == "a") & (test["age"] > 65), "sex"] = "x"
+    run = fb.run(
+        data=table, test=test, target="ill", client="site", domain="sex", secure=True, importance=0
+    )
     assert "groups" not in run.summary
     assert any("no figures by domain" in note for note in run.summary["notes"])
 
@@ -92,6 +96,10 @@ def test_risk_groups_have_the_curves_of_their_rows():
         curve = (
             KaplanMeierFitter().fit(rows["days"], rows["died"]).survival_function_at_times(times)
         )
-        assert group["observed"] == pytest.approx(curve.tolist(), abs=0.015)
+        # Within a wide interval, most of whose rows are censored, the two rest on other guesses.
+        followed = np.array([(rows["days"] > time).sum() >= 50 for time in times])
+        assert followed.sum() > 8
+        observed = np.array(group["observed"])
+        assert observed[followed] == pytest.approx(curve[followed].tolist(), abs=0.015)
         predicted = run.ensemble.predict_survival(rows, found["times"]).mean(axis=0)
         assert (group["rows"], *group["predicted"]) == pytest.approx([len(rows), *predicted])

@@ -86,6 +86,7 @@ def test_the_joint_contenders_are_a_run_on_the_same_test_rows(table):
     split = Split(settings(table, "y>5", models=None, cross_fit=False), {})
     summary = joint_run.summarised(split)
     changes = {"joint": True, "method": "exact", "cross_fit": True, "out": table.with_name("joint")}
+    changes["task"] = "classification"  # as the comparison names it, so that none is guessed anew
     run = run_experiment(split.experiment.model_copy(update=changes))
     (shared,), (own,) = (joint_run.entry(summary, key).marks for key in ("ensemble", "personal"))
 

@@ -170,10 +170,11 @@ class CountDomains(MaskedQuery):
     kind = "query.fedboost_domains"
     buckets: int
     salt: int
+    tested: int | None = None  # whether to go by the test rows
 
     def part(self, site: Site) -> Part:
         filled = np.zeros(_checked(self.buckets), np.int64)
-        for name in _names(site, "domains"):
+        for name in _names(site, "domains", bool(self.tested)):
             filled[names.bucket(name, self.buckets, self.salt)] = 1
         return Part(Figures(filled))
 
@@ -288,11 +289,11 @@ def _described(site: Site, task: Any, keeps_shape: bool) -> "Description":
     return describe(with_persons(site.data()), task, keeps_shape=keeps_shape)
 
 
-def _names(site: Site, of: str) -> list[str]:
+def _names(site: Site, of: str, tested: bool = False) -> list[str]:
     from fedboost.data.client_rows import ClientRows
     from fedboost.data.describe import plain_label
 
-    rows = ClientRows.training(site.data())
+    rows = (ClientRows.test if tested else ClientRows.training)(site.data())
     values = set(np.asarray(rows.y if of == "labels" else rows.domains).tolist())
     return [json.dumps(plain_label(value), ensure_ascii=False) for value in values]
 

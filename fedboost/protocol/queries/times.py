@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedboost.base.refusals import Reason, Refusal
 from fedboost.core.arrays import Floats
@@ -15,23 +16,28 @@ MOST_PIECES = 4096
 
 @dataclass
 class CountExits(ArraySum):
-    """In each piece of time: the persons with an event, and those who were censored."""
+    """In each piece of time: the persons with an event, or all whose follow-up ended there."""
 
     kind = "query.fedboost_exits"
     ends: Floats
+    of_events: int
 
     def length(self) -> int:
-        return 2 * len(self.ends)
+        return len(self.ends)
 
     def values(self, site: Site) -> Floats:
         from fedboost.data.client_rows import ClientRows
         from fedboost.data.persons import with_persons
 
         rows = ClientRows.training(with_persons(site.data()))
-        exits = _exits(np.asarray(rows.y), self.ends)
-        places = exits.intervals + len(self.ends) * ~exits.is_event
-        if rows.persons is not None:
-            places = np.unique([places.astype(np.uint64), rows.persons], axis=1)[0].astype(int)
+        return self.counted(np.asarray(rows.y), rows.persons)
+
+    def counted(self, y: Floats, persons: NDArray[np.uint64] | None = None) -> Floats:
+        exits = _exits(y, self.ends)
+        counts = exits.is_event | (not self.of_events)
+        places = exits.intervals[counts]
+        if persons is not None:
+            places = np.unique([places.astype(np.uint64), persons[counts]], axis=1)[0].astype(int)
         return np.bincount(places, minlength=self.length()).astype(float)
 
 

@@ -36,7 +36,8 @@ class WithRefits:
     def unseen(self, site: Site) -> "Unseen":
         from fedboost.protocol.site.validation import unseen
 
-        return unseen(site.rows(), self.brought(site))
+        refits = self.brought(site)  # first, so that no row bears on whether it is refused
+        return unseen(site.rows(), refits)
 
 
 @dataclass
@@ -58,6 +59,24 @@ class CountRemaining(ArraySum):
 
 
 @dataclass
+class CountRemainingHolders(ArraySum):
+    """For each feature, how many of the sites that are not left out have a value of it."""
+
+    kind = "query.fedboost_remaining_holders"
+    needs = "plan"
+    features: int
+
+    def length(self) -> int:
+        return self.features
+
+    def values(self, site: Site) -> Floats:
+        features = site.plan().data.across_sites().features
+        X = site.rows().joint_batch.inputs.encoded(features)
+        is_category = np.array([kind == "category" for _, kind in features], bool)
+        return np.asarray(np.where(is_category, X >= 0, ~np.isnan(X)).any(axis=0), float)
+
+
+@dataclass
 class WeighRefits(WithRefits, ArraySum):
     """At the sites that are not left out: the loss of each mixture of one fit's models."""
 
@@ -71,8 +90,9 @@ class WeighRefits(WithRefits, ArraySum):
     def values(self, site: Site) -> Floats:
         from fedboost.protocol.site.validation import mixture_losses
 
+        models, _ = self.brought(site).models(0)
         site.derived.drop_participant()  # this fit is over
-        return mixture_losses(site.rows(), self.brought(site).models(0)[0])
+        return mixture_losses(site.rows(), models)
 
 
 @dataclass

@@ -14,6 +14,7 @@ import numpy as np
 from fedboost.core.arrays import Floats
 from fedboost.core.families import Family, Supervised
 from fedboost.core.families.figures import BITS_PER_BYTE, UNKNOWN_SHARE
+from fedboost.core.statistics.estimate import FEWEST_OBSERVATIONS
 from fedboost.data.schema import Schema
 from fedboost.protocol.privacy.numbers import Figures
 from fedboost.protocol.site.report import (
@@ -195,6 +196,7 @@ class Tally:
     def reviews(self, unit: float) -> tuple[Review | None, dict[str, Review]]:
         """Return the shared model's review and each group's, if every site gave its part.
 
+        A group of a few rows gets none, since its figures would be theirs.
         `unit` is the one that the sites were given.
         """
         ensemble = self.mixtures["ensemble"]
@@ -207,7 +209,11 @@ class Tally:
             name: Review(self.family, unit, sums, ranks.reshape(shape))
             for name, sums, ranks in parts
         }
-        return whole, {name: review for name, review in groups.items() if review.rows}
+        return whole, {
+            name: review
+            for name, review in groups.items()
+            if review.observations >= FEWEST_OBSERVATIONS
+        }
 
     def _add_reviews(self, report: TestReport) -> None:
         shapes = len(self.review_sums), self.group_ranks.shape[1]

@@ -168,7 +168,8 @@ def what_leaves(disclosure: Disclosure) -> list[str]:
             "The names of the columns that tell its persons apart, and how many test rows are of "
             "a person with training rows.",
             "Every label that it has, however rare, with the rows of each if it has two; or the "
-            "rough range of a numeric target.",
+            "rough range of a numeric target. For joint models, the rows of each whole number up to "
+            "20 in its target.",
         ]
     if disclosure.form == "table":
         told.append(
@@ -220,7 +221,10 @@ def _exact(privacy: Privacy, joint: bool) -> Statement:
         f"how many write a column in each way, by {_HABITS}",
     ]
     if not privacy.declared:
-        totals.append("which labels occur, however rare, or a numeric target's rough range")
+        totals.append(
+            "which labels occur, however rare, or a numeric target's rough range and its rows with "
+            "each whole number up to 20"
+        )
     if privacy.domains:
         totals.append("the names of the domains, with their rows, losses and test figures")
     if privacy.times:
@@ -282,9 +286,11 @@ def _still_shown(privacy: Privacy, joint: bool) -> list[str]:
     if privacy.validated:
         shown.append(
             "Validation leaves out each group of two or more sites in turn, so the server can work "
-            "out a group's own counts and sums. With the server's help, a site in a group of two "
-            "learns the other's. The sites' figures are pooled over all of them; if they are four "
-            "or five, those totals say much about the figures, though not whose each is."
+            "out a group's own counts and sums, and every site gets the models that are made of "
+            "such sums. In a group of two, each site is trusted by the other: it can take its own "
+            "part away, and so work out the other's rows, events and more. The sites' figures are "
+            "pooled over all of them. If five or fewer have a figure, its totals say much about "
+            "their values, though not whose each is."
         )
     return [
         *shown,
@@ -352,8 +358,9 @@ _FINDINGS = (
     "placeholder in its target makes it refuse the run."
 )
 _TIMES = (
-    "An event counts only by its interval, and time is cut only into pieces that expect 15 events "
-    "over all sites or span a doubling. So a time shows exactly only if many share it."
+    "An event counts only by its interval. To find the intervals, a stretch of time is halved only "
+    "if it holds 30 events over all sites. So a count can narrow an event down to half of such a "
+    "stretch, which where events are that dense may be a single day."
 )
 _SOFTWARE = "Whoever supplied a site's software or its image is trusted with all of its rows."
 _KEYS = "Whoever wrote a site's list of peers, or has seen its key, is trusted too."

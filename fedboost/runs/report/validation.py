@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from fedboost.base.errors import listing
 from fedboost.core.families import Family
 from fedboost.core.statistics.calibration import INTERCEPT, SLOPE
 from fedboost.data.schema import Schema
@@ -56,6 +57,11 @@ def _section(
         "was left out were scored. The figures are pooled by random effects, with 95% intervals. "
         "The range for a new site allows for how much the sites differ, and is wide for few."
     ]
+    if found.unused_columns:
+        sentences.append(
+            "These fits left out the columns that only one site of some group has, whose sums "
+            f"would have shown: {listing(found.unused_columns)}."
+        )
     if SLOPE in found.figures:
         when = f" of the risk by time {landmark:g}" if landmark else ""
         sentences.append(

@@ -56,7 +56,6 @@ class RunContext:
     federation: Federation = field(init=False)
     roll: Roll = field(init=False)
     run: RunState = field(init=False)
-    departed: Collection[str] = field(init=False, default=())  # sites that left the joint fit
     validation: Validation | None = field(init=False, default=None)
     weighing: Weighing = field(init=False)
     evaluation: Evaluation = field(init=False)

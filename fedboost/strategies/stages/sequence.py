@@ -86,15 +86,17 @@ def fit_jointly(context: RunContext) -> None:
     fit.survey()
     context.take_folder(fit.departed)
     fit.finish()
-    context.departed = fit.departed
 
 
 def validate(context: RunContext) -> None:
     """Score each site with joint models that never saw it, if the user has asked for that."""
     if not context.options.running.validate:
         return
+    context.run.has_left_out = True  # the privacy statement must say so, even after a kill
+    departed = [name for name, fault in context.run.accounts.faults if fault == "left"]
+    context.take_folder(departed)
     setup = context.run.setup
-    sites = sorted({*setup.trainers} & {*context.roll.names} - {*context.departed})
+    sites = sorted({*setup.trainers} & {*context.roll.names} - {*departed})
     context.validation = Validator(
         context.federation, setup, sites, context.settings.mode
     ).validation()

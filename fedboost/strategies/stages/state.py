@@ -44,6 +44,7 @@ class RunState:
         self.folder: RunFolder | None = None  # where checkpoints go
         self.progress: Progress | None = None
         self.joint_rounds = 0
+        self.has_left_out = False  # whether a validation has begun, in this sitting or an earlier
         self.tree_losses: list[float] = []
         self.rule: Rule | None = None  # of method adaptive, once the weighing has begun
         self.sources: dict[str, Callable[[], dict[str, Any]]] = {}  # of arrays to checkpoint
@@ -107,10 +108,12 @@ class RunState:
             "part_bytes": vars(self.accounts.traffic[PARTS]),
             "joint": {"rounds": self.joint_rounds, **vars(self.accounts.traffic[JOINT])},
             "rule": self.rule and asdict(self.rule),
+            "has_left_out": self.has_left_out,
             "tree_losses": self.tree_losses,
             "faults": [fault.model_dump() for fault in self.accounts.faults.values()],
         }
-        arrays: dict[str, Any] = {
+        # A resumed run's later stages may have yet to take up their arrays.
+        arrays: dict[str, Any] = self._restored | {
             "record": np.frombuffer(json.dumps(record).encode(), np.uint8),
             "history": np.array([list(row.values()) for row in self.history], float),
             "snapshots": np.array(list(self.snapshots.values())),
@@ -133,6 +136,7 @@ class RunState:
             self.history = [dict(zip(columns, row, strict=True)) for row in rows]
             self.snapshots = dict(zip(record["snapshot_rounds"], arrays["snapshots"], strict=True))
             self.joint_rounds = record["joint"].pop("rounds")
+            self.has_left_out = record.get("has_left_out", False)
             self.tree_losses = record["tree_losses"]
             self.rule = Rule(**record["rule"]) if record["rule"] else None
             self.accounts.traffic["set-up"] = Bytes(**record["setup_bytes"])

@@ -6,6 +6,7 @@ anew, and it scores that mixture on all of its rows. Their figures are pooled by
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,12 @@ from fedboost.core.families import as_supervised
 from fedboost.core.life_table import LifeTable
 from fedboost.core.statistics import random_effects
 from fedboost.core.statistics.calibration import INTERCEPT
+from fedboost.data.schema import LONE
 from fedboost.models.joint import Model
 from fedboost.protocol.queries.census import Consent
 from fedboost.protocol.queries.validation import (
     CountRemaining,
+    CountRemainingHolders,
     KeepValidation,
     ScoreUnseen,
     ShowUnseen,
@@ -73,12 +76,13 @@ class Validator:
         self._setup = setup
         self._sites = sites
         self._only_sums = mode.only_sums
-        self._rounds = JointRounds(federation, setup, STAGE)
 
     def validation(self) -> Validation:
         groups = site_groups(self._sites, self._only_sums)
         if not groups:
             raise FedBoostError("too few sites are left for --validate")
+        plan = self._setup.plan
+        unused = self._set_lone_columns_aside(groups) if self._only_sums else []
         fits = []
         for place, group in enumerate(groups, 1):
             log.info("Validation %d of %d: without %s.", place, len(groups), listing(group))
@@ -95,14 +99,42 @@ class Validator:
             figures=list(validated_figures(self._setup.data.family)),
             pooled=self._pooled(refits, by_site, fits[0][0][0].target.spread),
             sites=[],
+            unused_columns=unused,
         )
         if not self._federation.abilities.simulated:
             self._ask(KeepValidation(validation=found.model_dump_json()), refits, self._sites)
-        self._federation.use_plan(self._setup.plan)
+        self._federation.use_plan(plan)
         traffic = self._federation.accounts.traffic[STAGE]
         found.bytes_down, found.bytes_up = traffic.down, traffic.up
         found.sites = [each.named(name) for name, each in by_site.items() if each.rows]
         return found
+
+    def _set_lone_columns_aside(self, groups: Sequence[tuple[str, ...]]) -> list[str]:
+        """Keep out of every fit the columns that only one site of some group has, and name them.
+
+        That group's sums by such a column would be the one site's own.
+        """
+        setup = self._setup
+        features = setup.data.across_sites().features
+        holders = []
+        for group in [(), *groups]:
+            self._federation.use_plan(setup.plan.model_copy(update={"left_out": group}))
+            query = CountRemainingHolders(len(features))
+            holders.append(self._federation.sum(STAGE, query, self._sites).sums[0])
+        is_lone = (holders[0] - np.array(holders[1:]) == 1).any(axis=0)
+        lone = [name for name, _ in compress(features, is_lone)]
+        columns = [
+            each.model_copy(update={"set_aside": LONE}) if each.name in lone else each
+            for each in setup.data.columns
+        ]
+        schema = setup.data.model_copy(update={"columns": tuple(columns)})
+        plan = setup.plan.model_copy(update={"data": schema.for_clients()})
+        self._setup = setup.model_copy(update={"data": schema, "plan": plan})
+        return lone
+
+    @property
+    def _rounds(self) -> JointRounds:
+        return JointRounds(self._federation, self._setup, STAGE)
 
     def _fit_without(self, group: tuple[str, ...]) -> Fit:
         """Fit and weigh the joint models. Under masks, a site that is left out adds zeros."""

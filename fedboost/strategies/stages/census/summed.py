@@ -23,7 +23,7 @@ from fedboost.protocol.site.report import MOST_GROUPS
 from fedboost.runs.plan import ALL_SITES, UNDESCRIBED, Member, Plan, Setup
 from fedboost.strategies.stages.census.base import Brief, CensusTaker
 from fedboost.strategies.stages.census.unions import (
-    domains_if_shared,
+    groups_to_report,
     names_held,
     shared_domains,
     target_range,
@@ -33,8 +33,8 @@ from fedboost.strategies.stages.resuming import RowsChanged
 
 _COLUMNS_A_MESSAGE = 25  # so that a small budget in bytes holds a comparison
 _NO_GROUPS = (
-    "The report has no figures by domain, since one site alone has one of the domains, and its "
-    "figures would be that site's own."
+    "The report has no figures by domain, since one site alone has the training or the test rows "
+    "of some domain, whose figures would be that site's own."
 )
 
 
@@ -172,10 +172,9 @@ class SummedCensus(CensusTaker):
             "remarks": remarks,
         }
         if self.brief.names_domains and not setup.plan.terms:
-            groups = setup.plan.domains or domains_if_shared(self.sum)
-            if 1 < len(groups) <= MOST_GROUPS:
-                sizes["groups"] = groups
-            elif not groups:
+            groups = groups_to_report(self.sum, MOST_GROUPS)
+            sizes["groups"] = groups or ()
+            if groups is None:
                 sizes["remarks"] = [*remarks, _NO_GROUPS]
         return setup.model_copy(update=sizes), pool
 

@@ -37,18 +37,24 @@ def names_held(summed: Sum, of: str) -> dict[Any, int]:
     raise FedBoostError(f"a secure run takes at most {MOST_NAMES:,} {of}")
 
 
-def domains_if_shared(summed: Sum) -> tuple[str, ...]:
-    """Return the domains' names. They are asked for only once none is seen to be at one site."""
-    if _shows_lone_domain(summed):
+def groups_to_report(summed: Sum, most: int) -> tuple[str, ...] | None:
+    """Return the domains that get test figures, or None if one would get a single site's.
+
+    Their names are asked for only if they will be used.
+    """
+    if _shows_lone_domain(summed) or _shows_lone_domain(summed, tested=1):
+        return None
+    if not 1 < np.count_nonzero(summed(CountDomains(MOST_BUCKETS, 0))) <= most:
         return ()
-    holders = names_held(summed, "domains")
-    return tuple(sorted(holders)) if min(holders.values()) > 1 else ()
+    return tuple(sorted(names_held(summed, "domains")))[:most]
 
 
 def shared_domains(summed: Sum) -> tuple[str, ...]:
-    """Return the names of AFLBoost's domains, or raise if one site alone has one."""
-    if domains := domains_if_shared(summed):
-        return domains
+    """Return the domains' names. They are asked for only once none is seen to be at one site."""
+    if not _shows_lone_domain(summed):
+        holders = names_held(summed, "domains")
+        if min(holders.values()) > 1:
+            return tuple(sorted(holders))
     raise FedBoostError(
         "a secure run refuses AFLBoost with sites as its domains, or with a domain that one site "
         "alone has: that domain's sums would be its own. Give --domain a column whose every value "
@@ -65,9 +71,9 @@ def target_range(summed: Sum) -> tuple[float, float]:
     return float(ends.min()), float(ends.max())
 
 
-def _shows_lone_domain(summed: Sum) -> bool:
+def _shows_lone_domain(summed: Sum, tested: int | None = None) -> bool:
     for salt in range(LONE_PASSES):
         buckets = min(8 * 4**salt, MOST_BUCKETS)
-        if 1 in summed(CountDomains(buckets, salt)):
+        if 1 in summed(CountDomains(buckets, salt, tested)):
             return True
     return False

@@ -128,7 +128,7 @@ def agreed(y, asked=None):
     def summed(query):
         if isinstance(query, CountExits):
             ([] if asked is None else asked).append(query)
-            return query.counted(y)
+            return query.by_piece(y)
         return np.append(len(y), Exits.of(y, query.ends).sums(np.ones(len(y)), len(query.ends)))
 
     return life_table(summed)

@@ -30,9 +30,9 @@ class CountExits(ArraySum):
         from fedboost.data.persons import with_persons
 
         rows = ClientRows.training(with_persons(site.data()))
-        return self.counted(np.asarray(rows.y), rows.persons)
+        return self.by_piece(np.asarray(rows.y), rows.persons)
 
-    def counted(self, y: Floats, persons: NDArray[np.uint64] | None = None) -> Floats:
+    def by_piece(self, y: Floats, persons: NDArray[np.uint64] | None = None) -> Floats:
         exits = _exits(y, self.ends)
         counts = exits.is_event | (not self.of_events)
         places = exits.intervals[counts]

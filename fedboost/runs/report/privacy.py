@@ -168,8 +168,8 @@ def what_leaves(disclosure: Disclosure) -> list[str]:
             "The names of the columns that tell its persons apart, and how many test rows are of "
             "a person with training rows.",
             "Every label that it has, however rare, with the rows of each if it has two; or the "
-            "rough range of a numeric target. For joint models, the rows of each whole number up to "
-            "20 in its target.",
+            "rough range of a numeric target. For joint models, the rows of each whole number up "
+            "to 20 in its target.",
         ]
     if disclosure.form == "table":
         told.append(

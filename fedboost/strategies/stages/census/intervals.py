@@ -85,7 +85,7 @@ def _joined(ends: Floats, events: Floats) -> Floats:
         if mark > taken and place < len(ends) and totals[-1] - totals[place] >= FEWEST_EVENTS:
             closing.append(place)
             taken = totals[place]
-    last_event = ends[max(totals.argmax(), first)]
+    last_event = ends[max(int(totals.argmax()), first)]
     last_start = ends[closing[-1]] if closing else 0
     is_long = ends[-1] - last_event > (last_event - last_start) / 4
     return np.array([*ends[closing], *[last_event] * bool(is_long), ends[-1]])

@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 READY := $(VENV)/.ready
+DEMO_READY := $(VENV)/.demo-ready
 NEURAL := $(VENV)/neural
 
 # What keeps Flower and Ray from contacting other hosts. fedboost sets these itself; a bare
@@ -17,9 +18,18 @@ install: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@ $(DEMO_READY)
+
+# Only what the demo needs: no extras, and no Ray, which Flower's extra `simulation` brings.
+$(DEMO_READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+		print('\n'.join(project['dependencies']).replace('[simulation]', ''))" > $(VENV)/demo.txt
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --requirement $(VENV)/demo.txt
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
 	touch $@
 
-demo: $(READY)
+demo: $(DEMO_READY)
 	@echo "The paper's method: each site fits models alone, and is sent a few of them a round."
 	$(BIN)/fedboost demo --out run --overwrite
 	@echo; echo "Joint models: the same sites fit models together, from sums over their rows."

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from fedboost.base.errors import FedBoostError
 from fedboost.cli.reproduce import reproduce
 from fedboost.studies.reproduce.lemmas import blahut_arimoto
-from fedboost.studies.reproduce.programme import ExperimentFile, plans_for
+from fedboost.studies.reproduce.programme import EXPERIMENTS, ExperimentFile, plans_for
 from fedboost.studies.reproduce.theorems import power_of_sampling
 
 SMALL_POWER_LAW = {"symbols": 60, "clients": 5, "budgets": [4, 12], "rounds": 80, "seeds": 1}
@@ -121,3 +121,20 @@ def test_a_wrong_request_is_refused(arguments, words):
 def test_a_wrong_file_is_refused(tmp_path, changes, words):
     with pytest.raises(FedBoostError, match=words):
         ExperimentFile.read(edited(tmp_path, "lemmas", **changes))
+
+
+def test_the_quick_form_shortens_our_settings_and_never_the_papers():
+    for whole, quick in zip(plans_for([], {}), plans_for([], {}, quick=True), strict=True):
+        assert quick.paper == whole.paper and quick.ours.keys() == whole.ours.keys()
+        is_shorter = quick.design.rounds < whole.design.rounds
+        assert is_shorter == ("quick form" in quick.provenance) == (quick.name != "lemmas")
+
+
+def test_an_interruption_keeps_the_experiments_that_had_ended(tmp_path, monkeypatch):
+    def interrupted(design):
+        raise KeyboardInterrupt
+
+    monkeypatch.setitem(EXPERIMENTS, "lemmas", (EXPERIMENTS["lemmas"][0], interrupted))
+    invoke(edited(tmp_path, "appendix-d", **SMALL_POWER_LAW), "lemmas", "--out", tmp_path / "out")
+    assert pd.read_csv(tmp_path / "out/claims.csv")["experiment"].tolist() == ["appendix-d"]
+    assert (tmp_path / "out/report.html").exists()

@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import clevercsv
-
 from fedboost.base.errors import FedBoostError
 from fedboost.data.tables.cells import Cells, ReadRequest
 from fedboost.data.tables.other_formats import read_arff, read_libsvm
@@ -38,6 +36,8 @@ def read_delimited(request: ReadRequest) -> Cells:
 
     sample = text[: max(text.rfind("\n", 0, _SAMPLE) + 1, _SAMPLE // 2)]
     usual = ",;\t|" if suffix_of(path) in (".csv", ".tsv") else ",;\t| "
+    import clevercsv  # it takes a fifth of a second, which a run on arrays need not pay
+
     dialect = clevercsv.Sniffer().sniff(sample, delimiters=list(separator or usual))
     separator = separator or (dialect and dialect.delimiter) or ","  # one column has none
     # Tab-separated files often quote nothing, and then a quotation mark is only text.

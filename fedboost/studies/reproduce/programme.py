@@ -37,20 +37,22 @@ class _File(Settings):
     experiment: Literal["language", "appendix-d", "theorems", "lemmas"]
     paper: dict[str, Any] | None = None
     ours: dict[str, Any] | None = None
+    quick: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
 class ExperimentFile:
-    """An experiment's file. Its settings are in two tables: the paper's, and ours."""
+    """An experiment's file. Its settings are the paper's and ours, with fewer rounds if `is_quick`."""
 
     name: str
     design: Settings
     paper: dict[str, Any]
     ours: dict[str, Any]
     source: bytes  # the file, as it was read
+    is_quick: bool = False
 
     @classmethod
-    def read(cls, name: str) -> "ExperimentFile":
+    def read(cls, name: str, quick: bool = False) -> "ExperimentFile":
         """Read a file that ships with the package by its name, or the user's own by its path."""
         path = Path(__file__).with_name(f"{name}.toml") if name in EXPERIMENTS else Path(name)
         if not path.is_file():
@@ -58,12 +60,14 @@ class ExperimentFile:
         with reading(path, "TOML file"):
             file = checked(_File, read_toml(path, FORMAT))
             paper = file.paper or {}
-            ours = file.ours or {}
+            shortened = (file.quick or {}) if quick else {}
+            ours = (file.ours or {}) | shortened
             kind = EXPERIMENTS[file.experiment][0]
             given = {key.replace("-", "_") for key in paper | ours}
             if lacking := [key.replace("_", "-") for key in kind.model_fields if key not in given]:
                 raise FedBoostError(f"it lacks {listing(lacking)}")
-            return cls(file.experiment, checked(kind, paper | ours), paper, ours, path.read_bytes())
+            design = checked(kind, paper | ours)
+            return cls(file.experiment, design, paper, ours, path.read_bytes(), bool(shortened))
 
     @property
     def files(self) -> tuple[str, str]:
@@ -75,7 +79,8 @@ class ExperimentFile:
             "; ".join(f"{key} = {value}" for key, value in table.items()) or "none"
             for table in (self.paper, self.ours)
         )
-        return f"The paper's settings: {paper}. Ours, as only its appendix was available: {ours}."
+        told = f"The paper's settings: {paper}. Ours, as only its appendix was available: {ours}."
+        return told + " This is the quick form, whose verdicts may differ." * self.is_quick
 
     def run(self, source: dict[str, Any]) -> Findings:
         run = EXPERIMENTS[self.name][1]
@@ -86,7 +91,9 @@ class ExperimentFile:
 Done = tuple[ExperimentFile, Findings]
 
 
-def plans_for(names: Sequence[str], source: Mapping[str, Any]) -> list[ExperimentFile]:
+def plans_for(
+    names: Sequence[str], source: Mapping[str, Any], quick: bool = False
+) -> list[ExperimentFile]:
     """Return the named experiments, in the order in which they run.
 
     With no names these are all of them, but for language modelling if no text is named.
@@ -94,7 +101,8 @@ def plans_for(names: Sequence[str], source: Mapping[str, Any]) -> list[Experimen
     names = list(dict.fromkeys(names))
     if not names:
         names = [name for name in EXPERIMENTS if source or name != ON_TEXT]
-    plans = {plan.name: plan for plan in map(ExperimentFile.read, names)}
+    files = [ExperimentFile.read(name, quick) for name in names]
+    plans = {plan.name: plan for plan in files}
     if len(plans) < len(names):
         raise FedBoostError("two of the files are for the same experiment; run them apart")
     if ON_TEXT in plans and not {"data", "text"} <= source.keys():

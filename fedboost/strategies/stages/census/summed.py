@@ -172,7 +172,7 @@ class SummedCensus(CensusTaker):
             "remarks": remarks,
         }
         if self.brief.names_domains and not setup.plan.terms:
-            groups = groups_to_report(self.sum, MOST_GROUPS)
+            groups = groups_to_report(self.sum, MOST_GROUPS, setup.plan.domains)
             sizes["groups"] = groups or ()
             if groups is None:
                 sizes["remarks"] = [*remarks, _NO_GROUPS]

@@ -37,11 +37,16 @@ def names_held(summed: Sum, of: str) -> dict[Any, int]:
     raise FedBoostError(f"a secure run takes at most {MOST_NAMES:,} {of}")
 
 
-def groups_to_report(summed: Sum, most: int) -> tuple[str, ...] | None:
+def groups_to_report(summed: Sum, most: int, shared: tuple[str, ...]) -> tuple[str, ...] | None:
     """Return the domains that get test figures, or None if one would get a single site's.
 
-    Their names are asked for only if they will be used.
+    `shared` is what `shared_domains` gave, if the run needed that. Otherwise the names are asked
+    for only if they will be used.
     """
+    if shared:
+        if _shows_lone_domain(summed, tested=1):
+            return None
+        return shared if 1 < len(shared) <= most else ()
     if _shows_lone_domain(summed) or _shows_lone_domain(summed, tested=1):
         return None
     if not 1 < np.count_nonzero(summed(CountDomains(MOST_BUCKETS, 0))) <= most:

@@ -1,4 +1,4 @@
-"""The bare loop: the same draws and client arithmetic, with no message, check or record."""
+"""The bare loop: the same draws and arithmetic, client by client, with no message or check."""
 
 from collections import defaultdict
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.speed.work import Clients
 from fedboost.base.config import Learning
-from fedboost.core.losses import SQUARED_LOSS, Examples, judge
+from fedboost.core.losses import SQUARED_LOSS, Examples
 from fedboost.core.problem import DomainCensus, Problem
 from fedboost.strategies.methods.adaptive import DEPTH
 from fedboost.strategies.methods.steady import Steady
@@ -78,6 +78,27 @@ class Scores:
 
 def _examples(y):
     return Examples.of(SQUARED_LOSS, np.ones(len(y)), targets=y)
+
+
+def judge(examples, scores, weights, chances):
+    """One client's reply, as the plainest program would work it out."""
+    boosted = weights / chances
+    sampled = chances < 1
+    if np.count_nonzero(sampled) >= 2:
+        own = weights * sampled
+        stand_ins = boosted * sampled
+        certain = weights - own
+        add = np.add.reduce  # `sum` without its wrapper, which is slower than so few additions
+        stretch = (max(1 - add(certain), 0) - own) / (add(stand_ins) - stand_ins)
+        ensembles = (own - stretch * stand_ins)[:, None] * scores
+        ensembles += stretch[:, None] * stand_ins.dot(scores)
+        ensembles += certain.dot(scores)
+    else:
+        ensembles = (weights / weights.sum()) @ scores
+    by_example = examples.loss.slope_along(ensembles, examples.targets, scores - ensembles)
+    derivatives = examples.means(by_example).T
+    boosted /= boosted.sum()
+    return derivatives - derivatives.dot(boosted)[:, None], examples.losses(boosted.dot(scores))
 
 
 def run(work, models, clock):

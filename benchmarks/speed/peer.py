@@ -19,8 +19,7 @@ from pfl.metrics import Metrics, StringMetricName, Weighted
 from pfl.model.base import Model
 from pfl.stats import MappedVectorStatistics
 
-from benchmarks.speed.loop import Scores, Server
-from fedboost.core.losses import judge
+from benchmarks.speed.loop import Scores, Server, judge
 
 LOSS = StringMetricName("loss")
 

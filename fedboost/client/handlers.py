@@ -122,14 +122,16 @@ class _Handler:
         asked = decode(query, fields)
         site = self.open_site(context, parcel)
         answer = guard.answer(asked, site, parcel, context) if guard else asked.answer(site)
-        reply = encode(answer)
-        if not parcel.limit:
-            return reply
-        size = framed_size(reply)
-        if size > parcel.limit:
-            needed = f"its reply needs a budget of {size:,} bytes"
-            raise Refusal(Reason.BUDGET, needed) if self.discreet else FedBoostError(needed)
-        return reply
+        return encoded_within(parcel.limit, answer, self.discreet)
+
+
+def encoded_within(limit: int | None, answer: Any, discreet: bool = False) -> Fields:
+    """Return a reply's fields, or raise if a budget in bytes cannot hold them."""
+    reply = encode(answer)
+    if limit and (size := framed_size(reply)) > limit:
+        needed = f"its reply needs a budget of {size:,} bytes"
+        raise Refusal(Reason.BUDGET, needed) if discreet else FedBoostError(needed)
+    return reply
 
 
 def _reason(error: Exception) -> Reason:

@@ -1,4 +1,4 @@
-"""Losses, and what a client computes from its scores.
+"""Losses, and the examples that a client takes their mean over.
 
 `scores` is the paper's H, of shape (predictors, examples). Under log loss it holds the probability
 that each predictor gives to what was observed; under squared loss, each prediction. A density over
@@ -208,43 +208,3 @@ def log_mixture(weights: Floats, logarithms: Floats) -> Floats:
     """Return log Σ_k weights[k] exp(logarithms[k])."""
     used = weights > 0
     return np.asarray(np.logaddexp.reduce(np.log(weights[used, None]) + logarithms[used]))
-
-
-def gradient(examples: Examples, scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Return each domain's gradient, shape (domains, predictors), and its loss, at `weights`."""
-    examples, scores = examples.linear(scores)
-    mixed = weights @ scores
-    derivatives = examples.loss.slope(mixed, examples.targets)
-    return examples.means(scores, derivatives).T, examples.losses(mixed)
-
-
-def judge(
-    examples: Examples, scores: Floats, weights: Floats, chances: Floats
-) -> tuple[Floats, Floats]:
-    """Find how much the loss would rise with each drawn predictor: a reply under `adaptive`.
-
-    Predictor k is judged in an ensemble where it has its true weight α_k, as do those that are
-    always sent (γ = 1). The other drawn ones stand in for the rest of the pool, sharing what
-    weight is left in proportion to α/γ.
-
-    Returns the centred directional derivatives e, shape (domains, drawn), and each domain's loss
-    at the draw's normalised ensemble.
-    """
-    examples, scores = examples.linear(scores)
-    boosted = weights / chances
-    sampled = chances < 1
-    if np.count_nonzero(sampled) >= 2:
-        own = weights * sampled
-        stand_ins = boosted * sampled
-        certain = weights - own
-        add = np.add.reduce  # `sum` without its wrapper, which is slower than so few additions
-        stretch = (max(1 - add(certain), 0) - own) / (add(stand_ins) - stand_ins)
-        ensembles = (own - stretch * stand_ins)[:, None] * scores
-        ensembles += stretch[:, None] * stand_ins.dot(scores)
-        ensembles += certain.dot(scores)
-    else:  # nobody is left to stand in
-        ensembles = (weights / weights.sum()) @ scores
-    by_example = examples.loss.slope_along(ensembles, examples.targets, scores - ensembles)
-    derivatives = examples.means(by_example).T
-    boosted /= boosted.sum()
-    return derivatives - derivatives.dot(boosted)[:, None], examples.losses(boosted.dot(scores))

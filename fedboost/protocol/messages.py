@@ -89,9 +89,9 @@ def decode(kind: Callable[..., Reply], encoded: Fields) -> Reply:
     """Reverse `encode`, or raise `Malformed`. Arrays come back flat and read-only."""
     values = {}
     for name, key, form, wire, optional in _layout(kind):
-        value = encoded.get(key)
-        if value is None and optional:
+        if optional and key not in encoded:
             continue
+        value = encoded.get(key)
         if not isinstance(value, wire):
             raise Malformed(f"it lacks {key} as {wire.__name__}")
         if form is wire:

@@ -1,8 +1,10 @@
 """What a query is: one kind of question that the server asks, and that a client answers."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +33,7 @@ class Query(ABC, Generic[Reply]):
     needs: ClassVar[Literal["rows", "plan", "pool"]] = "rows"  # a draw brings the plan anyway
     counted: ClassVar[bool] = True  # False for what only a simulator measures, outside any budget
     public: ClassVar[bool] = False  # whether a secure run may have each site's reply, unmasked
+    in_cohorts: ClassVar[bool] = False  # whether our simulators use `answer_cohort`
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -43,6 +46,14 @@ class Query(ABC, Generic[Reply]):
     @abstractmethod
     def answer(self, site: Site) -> Reply:
         """Work out the reply, at the client."""
+
+    @classmethod
+    def answer_cohort(cls, asked: Sequence[tuple[Self, Site]]) -> list[Reply]:
+        """Work out several clients' replies, each the same as it would be alone.
+
+        If it raises, they are asked one by one.
+        """
+        return [query.answer(site) for query, site in asked]
 
     def check(self, reply: Reply, client: str, sizes: Floats | None) -> None:
         """Raise `Malformed` at the server if a reply is unsound.
@@ -204,8 +215,7 @@ class MixtureQuery(SumQuery[DomainFigures]):
         width = self.width()
         if (len(values), len(losses), len(counts)) != (domains * width, domains, domains):
             raise Malformed(f"expected {width} values, a loss and a size for each of its domains")
-        magnitudes = np.abs(np.concatenate((values, losses, counts)))
-        if not magnitudes[magnitudes.argmax()] < LARGEST:  # as `max`, but quicker; NaN fails
+        if not math.hypot(*values.tolist(), *losses.tolist(), *counts.tolist()) < LARGEST:
             raise Malformed("a number in it is not finite", "non-finite")
         has_wrong_size = counts[0] < 0 if sizes is None else not _same(counts, sizes)
         if has_wrong_size:

@@ -4,12 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO, Any
 
 import ray
-from flwr.app import Message
 from ray import exceptions as failures
 
 from fedboost.base.errors import FedBoostError, last_line
@@ -17,10 +17,12 @@ from fedboost.base.log import log
 from fedboost.base.meter import shown_level
 from fedboost.models.large.parts import path_of
 from fedboost.models.pool import Pool
-from fedboost.sims.grid import Group, SimulatedGrid
+from fedboost.protocol.flower_internals.post import Body
+from fedboost.sims.grid import SimulatedGrid
 from fedboost.sims.population import SimulatedClients
 from fedboost.sims.ray_session import ray_session
-from fedboost.sims.ray_shard import MESSAGES, Bundle, Letter, Shard, bundled
+from fedboost.sims.ray_shard import Shard, lightened
+from fedboost.sims.worker import Group
 from fedboost.strategies.federation.supply import MOST_IN_A_PIECE
 
 START_SECONDS = 240
@@ -82,11 +84,11 @@ class RayGrid(SimulatedGrid):
         for worker, actor in self._actors.items():
             self._loading.setdefault(worker, []).append(actor.share.remote(self._shared))
 
-    def _handle(self, groups: list[Group]) -> list[Message]:
-        shards: dict[int, list[Group]] = defaultdict(list)
+    def _handle(self, groups: list[Group]) -> list[Body]:
+        shards: dict[int, list[int]] = defaultdict(list)  # the places of each worker's groups
         for place, group in enumerate(groups):
             number = place if group.number is None else group.number
-            shards[number % self._workers].append(group)
+            shards[number % self._workers].append(place)
         calls = []
         for worker, shard in shards.items():
             if worker not in self._actors:
@@ -94,11 +96,15 @@ class RayGrid(SimulatedGrid):
                 has_processor = len(self._actors) < self._free_processors
                 self._start(worker, cpus=1 if has_processor else 0)
             self._prepare_for_networks(worker)
-            bundles = [bundled(group, self._plan) for group in shard]
-            calls.append((worker, bundles, self._actors[worker].handle.remote(bundles)))
-        return [MESSAGES.of(*letter) for call in calls for letter in self._result(*call)]
+            sent = [lightened(groups[place], self._plan) for place in shard]
+            calls.append((worker, sent, self._actors[worker].handle.remote(sent)))
+        by_group: dict[int, list[Body]] = {}
+        for shard, call in zip(shards.values(), calls, strict=True):
+            bodies = iter(self._result(*call))
+            by_group |= {place: list(islice(bodies, len(groups[place].letters))) for place in shard}
+        return [body for place in range(len(groups)) for body in by_group[place]]
 
-    def _result(self, worker: int, bundles: list[Bundle], call: Any) -> list[Letter]:
+    def _result(self, worker: int, sent: list[Group], call: Any) -> list[Body]:
         """Return a worker's replies. If it dies, start another and ask that."""
         for attempt in range(TRIES):
             if attempt:
@@ -106,13 +112,13 @@ class RayGrid(SimulatedGrid):
                 ray.kill(self._actors[worker])
                 self._start(worker, cpus=0)  # the cluster may have none left to reserve
                 self._prepare_for_networks(worker)
-                call = self._actors[worker].handle.remote(bundles)
+                call = self._actors[worker].handle.remote(sent)
             try:
                 if loading := self._loading.pop(worker, None):
                     ray.get(loading, timeout=START_SECONDS)
                 self._show_progress_until(call)
-                letters: list[Letter] = ray.get(call)
-                return letters
+                replies: list[Body] = ray.get(call)
+                return replies
             except (failures.RayActorError, failures.OutOfMemoryError, failures.WorkerCrashedError):
                 continue
             except failures.GetTimeoutError:

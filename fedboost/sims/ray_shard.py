@@ -1,7 +1,7 @@
 """What a Ray actor runs, and the light form in which messages travel to it and back.
 
 Each actor has the run's plan and pool already, so a call leaves them out and the actor puts them
-back. The ClientApp sees the very message that the strategy sent.
+back. A client sees the very fields that the strategy sent.
 """
 
 import logging
@@ -9,24 +9,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from flwr.app import Error, Metadata
-
 from fedboost.base.garbage import rare_collections
 from fedboost.base.log import log
 from fedboost.client.shelf import FolderShelf
 from fedboost.models.header import Part
 from fedboost.models.large.parts import find, own_folder
 from fedboost.models.pool import Pool
-from fedboost.protocol.flower_internals import DirectMessages
+from fedboost.protocol.flower_internals.post import Body
 from fedboost.protocol.messages import Fields, read_keys
-from fedboost.sims.grid import Group, Worker
 from fedboost.sims.population import SimulatedClients
 from fedboost.sims.tuning import one_thread
-
-Letter = tuple[Metadata, Fields | Error]  # a message, without Flower's slow wrappers
-Bundle = tuple[Group, list[Letter]]
-
-MESSAGES = DirectMessages()
+from fedboost.sims.worker import Group, Worker
 
 
 class Shard:
@@ -60,43 +53,35 @@ class Shard:
             log.addHandler(logging.FileHandler(file, encoding="utf-8"))
             log.setLevel(logging.INFO)
 
-    def handle(self, bundles: Sequence[Bundle]) -> list[Letter]:
-        """Return the replies to the bundles' messages."""
+    def handle(self, groups: Sequence[Group]) -> list[Body]:
+        """Return the replies to the letters of groups that were `lightened`."""
         with rare_collections():
-            groups = [
-                replace(group, messages=[MESSAGES.of(*self._restored(each)) for each in letters])
-                for group, letters in bundles
-            ]
-            replies = self._worker.handle(groups)
-        return [
-            (reply.metadata, reply.error if reply.has_error() else MESSAGES.fields(reply))
-            for reply in replies
-        ]
+            for group in groups:
+                for letter in group.letters:
+                    self._restore(letter.fields)
+            return self._worker.handle(groups)
 
-    def _restored(self, letter: Letter) -> Letter:
-        """Put back what `bundled` replaced with None."""
-        _, fields = letter
-        if isinstance(fields, Error):
-            return letter
+    def _restore(self, fields: Fields) -> None:
+        """Put back what `lightened` replaced with None."""
         if "plan" in fields and fields["plan"] is None:
             fields["plan"] = self._plan
         if "predictors" in fields and fields["predictors"] is None:
             fields["predictors"] = [self._payloads[key] for key in read_keys(fields["keys"])]
-        return letter
 
 
-def bundled(group: Group, plan: bytes | None) -> Bundle:
-    """Return a group and its messages, with None for what the actor has already.
+def lightened(group: Group, plan: bytes | None) -> Group:
+    """Return a group whose letters have None for what the actor has already.
 
     `plan` is the one that was shared with the pool, or None if that has yet to happen.
     """
-    letters: list[Letter] = []
-    for message in group.messages:
-        fields = MESSAGES.fields(message).copy()
-        if plan is not None:
-            if fields.get("plan") == plan:
-                fields["plan"] = None
-            if "predictors" in fields:
-                fields["predictors"] = None
-        letters.append((message.metadata, fields))
-    return replace(group, messages=()), letters
+    if plan is None:
+        return group
+    letters = []
+    for letter in group.letters:
+        fields = letter.fields.copy()
+        if fields.get("plan") == plan:
+            fields["plan"] = None
+        if "predictors" in fields:
+            fields["predictors"] = None
+        letters.append(letter._replace(fields=fields))
+    return replace(group, letters=letters)

@@ -247,7 +247,7 @@ class FedBoost(Strategy):
             if number > rounds or weighing.solution().finished or is_spent:
                 break
             messages = self.configure_train(number, result.arrays, config or ConfigRecord(), grid)
-            replies = weighing.federation.carry(list(messages))
+            replies = weighing.federation.carry(messages)
             arrays, metrics = self.aggregate_train(number, replies)
             result.arrays = arrays or result.arrays
             result.train_metrics_clientapp[number] = metrics or MetricRecord()

@@ -4,18 +4,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message
+from flwr.app import ArrayRecord, ConfigRecord
 from flwr.serverapp import Grid
 
 from fedboost.core.arrays import Floats
-from fedboost.core.losses import Examples
 from fedboost.data.inputs import Batch
 from fedboost.models.packed import Packed
 from fedboost.models.pool import Pool
+from fedboost.protocol.flower_internals.post import Body
 from fedboost.protocol.queries.setup import Contribute, Describe
 from fedboost.protocol.site.scores import GroupScores
-from fedboost.sims.grid import Group, LocalGrid, Worker
+from fedboost.protocol.site.store import Scored
+from fedboost.sims.grid import LocalGrid
 from fedboost.sims.population import SimulatedClients
+from fedboost.sims.worker import Client, Group, Worker
 from fedboost.strategies.boost import FedBoost
 
 MARK_SPACING = 1.3
@@ -42,12 +44,12 @@ class ReplayWorker(Worker):
 
     def __init__(self, simulated: SimulatedClients, memory: float) -> None:
         super().__init__(simulated, memory)
-        self._answers: dict[tuple[Any, ...], Message] = {}
+        self._answers: dict[tuple[Any, ...], Body] = {}
 
     def share(self, plan: bytes, pool: Pool) -> None:
         super().share(plan, pool)
         if not hasattr(self, "sites"):
-            self.sites = [self._rows(name, self._plan) for name in sorted(self._simulated.clients)]
+            self.sites = [self.rows(name, self.plan) for name in sorted(self.simulated.clients)]
             group = GroupScores(self.sites, np.inf)
             places = range(len(self.sites))
             self.scores = np.hstack(
@@ -56,31 +58,25 @@ class ReplayWorker(Worker):
             self.site_scores = by_site(self.scores, [site.weighing for site in self.sites])
         self._places = {key: place for place, key in enumerate(self._catalogue)}
         self._scored = {
-            site.name: (site.examples_of(site.weighing, self._plan.by_domain), scores)
+            site.name: (site.examples_of(site.weighing, self.plan.by_domain), scores)
             for site, scores in zip(self.sites, self.site_scores, strict=True)
         }
 
-    def handle(self, groups: Sequence[Group]) -> list[Message]:
-        return [reply for group in groups for reply in self._replayed(group)]
-
-    def _replayed(self, group: Group) -> list[Message]:
-        kind = group.messages[0].metadata.message_type
-        if kind not in (Describe.kind, Contribute.kind):
-            return super().handle([group])
+    def handle(self, groups: Sequence[Group]) -> list[Body]:
+        if groups[0].letters[0].kind not in (Describe.kind, Contribute.kind):
+            return super().handle(groups)
         replies = []
-        for name, message in zip(group.names, group.messages, strict=True):
-            asked = self._messages.fields(message)
-            key = name, kind, asked.get("task"), asked.get("first")
-            if key not in self._answers:
-                (self._answers[key],) = super().handle([Group(None, [name], [name], [message])])
-            answer = self._answers[key]
-            body: Any = answer.error if answer.has_error() else answer.content
-            replies.append(Message(body, reply_to=message))
+        for group in groups:
+            for name, letter in zip(group.names, group.letters, strict=True):
+                key = name, letter.kind, letter.fields.get("task"), letter.fields.get("first")
+                if key not in self._answers:
+                    (self._answers[key],) = super().handle([Group(None, [name], [name], [letter])])
+                replies.append(self._answers[key])
         return replies
 
-    def score(self, keys: Sequence[int], pool: Mapping[int, Packed]) -> tuple[Examples, Floats]:
-        examples, scores = self._scored[self._name]
-        if self._parcel.catalogue and self._parcel.judged is None:
+    def scored(self, client: Client, keys: Sequence[int], pool: Mapping[int, Packed]) -> Scored:
+        examples, scores = self._scored[client.name]
+        if client.parcel.catalogue and client.parcel.judged is None:
             return examples, scores
         return examples, scores[[self._places[key] for key in keys]]
 

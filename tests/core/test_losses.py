@@ -3,7 +3,13 @@ import pytest
 from scipy.optimize import approx_fprime
 from scipy.stats import entropy
 
-from fedboost.core.losses import LOG_LOSS, SQUARED_LOSS, Examples, gradient, judge
+from fedboost.core.cohorts import Member, for_each, gradients, judge
+from fedboost.core.losses import LOG_LOSS, SQUARED_LOSS, Examples
+
+
+def gradient(*member):
+    return for_each(gradients, [Member(*member)])[0]
+
 
 RNG = np.random.default_rng(0)
 SCORES, COUNTS = RNG.uniform(0.05, 1, (5, 9)), RNG.integers(1, 4, 9).astype(float)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from fedboost.base.errors import FedBoostError
-from fedboost.models.joint import Model, candidates, prior
+from fedboost.models.joint import Model
+from fedboost.models.joint.own import corrections, prior
 from tests.joint.tables import fit, part, plain, table
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "joint-1" / "model.joint"
@@ -98,23 +99,25 @@ def test_corrections_learn_what_is_particular_to_a_site(took_part):
     rows.y[:150] += 2 * (rows.X[:150, 0] > 0)
     truth, site = new.y + 2 * (new.X[:, 0] > 0), part(rows, slice(150))
     joint = fit(rows if took_part else part(rows, slice(150, None)), 0).result()
-    for name, kinds in {"trees": ["ridge", "trees"], "linear": ["ridge"]}.items():
-        found = candidates(joint[name], site, seed=0)
-        assert list(found) == kinds
+    for name in "trees", "linear":
+        start = joint[name].margins(site.X, site.folds)
+        found = corrections(joint[name], site, start, seed=0)
+        assert list(found) == ["ridge", "trees"]
         assert np.mean((joint[name].predict(new.X) - truth) ** 2) > 1.2
-        for candidate in found.values():
-            model = Model.from_bytes((joint[name] + candidate.correction).to_bytes())
+        for correction in found.values():
+            model = Model.from_bytes((joint[name] + correction).to_bytes())
             assert np.mean((model.predict(new.X) - truth) ** 2) < 0.7
-            held_out = model.predict(site.X, site.folds)
-            np.testing.assert_allclose(candidate.out_of_fold, held_out, atol=1e-5)
+            held_out = start + correction.margins(site.X, site.folds)
+            np.testing.assert_allclose(model.margins(site.X, site.folds), held_out, atol=1e-5)
 
 
 def test_a_site_may_have_one_label_or_hardly_any_rows():
     rows = table(3)
     trees, site = fit(rows, 3).result()["trees"], part(rows, rows.y == 1)
-    assert candidates(trees, site, seed=0)["ridge"].out_of_fold[:, 1].mean() > 0.95
+    ridge = corrections(trees, site, trees.margins(site.X, site.folds), seed=0)["ridge"]
+    assert (trees + ridge).predict(site.X, site.folds)[:, 1].mean() > 0.95
     for count in 0, 1:
-        assert not candidates(trees, part(rows, slice(count)), 0)
+        assert not corrections(trees, part(rows, slice(count)), np.zeros((count, 3)), 0)
 
 
 def test_the_prior_follows_the_shared_weights_and_leaves_nothing_out():

@@ -48,7 +48,7 @@ def plain(tmp_path_factory, short_forests):
 
 
 def test_the_same_rows_give_the_same_models_however_they_are_divided(plain):
-    assert plain[0].pool.names == ("joint/trees", "joint/linear")
+    assert plain[0].pool.names == ("joint/trees", "joint/linear", "joint/both")
     for clients in (
         divided("ward"),
         divided(np.arange(300) % 17),
@@ -110,7 +110,7 @@ def test_a_real_site_keeps_its_own_model_and_sends_none(plain, tmp_path):
         models=choose,
     )
     run = on_wire(grid)
-    assert bodies(run) == bodies(plain[0]) and len(run.pool) == 2
+    assert bodies(run) == bodies(plain[0]) and len(run.pool) == 3
     assert not any("predictors" in each.reply.content["fedboost"] for each in grid.log)
     X, y = divided()["bern"]
     found = log_loss(y, load(tmp_path / "bern").predict_proba(X))
@@ -235,7 +235,7 @@ def test_starting_from_a_run_fits_again_only_if_the_rows_have_changed(plain):
 )
 def test_joint_models_are_weighed_with_the_rest(strategy, others):
     run = joint_run(sites(), strategy(), test=sites())
-    assert len(run.pool) == others + 2 and run.summary["certificate"]["proven"]
+    assert len(run.pool) == others + 3 and run.summary["certificate"]["proven"]
     assert all(site["alone"] and site["personal"] for site in run.summary["sites"])
 
 

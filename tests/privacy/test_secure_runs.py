@@ -90,8 +90,8 @@ def test_no_sites_own_model_is_carried_into_a_secure_run(tmp_path):
     given = {"models": linear_only, "evaluation_clients": 0}
     earlier = simulate(FedBoost(joint=True, contributors=2), sites(), out=tmp_path / "a", **given)
     run = simulate(FedBoost(joint=True, secure=True), sites(), start_from=tmp_path / "a", **given)
-    assert len(earlier.pool) > 2
-    assert [each.header.format for each in run.pool.packed] == ["joint", "joint"]
+    assert len(earlier.pool) > 3
+    assert [each.header.format for each in run.pool.packed] == ["joint"] * 3
 
 
 @pytest.mark.parametrize(("target", "weight"), [("outcome", None), ("age", "cost")])

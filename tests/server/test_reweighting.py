@@ -137,7 +137,8 @@ def test_no_inherited_model_meets_a_row_that_trained_it(
     monkeypatch.setattr("fedboost.protocol.site.recipes.default_estimators", spies)
     coin_flips().to_csv(tmp_path / "old.csv", index=False)
     change(coin_flips()).to_csv(tmp_path / "new.csv", index=False)
-    flags = {"target": "y", "client": "site", "rounds": 2, "out": tmp_path / "first"}
+    flags = {"target": "y", "client": "site", "rounds": 2, "joint": False}
+    flags["out"] = tmp_path / "first"
     monkeypatch.setattr("fedboost.runs.report.page.write_report", lambda *_: None)
     run_experiment(resolve(None, flags | first | {"data": tmp_path / "old.csv"}))
     Spy.leaks.clear()

@@ -51,7 +51,9 @@ def test_a_finished_joint_run_opens_whole():
     assert run.summary == json.loads((SECOND / "joint-finished/summary.json").read_text())
 
 
-def test_a_checkpoint_among_the_joint_rounds_resumes(tmp_path, caplog):
+def test_a_checkpoint_among_the_joint_rounds_resumes(tmp_path, caplog, monkeypatch):
+    # The expected figures are from a release that grew no trees on the linear model.
+    monkeypatch.setattr("fedboost.models.joint.Fitting._is_linear_close", lambda *_: False)
     caplog.set_level("INFO", "fedboost")
     out = shutil.copytree(SECOND / "joint", tmp_path / "run")
     run = simulate(FedBoost(joint=True), CLIENTS, out=out, resume=True, models=linear_only)

@@ -5,13 +5,11 @@ import pickle
 import pytest
 
 from fedboost import FedBoost, simulate
-from fedboost.protocol.flower_internals import DirectMessages
 from fedboost.sims import simulation
-from fedboost.sims.grid import SimulatedGrid, Worker
-from fedboost.sims.ray_shard import Shard, bundled
+from fedboost.sims.grid import SimulatedGrid
+from fedboost.sims.ray_shard import Shard, lightened
+from fedboost.sims.worker import Worker
 from tests import support
-
-fields_of = DirectMessages().fields
 
 
 class Pickling(SimulatedGrid):
@@ -28,10 +26,10 @@ class Pickling(SimulatedGrid):
         self.shard.share((plan, pool))
 
     def _handle(self, groups):
-        self.sent += [fields_of(each) for group in groups for each in group.messages]
-        call = pickle.dumps([bundled(group, self.plan) for group in groups])
+        self.sent += [each.fields for group in groups for each in group.letters]
+        call = pickle.dumps([lightened(group, self.plan) for group in groups])
         self.calls += [call] if self.plan else []
-        return [DirectMessages().of(*letter) for letter in self.shard.handle(pickle.loads(call))]
+        return self.shard.handle(pickle.loads(call))
 
 
 @pytest.mark.parametrize("method", ["adaptive", "exact"])
@@ -39,7 +37,7 @@ def test_calls_carry_no_predictor_yet_clients_get_the_whole_message(monkeypatch,
     grids, seen, handle = [], [], Worker.handle
 
     def watched(worker, groups):
-        seen.extend(fields_of(message) for group in groups for message in group.messages)
+        seen.extend(letter.fields for group in groups for letter in group.letters)
         return handle(worker, groups)
 
     def make_grid(cast, memory):

@@ -69,7 +69,7 @@ class Tuning:
     least: float = 5.0  # typical rows on each side of a split
     unevenness: float = 0.0  # how much of a view's codes a few columns take
     negligible: float = 2e-7  # a fall by this share of the first loss counts as nothing
-    second_forest: bool = False
+    linear_lag: float = 0.05  # a linear model within this share of the trees' loss gets trees too
     linear_curvature: float = 1.0  # the linear model's first guess, for one margin of one row
     private_curvature: float = 1.0  # the private model's, which it never revises
     private_clip: float = 1.5  # the longest gradient that counts in full in the private model

@@ -94,7 +94,7 @@ class Survival(Supervised):
             ridge=60.0,
             least=3.0,
             negligible=1e-4,
-            second_forest=True,
+            linear_lag=1.0,
             linear_curvature=0.2,
         )
 

@@ -24,7 +24,7 @@ class JointFormat(Format):
 
     def load(self, header: Header, body: Body) -> JointRegressor:
         kinds = [kind for _, kind in header.features or ()]
-        labels = header.joint.labels if header.joint else ()
+        labels = header.joint.labels if header.joint else header.labels
         return read_joint(bytes(body), kinds, labels)
 
     def hashed_categories(self, model: JointRegressor, feature: int) -> Iterable[float]:

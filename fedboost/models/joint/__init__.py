@@ -2,7 +2,6 @@
 
 from fedboost.models.joint.fitting import Fitting
 from fedboost.models.joint.model import Model
-from fedboost.models.joint.own import Candidate, candidates, prior
 from fedboost.models.joint.participant import FoldedRows, Participant
 
-__all__ = ["Candidate", "Fitting", "FoldedRows", "Model", "Participant", "candidates", "prior"]
+__all__ = ["Fitting", "FoldedRows", "Model", "Participant"]

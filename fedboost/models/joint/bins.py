@@ -41,7 +41,7 @@ class Surplus:
         places = np.column_stack([self.places(at, X[:, at]) for at in np.unique(self.columns)])
         held = places >= 0
         starts = np.append(0, np.cumsum(held.sum(axis=1)))
-        entries = np.full(starts[-1], TERM_UNIT), places[held], starts
+        entries = np.full(starts[-1], TERM_UNIT, np.int16), places[held], starts
         return csr_array(entries, shape=(len(X), len(self.keys)))
 
 
@@ -80,6 +80,12 @@ class Bins:
     @property
     def term_count(self) -> int:
         return int(self.term_starts[-1]) + (len(self.surplus.keys) if self.surplus else 0)
+
+    @property
+    def rank_terms(self) -> Ints:
+        """The terms that let a number's effect bend."""
+        ends = self.term_starts[1:][self._entries[:, -1]]
+        return np.concatenate([ends - 2, ends - 1])
 
     def check(self) -> None:
         each = (self.categorical, self.sizes, self.centres, self.spreads, self.gaps)
@@ -127,8 +133,8 @@ class Bins:
         places = firsts[..., None] + np.cumsum(self._entries, axis=1) - 1
         steps = np.rint(np.insert(values[:, self._entries], 0, 1, axis=1) * TERM_UNIT)
         places = np.insert(places[:, self._entries], 0, 0, axis=1)
-        starts = np.arange(len(X) + 1) * places.shape[1]
-        entries = steps.astype(np.int64).ravel(), places.ravel(), starts
+        starts = np.arange(len(X) + 1, dtype=np.int32) * places.shape[1]
+        entries = steps.astype(np.int16).ravel(), places.astype(np.int32).ravel(), starts
         terms = csr_array(entries, shape=(len(X), int(self.term_starts[-1])))
         return hstack([terms, self.surplus.terms(X)], "csr") if self.surplus else terms
 

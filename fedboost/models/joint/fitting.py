@@ -16,7 +16,7 @@ from fedboost.core.life_table import LifeTable
 from fedboost.models.joint import limits, settings
 from fedboost.models.joint.bins import Bins
 from fedboost.models.joint.growth import Growth
-from fedboost.models.joint.linear import Descent
+from fedboost.models.joint.linear import Descent, first_penalty
 from fedboost.models.joint.model import Model
 from fedboost.models.joint.questions import MARK, Design, Question
 from fedboost.models.joint.search import Search
@@ -216,8 +216,14 @@ class Fitting:
         """Start the next of the models that add to a finished one."""
         if self.finish is None and _outgrows_trees(setup):
             self._begin_finish(setup)
-        elif setup.target.family.tuning.second_forest:
+        elif self._is_linear_close(setup):
             self._begin_second(setup)
+
+    def _is_linear_close(self, setup: Design) -> bool:
+        """Return whether the linear model is good enough to be worth building on."""
+        assert self.growth is not None and self.descent is not None
+        of_trees = float(self.growth.losses.min()) * setup.target.rows
+        return self.descent.best_loss <= of_trees * (1 + setup.target.family.tuning.linear_lag)
 
     def _begin_second(self, setup: Design) -> None:
         """Start shallow trees on what the linear model has left, such as steps and interactions."""
@@ -294,7 +300,7 @@ def _outgrows_trees(setup: Design) -> bool:
 
 def _descent(target: Target, bins: Bins, shares: Floats) -> Descent:
     variances = np.where(shares > 0, shares * (1 - shares), 1)
-    penalty = max(64.0, 2.0 * len(bins))  # the first and highest
+    penalty = first_penalty(len(bins))
     return Descent.starting(shares, variances, target.outputs, penalty, LINEAR_STEPS)
 
 

@@ -206,22 +206,6 @@ class Growth:
         is_split = masks.max(axis=-1) > 0
         view = tuple(each[is_split] for each in np.broadcast_arrays(tree, fold, places))
         right = np.take_along_axis(flags(masks[is_split]), codes_of_cells(news, bins)[view], 1)
-
-        # Number the splits and then the leaves, and link them from the last slot up.
-        is_leaf = np.insert(is_split, 0, True, axis=1)
-        split_numbers = np.cumsum(is_split).reshape(is_split.shape) - 1
-        tops = np.cumsum(is_leaf).reshape(is_leaf.shape) - 1 + len(right)
-        children = np.empty((len(right), 2), np.int32)
-        for each in reversed(slot):
-            split = np.flatnonzero(is_split[:, each])
-            number = split_numbers[split, each]
-            parent = parents[split, each]
-            children[number] = np.c_[tops[split, parent], tops[split, each + 1]]
-            tops[split, parent] = number
-        return Trees(
-            roots=tops[:, 0].reshape(count, FOLDS).astype(np.int32),
-            columns=news["columns"][view].astype(np.int32),
-            right=np.packbits(right, axis=1),
-            children=children,
-            values=news["values"][tree[:, 0] + layout.depth + 1, fold[:, 0]][is_leaf],
-        )
+        values = news["values"][tree[:, 0] + layout.depth + 1, fold[:, 0]]
+        columns = news["columns"][view]
+        return Trees.of_slots(parents, is_split, columns, np.packbits(right, axis=1), values)

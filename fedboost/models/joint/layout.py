@@ -80,6 +80,10 @@ class Layout:
         """
         return 1 + FOLDS * self.leaves * (self.outputs + 1) + opened * self.codes
 
+    def by_leaf(self, reply: Ints) -> Ints:
+        """See a reply's part on the finishing trees, shape (folds, leaves, outputs + 1)."""
+        return reply[1 : self.reply_length(0)].reshape(FOLDS, self.leaves, -1)
+
     def check(self) -> None:
         require(0 < self.depth <= MOST_DEPTH and 0 < self.width < CLOSED, "its trees' shape")
         require(self.leaves < CLOSED and 0 < self.viewed <= MOST_VIEWED, "its trees' shape")

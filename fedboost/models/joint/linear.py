@@ -24,6 +24,10 @@ STAGE_STEPS = 15
 TOLERANCE = 3e-4  # a stage ends when the next step promises less than this share of the loss
 
 
+def first_penalty(columns: int) -> float:
+    return max(64.0, 2.0 * columns)
+
+
 def margins(terms: csr_array, weights: Singles) -> Floats:
     """Return each fold's margins (folds, rows, outputs) for its weights (folds, terms, outputs).
 

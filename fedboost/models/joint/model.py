@@ -8,9 +8,10 @@ import numpy as np
 
 from fedboost.base import codec
 from fedboost.base.codec import Octets, Places, Singles, require, within
+from fedboost.base.cores import in_threads
 from fedboost.base.errors import FedBoostError
-from fedboost.core.arrays import Floats, Ints
-from fedboost.models.joint import linear
+from fedboost.core.arrays import Flags, Floats, Ints
+from fedboost.models.joint import kernels, linear
 from fedboost.models.joint.bins import CELLS, Bins
 from fedboost.models.joint.limits import FOLDS, MOST_DEPTH
 from fedboost.models.joint.target import Target
@@ -18,7 +19,6 @@ from fedboost.models.joint.target import Target
 FIRST_MARK = b"fedboost joint model 1\n"
 MARK = b"fedboost joint model 2\n"  # its bins have surplus categories, or it names its task
 _ROWS_AT_ONCE = 2**12
-_AT_ONCE = 2**15  # pairs of a row and a tree: few enough to stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,28 @@ class Trees:
     right: Octets  # (splits, 32): a bit for each cell that goes right
     children: Places  # (splits, 2)
     values: Singles  # (leaves, outputs)
+
+    @classmethod
+    def of_slots(
+        cls, parents: Ints, is_split: Flags, columns: Ints, right: Octets, values: Singles
+    ) -> "Trees":
+        """Link trees that were grown in slots, as `layout` describes.
+
+        `parents`, `is_split` and `values` have a row for each tree and fold. `columns` and `right`
+        have one for each slot that was split.
+        """
+        is_leaf = np.insert(is_split, 0, True, axis=1)
+        split_numbers = np.cumsum(is_split).reshape(is_split.shape) - 1
+        tops = np.cumsum(is_leaf).reshape(is_leaf.shape) - 1 + len(right)
+        children = np.empty((len(right), 2), np.int32)
+        for slot in reversed(range(is_split.shape[1])):
+            split = np.flatnonzero(is_split[:, slot])
+            number = split_numbers[split, slot]
+            parent = parents[split, slot]
+            children[number] = np.c_[tops[split, parent], tops[split, slot + 1]]
+            tops[split, parent] = number
+        roots = tops[:, 0].reshape(-1, FOLDS).astype(np.int32)
+        return cls(roots, columns.astype(np.int32), right, children, values[is_leaf])
 
     def check(self, columns: int, outputs: int) -> None:
         splits = len(self.columns)
@@ -53,31 +75,20 @@ class Trees:
         return MOST_DEPTH + 1
 
     @cached_property
-    def _links(self) -> tuple[Ints, Ints]:
-        """Each node's column and children, with leaves that lead to themselves."""
+    def _nodes(self) -> tuple[kernels.Indices, Octets, kernels.Indices]:
+        """Each node's column, mask and children, with leaves that lead to themselves."""
         leaves = np.arange(len(self.values)) + len(self.columns)
-        return np.append(self.columns, 0 * leaves), np.append(self.children, leaves.repeat(2))
+        columns = np.append(self.columns, 0 * leaves)
+        children = np.vstack([self.children, np.c_[leaves, leaves]])
+        right = np.pad(self.right, ((0, len(leaves)), (0, 0)))
+        return columns.astype(np.uint32), right, children.astype(np.uint32)
 
     def margins(self, cells: Octets, fold: int) -> Floats:
         """Return one forest's sum for the rows of `cells`, shape (rows, outputs)."""
-        columns, children = self._links
-        rows = cells.shape[1]
-        total = np.zeros((rows, self.values.shape[1]))
-        starts = np.arange(rows) * len(cells)
-        cells = cells.T.ravel()
-        bytes_in = cells >> 3
-        bits_in = np.uint8(128) >> (cells & 7)
-        count = max(1, _AT_ONCE // max(rows, 1))
-        for first in range(0, len(self.roots), count):
-            nodes = self.roots[first : first + count, fold, None].repeat(rows, axis=1).astype(int)
-            for _ in range(self._depth):
-                at = columns.take(nodes) + starts
-                masks = self.right.take(nodes * (CELLS // 8) + bytes_in.take(at), mode="clip")
-                nodes = children.take(2 * nodes + (masks & bits_in.take(at) > 0))
-            # One tree at a time, so that no row's rounding depends on how many rows there are.
-            for leaves in self.values.take(nodes - len(self.columns), axis=0):
-                total += leaves
-        return total
+        roots = self.roots[:, fold].astype(np.uint32)
+        cells = np.ascontiguousarray(cells)
+        values = np.ascontiguousarray(self.values)
+        return kernels.forest_margins(cells, roots, self._depth, *self._nodes, values)
 
     def __add__(self, other: "Trees") -> "Trees":
         """Return forests with the trees of both, and their nodes numbered anew."""
@@ -107,6 +118,12 @@ class Model:
     trees: Trees | None = None
     weights: Singles | None = None  # (folds, terms, outputs)
 
+    @property
+    def frame(self) -> bytes:
+        """What models must have in common to be added: their target and their bins."""
+        arrays = codec.to_arrays(Model(self.target, self.bins))
+        return b"".join(array.tobytes() for array in arrays.values())
+
     def predict(self, X: Floats, folds: Ints | None = None) -> Floats:
         """Return the family's outputs, such as probabilities of shape (rows, labels).
 
@@ -119,9 +136,12 @@ class Model:
         if X.shape[1:] != (len(self.bins),):
             raise FedBoostError(f"X has shape {X.shape}, but {len(self.bins)} columns are expected")
         total = np.tile(self.target.base, (len(X), 1))
-        for first in range(0, len(X), _ROWS_AT_ONCE):
+
+        def add(first: int) -> None:
             rows = slice(first, first + _ROWS_AT_ONCE)
             total[rows] += self._learned(X[rows], None if folds is None else folds[rows])
+
+        in_threads(add, range(0, len(X), _ROWS_AT_ONCE))
         return total
 
     def _learned(self, X: Floats, folds: Ints | None) -> Floats:

@@ -1,50 +1,67 @@
-"""A site's corrections to the joint models, fitted on its rows alone by the same two methods."""
+"""What a site fits on its rows alone: corrections to the joint models, and rivals to them."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import vstack
+from scipy.sparse import csr_array
 
+from fedboost.base.codec import Singles
 from fedboost.core.arrays import TINY, Floats
-from fedboost.models.joint import settings
-from fedboost.models.joint.bins import TERM_UNIT
-from fedboost.models.joint.growth import Growth
-from fedboost.models.joint.linear import Descent
+from fedboost.core.families import Supervised
+from fedboost.models.joint import linear
+from fedboost.models.joint.bins import TERM_UNIT, Bins
+from fedboost.models.joint.local_bins import own_bins, own_target
+from fedboost.models.joint.local_trees import Boosting, LocalRows, boosted
 from fedboost.models.joint.model import Model
-from fedboost.models.joint.participant import FoldedRows, Follower
-from fedboost.models.joint.questions import Design
+from fedboost.models.joint.participant import FoldedRows
+from fedboost.models.joint.target import Target
 
-PENALTY = 1024.0  # the first and highest
+CORRECTING_PENALTY = 1024.0  # the first and highest
+LIGHT_PENALTY = 6.0
 STEPS = 40
-DEPTH = 3
+CORRECTING = Boosting(leaves=6, rate=0.1, patience=6, most_trees=80)
+ALONE = Boosting(leaves=8, rate=0.2, patience=6, most_trees=120)
 CORRECTED_SHARE = 0.8  # of a joint model's part of the prior, for its corrections
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """A correction that a site may weigh into its own model."""
-
-    correction: Model  # to be added to the joint model
-    out_of_fold: Floats  # the sum's predictions for the site's rows, each made without that row
-
-
-def candidates(model: Model, rows: FoldedRows, seed: int) -> dict[str, Candidate]:
-    """Fit the corrections `ridge` and, for a forest, `trees`. Rows must keep their folds."""
+def corrections(model: Model, rows: FoldedRows, start: Floats, seed: int) -> dict[str, Model]:
+    """Fit `ridge` and `trees` to add to the held-out margins `start`, with a joint model's bins."""
     rows.check_targets(model.target.family)
     if len(np.unique(rows.folds)) < 2:
         return {}
-    start = model.margins(rows.X, rows.folds)
     target = replace(model.target, rows=len(rows.y), base=np.zeros(model.target.outputs))
-    layout = replace(settings.layout_for(target, model.bins), depth=DEPTH)
-    unit = None if rows.counts is None else float(rows.counts.mean())
-    follower = Follower.starting(rows, Design(target, model.bins, layout, unit), start)
-    corrections = {"ridge": _ridge(follower)}
-    if model.trees is not None:
-        corrections["trees"] = _trees(follower, seed)
+    local = _local(rows, target, model.bins)
+    terms = model.bins.terms(rows.X, local.cells)
+    blank = Model(target, model.bins)
     return {
-        kind: Candidate(each, target.predictions(start + each.margins(rows.X, rows.folds)))
-        for kind, each in corrections.items()
+        "ridge": replace(blank, weights=_ridge(local, terms, start, CORRECTING_PENALTY)),
+        "trees": replace(blank, trees=boosted(local, start, CORRECTING, seed)),
+    }
+
+
+def models_alone(rows: FoldedRows, family: Supervised, seed: int) -> dict[str, Model]:
+    """Fit `linear`, `trees` and `straight` as if there were no other site.
+
+    The last is a linear model whose effects cannot bend, under a light penalty. It serves a site
+    whose rows are too few to choose a penalty by.
+    """
+    rows.check_targets(family)
+    if len(np.unique(rows.folds)) < 2:
+        return {}
+    target = own_target(rows, family)
+    bins = own_bins(rows)
+    local = _local(rows, target, bins)
+    terms = bins.terms(rows.X, local.cells)
+    start = np.tile(target.base, (len(rows.y), 1))
+    weights = _ridge(local, terms, start, linear.first_penalty(len(bins)))
+    terms.data[np.isin(terms.indices, bins.rank_terms)] = 0
+    straight = _ridge(local, terms, start, LIGHT_PENALTY, linear.STAGE_STEPS)
+    blank = Model(target, bins)
+    return {
+        "linear": replace(blank, weights=weights),
+        "straight": replace(blank, weights=straight),
+        "trees": replace(blank, trees=boosted(local, start, ALONE, seed)),
     }
 
 
@@ -62,23 +79,22 @@ def prior(names: Collection[str], shared: Mapping[str, float]) -> Floats:
     return np.divide(weights, sum(weights), dtype=np.float64)
 
 
-def _ridge(follower: Follower) -> Model:
-    target = follower.setup.target
-    terms = vstack(follower.terms, "csr") / TERM_UNIT
-    means = terms.mean(axis=0)
-    variances = (terms.power(2).mean(axis=0) - means**2).clip(0)
-    descent = Descent.starting(means, variances, target.outputs, PENALTY, STEPS)
+def _local(rows: FoldedRows, target: Target, bins: Bins) -> LocalRows:
+    counts = np.ones(len(rows.y)) if rows.counts is None else rows.counts / rows.counts.mean()
+    return LocalRows(target, bins, bins.cells(rows.X), target.truths(rows.y), rows.folds, counts)
+
+
+def _ridge(
+    rows: LocalRows, terms: csr_array, start: Floats, penalty: float, steps: int = STEPS
+) -> Singles:
+    """Return the weights of a linear model that adds to the margins `start`."""
+    target = rows.target
+    values = terms.data / TERM_UNIT
+    means = np.bincount(terms.indices, values, terms.shape[1]) / terms.shape[0]
+    squares = np.bincount(terms.indices, values**2, terms.shape[1]) / terms.shape[0]
+    variances = (squares - means**2).clip(0)
+    descent = linear.Descent.starting(means, variances, target.outputs, penalty, steps)
     while not descent.done:
-        descent.update(follower.linear_sums(descent.weights), target)
-    return Model(target, follower.setup.bins, weights=descent.best)
-
-
-def _trees(follower: Follower, seed: int) -> Model:
-    target = follower.setup.target
-    bins = follower.setup.bins
-    pace = replace(settings.pace_for(target), rate=0.1, patience=6, most_trees=80)
-    growth = Growth.starting(seed, follower.setup.layout, pace, bins)
-    while not growth.done:
-        follower.follow(growth.log[-1:])
-        growth.update(follower.tree_sums(growth.rounding), bins, target)
-    return Model(target, bins, growth.trees(bins))
+        asked = terms, start, rows.truths, rows.folds, target, descent.weights, rows.counts
+        descent.update(linear.sums(*asked), target)
+    return descent.best

@@ -3,8 +3,9 @@
 import hashlib
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, reduce
+from itertools import pairwise
 from operator import iadd
 from typing import Any
 
@@ -14,12 +15,13 @@ from scipy.sparse import csr_array
 
 from fedboost.base import codec
 from fedboost.base.codec import Octets, Singles, require, within
+from fedboost.base.cores import in_threads
 from fedboost.base.errors import FedBoostError, listing
 from fedboost.core.arrays import Flags, Floats, Ints
 from fedboost.core.families import Supervised
 from fedboost.models.joint import linear
+from fedboost.models.joint.bins import Bins
 from fedboost.models.joint.histograms import BLOCK_ROWS, Block, Round, Rounding
-from fedboost.models.joint.layout import CLOSED, codes_of_cells
 from fedboost.models.joint.limits import FOLDS, MOST_DEPTH, MOST_TREES
 from fedboost.models.joint.model import check_weights
 from fedboost.models.joint.questions import MARK, Design, Question
@@ -82,6 +84,64 @@ class FoldedRows:
         family.check_targets(self.y)
 
 
+@dataclass(frozen=True)
+class Progress:
+    """How far the trees have come under a setup. All sites that have had the same news agree."""
+
+    round: Round
+    checksum: int  # of the setup and the news so far
+    trail: Octets  # a hash of the same, which unlike the checksum nobody can forge
+
+    @classmethod
+    def starting(cls, setup: Design) -> "Progress":
+        return cls(Round.before_any(setup.layout), setup.checksum, _hashed(setup))
+
+    def after(self, news: Octets, bins: Bins) -> "Progress":
+        """Take one round's news, shape (1, bytes)."""
+        return Progress(
+            self.round.following(self.round.layout.read(news)[0], bins),
+            zlib.crc32(news.tobytes(), self.checksum),
+            _hashed(Question(log=news), self.trail.tobytes()),
+        )
+
+
+class Asked:
+    """A question, and what follows from it alone. Sites in one process share that work."""
+
+    def __init__(self, data: bytes) -> None:
+        self.question = codec.from_bytes(Question, data, MARK)
+        self._next: dict[tuple[bytes, bytes], Progress] = {}
+        self._digests: dict[bytes, bytes] = {}
+
+    def after(self, progress: Progress, news: Octets, bins: Bins) -> Progress:
+        if self.question.log is not None and len(self.question.log) > 1:  # too many to keep
+            return progress.after(news, bins)
+        key = progress.trail.tobytes(), news.tobytes()
+        if key not in self._next:
+            self._next[key] = progress.after(news, bins)
+        return self._next[key]
+
+    def digest(self, setup: Design, progress: Progress) -> bytes:
+        """Check the question, and return a hash of what it wants after this `progress`."""
+        trail = progress.trail.tobytes()
+        if trail not in self._digests:
+            question = self.question
+            if question.rounding is not None:
+                require(progress.round.number >= 0, "it lacks news")
+                question.rounding.check(setup.layout)
+            if question.sweep is not None:
+                question.sweep.check(setup.bins)
+                question.sweep.rounding.check(setup.layout)
+            if question.weights is not None:
+                check_weights(question.weights, setup.bins, setup.target)
+            wanted = replace(question, setup=None, log=None, checksum=0)
+            self._digests[trail] = _hashed(wanted, trail).tobytes()
+        return self._digests[trail]
+
+
+_read = lru_cache(maxsize=1)(Asked)
+
+
 @dataclass
 class Follower:
     """Rows under one setup. It follows the news, and gives the sums that are asked for."""
@@ -89,107 +149,86 @@ class Follower:
     rows: FoldedRows
     setup: Design
     start: Floats  # (rows, outputs), or that for each fold: the margins that the models add to
-    checksum: int  # of the setup and the news so far
-    latest: Octets  # (1, bytes): the last news
-    trail: Octets  # a hash of the same, which unlike the checksum nobody can forge
-    rounds: int = 0
-
-    @classmethod
-    def starting(cls, rows: FoldedRows, setup: Design, start: Floats) -> "Follower":
-        nothing = np.zeros((1, setup.layout.news.itemsize), np.uint8)
-        setup.layout.read(nothing)["opened"] = CLOSED
-        return cls(rows, setup, start, setup.checksum, nothing, _hashed(setup))
+    progress: Progress
 
     @cached_property
-    def truths(self) -> Floats:
+    def _truths(self) -> Floats:
         return self.setup.target.truths(self.rows.y)
 
     @cached_property
     def _cells(self) -> Octets:
         return self.setup.bins.cells(self.rows.X)
 
-    def _counts(self, at: Ints) -> Floats | None:
-        counts = self.rows.scaled(self.setup.unit)
-        return None if counts is None else counts[at]
+    @cached_property
+    def _counts(self) -> Floats | None:
+        return self.rows.scaled(self.setup.unit)
 
     @cached_property
-    def _parts(self) -> list[Ints]:
-        return np.array_split(np.arange(len(self.rows.y)), len(self.rows.y) // BLOCK_ROWS + 1)
+    def _parts(self) -> list[slice]:
+        rows = len(self.rows.y)
+        edges = np.linspace(0, rows, rows // BLOCK_ROWS + 2).astype(int).tolist()
+        return [slice(*ends) for ends in pairwise(edges)]
 
     @cached_property
-    def terms(self) -> list[csr_array]:
+    def _terms(self) -> list[csr_array]:
         """The linear model's inputs, block by block."""
-        return [self.setup.bins.terms(self.rows.X[at], self._cells[:, at]) for at in self._parts]
+        cells = self._cells
+        bins = self.setup.bins
+        return in_threads(lambda at: bins.terms(self.rows.X[at], cells[:, at]), self._parts)
 
     @cached_property
     def blocks(self) -> list[Block]:
         return [
             Block.of(
                 self._cells[:, at],
-                self.truths[at],
+                self._truths[at],
                 self.rows.folds[at],
                 self.start[..., at, :],
                 self.setup.layout,
-                self._counts(at),
+                None if self._counts is None else self._counts[at],
             )
             for at in self._parts
         ]
 
-    @cached_property
-    def _round(self) -> Round:
-        return Round.of(self.setup.layout, self.setup.layout.read(self.latest)[0], self.rounds - 1)
-
-    def follow(self, log: Octets) -> None:
-        """Move the rows through the trees as these rounds of news say."""
-        layout = self.setup.layout
-        for place, news in enumerate(layout.read(log)):
-            codes = codes_of_cells(news, self.setup.bins)
-            for block in self.blocks:
-                block.follow(layout, self._round, news, codes)
-            self._round = Round.of(layout, news, self.rounds)
-            self.latest = log[place : place + 1]
-            self.checksum = zlib.crc32(self.latest.tobytes(), self.checksum)
-            self.trail = _hashed(Question(log=self.latest), self.trail.tobytes())
-            self.rounds += 1
+    def follow(self, news: Octets, asked: Asked) -> None:
+        """Move the rows through the trees as one round's news says."""
+        before = self.progress.round
+        self.progress = asked.after(self.progress, news, self.setup.bins)
+        record = self.setup.layout.read(news)[0]
+        in_threads(lambda block: block.follow(before, record), self.blocks)
 
     def tree_sums(self, rounding: Rounding) -> Ints:
-        asked = self.setup.layout, self.setup.target, self._round, rounding
-        totals = self.blocks[0].sums(*asked)
-        for block in self.blocks[1:]:
-            for total, part in zip(totals, block.sums(*asked), strict=True):
-                total += part
-        loss, leaves, histograms = totals
-        by_leaf = np.column_stack([leaves, self._persons_in_leaves()])
-        return np.concatenate([loss, by_leaf.ravel(), histograms])
+        asked = self.setup.target, self.progress.round, rounding
+        total: Ints = reduce(iadd, in_threads(lambda block: block.sums(*asked), self.blocks))
+        if self.rows.persons is not None:
+            self.setup.layout.by_leaf(total)[..., -1] = self._persons_in_leaves(self.rows.persons)
+        return total
 
-    def _persons_in_leaves(self) -> Ints:
-        """Count the persons that each finishing tree trains on in each leaf: (folds * leaves,)."""
-        size = FOLDS * self.setup.layout.leaves
-        ends = np.hstack([block.ends(self.setup.layout) for block in self.blocks])
-        training = self.rows.folds != np.arange(FOLDS)[:, None]
-        if self.rows.persons is None:
-            return np.bincount(ends[training], minlength=size)
-        meetings = np.sort((self.rows.persons * size + ends)[training])
-        return np.bincount(meetings[np.diff(meetings, prepend=-1) != 0] % size, minlength=size)
+    def _persons_in_leaves(self, persons: Ints) -> Ints:
+        """Count the persons that each finishing tree trains on in each leaf: (folds, leaves)."""
+        leaves = self.setup.layout.leaves
+        size = FOLDS * leaves
+        folds = np.arange(FOLDS)[:, None]
+        ends = np.hstack([block.finishing for block in self.blocks]) + folds * leaves
+        meetings = np.sort((persons * size + ends)[self.rows.folds != folds])
+        distinct = meetings[np.diff(meetings, prepend=-1) != 0]
+        return np.bincount(distinct % size, minlength=size).reshape(FOLDS, leaves)
 
     def sweep_sums(self, sweep: ColumnSweep) -> Ints:
         persons = self.rows.y if self.rows.persons is None else np.unique(self.rows.persons)
         return sweep.answer(self.blocks, self.setup.bins, self.setup.target, len(persons))
 
     def linear_sums(self, weights: Singles) -> Ints:
-        each = (
-            linear.sums(
-                terms,
-                self.start[..., at, :],
-                self.truths[at],
-                self.rows.folds[at],
-                self.setup.target,
-                weights,
-                self._counts(at),
-            )
-            for terms, at in zip(self.terms, self._parts, strict=True)
-        )
-        return reduce(iadd, each)
+        truths = self._truths
+        counts = self._counts
+
+        def of_block(block: tuple[csr_array, slice]) -> Ints:
+            terms, at = block
+            rows = terms, self.start[..., at, :], truths[at], self.rows.folds[at]
+            own_counts = None if counts is None else counts[at]
+            return linear.sums(*rows, self.setup.target, weights, own_counts)
+
+        return reduce(iadd, in_threads(of_block, zip(self._terms, self._parts, strict=True)))
 
 
 class Participant:
@@ -202,7 +241,8 @@ class Participant:
 
     def answer(self, data: bytes) -> Ints | None:
         """Return the reply, or None if the site is behind and needs `Fitting.catch_up`."""
-        question = codec.from_bytes(Question, data, MARK)
+        asked = _read(data)
+        question = asked.question
         rows = self.rows
         if survey := question.survey:
             rows.check_targets(survey.family)
@@ -210,43 +250,39 @@ class Participant:
             self.asked = _hashed(question).tobytes()
             weights = rows.scaled(survey.unit)
             return survey.answer(rows.X, rows.y, rows.categorical, weights, rows.persons)
-        follower = self._caught_up(question)
+        follower = self._caught_up(asked)
         if follower is None:
             return None
-        setup = follower.setup
+        self.asked = asked.digest(follower.setup, follower.progress)
         parts = [np.empty(0, np.int64)]
         if question.rounding is not None:
-            require(follower.rounds, "it lacks news")
-            question.rounding.check(setup.layout)
             parts.append(follower.tree_sums(question.rounding))
         if question.sweep is not None:
-            question.sweep.check(setup.bins)
-            question.sweep.rounding.check(setup.layout)
             parts.append(follower.sweep_sums(question.sweep))
         if question.weights is not None:
-            check_weights(question.weights, setup.bins, setup.target)
             parts.append(follower.linear_sums(question.weights))
-        wanted = Question(
-            rounding=question.rounding, sweep=question.sweep, weights=question.weights
-        )
-        self.asked = _hashed(wanted, follower.trail.tobytes()).tobytes()
         return np.concatenate(parts)
 
-    def _caught_up(self, question: Question) -> Follower | None:
+    def _caught_up(self, asked: Asked) -> Follower | None:
         """Return the follower after the question's news, or None if it lacks earlier ones."""
+        question = asked.question
         follower = self._follower
-        if follower is not None and follower.checksum == question.checksum:
+        if follower is not None and follower.progress.checksum == question.checksum:
             return follower
         if question.setup is not None:
             follower = self._fresh(question.setup)
         log = np.empty(0, np.uint8) if question.log is None else question.log
-        if follower is None or zlib.crc32(log.tobytes(), follower.checksum) != question.checksum:
+        reached = follower and zlib.crc32(log.tobytes(), follower.progress.checksum)
+        if follower is None or reached != question.checksum:
             require(question.setup is None, "its checksum")
             return None
         if log.size:
-            require(follower.rounds + len(log) <= MOST_TREES + MOST_DEPTH + 1, "too many rounds")
+            rounds = follower.progress.round.number + len(log)
+            require(rounds <= MOST_TREES + MOST_DEPTH, "too many rounds")
             follower.setup.layout.check_log(log, len(follower.setup.bins))
-            follower.follow(log)
+            self._follower = None  # if it fails on the way, its rows stand nowhere
+            for place in range(len(log)):
+                follower.follow(log[place : place + 1], asked)
         self._follower = follower
         return follower
 
@@ -266,7 +302,7 @@ class Participant:
             check_weights(setup.weights, setup.bins, setup.target)
             terms = setup.bins.terms(self.rows.X, setup.bins.cells(self.rows.X))
             start = start + linear.margins(terms, setup.weights)
-        return Follower.starting(self.rows, setup, start)
+        return Follower(self.rows, setup, start, Progress.starting(setup))
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """Return the rows and the cache, uncopied, for a process that lives for one message."""
@@ -281,12 +317,10 @@ class Participant:
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> "Participant":
         arrays = {name: np.array(arrays[name]) for name in arrays}
         member = cls(codec.from_arrays(FoldedRows, arrays, "rows."))
-        if "checksum" in arrays:
+        if "progress.checksum" in arrays:
             follower = member._follower = codec.from_arrays(Follower, arrays)
             places = range(len(member.rows.y) // BLOCK_ROWS + 1)
             follower.blocks = [codec.from_arrays(Block, arrays, f"{at}.") for at in places]
-            for block in follower.blocks:
-                block.check(follower.setup.layout)
         return member
 
 

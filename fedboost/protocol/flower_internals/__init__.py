@@ -152,7 +152,7 @@ class DirectMessages(Messages):
         metadata.__dict__.update(template, _dst_node_id=node, _created_at=time.time())
         return self.of(metadata, fields)
 
-    def reply(self, request: Message, fields: Fields) -> Message:
+    def reply(self, request: Message, fields: Fields | Error) -> Message:
         asked = request.metadata.__dict__
         metadata = object.__new__(Metadata)
         now = time.time()
@@ -192,6 +192,7 @@ class Abilities:
 
     live: bool = False  # nodes come and go on their own, and replies can be pulled as they arrive
     simulated: bool = False  # every client runs beside the server, and can be told the whole pool
+    takes_letters: bool = False  # it reads the letters of `Requests`, and returns `Responses`
 
 
 def abilities_of(grid: Grid) -> Abilities:

@@ -1,7 +1,8 @@
 """The questions after the last round."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -98,11 +99,21 @@ class ScoreTestRows(Query[Tested]):
     kind = "evaluate.fedboost_test"
     reply = Tested
     needs = "pool"
+    in_cohorts = True
     weights: Floats
     kept: int  # how many of the heaviest predictors the saved model has
     best: int  # the best single predictor
     shuffles: int | None = None  # see `insight.shuffles_for`
     loss_unit: Floats | None = None  # (1,): that of a `Review`
+
+    @classmethod
+    def answer_cohort(cls, asked: Sequence[tuple[Self, Site]]) -> list[Tested]:
+        from fedboost.protocol.site.home import with_homes
+
+        if not asked[0][1].plan().joint:  # then a site's own mixture takes little time
+            return super().answer_cohort(asked)
+        sites = with_homes([(site, query.weights) for query, site in asked])
+        return [query.answer(site) for (query, _), site in zip(asked, sites, strict=True)]
 
     def answer(self, site: Site) -> Tested:
         from fedboost.protocol.site.testing import report_on_test_rows

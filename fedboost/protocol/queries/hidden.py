@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedboost.core.arrays import TINY, Flags, Floats
+from fedboost.core.cohorts import judge
 from fedboost.core.families.figures import ACCURACY
-from fedboost.core.losses import Examples, finite, judge
+from fedboost.core.losses import Examples, finite
 from fedboost.protocol.messages import Malformed
 from fedboost.protocol.query import SumQuery
 from fedboost.protocol.site.view import Site

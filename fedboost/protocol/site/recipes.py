@@ -39,7 +39,7 @@ from fedboost.models.guards import (
 )
 from fedboost.models.inspection import library_of
 from fedboost.models.joint import Model
-from fedboost.models.joint.alone import fitted_alone
+from fedboost.models.joint.one_site import fitted_alone
 from fedboost.models.joint_pool import folded
 from fedboost.models.packed import Origin, Packed
 from fedboost.models.pool import pack

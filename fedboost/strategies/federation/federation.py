@@ -123,7 +123,7 @@ class Federation:
 
     def open_round(
         self, label: str, queries: Sequence[Query[Any]], draw: Draw | None
-    ) -> list[Message]:
+    ) -> Sequence[Message]:
         """Address a draw's clients; or, without a draw, all who have yet to answer."""
         if draw is not None:
             cohort = self.aggregator.round_cohort(draw.clients, len(self.clients))
@@ -137,7 +137,7 @@ class Federation:
             queries = list(queries) * len(names)
         return self.messenger.address(label, dict(zip(names, queries, strict=True)), Bytes(), draw)
 
-    def carry(self, messages: list[Message]) -> list[Message]:
+    def carry(self, messages: Iterable[Message]) -> Sequence[Message]:
         """Send a round's messages, and return the replies but for any that `dropout` loses."""
         replies = self.messenger.send(messages)
         if not self._dropout:

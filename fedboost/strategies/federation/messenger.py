@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
-from flwr.app import Message
+from flwr.app import Error, Message
 from flwr.serverapp import Grid
 
 from fedboost.base.config import Learning
@@ -30,6 +30,7 @@ from fedboost.protocol.flower_internals import (
     NamedGrid,
     abilities_of,
 )
+from fedboost.protocol.flower_internals.post import Body, Letter, Requests, Responses
 from fedboost.protocol.messages import (
     FIELD_NAMES,
     FRAMING,
@@ -79,7 +80,7 @@ class Exchange:
     traffic: Bytes  # where its bytes are counted
     started: float = field(default_factory=time.monotonic)
     nodes: Mapping[str, int] = field(default_factory=dict)  # by client
-    sent: dict[int, Message] = field(default_factory=dict)  # by node
+    sent: Requests | None = None
 
 
 class Messenger:
@@ -162,7 +163,7 @@ class Messenger:
         queries: Mapping[str, Query[Any]],
         traffic: Bytes,
         draw: Draw | None = None,
-    ) -> list[Message]:
+    ) -> Requests:
         """Begin an exchange, and return its messages. `receive` ends it."""
         if self.supply:
             self.supply.provide(_predictors_asked_about(queries, draw))
@@ -175,24 +176,32 @@ class Messenger:
         else:
             exchange.nodes = self.directory.nodes
         seal = self._envelope.seal
+        letters = []
         for name, kind, fields in self._enclosed(queries, draw):
             if seal:
                 fields = fields | seal
             if self.limit is not None and queries[name].counted:
                 fields = _within(self.limit, fields)
             if name not in absent:
-                node = exchange.nodes[name]
                 traffic.down += size_of(fields)
-                exchange.sent[node] = self._messages.request(kind, node, label, fields)
-        return list(exchange.sent.values())
+                letters.append(Letter(kind, exchange.nodes[name], fields))
 
-    def send(self, messages: list[Message]) -> list[Message]:
+        def wrap(letter: Letter) -> Message:
+            return self._messages.request(letter.kind, letter.node, label, letter.fields)
+
+        exchange.sent = requests = Requests(letters, wrap)
+        return requests
+
+    def send(self, messages: Iterable[Message]) -> Sequence[Message]:
         """Send messages, and return the replies that come in time."""
+        if not (self.abilities.takes_letters and isinstance(messages, Requests)):
+            messages = list(messages)
         if not messages:
             return []
         if self.abilities.live:
-            return self._live(messages)
-        return list(self._grid.send_and_receive(messages, timeout=self._timeout))
+            return self._live(list(messages))
+        replies = self._grid.send_and_receive(messages, timeout=self._timeout)
+        return replies if isinstance(replies, Responses) else list(replies)
 
     def receive(self, messages: Iterable[Message]) -> Replies[Any]:
         """Read the replies of the latest exchange. The answers are in the order asked."""
@@ -202,7 +211,7 @@ class Messenger:
         for name, query in exchange.queries.items():
             reply = by_node.get(exchange.nodes.get(name, 0))
             self.directory.silent.discard(name)
-            if reply is None or reply.has_error():
+            if reply is None or isinstance(reply, Error):
                 self._note_failure(name, reply, replies)
                 continue
             try:
@@ -254,8 +263,11 @@ class Messenger:
         return self._whole_draw(picks)
 
     def _whole_draw(self, picks: Ints) -> Fields:
-        keys = self._keys[picks].tobytes()
-        return encode(Parcel(self.plan, keys, self._payloads[picks].tolist()))
+        """Return a `Parcel` with these predictors, as `encode` would but sooner."""
+        fields: Fields = {"plan": self.plan, "keys": self._keys[picks].tobytes()}
+        if len(picks):
+            fields["predictors"] = self._payloads[picks].tolist()
+        return fields
 
     @cached_property
     def _live(self) -> Callable[[list[Message]], list[Message]]:
@@ -263,10 +275,15 @@ class Messenger:
 
         return LiveExchange(self._grid, self._timeout)
 
-    def _by_node(self, messages: Iterable[Message]) -> dict[int, Message]:
+    def _by_node(self, messages: Iterable[Message]) -> Mapping[int, Message | Body]:
         """Return each node's first reply to the latest exchange. Any other reply is late."""
-        sent = self.latest.sent
-        by_node: dict[int, Message] = {}
+        requests = self.latest.sent
+        assert requests is not None
+        nodes = [letter.node for letter in requests.letters]
+        if isinstance(messages, Responses) and messages.are_untouched_replies_to(requests):
+            return dict(zip(nodes, messages.bodies, strict=True))
+        sent = dict(zip(nodes, requests, strict=True))
+        by_node: dict[int, Message | Body] = {}
         for message in messages:
             metadata = message.metadata
             node = metadata.src_node_id
@@ -276,13 +293,15 @@ class Messenger:
                 node = asked.get(metadata.reply_to_message_id, node)
             # Flower's own error replies have no group.
             if node in sent and (metadata.group_id == self.latest.label or message.has_error()):
-                by_node.setdefault(node, message)
+                by_node.setdefault(node, message.error if message.has_error() else message)
             elif name := self.directory.name_of(node):
                 self.blame(name, "late")
         return by_node
 
-    def _read(self, name: str, query: Query[Any], message: Message, replies: Replies[Any]) -> None:
-        fields = self._fields(message)
+    def _read(
+        self, name: str, query: Query[Any], reply: Message | Fields, replies: Replies[Any]
+    ) -> None:
+        fields = reply if isinstance(reply, dict) else self._fields(reply)
         self.latest.traffic.up += size_of(fields)
         receipt = decode(Receipt, fields) if query.needs == "pool" else None
         if receipt is None or receipt == Receipt():
@@ -300,9 +319,9 @@ class Messenger:
         except KeyError:
             raise Malformed("it holds no record of fedboost's") from None
 
-    def _note_failure(self, name: str, reply: Message | None, replies: Replies[Any]) -> None:
-        lines = ((reply and reply.error.reason) or "").strip().splitlines()
-        if reply is None or reply.error.code in SILENCE:
+    def _note_failure(self, name: str, error: Error | None, replies: Replies[Any]) -> None:
+        lines = ((error and error.reason) or "").strip().splitlines()
+        if error is None or error.code in SILENCE:
             if not self.abilities.simulated:
                 self.directory.silent.add(name)
             self.blame(name, "missing", "".join(lines[-1:]))

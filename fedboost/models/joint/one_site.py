@@ -1,4 +1,4 @@
-"""The joint models' two methods, run by one site on its own rows."""
+"""The joint fit with one site. Its models keep the least counts of persons, so they may leave."""
 
 from fedboost.core.families import Family
 from fedboost.models.joint.fitting import Fitting

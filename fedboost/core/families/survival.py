@@ -92,7 +92,7 @@ class Survival(Supervised):
             rate=0.12,
             longest_step=1.0,
             ridge=60.0,
-            least=3.0,
+            least=10.0,  # a curvature is about an expected event
             negligible=1e-4,
             linear_lag=1.0,
             linear_curvature=0.2,

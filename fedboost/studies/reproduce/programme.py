@@ -42,7 +42,7 @@ class _File(Settings):
 
 @dataclass(frozen=True)
 class ExperimentFile:
-    """An experiment's file. Its settings are the paper's and ours, with fewer rounds if `is_quick`."""
+    """An experiment's file. Its settings are in two tables: the paper's, and ours."""
 
     name: str
     design: Settings

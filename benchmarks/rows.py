@@ -14,15 +14,15 @@ CLIENTS = 20
 CHUNK = 10_000
 
 
-def write_table(path, rows):
+def write_table(path, rows, clients=CLIENTS):
     """Six numbers, two categories, a client and a label; 5% of one column is missing."""
     rng = np.random.default_rng(0)
     with path.open("w") as file:
         file.write("site,a,b,c,d,e,f,ward,grade,outcome\n")
         for start in range(0, rows, CHUNK):
             count = min(CHUNK, rows - start)
-            sites, wards, grades = (rng.integers(most, size=count) for most in (CLIENTS, 5, 12))
-            X = rng.normal(size=(count, 6)) + sites[:, None] / CLIENTS
+            sites, wards, grades = (rng.integers(most, size=count) for most in (clients, 5, 12))
+            X = rng.normal(size=(count, 6)) + sites[:, None] / clients
             ill = X[:, 0] - X[:, 1] * X[:, 2] + (wards == 0) + rng.logistic(size=count) > 0
             numbers = X.round(4).astype(str)
             numbers[rng.random(count) < 0.05, 3] = ""

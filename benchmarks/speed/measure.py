@@ -32,6 +32,7 @@ class Usage:
     started: float
     seconds: float
     memory: int  # the peak, in bytes, of the process and all that it started
+    processor: float  # seconds, of the process and the children that it waited for
 
 
 def measured(command, environment=None):
@@ -57,7 +58,7 @@ def measured(command, environment=None):
             raise SystemExit(f"{' '.join(map(str, command))} failed:\n{output.read()[-3000:]}")
     # Samples can miss a short peak, but the kernel knows that of the largest process.
     largest = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Usage(started, seconds, max(peak, largest))
+    return Usage(started, seconds, max(peak, largest), usage.ru_utime + usage.ru_stime)
 
 
 def _memory(process):

@@ -68,6 +68,11 @@ def lightgbm(split: Split) -> Attempt:
 
 def tuned_lightgbm(table: CodedRows, seed: int) -> Any:
     """Fit a booster to all rows, with the number of trees that cross-validation finds best."""
+    return library("lightgbm").train(*cross_validated(table, seed))
+
+
+def cross_validated(table: CodedRows, seed: int) -> tuple[dict[str, Any], Any, int]:
+    """Return LightGBM's parameters, its rows, and the best number of trees."""
     lgb = library("lightgbm")
     if len(table.X) < LIGHTGBM_FOLDS:
         raise NotApplicable("there are too few rows to choose its number of trees")
@@ -79,7 +84,7 @@ def tuned_lightgbm(table: CodedRows, seed: int) -> Any:
     folds = KFold(LIGHTGBM_FOLDS, shuffle=True, random_state=seed).split(table.X)
     stopping = [lgb.early_stopping(LIGHTGBM_PATIENCE, verbose=False)]
     losses, _ = lgb.cv(parameters, rows, LIGHTGBM_MOST_TREES, folds, callbacks=stopping).values()
-    return lgb.train(parameters, rows, int(np.argmin(losses)) + 1)
+    return parameters, rows, int(np.argmin(losses)) + 1
 
 
 def _estimators(task: str) -> dict[str, Any]:

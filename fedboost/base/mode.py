@@ -84,11 +84,17 @@ def asks_everyone(values: Mapping[str, Any]) -> bool:
     return any(str(values.get(key)).lower() in _TRUE for key in ("joint", "secure"))
 
 
-def with_implied(values: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Add what some flags imply, such as `secure` for `epsilon`, and method `exact` for sums."""
+def with_implied_task(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Add the task that an `event` or an `exposure` implies, if none is given."""
     for key, task in _IMPLIED_TASKS.items():
         if values.get(key) and not values.get("task"):
             values = {**values, "task": task}
+    return values
+
+
+def with_implied(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Add what some flags imply, such as `secure` for `epsilon`, and method `exact` for sums."""
+    values = with_implied_task(values)
     has_cohort = not values.keys().isdisjoint(["clients_per_round", "clients-per-round"])
     if values.get("unit") == "client":
         return values if has_cohort else {"clients_per_round": HIDDEN_COHORT, **values}

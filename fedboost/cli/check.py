@@ -71,6 +71,7 @@ def _client_table(findings: CheckedData) -> Table:
             "Target",
             lambda site: " to ".join(f"{x:g}" for x in site.description.range or ()),
         ),
+        "times": ("Events", lambda site: f"{site.events:,}"),
         "words": ("Words", lambda site: f"{sum(site.description.sizes.values()):,.0f}"),
     }
     heading, target = targets.get(schema.family.target_type, ("", lambda site: ""))

@@ -43,6 +43,7 @@ class CheckedClient:
 
     description: Description
     labels: Counter[Label]  # rows by label
+    events: int = 0  # where the target is a time
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ def _examined(settings: Data, every: Collection[str], clients: Iterable[ClientDa
     rows_each = _ROWS_FOR_LEAKS // (SAMPLE if len(every) > MOST_ASKED else max(len(every), 1))
     descriptions = []
     counts = []
+    events = []
     parts = []
     for client in clients:
         description = describe(client, task, settings.seed, may_be_counts=not settings.schema)
@@ -107,13 +109,14 @@ def _examined(settings: Data, every: Collection[str], clients: Iterable[ClientDa
         habits = habits_of(client, guessed_target(task, settings.schema))
         descriptions.append(description.model_copy(update={"habits": habits}))
         counts.append(pd.Series(part.y if description.labels else []).value_counts())
+        events.append(int(part.y[:, 1].sum()) if part.y is not None and part.y.ndim == 2 else 0)
         if len(part):
             parts.append(part.take(np.argsort(part.hashes)[:rows_each]))
     schema = compared(agree(descriptions, task), descriptions)
     schema = schema.model_copy(update={"target": settings.target})
     sites = [
-        CheckedClient(description, _label_counts(schema, count))
-        for description, count in zip(descriptions, counts, strict=True)
+        CheckedClient(description, _label_counts(schema, count), had)
+        for description, count, had in zip(descriptions, counts, events, strict=True)
     ]
     warnings = [
         *leaks(schema, parts),

@@ -47,7 +47,7 @@ def outcome_in_words(schema: Schema) -> str | None:
     if schema.exposure:
         return f"{target} for each unit of {schema.exposure}"
     if schema.event_column:
-        return f"the time {target} to the event {schema.event_column}"
+        return f"the time ({target}) until the event ({schema.event_column})"
     if not schema.family.has_event or affirmed(schema.labels) is not None:
         return target
     event = schema.labels[schema.event]

@@ -8,7 +8,7 @@ import tomli_w
 from fedboost.base.config import Data, Experiment, Settings, anchored, checked
 from fedboost.base.errors import FedBoostError
 from fedboost.base.files import read_toml, reading
-from fedboost.base.mode import not_inherited
+from fedboost.base.mode import not_inherited, with_implied_task
 from fedboost.base.run_files import EXPERIMENT, FORMAT
 from fedboost.strategies.methods import method_for
 
@@ -59,7 +59,8 @@ def resolve_data(file: Path | None, flags: dict[str, Any], drafting: bool) -> Da
     keys = set(_hyphenated(dict.fromkeys(Data.model_fields)))
     if drafting:
         keys.discard("schema")
-    return _targeted(checked(Data, {key: values[key] for key in keys & values.keys()}))
+    given = with_implied_task({key: values[key] for key in keys & values.keys()})
+    return _targeted(checked(Data, given))
 
 
 def _targeted(settings: SomeData) -> SomeData:

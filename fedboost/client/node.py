@@ -26,6 +26,7 @@ from fedboost.client.handlers import serving
 from fedboost.client.policy import policy_of, refuse_unready
 from fedboost.client.record import SiteRecord
 from fedboost.client.resident import RUNS, ResidentStore
+from fedboost.models.joint.model import load_scoring
 from fedboost.protocol.flower_internals import CLIENT_FAILED
 from fedboost.protocol.flower_internals.wire import HEARTBEAT_SECONDS, Announced, is_passing
 from fedboost.protocol.privacy.ledger import PrivacyLedger
@@ -50,6 +51,7 @@ class Node:
         guard = Guard(policy_of(config))
         if config.max_epsilon:
             PrivacyLedger(config.record, may_create=False)  # refuse to start if it is missing
+            load_scoring()  # or the first reply's delay would show whether a row was scored
         self._store = ResidentStore(load_site, guard.policy.pool)
         self._app = serving(self._store.open, guard_of=lambda: guard)
         self._node_config = config.as_node_config() | {"store": str(config.store)}

@@ -72,6 +72,7 @@ class Setup(Record):
     by_person: bool = False  # False: it began before a person's rows were kept together
     together: Member | None = None  # of a secure run: all that is known, of all sites as one
     groups: tuple[str, ...] = ()  # of a secure run: the domains that get test figures
+    has_lone_domain: bool = False  # if so, its test rows are summed only over all domains
     weighted: bool = False  # whether rows have weights, which the members' sizes then add up
 
     @property

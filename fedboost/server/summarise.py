@@ -122,7 +122,7 @@ def _summary(
         test["best_single"].predictor = pool.names[evaluation.best]
     # Without domains of its own, a secure run has only all sites together.
     has_domains = bool(setup.domains) or mode.protection is Protection.PLAIN
-    if mode.client_terms:
+    if mode.client_terms or setup.has_lone_domain:
         by_domain = {}
 
     rows = sum(member.rows + member.test_rows for member in setup.described.values())

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 
 from fedboost.base.errors import FedBoostError
-from fedboost.models.joint import Model
+from fedboost.models.joint import Model, kernels
+from fedboost.models.joint.model import load_scoring
 from fedboost.models.joint.own import corrections, prior
 from tests.joint.tables import fit, part, plain, table
 
@@ -126,3 +128,12 @@ def test_the_prior_follows_the_shared_weights_and_leaves_nothing_out():
     shared = {"trees": 1, "linear": 0}
     np.testing.assert_allclose(prior(names, shared), joint)
     np.testing.assert_allclose(prior(["trees", "linear"], shared), [0.95, 0.05])
+
+
+def test_scoring_can_be_loaded_before_any_row_is_scored(monkeypatch):
+    calls, kernel = [], kernels.forest_margins
+    monkeypatch.setattr(kernels, "forest_margins", lambda *all: calls.append(all) or kernel(*all))
+    load_scoring()
+    rows = table(0)
+    Model.from_bytes(fit(rows, 0).result()["trees"].to_bytes()).predict(rows.X)
+    assert len({tuple(map(numba.typeof, each)) for each in calls}) == 1 < len(calls)

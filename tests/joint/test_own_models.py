@@ -1,9 +1,13 @@
 """The trees and linear models that a site fits on its rows alone."""
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.tree import DecisionTreeRegressor
 
+import fedboost
 from fedboost.core.families import family_of
 from fedboost.models.joint import FoldedRows, Model
 from fedboost.models.joint.local_kernel import grow_trees
@@ -81,3 +85,12 @@ def test_awkward_columns_give_finite_predictions(scale):
     models = models_alone(rows, family_of("regression"), seed=0)
     assert all(np.isfinite(model.predict(X)).all() for model in models.values())
     np.testing.assert_allclose(models["linear"].predict(X) / scale, values, atol=0.3)
+
+
+def test_a_stored_model_that_a_site_fitted_alone_keeps_its_labels():
+    stored = Path(__file__).parents[1] / "fixtures/own-1"
+    model = fedboost.load(stored / "model.fedboost")
+    expected = pd.read_csv(stored / "expected.csv")
+    assert {"a/own/straight", "a/own/trees"} <= {*model.pool.names}
+    assert list(model.classes_) == ["ill", "well"]
+    np.testing.assert_allclose(model.predict_proba(expected[["dose"]])[:, 0], expected["ill"])

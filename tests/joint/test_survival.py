@@ -1,5 +1,6 @@
 """Times to an event. Two wards have constant hazards, so their curves are known."""
 
+import json
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,8 +16,10 @@ from fedboost import AFLBoost, ClientData, FedBoost, simulate
 from fedboost.base.config import Columns
 from fedboost.core.families import Scale, family_of
 from fedboost.core.life_table import Exits, LifeTable
+from fedboost.data.check import examine
 from fedboost.data.rows import read_rows
 from fedboost.protocol.queries.times import CountExits
+from fedboost.server.experiment import resolve_data
 from fedboost.strategies.stages.census.intervals import FEWEST_EVENTS, life_table
 from tests.privacy.consortium import Consortium
 
@@ -235,3 +238,20 @@ def test_a_site_gives_events_only_if_its_config_allows(tmp_path):
     grid.configure("a", **{"allow-targets": ["days"]})
     with pytest.raises(fb.FedBoostError, match="or its event"):
         grid.serve(overwrite=True)
+
+
+def test_the_check_counts_each_sites_events(tmp_path):
+    table = stays(200)
+    table.to_csv(tmp_path / "stays.csv", index=False)
+    flags = {"target": "days", "event": "died", "client": "site", "test_fraction": 0}
+    found = examine(resolve_data(None, flags | {"data": tmp_path / "stays.csv"}, drafting=False))
+    assert [site.events for site in found.sites] == table.groupby("site")["died"].sum().tolist()
+
+
+@pytest.mark.parametrize("client", [None, "a"])
+def test_a_stored_run_of_survival_opens(client):
+    stored = Path(__file__).parents[1] / "fixtures/survival-1"
+    model = fb.Run.load(stored).ensemble_for(client) if client else fb.load(stored)
+    expected = json.loads((stored / "expected.json").read_text())[client or "shared"]
+    np.testing.assert_allclose(model.predict_survival(WARDS, TIMES), expected)
+    np.testing.assert_allclose(expected, curves(), atol=0.1)

@@ -9,6 +9,7 @@ from sklearn.inspection import partial_dependence
 from sklearn.metrics import confusion_matrix, log_loss, roc_auc_score
 
 import fedboost as fb
+from fedboost.protocol.site.tally import Tally
 from fedboost.runs.diagnosis import Curves
 from fedboost.runs.report.risks import Decisions
 from tests.joint.test_survival import stays
@@ -84,6 +85,20 @@ def test_a_secure_run_has_no_figures_for_a_domain_of_one_site(trained_at):
     )
     assert "groups" not in run.summary
     assert any("no figures by domain" in note for note in run.summary["notes"])
+
+
+def test_nor_has_secure_aflboost_a_test_loss_for_such_a_domain(monkeypatch):
+    table, test = patients(0, 300), patients(1, 300)
+    table.loc[table["site"].isin(["a", "b"]) & (table["age"] > 65), "sex"] = "x"
+    test.loc[test.index[test["site"] == "a"][0], "sex"] = "x"
+    summed, read = [], Tally.read
+    monkeypatch.setattr(Tally, "read", lambda *given: summed.append(given[0]) or read(*given))
+    settings = {"strategy": "aflboost", "secure": True, "importance": 0, "rounds": 5}
+    run = fb.run(data=table, test=test, target="ill", client="site", domain="sex", **settings)
+    assert [len(tally.domains) for tally in summed] == [1]
+    assert [each["name"] for each in run.summary["domains"]] == ["f", "m", "x"]
+    assert not any(each["losses"] or each["test_rows"] for each in run.summary["domains"])
+    assert run.summary["test"]["ensemble"]["rows"] == 300
 
 
 def test_risk_groups_have_the_curves_of_their_rows():

@@ -177,6 +177,15 @@ class Model:
         return model
 
 
+def load_scoring() -> None:
+    """Load the compiled loop that scores trees now, and not when a first row needs it."""
+    nothing = np.empty(0, np.int64)
+    stumps = np.zeros((FOLDS, 1), np.int64), np.zeros((FOLDS, 1), bool)
+    values = np.zeros((FOLDS, 2, 1), np.float32)
+    trees = Trees.of_slots(*stumps, nothing, np.empty((0, CELLS // 8), np.uint8), values)
+    trees.margins(np.zeros((1, 1), np.uint8), fold=0)
+
+
 def _both(one: Any, other: Any) -> Any:
     """Add two parts of which either may be absent."""
     if one is None:

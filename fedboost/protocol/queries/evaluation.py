@@ -152,6 +152,7 @@ class SumTestRows(MaskedQuery):
     grain: int = 0  # weights are counted in steps of 2 to this power
     loss_unit: Floats | None = None
     groups: list[str] = field(default_factory=list)  # domains, each of which several sites have
+    pooled: int | None = None  # 1 if even AFLBoost's losses are wanted only over all domains
 
     def part(self, site: Site) -> Part:
         from fedboost.protocol.site.testing import report_on_test_rows
@@ -160,7 +161,7 @@ class SumTestRows(MaskedQuery):
         report = report_on_test_rows(site, *asked)
         if len(self.groups) > MOST_GROUPS:
             raise Refusal(Reason.QUESTION, f"it names over {MOST_GROUPS} groups")
-        tally = Tally.for_sum(site.rows().plan, self.unit[0], self.groups)
+        tally = Tally.for_sum(site.rows().plan, self.unit[0], self.groups, bool(self.pooled))
         tally.add([report])
         return Part(tally.as_part(self.grain))
 

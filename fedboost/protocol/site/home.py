@@ -156,9 +156,9 @@ def _joint_fits(pool: Sequence[Packed], labels: tuple[Label, ...]) -> list[dict[
         if not joint or joint.labels != labels:
             continue
         model: Model = packed.model.model
-        name = "linear" if model.trees is None else "trees"
-        if any(name in fit for fit in fits.values()):
-            name += f"-{place}"
+        names = ["linear"] if model.trees is None else ["trees", "both"]
+        taken = {name for fit in fits.values() for name in fit}
+        name = next((each for each in names if each not in taken), f"{names[0]}-{place}")
         fits.setdefault((joint.seed, packed.header.features, model.frame), {})[name] = place
     return list(fits.values())
 

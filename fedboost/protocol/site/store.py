@@ -35,10 +35,7 @@ class Store(ABC):
 
     @abstractmethod
     def take_participant(self) -> "Participant | None":
-        """Return the site's part in the joint fit, as it was last kept.
-
-        Changes count only once it is kept again, so a failure leaves none half changed.
-        """
+        """Return the site's part in the joint fit, as it was last kept."""
 
     @abstractmethod
     def keep_participant(self, participant: "Participant") -> None:

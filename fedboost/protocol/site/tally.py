@@ -147,9 +147,11 @@ class Tally:
         return tally
 
     @classmethod
-    def for_sum(cls, plan: Plan, unit: float, groups: Sequence[str] = ()) -> Self:
+    def for_sum(
+        cls, plan: Plan, unit: float, groups: Sequence[str] = (), pooled: bool = False
+    ) -> Self:
         """Return a blank tally of the shape that every site of a secure run fills in."""
-        domains = [*plan.domains, ELSEWHERE] if plan.domains else [ALL_SITES]
+        domains = [*plan.domains, ELSEWHERE] if plan.domains and not pooled else [ALL_SITES]
         return cls.blank(plan.data, domains, unit, groups)
 
     @property

@@ -360,7 +360,8 @@ _FINDINGS = (
 _TIMES = (
     "An event counts only by its interval. To find the intervals, a stretch of time is halved only "
     "if it holds 30 events over all sites. So a count can narrow an event down to half of such a "
-    "stretch, which where events are that dense may be a single day."
+    "stretch, which where events are that dense may be a single day. The last stretch ends with "
+    "the follow-up, and so may be short however few its events."
 )
 _SOFTWARE = "Whoever supplied a site's software or its image is trusted with all of its rows."
 _KEYS = "Whoever wrote a site's list of peers, or has seen its key, is trusted too."

@@ -45,7 +45,7 @@ def against_other_mixtures(summary: Summary) -> list[str]:
     """
     if "uniform" not in summary.test or loses_to_staying_alone(summary):
         return []
-    worst = summary.strategy == "aflboost"
+    worst = summary.strategy == "aflboost" and any(domain.losses for domain in summary.domains)
     figure = "worst_domain_loss" if worst else "loss"
     own = getattr(summary.test["ensemble"], figure)
     uniform = getattr(summary.test["uniform"], figure)

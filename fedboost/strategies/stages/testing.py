@@ -83,7 +83,8 @@ def evaluate_masked(weighing: Weighing, running: Running) -> Evaluation:
     groups = list(setup.groups)
     units = np.array([[unit], [found.loss_unit]])
     query = SumTestRows(weights, found.kept, found.best, units[0], shuffles, step, units[1], groups)
-    found.tally = Tally.for_sum(setup.plan, unit, groups)
+    query.pooled = 1 if setup.has_lone_domain else None
+    found.tally = Tally.for_sum(setup.plan, unit, groups, setup.has_lone_domain)
     found.tally.read(weighing.federation.sum("evaluation", query, sites).sums[0], step)
     found.effects = effects(weighing, found, sites, running)
     if weighing.federation.abilities.simulated:

@@ -171,10 +171,11 @@ class SummedCensus(CensusTaker):
             "weighted": weighted,
             "remarks": remarks,
         }
-        if self.brief.names_domains and not setup.plan.terms:
+        if (self.brief.names_domains or setup.plan.domains) and not setup.plan.terms:
             groups = groups_to_report(self.sum, MOST_GROUPS, setup.plan.domains)
             sizes["groups"] = groups or ()
             if groups is None:
+                sizes["has_lone_domain"] = True
                 sizes["remarks"] = [*remarks, _NO_GROUPS]
         return setup.model_copy(update=sizes), pool
 

@@ -76,7 +76,8 @@ class Crowd:
         cohort = COHORTS[population]
         settings = Learning(epsilon=epsilon, delta=DELTA, unit="client", clients_per_round=cohort)
         aggregator = CentralAggregator(settings)
-        deviation = aggregator.allow(population, ROUNDS).deviation
+        aggregator.open_accounts(population, ROUNDS)
+        deviation = aggregator.added_noise
         count = len(pooled.scores)
         method = Hidden(Problem(count, population, cohort, 32, seed, noise=deviation), settings)
         uniform = np.full(count, 1 / count)

@@ -61,6 +61,15 @@ class Aggregator(ABC):
         query.check(reply, client, cells and cells[1])
         return reply
 
+    def open_accounts(self, population: int, rounds: int) -> dict[str, Any]:
+        """Return, by name, the records of privacy spent that a checkpoint must hold."""
+        return {}
+
+    @property
+    def added_noise(self) -> float:
+        """The deviation of the noise that the server itself adds to each number of a sum."""
+        return 0.0
+
     @property
     def is_spent(self) -> bool:
         """Whether it will give out no more rounds' sums."""

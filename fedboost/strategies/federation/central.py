@@ -56,7 +56,7 @@ class CentralAggregator(PlainAggregator):
         super().__init__(settings)
         self._is_paid_for = False  # whether a cohort has been drawn, whose sum is yet to be made
 
-    def allow(self, population: int, rounds: int) -> Allowance:
+    def open_accounts(self, population: int, rounds: int) -> dict[str, Any]:
         """Fix the rate and the noise, so that so many rounds and one test keep within the terms."""
         terms = self.settings.mode.client_terms
         assert terms is not None
@@ -65,7 +65,11 @@ class CentralAggregator(PlainAggregator):
         delta = min(terms.delta, 1 / population)
         deviation = noise_within(terms.epsilon, delta, rate, rounds + 1)
         self.allowance = Allowance(rate, deviation, delta, rounds)
-        return self.allowance
+        return {"allowance": self.allowance}
+
+    @property
+    def added_noise(self) -> float:
+        return self.allowance.deviation
 
     @property
     def is_spent(self) -> bool:

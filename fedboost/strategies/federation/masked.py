@@ -144,6 +144,9 @@ class NoisedAggregator(MaskedAggregator):
     The sites add the noise, and keep ledgers of their own: see `client/cap.py`.
     """
 
+    def open_accounts(self, population: int, rounds: int) -> dict[str, Any]:
+        return {"spending": self.spending}
+
     def _unmasked(
         self, messenger: Messenger, query: SumQuery[Any], answers: Answers
     ) -> NDArray[Any]:

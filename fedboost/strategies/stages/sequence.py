@@ -6,7 +6,6 @@ from fedboost.base.errors import FedBoostError
 from fedboost.base.log import log
 from fedboost.base.run_files import VALIDATION
 from fedboost.models.vetting import pool_task
-from fedboost.strategies.federation.central import CentralAggregator
 from fedboost.strategies.federation.federation import Federation
 from fedboost.strategies.federation.roll_call import call_roll
 from fedboost.strategies.stages.agreement import agree_on_plan, announce
@@ -54,12 +53,9 @@ def agree(context: RunContext) -> None:
         check_validation(context.federation, context.run.setup, context.settings.mode)
         if context.folder:
             context.folder.refuse_foreign([VALIDATION])
-    aggregator = context.federation.aggregator
-    if isinstance(aggregator, CentralAggregator):
-        allowance = aggregator.allow(len(context.roll.names), context.options.running.rounds)
-        context.run.keep("allowance", allowance)  # a resumed run's stays as it was
-    elif context.settings.mode.terms:
-        context.run.keep("spending", aggregator.spending)
+    size = len(context.roll.names), context.options.running.rounds
+    for name, account in context.federation.aggregator.open_accounts(*size).items():
+        context.run.keep(name, account)  # a resumed run's stays as it was
 
 
 def gather(context: RunContext) -> None:

@@ -13,7 +13,6 @@ from fedboost.core.arrays import Floats
 from fedboost.core.problem import DomainCensus, Problem
 from fedboost.protocol.messages import FIELD_NAMES, FRAMING, FRAMING_A_PREDICTOR
 from fedboost.protocol.privacy.numbers import REAL_BYTES
-from fedboost.strategies.federation.central import CentralAggregator
 from fedboost.strategies.federation.delivery import too_large
 from fedboost.strategies.federation.federation import Federation
 from fedboost.strategies.methods import method_for
@@ -212,7 +211,6 @@ class Weighing:
             census = DomainCensus(clients, np.concatenate(domains), np.concatenate(rows))
         if setup.plan.by_domain:
             cap = _cap(settings.domain_cap, len(setup.domains))
-        aggregator = self.federation.aggregator
         return Problem(
             predictors=len(self.run.pool),
             clients=len(names),
@@ -222,9 +220,7 @@ class Weighing:
             census=census,
             cap=cap,
             loss=setup.plan.objective,
-            noise=aggregator.allowance.deviation
-            if isinstance(aggregator, CentralAggregator)
-            else 0,
+            noise=self.federation.aggregator.added_noise,
             in_units=setup.data.family.in_units,
             supervised=setup.data.family.supervised,
         )

@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from fedboost.base.config import Learning
+from fedboost.base.errors import FedBoostError
 from fedboost.core.arrays import Floats
 from fedboost.core.families import target_type_of
 from fedboost.data.census import Census
@@ -89,6 +90,22 @@ class CensusTaker(ABC):
     @abstractmethod
     def open(self) -> None:
         """Refuse what this protection cannot do, and prepare to ask."""
+
+    def refuse_fitted_here(self) -> None:
+        """Raise unless the given pool is public, as far as its models say."""
+        for name, packed in self.given.items():
+            if here := [site for site in sorted(packed.header.fitted_at()) if site in self.names]:
+                raise FedBoostError(
+                    f"predictor {name!r} was fitted at site {here[0]!r}, but the pool of a "
+                    "protected run must be public"
+                )
+
+    def refuse_earlier_run(self) -> None:
+        if self.brief.earlier:
+            raise FedBoostError(
+                "under epsilon a run cannot start from another, whose models and weights it has "
+                "not paid for; give any public models with --pool"
+            )
 
     def public_schema(self) -> Schema | None:
         """Return the schema, if it is to be had without a census or a file."""

@@ -25,17 +25,8 @@ class PublicCensus(CensusTaker):
         return Name()
 
     def open(self) -> None:
-        if self.brief.earlier:
-            raise FedBoostError(
-                "under epsilon a run cannot start from another, whose models and weights it has "
-                "not paid for; give any public models with --pool"
-            )
-        for name, packed in self.given.items():
-            if any(site in self.names for site in packed.header.fitted_at()):
-                raise FedBoostError(
-                    f"predictor {name!r} was fitted at one of the clients, but a run that hides "
-                    "them needs a pool that is public"
-                )
+        self.refuse_earlier_run()
+        self.refuse_fitted_here()
 
     def public_schema(self) -> Schema:
         return schema_of_pool(self.given, self.brief.task)

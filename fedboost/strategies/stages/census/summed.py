@@ -63,12 +63,7 @@ class SummedCensus(CensusTaker):
             raise FedBoostError(
                 "contributed models are no sums: a secure run needs --joint or a pool"
             )
-        for name, packed in self.given.items():
-            if here := packed.header.fitted_at() & set(self.names):
-                raise FedBoostError(
-                    f"predictor {name!r} was fitted at site {min(here)!r}, but the pool of a "
-                    "secure run must be public"
-                )
+        self.refuse_fitted_here()
         self.federation.connect(self.names)
         self._outlines: list[SiteOutline] = []  # there are none where a file declares the schema
         self._lone: set[str] = set()  # the columns that only one site has, by `column_key`
@@ -245,11 +240,7 @@ class DeclaredCensus(SummedCensus):
     """
 
     def open(self) -> None:
-        if self.brief.earlier:
-            raise FedBoostError(
-                "under epsilon a run cannot start from another, whose models and weights it has "
-                "not paid for; give any public models with --pool"
-            )
+        self.refuse_earlier_run()
         super().open()
 
     def without_unusable(self, schema: Schema) -> Schema:

@@ -28,6 +28,7 @@ def grown(cells, y, leaves, categorical):
         np.ones(1),
         leaves,
         np.array([0.0, 5.0, 0.0]),
+        np.zeros((1, columns)),
     )
 
 

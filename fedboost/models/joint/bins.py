@@ -65,6 +65,11 @@ class Bins:
         """Each column's number of cells, apart from cell 0."""
         return self.sizes + ~self.categorical
 
+    @property
+    def usable(self) -> Flags:
+        """Whether each column can be split."""
+        return np.asarray(self.filled + self.gaps + self.categorical > 1)
+
     @cached_property
     def _entries(self) -> Flags:
         """Which of these each column gives a row: its value, a gap's flag, its rank, and rank²."""

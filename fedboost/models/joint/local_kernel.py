@@ -26,11 +26,13 @@ def grow_trees(
     signs: Floats,
     most_leaves: int,
     limits: Floats,
+    merit: Floats,
 ) -> tuple[Ints, Ints, Flags, Octets, Floats]:
     """Split the leaf that gains most, again and again, in slots as `layout` describes.
 
     Returns each slot's leaf or -1, its column and the cells that go right; each row's leaf; and
-    each leaf's sums of gradients and of curvatures.
+    each leaf's sums of gradients and of curvatures. Each split's gain is added to its fold's and
+    its column's `merit`.
     """
     folds, rows, outputs = gradients.shape
     parents = np.full((folds, most_leaves - 1), -1)
@@ -65,6 +67,7 @@ def grow_trees(
                 break
             parents[fold, slot] = split
             split_on[fold, slot] = columns[split]
+            merit[fold, columns[split]] += gains[split]
             goes_right = right[fold, slot]
             for cell in range(CELLS):
                 goes_right[cell] = sides[split, cell]

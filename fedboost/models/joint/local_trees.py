@@ -14,13 +14,14 @@ from fedboost.core.arrays import Floats, Ints
 from fedboost.core.sampling import generator
 from fedboost.models.joint import kernels
 from fedboost.models.joint.bins import CELLS, Bins
-from fedboost.models.joint.growth import CATEGORY_ROWS, LEAST_GAIN
+from fedboost.models.joint.growth import CATEGORY_ROWS, LEAST_GAIN, MEMORY
 from fedboost.models.joint.limits import FOLDS
 from fedboost.models.joint.local_kernel import grow_trees
 from fedboost.models.joint.model import Trees
 from fedboost.models.joint.target import Target
+from fedboost.models.joint.views import draw_columns
 
-LEAST_VIEWED = 4  # a tree sees half of the columns, but at least and at most so many
+LEAST_VIEWED = 4  # a later tree sees half of the columns, but at least and at most so many
 MOST_VIEWED = 100
 
 
@@ -57,7 +58,8 @@ def boosted(rows: LocalRows, start: Floats, boosting: Boosting, seed: int) -> Tr
     weights = rows.counts * (rows.folds != np.arange(FOLDS)[:, None])
     viewed = min(columns, max(LEAST_VIEWED, math.ceil(columns / 2)), MOST_VIEWED)
     limits = tuning.typical_curvature * np.array([tuning.ridge, tuning.least, CATEGORY_ROWS])
-    every_column = np.tile(np.arange(columns), (FOLDS, 1))
+    merit = np.zeros((FOLDS, columns))  # the recent gains of each column's splits
+    usable = rows.bins.usable
     alternating = (-1.0) ** np.arange(target.outputs)
     rng = generator(seed, "local trees")
 
@@ -76,13 +78,15 @@ def boosted(rows: LocalRows, start: Floats, boosting: Boosting, seed: int) -> Tr
             rows.cells,
             rows.bins.filled + 1,
             rows.bins.categorical,
-            rng.permuted(every_column, axis=1)[:, :viewed].copy(),
+            draw_columns(merit, usable, viewed if grown else min(columns, MOST_VIEWED), rng).copy(),
             gradients,
             curvatures,
             rng.permutation(alternating),
             boosting.leaves,
             limits,
+            merit,
         )
+        merit *= MEMORY
         steps = -boosting.rate * sums[0] / (sums[1] + limits[0] / target.outputs)
         values = steps.clip(-tuning.longest_step, tuning.longest_step).astype(np.float32)
         kernels.add_values(margins, leaves, values)

@@ -19,7 +19,7 @@ from fedboost.models.joint.target import Target
 
 CORRECTING_PENALTY = 1024.0  # the first and highest
 LIGHT_PENALTY = 6.0
-STEPS = 40
+STEPS = 80
 CORRECTING = Boosting(leaves=6, rate=0.1, patience=6, most_trees=80)
 ALONE = Boosting(leaves=8, rate=0.2, patience=6, most_trees=120)
 CORRECTED_SHARE = 0.8  # of a joint model's part of the prior, for its corrections

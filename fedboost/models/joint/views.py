@@ -35,15 +35,13 @@ def draw_views(
     `merit`, shape (folds, columns, cells), holds the recent gains of splits just below each cell.
     With `unevenness`, a few columns of each view get most of its codes, by chance.
     """
-    usable = bins.filled + bins.gaps + bins.categorical > 1
     shown = np.ones(len(bins), bool)
     standing = merit.sum(axis=-1)
     if leads is not None:  # they count for as much as all past gains
         shown = leads.shown
         standing = _shares(standing) + _shares(np.sqrt(leads.strengths))
-    odds = _blend(standing, usable & shown, COLUMN_TRUST)
-    waits = rng.exponential(size=odds.shape) / (odds + 1e-12)
-    columns = np.argsort(waits, axis=1, kind="stable")[:, : layout.viewed]
+    odds = _blend(standing, bins.usable & shown, COLUMN_TRUST)
+    columns = _drawn(odds, layout.viewed, rng)
 
     filled = (bins.filled * shown)[columns]
     cell = np.arange(CELLS)
@@ -54,6 +52,16 @@ def draw_views(
     free = (cell > 0) & (cell <= filled[..., None]) & ~lowest
     odds = _blend(merit[np.arange(len(merit))[:, None], columns], free, CELL_TRUST)
     return columns, lowest | _systematic(odds, shares - lowest.any(axis=-1), rng)
+
+
+def draw_columns(merit: Floats, allowed: Flags, count: int, rng: Generator) -> Ints:
+    """Draw so many columns for each fold, given their recent gains: (folds, columns)."""
+    return _drawn(_blend(merit, allowed, COLUMN_TRUST), count, rng)
+
+
+def _drawn(odds: Floats, count: int, rng: Generator) -> Ints:
+    waits = rng.exponential(size=odds.shape) / (odds + 1e-12)
+    return np.argsort(waits, axis=1, kind="stable")[:, :count]
 
 
 def _blend(merit: Floats, allowed: Flags, trust: float) -> Floats:

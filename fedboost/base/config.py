@@ -348,7 +348,7 @@ class Simulating(Settings):
     )
     ray_address: str | None = setting(None, "Ray cluster to join. Default: start a local one.")
     store_memory: Size = setting(
-        "1GB", "Memory for simulated clients' rows and scores, divided among the workers."
+        "2GB", "Memory for simulated clients' rows and scores, divided among the workers."
     )
     backbones: Paths = setting((), "Folder or hf:NAME of a large model that clients have already.")
     dropout: float = setting(0.0, "Share of training replies to drop, by the seed.", ge=0, lt=1)

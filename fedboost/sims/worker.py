@@ -56,6 +56,7 @@ class Worker:
         simulated.install()
         self.simulated = simulated
         self.private: dict[str, SiteRows] = {}  # under epsilon, until the pool is shared
+        self._homes: dict[str, dict[Any, Any]] = {}
         self._score_bytes = memory
         self._memory = Memory()
         self._shelf = SimulatedShelf(simulated.backbones)
@@ -84,6 +85,7 @@ class Worker:
         self._cache = ScoreCache(self._score_bytes)
         self._is_costly = any(packed.is_costly for packed in pool.packed)
         self.private.clear()
+        self._homes.clear()
 
     def handle(self, groups: Sequence[Group]) -> list[Body]:
         """Return the replies to the groups' letters."""
@@ -107,7 +109,10 @@ class Worker:
         return group.sites[member].examples, group.scores(member, keys, pool)
 
     def rows(self, name: str, plan: Plan) -> SiteRows:
-        return SiteRows(self.simulated.clients[name], plan, self.simulated.models)
+        rows = SiteRows(self.simulated.clients[name], plan, self.simulated.models)
+        if plan.joint:  # a site's own models are small and slow to fit, so they outlast its rows
+            rows.homes = self._homes.setdefault(name, {})
+        return rows
 
     def group_scores(self, group: Group, name: str) -> GroupScores:
         """Return the scores of the group that this client is asked in."""

@@ -6,6 +6,7 @@ import pytest
 
 from fedboost import FedBoost, simulate
 from fedboost.base import cores
+from fedboost.protocol.site import home
 from fedboost.sims.worker import Worker
 from tests import support
 from tests.joint.test_runs import divided
@@ -75,3 +76,10 @@ def test_no_task_is_still_running_when_another_has_failed(threads):
     with pytest.raises(ZeroDivisionError):
         cores.in_threads(work, range(6))
     assert sorted(begun) == sorted(ended) and len(begun) > 1
+
+
+def test_a_sites_own_models_are_fitted_once_however_little_memory_there_is(monkeypatch):
+    sites, settle = [], home._settle
+    monkeypatch.setattr(home, "_settle", lambda at: sites.append(at.rows.name) or settle(at))
+    simulate(FedBoost(joint=True), divided(), test=divided(), store_memory="1kB")
+    assert sorted(sites) == sorted(divided())

@@ -19,6 +19,7 @@ from fedboost.models.joint.target import Target
 
 CORRECTING_PENALTY = 1024.0  # the first and highest
 LIGHT_PENALTY = 6.0
+FEW_ROWS = 2000
 STEPS = 80
 CORRECTING = Boosting(leaves=6, rate=0.1, patience=6, most_trees=80)
 ALONE = Boosting(leaves=8, rate=0.2, patience=6, most_trees=120)
@@ -41,10 +42,10 @@ def corrections(model: Model, rows: FoldedRows, start: Floats, seed: int) -> dic
 
 
 def models_alone(rows: FoldedRows, family: Supervised, seed: int) -> dict[str, Model]:
-    """Fit `linear`, `trees` and `straight` as if there were no other site.
+    """Fit `linear` and `trees` as if there were no other site.
 
-    The last is a linear model whose effects cannot bend, under a light penalty. It serves a site
-    whose rows are too few to choose a penalty by.
+    Where the rows are too few to choose a penalty by, there is also `straight`: a linear model
+    whose effects cannot bend, under a light penalty.
     """
     rows.check_targets(family)
     if len(np.unique(rows.folds)) < 2:
@@ -55,14 +56,12 @@ def models_alone(rows: FoldedRows, family: Supervised, seed: int) -> dict[str, M
     terms = bins.terms(rows.X, local.cells)
     start = np.tile(target.base, (len(rows.y), 1))
     weights = _ridge(local, terms, start, linear.first_penalty(len(bins)))
-    terms.data[np.isin(terms.indices, bins.rank_terms)] = 0
-    straight = _ridge(local, terms, start, LIGHT_PENALTY, linear.STAGE_STEPS)
-    blank = Model(target, bins)
-    return {
-        "linear": replace(blank, weights=weights),
-        "straight": replace(blank, weights=straight),
-        "trees": replace(blank, trees=boosted(local, start, ALONE, seed)),
-    }
+    models = {"linear": Model(target, bins, weights=weights)}
+    if len(rows.y) <= FEW_ROWS:
+        terms.data[np.isin(terms.indices, bins.rank_terms)] = 0
+        weights = _ridge(local, terms, start, LIGHT_PENALTY, linear.STAGE_STEPS)
+        models["straight"] = Model(target, bins, weights=weights)
+    return models | {"trees": Model(target, bins, boosted(local, start, ALONE, seed))}
 
 
 def prior(names: Collection[str], shared: Mapping[str, float]) -> Floats:

@@ -52,11 +52,8 @@ class Home:
 
 def home_of(site: Site, shared: Floats) -> Home:
     """Return the site's own mixture, which is worked out once for a pool and its weights."""
-    rows = site.rows()
-    if rows.home is None or rows.home[0] != _key(site, shared):
-        rows.home = _key(site, shared), _settle(_Given.by(site, shared))
-    home: Home = rows.home[1]
-    return home
+    home: Home | None = site.rows().homes.get(_key(site, shared))
+    return home or _kept(site, shared, _settle(_Given.by(site, shared)))
 
 
 def with_homes(asked: Sequence[tuple[Site, Floats]]) -> Iterator[Site]:
@@ -70,8 +67,15 @@ def with_homes(asked: Sequence[tuple[Site, Floats]]) -> Iterator[Site]:
         else:
             homes = in_threads(_settle, given)
         for (site, shared), home in zip(some, homes, strict=True):
-            site.rows().home = _key(site, shared), home
+            _kept(site, shared, home)
             yield site
+
+
+def _kept(site: Site, shared: Floats, home: Home) -> Home:
+    homes = site.rows().homes
+    homes.clear()
+    homes[_key(site, shared)] = home
+    return home
 
 
 def _key(site: Site, shared: Floats) -> tuple[Any, ...]:

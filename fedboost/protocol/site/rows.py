@@ -32,7 +32,7 @@ class SiteRows:
         self.plan = plan
         self._client = client if plan.terms else with_persons(client)
         self._choose = choose
-        self.home: tuple[Any, Any] | None = None  # a shared mixture, and its own answer to that
+        self.homes: dict[Any, Any] = {}  # its own mixture, by the latest shared one
         given = self._declared(ClientRows.training(self._client))
         self.training = self._balanced(given)
         self._given = given

@@ -19,6 +19,7 @@ from fedboost.sims.grid import LocalGrid
 from fedboost.sims.population import SimulatedClients
 from fedboost.sims.worker import Client, Group, Worker
 from fedboost.strategies.boost import FedBoost
+from fedboost.studies.output import quiet_log
 
 MARK_SPACING = 1.3
 
@@ -102,5 +103,8 @@ def track(strategy: FedBoost, grid: Grid, rounds: int) -> dict[int, Floats]:
             weights[number] = arrays["weights"].numpy()
 
     untested = ConfigRecord({"test": False})
-    result = strategy.start(grid, ArrayRecord(), rounds, evaluate_config=untested, evaluate_fn=note)
+    with quiet_log("flwr"):  # or each of a study's many thousand rounds would get a line
+        result = strategy.start(
+            grid, ArrayRecord(), rounds, evaluate_config=untested, evaluate_fn=note
+        )
     return weights | {len(result.train_metrics_clientapp): result.arrays["weights"].numpy()}

@@ -138,3 +138,9 @@ def test_an_interruption_keeps_the_experiments_that_had_ended(tmp_path, monkeypa
     invoke(edited(tmp_path, "appendix-d", **SMALL_POWER_LAW), "lemmas", "--out", tmp_path / "out")
     assert pd.read_csv(tmp_path / "out/claims.csv")["experiment"].tolist() == ["appendix-d"]
     assert (tmp_path / "out/report.html").exists()
+
+
+def test_a_study_logs_no_line_for_each_round(tmp_path, caplog):
+    caplog.set_level("INFO", "flwr")
+    assert run(tmp_path, "appendix-d", **SMALL_POWER_LAW).claims
+    assert "[ROUND" not in caplog.text

@@ -43,7 +43,9 @@ def one_table(name, seed):
     table = CodedRows(schema, [ClientRows.training(site) for site in sites])
     test = conform(ClientRows.training(new), schema)
     if schema.labels:
-        trivial = np.tile(np.bincount(table.rows.y) / rows, (TEST_ROWS, 1))
+        shares = np.bincount(table.rows.y) / rows
+        # As LightGBM does for two labels, give only the second one's share.
+        trivial = np.tile(shares[1:] if len(shares) == 2 else shares, (TEST_ROWS, 1))
         shared = -np.log(schema.family.scores(run.ensemble.predict_proba(new.X), test.y)).mean()
     else:
         trivial = np.zeros(TEST_ROWS)  # the table's targets are standardised

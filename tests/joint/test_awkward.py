@@ -40,37 +40,13 @@ def test_the_one_column_that_matters_is_found_among_many(limit):
     assert unexplained(fitting.result()["trees"], rows) < 0.25
 
 
-def first_leads(rows, labels):
-    fittings = (fitting for fitting, _ in rounds(rows, labels))
-    return next(each.growth.leads for each in fittings if each.growth and each.growth.leads)
-
-
 def test_a_sweep_of_noise_finds_no_lead():
     rng = np.random.default_rng(0)
-    leads = first_leads(plain(rng.normal(size=(300, 60)), rng.integers(2, size=300)), 2)
+    rows = plain(rng.normal(size=(300, 60)), rng.integers(2, size=300))
+    leads = next(
+        each.growth.leads for each, _ in rounds(rows, 2) if each.growth and each.growth.leads
+    )
     assert leads.shown.all() and not leads.strengths.any()
-
-
-@pytest.mark.parametrize("fold", [0, 3])
-def test_a_forest_gets_no_lead_from_the_fold_that_judges_it(fold):
-    rng = np.random.default_rng(0)
-    rows = plain(rng.normal(size=(2000, 40)), rng.normal(size=2000))
-    rows = replace(rows, y=rows.y + 3 * np.sign(rows.X[:, 7]) * (rows.folds == fold))
-    leads = first_leads(rows, 0)
-    np.testing.assert_array_equal(leads.strengths[:, 7] > 0, np.arange(5) != fold)
-
-
-def test_a_sweep_of_a_wide_table_sums_each_folds_gradients():
-    rng = np.random.default_rng(0)
-    rows = plain(rng.integers(2, size=(200, 40)), rng.integers(2, size=200))
-    fitting, total = next(pair for pair in rounds(rows, 2) if pair[0].setup)
-    sweep = fitting.search.sweep(fitting.growth)
-    sums = sweep.read(total[: sweep.reply_length])
-    X, gradients = rows.X[:, sweep.columns], ((rows.y.sum() + 0.5) / 201 - rows.y) / 2
-    for fold, found in enumerate(sums.gradients / GRADIENT_STEPS):
-        own = gradients * (rows.folds == fold)
-        by_group = np.c_[own @ (1 - X), own @ X].ravel()
-        np.testing.assert_allclose(found[sums.rows > 0], by_group, atol=0.002)
 
 
 def test_a_sweep_sums_gradients_by_group_and_by_pair():

@@ -21,7 +21,7 @@ from fedboost.models.joint.model import Model
 from fedboost.models.joint.questions import MARK, Design, Question
 from fedboost.models.joint.search import Search
 from fedboost.models.joint.survey import SurveyPass, SurveyState
-from fedboost.models.joint.sweep import ColumnSweep
+from fedboost.models.joint.sweep import ColumnSweep, columns_within
 from fedboost.models.joint.target import Target, stored_curve, stored_family, stored_task
 
 VERSION = 2  # the first has no sweeps and no surplus, and carries on without them
@@ -203,8 +203,8 @@ class Fitting:
         growth = self.second or self.growth
         search = None if self.second else self.search
         assert growth is not None
-        if search and (sweep := search.sweep(growth)):
-            search.update(sweep, sums, growth)
+        if search and search.sweep(growth):
+            search.update(sums, growth)
             return
         growth.update(sums, setup.bins, setup.target)
         if not growth.done:
@@ -288,8 +288,9 @@ class Fitting:
         if len(bins):
             self.growth = Growth.starting(self.seed, layout, settings.pace_for(target), bins)
             self.checksum = zlib.crc32(self.growth.log.tobytes(), self.checksum)
-            words = (self._room - FRAME) / 8 - descent.reply_length
-            self.search = Search.starting(self.growth, len(bins), words)
+            part = columns_within((self._room - FRAME) / 8 - descent.reply_length)
+            if len(bins) > 1 and part > 0:
+                self.search = Search.starting(self.growth, len(bins), part)
 
 
 def _outgrows_trees(setup: Design) -> bool:

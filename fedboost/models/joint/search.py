@@ -7,11 +7,10 @@ import numpy as np
 from scipy.special import chdtri
 
 from fedboost.base.codec import Places
-from fedboost.core.arrays import Flags, Floats, Ints
+from fedboost.core.arrays import TINY, Flags, Floats, Ints
 from fedboost.core.sampling import generator
 from fedboost.models.joint.growth import LEAST_GAIN, Growth
-from fedboost.models.joint.limits import FOLDS
-from fedboost.models.joint.sweep import ColumnSweep, SweepSums, columns_within
+from fedboost.models.joint.sweep import GROUPS, TOTALS, ColumnSweep
 from fedboost.models.joint.views import Leads
 
 INTERVAL = 10  # trees between sweeps, in a wide table or while they follow a pair
@@ -26,51 +25,33 @@ class Search:
     """The state of the sweeps over the columns.
 
     One comes before the first tree, one whenever the trees stall, and some at each `INTERVAL`.
-
-    In a wide table, leads steer the trees. Each forest then has its own, from the folds that it
-    trains on, or its held-out loss would be flattered. So `strengths` and `proven` have the shape
-    (folds, columns) there, and (columns,) otherwise.
     """
 
     part: int  # columns in one question. Pairs are formed within a part
     pending: Places  # the columns that this sweep has yet to cover
-    strengths: Floats  # by how much each column's chi-square exceeds what noise gives
+    strengths: Floats  # (columns,): by how much each one's chi-square exceeds what noise gives
     pair: Ints  # the best so far, or nothing
-    proven: Flags  # whether each column has been a lead. All are, once the trees have stalled
+    proven: Flags  # (columns,): whether each has been a lead. All are, once the trees have stalled
     pair_strength: float = 0.0
     swept_at: int = 0  # the forests' rounds so far, at the last sweep
     stalled_loss: float = math.inf  # their least loss, when they last stalled
 
     @classmethod
-    def starting(cls, growth: Growth, columns: int, words: float) -> "Search | None":
-        """Begin, unless there is no choice of columns, or no room in a reply of so many words."""
-        is_wide = columns > WIDE * growth.layout.viewed
-        part = columns_within(words, by_fold=is_wide)
-        if columns < 2 or part < 1:
-            return None
-        shape = (FOLDS, columns) if is_wide else (columns,)
+    def starting(cls, growth: Growth, columns: int, part: int) -> "Search":
         search = cls(
             part=part,
             pending=np.empty(0, np.int32),
-            strengths=np.zeros(shape),
+            strengths=np.zeros(columns),
             pair=np.empty(0, np.int64),
-            proven=np.zeros(shape, bool),
+            proven=np.zeros(columns, bool),
         )
         search._begin(growth)
         return search
 
-    @property
-    def _columns(self) -> int:
-        return int(self.strengths.shape[-1])
-
-    @property
-    def _by_fold(self) -> bool:
-        return self.strengths.ndim == 2
-
     def sweep(self, growth: Growth) -> ColumnSweep | None:
         """Return the next question of the present sweep, if any. The trees wait meanwhile."""
         columns = self.pending[: self.part]
-        return ColumnSweep(columns, growth.rounding, self._by_fold) if len(columns) else None
+        return ColumnSweep(columns, growth.rounding) if len(columns) else None
 
     def watch(self, growth: Growth) -> None:
         """Begin a sweep if one is due, after a round of the trees."""
@@ -84,12 +65,17 @@ class Search:
         if is_due:
             self._begin(growth)
 
-    def update(self, sweep: ColumnSweep, reply: Ints, growth: Growth) -> None:
+    def update(self, reply: Ints, growth: Growth) -> None:
         """Take the summed reply to `sweep`. After the last part, the trees get its leads."""
-        sums = sweep.read(reply)
-        self._weigh_columns(sweep.columns, sums)
-        self._weigh_pairs(sweep.columns, sums)
-        self.pending = self.pending[self.part :]
+        columns, self.pending = np.split(self.pending, [self.part])
+        (persons, squares), groups, pairs = np.split(
+            reply.astype(float), [TOTALS, TOTALS + 2 * GROUPS * len(columns)]
+        )
+        rows, gradients = groups.reshape(2, -1, GROUPS)
+        # A person's rows may be alike, so together they count as one row's evidence.
+        variance = squares / max(persons, 1) + TINY
+        self._weigh_columns(columns, rows, gradients, variance)
+        self._weigh_pairs(columns, pairs**2 / (variance * rows[0].sum()))
         if not len(self.pending):
             self._conclude(growth)
 
@@ -100,42 +86,38 @@ class Search:
         strengths = self.strengths * self._is_wide(growth)
         self.proven |= (strengths > 0) | growth.done | (2 * self.swept_at > growth.pace.most_trees)
         # Where few columns are known to matter, trees would mostly fit the others' noise.
-        share = self.proven.mean(axis=-1, keepdims=True)
-        shown = self.proven | (share == 0) | (share >= SPARSE)
+        shown = self.proven | (not 0 < self.proven.mean() < SPARSE)
         if len(self.pair):  # its first split gains nothing, so no other column may compete for it
-            self.proven[..., self.pair] |= self._is_wide(growth)
-            shown = np.isin(np.arange(self._columns), self.pair)
+            self.proven[self.pair] |= self._is_wide(growth)
+            shown = np.isin(np.arange(len(shown)), self.pair)
         is_widened = growth.leads is not None and (shown & ~growth.leads.shown).any()
         growth.leads = Leads(strengths, shown)
         if is_widened or (growth.done and (strengths.any() or len(self.pair))):
             growth.revive()
 
     def _is_wide(self, growth: Growth) -> bool:
-        return self._columns > WIDE * growth.layout.viewed
+        return len(self.strengths) > WIDE * growth.layout.viewed
 
     def _begin(self, growth: Growth) -> None:
+        count = len(self.strengths)
         self.swept_at = len(growth.log)
-        order = generator(growth.seed, "sweep", self.swept_at).permutation(self._columns)
+        order = generator(growth.seed, "sweep", self.swept_at).permutation(count)
         self.pending = order.astype(np.int32)
-        self.strengths = np.zeros_like(self.strengths)
+        self.strengths = np.zeros(count)
         self.pair = self.pair[:0]
         self.pair_strength = 0.0
 
-    def _weigh_columns(self, columns: Places, sums: SweepSums) -> None:
-        rows = sums.rows
-        gradients = sums.gradients.sum(axis=0)
-        if self._by_fold:  # leave each out in turn
-            rows = rows * (FOLDS - 1) / FOLDS
-            gradients = gradients - sums.gradients
-        centred = gradients - rows * gradients.sum(axis=-1, keepdims=True) / rows[0].sum()
-        chi_squares = (centred**2 / (rows + DAMPING)).sum(axis=-1) / sums.variance
+    def _weigh_columns(
+        self, columns: Places, rows: Floats, gradients: Floats, variance: float
+    ) -> None:
+        centred = gradients - rows * gradients[0].sum() / rows[0].sum()
+        chi_squares = (centred**2 / (rows + DAMPING)).sum(axis=1) / variance
         freedoms = np.maximum(np.count_nonzero(rows, axis=1) - 1, 1)
-        is_clear = chi_squares > chdtri(freedoms, FALSE_LEADS / self._columns)
-        self.strengths[..., columns] = (chi_squares - freedoms) * is_clear
+        is_clear = chi_squares > chdtri(freedoms, FALSE_LEADS / len(self.strengths))
+        self.strengths[columns] = (chi_squares - freedoms) * is_clear
 
-    def _weigh_pairs(self, columns: Places, sums: SweepSums) -> None:
-        chi_squares = sums.pairs**2 / (sums.variance * sums.rows[0].sum())
-        tested = self._columns * min(self.part, self._columns) / 2
+    def _weigh_pairs(self, columns: Places, chi_squares: Floats) -> None:
+        tested = len(self.strengths) * min(self.part, len(self.strengths)) / 2
         if chi_squares.max(initial=0) > max(chdtri(1, FALSE_LEADS / tested), self.pair_strength):
             best = chi_squares.argmax()
             places = np.array(np.triu_indices(len(columns), 1))[:, best]

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedboost.base.codec import Octets, Places, require, within
-from fedboost.core.arrays import TINY, Floats, Ints
+from fedboost.core.arrays import Floats, Ints
 from fedboost.models.joint.bins import Bins
 from fedboost.models.joint.histograms import Block, Rounding
-from fedboost.models.joint.limits import FOLDS
 from fedboost.models.joint.target import Target
 
 GROUPS = 17  # of a column's cells. The first is cell 0
@@ -22,25 +21,10 @@ MOST_WORDS = 2**15  # in a reply
 GRADIENT_STEPS = 2**16  # in the longest gradient
 
 
-def columns_within(words: float, by_fold: bool) -> int:
+def columns_within(words: float) -> int:
     """Return the most columns of a sweep whose reply has so many words."""
-    linear = 2 * _column_words(by_fold) - 1
+    linear = 4 * GROUPS - 1
     return int((math.sqrt(linear**2 + 8 * (min(words, MOST_WORDS) - TOTALS)) - linear) / 2)
-
-
-def _column_words(by_fold: bool) -> int:
-    """Return the words for one column: its groups' rows, and their gradients."""
-    return GROUPS * (1 + (FOLDS if by_fold else 1))
-
-
-@dataclass(frozen=True)
-class SweepSums:
-    """What all sites together answered to a sweep."""
-
-    variance: float  # of a row's gradient
-    rows: Floats  # (columns, groups)
-    gradients: Floats  # (folds or 1, columns, groups)
-    pairs: Floats  # for each pair of columns, the gradients times the two columns' sides
 
 
 @dataclass(frozen=True)
@@ -49,13 +33,12 @@ class ColumnSweep:
 
     columns: Places
     rounding: Rounding
-    by_fold: bool  # whether the groups' gradients are summed for each fold apart
 
     @property
     def reply_length(self) -> int:
         """The totals; each column's rows and gradients by group; and a sum for each pair."""
         count = len(self.columns)
-        return TOTALS + _column_words(self.by_fold) * count + count * (count - 1) // 2
+        return TOTALS + 2 * GROUPS * count + count * (count - 1) // 2
 
     def check(self, bins: Bins) -> None:
         require(self.columns.ndim == 1 and within(self.columns, 0, len(bins)), "its sweep")
@@ -64,36 +47,19 @@ class ColumnSweep:
     def answer(self, blocks: list[Block], bins: Bins, target: Target, persons: int) -> Ints:
         count = len(self.columns)
         squares = 0
-        size = count * GROUPS
-        rows = np.zeros(size, np.int64)
-        sums = np.zeros(size * (FOLDS if self.by_fold else 1), np.int64)
+        groups = np.zeros((2, count * GROUPS), np.int64)
         pairs = np.zeros((count, count), np.int64)
         # Within a block, sums of whole numbers are exact in floating point, in any order.
         for block in blocks:
             gradients = self._gradients(block, target)
             cells = block.cells[self.columns]
-            places = self._groups(cells, bins) + GROUPS * np.arange(count)[:, None]
-            rows += np.bincount(places.ravel(), minlength=size)
-            if self.by_fold:
-                places += size * block.folds.astype(np.int64)
-            sums += np.bincount(places.ravel(), np.tile(gradients, count), len(sums)).astype(int)
+            places = (self._groups(cells, bins) + GROUPS * np.arange(count)[:, None]).ravel()
+            groups[0] += np.bincount(places, minlength=count * GROUPS)
+            groups[1] += np.bincount(places, np.tile(gradients, count), count * GROUPS).astype(int)
             sides = self._sides(cells, bins)
             pairs += ((sides * gradients) @ sides.T).astype(np.int64)
             squares += int(gradients @ gradients)
-        return np.concatenate([[persons, squares], rows, sums, pairs[np.triu_indices(count, 1)]])
-
-    def read(self, reply: Ints) -> SweepSums:
-        """Take a summed reply apart."""
-        count = len(self.columns)
-        ends = TOTALS + count * np.array([0, GROUPS, _column_words(self.by_fold)])
-        (persons, squares), rows, gradients, pairs = np.split(reply.astype(float), ends)
-        return SweepSums(
-            # A person's rows may be alike, so together they count as one row's evidence.
-            variance=squares / max(persons, 1) + TINY,
-            rows=rows.reshape(count, GROUPS),
-            gradients=gradients.reshape(-1, count, GROUPS),
-            pairs=pairs,
-        )
+        return np.concatenate([[persons, squares], *groups, pairs[np.triu_indices(count, 1)]])
 
     def _gradients(self, block: Block, target: Target) -> Floats:
         """Return a gradient for each row, in whole steps.

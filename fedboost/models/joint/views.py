@@ -16,10 +16,10 @@ _LEVELS = np.geomspace(0.9, 64 * CELLS, 128)
 
 @dataclass(frozen=True)
 class Leads:
-    """What the last sweep found: for all forests, (columns,), or for each, (folds, columns)."""
+    """What the last sweep found."""
 
-    strengths: Floats  # above 0 for the columns that still explain something
-    shown: Flags  # those that new trees may split on
+    strengths: Floats  # (columns,): above 0 for those that still explain something
+    shown: Flags  # (columns,): those that new trees may split on
 
 
 def draw_views(
@@ -35,22 +35,20 @@ def draw_views(
     `merit`, shape (folds, columns, cells), holds the recent gains of splits just below each cell.
     With `unevenness`, a few columns of each view get most of its codes, by chance.
     """
+    shown = np.ones(len(bins), bool)
     standing = merit.sum(axis=-1)
-    shown = np.ones(standing.shape, bool)
     if leads is not None:  # they count for as much as all past gains
-        shown &= leads.shown
+        shown = leads.shown
         standing = _shares(standing) + _shares(np.sqrt(leads.strengths))
     odds = _blend(standing, bins.usable & shown, COLUMN_TRUST)
     columns = _drawn(odds, layout.viewed, rng)
 
-    is_shown = np.take_along_axis(shown, columns, axis=1)
-    filled = bins.filled[columns] * is_shown
+    filled = (bins.filled * shown)[columns]
     cell = np.arange(CELLS)
     luck = rng.exponential(size=columns.shape) ** unevenness
     claims = np.sqrt(np.take_along_axis(odds, columns, axis=1)) * luck
     shares = _share_out(filled, claims, layout.codes - layout.viewed)
-    is_number = is_shown & ~bins.categorical[columns]
-    lowest = is_number[..., None] & (cell == 1)  # it parts numbers from gaps
+    lowest = (shown & ~bins.categorical)[columns, None] & (cell == 1)  # it parts numbers from gaps
     free = (cell > 0) & (cell <= filled[..., None]) & ~lowest
     odds = _blend(merit[np.arange(len(merit))[:, None], columns], free, CELL_TRUST)
     return columns, lowest | _systematic(odds, shares - lowest.any(axis=-1), rng)

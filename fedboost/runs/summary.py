@@ -230,6 +230,11 @@ class Summary(BaseModel):
         return self.privacy is not None and self.privacy.unit == "client"
 
     @property
+    def has_domain_losses(self) -> bool:
+        """Whether there are test losses by domain, which a protected run may lack."""
+        return any(domain.losses for domain in self.domains)
+
+    @property
     def family(self) -> Family:
         """The task's family, for its words and its loss. It knows nothing of the labels."""
         return family_of(self.task)

@@ -11,6 +11,8 @@ from sklearn.metrics import confusion_matrix, log_loss, roc_auc_score
 import fedboost as fb
 from fedboost.protocol.site.tally import Tally
 from fedboost.runs.diagnosis import Curves
+from fedboost.runs.report.overlay import overlay
+from fedboost.runs.report.record import StoredRun
 from fedboost.runs.report.risks import Decisions
 from tests.joint.test_survival import stays
 
@@ -99,6 +101,25 @@ def test_nor_has_secure_aflboost_a_test_loss_for_such_a_domain(monkeypatch):
     assert [each["name"] for each in run.summary["domains"]] == ["f", "m", "x"]
     assert not any(each["losses"] or each["test_rows"] for each in run.summary["domains"])
     assert run.summary["test"]["ensemble"]["rows"] == 300
+
+
+@pytest.mark.parametrize("strategy", ["fedboost", "aflboost"])
+def test_a_resumed_run_looks_again_for_a_domain_that_one_site_tests(strategy, tmp_path):
+    table, test = patients(0, 300), patients(1, 300)
+    for rows in table, test:
+        rows["ward"] = rows.pop("sex").mask(rows["site"].isin(["a", "b"]) & (rows["age"] > 65), "x")
+    settings = {"target": "ill", "client": "site", "domain": "ward", "strategy": strategy}
+    settings |= {"data": table, "secure": True, "importance": 0, "rounds": 5, "out": tmp_path}
+    assert "x" in [group["name"] for group in fb.run(test=test, **settings).summary["groups"]]
+    test.loc[(test["site"] == "b") & (test["ward"] == "x"), "ward"] = "f"
+    summary = fb.run(test=test, resume=True, **settings).summary
+    assert "groups" not in summary and not any(each["losses"] for each in summary["domains"])
+    assert any("no figures by domain" in note for note in summary["notes"])
+    assert summary["privacy"]["domains"]  # their names did leave, before the resume
+    page = (tmp_path / "report.html").read_text()
+    assert "the worst first" not in page and "The worst domain is" not in page
+    compared = " ".join(overlay([StoredRun.load(tmp_path)] * 2)[0].sentences)
+    assert "Lowest test loss" in compared and "worst domain" not in compared
 
 
 def test_risk_groups_have_the_curves_of_their_rows():

@@ -93,8 +93,7 @@ def _verdict(groups: Groups, varied: list[str]) -> list[str]:
     sentences = []
     for key, what in (("loss", "test loss"), ("worst_domain_loss", "loss on the worst domain")):
         means = {
-            label: fmean(getattr(run.summary.test["ensemble"], key) for run in runs)
-            for label, runs in tested.items()
+            label: fmean(values) for label, runs in tested.items() if (values := _values(runs, key))
         }
         if means:
             best = min(means, key=means.__getitem__)
@@ -130,6 +129,8 @@ def results(every_run: Sequence[StoredRun]) -> Table:
 
 def _values(runs: Sequence[StoredRun], key: str) -> list[float]:
     """Return a test figure of each run that has it."""
+    if key == "worst_domain_loss":  # or it is only the loss over all rows
+        runs = [run for run in runs if run.summary.has_domain_losses]
     values = (run.summary.test["ensemble"].figure(key) for run in runs if run.summary.test)
     return [value for value in values if value is not None]
 

@@ -226,7 +226,7 @@ def _exact(privacy: Privacy, joint: bool) -> Statement:
             "each whole number up to 20"
         )
     if privacy.domains:
-        totals.append("the names of the domains, with their rows, losses and test figures")
+        totals.append("the names of the domains, with their rows, losses and any test figures")
     if privacy.times:
         totals.append("the events and the censored rows by interval of time")
     if joint:

@@ -99,7 +99,7 @@ def bar_charts(run: StoredRun) -> list[Plot]:
     """Return as figures what the page shows as tables."""
     charts: list[Plot] = [Bars("weights", "Weights", "weight", run.weights.to_frame())]
     domains = _worst_first(run.summary.domains)
-    if any(domain.losses for domain in domains):
+    if run.summary.has_domain_losses:
         losses = pd.DataFrame([each.losses for each in domains], [each.name for each in domains])
         losses = losses[[key for key in MIXTURES if key in losses]].rename(columns=MIXTURES)
         charts.append(Bars("domains", "Test loss by domain", loss_name(run.summary), losses))
@@ -246,7 +246,7 @@ def _weights(run: StoredRun) -> Section | None:
 def _domains(summary: Summary) -> Section | None:
     if not summary.domains:
         return None
-    if summary.hides_clients:
+    if not summary.has_domain_losses:
         shares = [(domain.name, f"{domain.weight or 0:.3f}") for domain in summary.domains]
         sentence = "λ is the weight that AFLBoost gave the domain at the end."
         return Section("Domains", [sentence], tables=[Table(("domain", "λ"), shares, shown=12)])

@@ -183,7 +183,7 @@ def scores(summary: Summary, names: Mapping[str, str] = MIXTURES) -> list[Table]
     if not summary.test:
         return []
     shown = figures_of(summary)
-    if not any(domain.losses for domain in summary.domains):  # a protected run may know of none
+    if not summary.has_domain_losses:
         shown.remove(WORST_DOMAIN)
     is_bound = bool(summary.privacy and summary.privacy.loss_is_bound)
 

@@ -30,7 +30,7 @@ def terms(summary: Summary) -> list[str]:
             "Staying alone means the best that a site can do without the others. A site's own "
             "model is the shared one, tuned on its rows."
         )
-    if summary.domains and not summary.hides_clients:
+    if summary.has_domain_losses:
         found.append("The worst domain is the site, or other group of rows, with the highest loss.")
     found += [figure.meaning for figure in figures_of(summary) if figure.meaning]
     if summary.diagnosis and summary.diagnosis.weighted:
@@ -45,7 +45,7 @@ def against_other_mixtures(summary: Summary) -> list[str]:
     """
     if "uniform" not in summary.test or loses_to_staying_alone(summary):
         return []
-    worst = summary.strategy == "aflboost" and any(domain.losses for domain in summary.domains)
+    worst = summary.strategy == "aflboost" and summary.has_domain_losses
     figure = "worst_domain_loss" if worst else "loss"
     own = getattr(summary.test["ensemble"], figure)
     uniform = getattr(summary.test["uniform"], figure)

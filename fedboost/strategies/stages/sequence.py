@@ -165,7 +165,7 @@ def _resume(context: RunContext, former: Resumption) -> bool:
     census = _census(context)
     try:
         context.run = former.state(context.federation.recorded)
-        census.confirm(context.run.setup)
+        context.run.setup = census.confirm(context.run.setup)
     except RowsChanged:
         if former.may_be_split_anew and census.may_have_persons:
             return False

@@ -80,7 +80,7 @@ def evaluate_masked(weighing: Weighing, running: Running) -> Evaluation:
     unit = (abs(found.fit["ensemble"]) or 1.0) * (row_weight or 1.0)
     shuffles = _shuffles(setup, setup.described, running)
     weights = weighing.solution().weights
-    groups = list(setup.groups)
+    groups = [] if setup.has_lone_domain else list(setup.groups)
     units = np.array([[unit], [found.loss_unit]])
     query = SumTestRows(weights, found.kept, found.best, units[0], shuffles, step, units[1], groups)
     query.pooled = 1 if setup.has_lone_domain else None

@@ -148,8 +148,8 @@ class CensusTaker(ABC):
     # A resumed run asks only these.
 
     @abstractmethod
-    def confirm(self, setup: Setup) -> None:
-        """Raise unless the clients and their rows are those of this stored run."""
+    def confirm(self, setup: Setup) -> Setup:
+        """Return the setup to go on with. Raise if its clients or their rows have changed."""
 
     @property
     @abstractmethod

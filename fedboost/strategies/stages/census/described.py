@@ -123,7 +123,7 @@ class DescribedCensus(CensusTaker):
         }
         return setup.model_copy(update=sizes), pool
 
-    def confirm(self, setup: Setup) -> None:
+    def confirm(self, setup: Setup) -> Setup:
         descriptions = self.roll.descriptions
         members = setup.members
         if new := [each.name for each in descriptions if each.name not in members]:
@@ -135,6 +135,7 @@ class DescribedCensus(CensusTaker):
             raise RowsChanged(
                 f"cannot resume: the rows or the schema have changed at {listing(changed)}"
             )
+        return setup
 
     @property
     def may_have_persons(self) -> bool:

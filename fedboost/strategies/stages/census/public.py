@@ -62,8 +62,9 @@ class PublicCensus(CensusTaker):
     def complete(self, setup: Setup, pool: Pool) -> tuple[Setup, Pool]:
         return setup.model_copy(update={"guessed": ()}), pool  # no row may check such a guess
 
-    def confirm(self, setup: Setup) -> None:
+    def confirm(self, setup: Setup) -> Setup:
         """Accept any clients and rows. Each keeps the chance that the run began with."""
+        return setup
 
     @property
     def may_have_persons(self) -> bool:

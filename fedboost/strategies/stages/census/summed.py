@@ -166,15 +166,9 @@ class SummedCensus(CensusTaker):
             "weighted": weighted,
             "remarks": remarks,
         }
-        if (self.brief.names_domains or setup.plan.domains) and not setup.plan.terms:
-            groups = groups_to_report(self.sum, MOST_GROUPS, setup.plan.domains)
-            sizes["groups"] = groups or ()
-            if groups is None:
-                sizes["has_lone_domain"] = True
-                sizes["remarks"] = [*remarks, _NO_GROUPS]
-        return setup.model_copy(update=sizes), pool
+        return self._with_groups(setup.model_copy(update=sizes)), pool
 
-    def confirm(self, setup: Setup) -> None:
+    def confirm(self, setup: Setup) -> Setup:
         if others := setup.members.keys() ^ set(self.names):
             raise FedBoostError(
                 f"cannot resume: the sites must be the same, but for {listing(others)}"
@@ -184,10 +178,22 @@ class SummedCensus(CensusTaker):
         together, _ = self._all_sites(setup.plan)
         if together != setup.together:
             raise RowsChanged("cannot resume: the rows have changed")
+        return self._with_groups(setup)  # the fingerprint does not cover the test rows' domains
 
     @property
     def may_have_persons(self) -> bool:
         return True  # the sites do not say
+
+    def _with_groups(self, setup: Setup) -> Setup:
+        """Add the domains that get test figures. None does if one would get a single site's."""
+        has_domains = self.brief.names_domains or setup.plan.domains
+        if not has_domains or setup.plan.terms or setup.has_lone_domain:
+            return setup
+        groups = groups_to_report(self.sum, MOST_GROUPS, setup.plan.domains)
+        if groups is not None:
+            return setup.model_copy(update={"groups": groups})
+        remarks = [*setup.remarks, _NO_GROUPS]
+        return setup.model_copy(update={"has_lone_domain": True, "remarks": remarks})
 
     def _ask_outlines(self) -> list[SiteOutline]:
         task = self.brief.task

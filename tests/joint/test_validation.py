@@ -74,7 +74,7 @@ def test_a_secure_server_gets_only_pooled_figures_and_each_site_its_page(secure)
         assert figure == pytest.approx(shown["pooled"][key])
     for site in shown["sites"]:
         page = (grid.folder(site["name"]) / "store/validation.html").read_text()
-        assert f"{site['figures']['auc']['value']:.3f}" in page
+        assert f"Here the AUC is {site['figures']['auc']['value']:.3f}" in page
         assert not any(other in page for other in SHIFTS if other != site["name"])
 
 

@@ -9,7 +9,7 @@ from fedboost.data.schema import Schema
 from fedboost.runs.diagnosis import Interval
 from fedboost.runs.report.console import Cell, Table
 from fedboost.runs.report.layout import Section, render
-from fedboost.runs.report.numbers import counted, interval_cell, span
+from fedboost.runs.report.numbers import counted, interval_cell, span, with_interval
 from fedboost.runs.report.plots import Estimate, Intervals
 from fedboost.runs.report.terminal import decimals, headings, headline_at_new_sites
 from fedboost.runs.summary import Summary
@@ -42,14 +42,31 @@ def site_page(pooled: Validation, own: SiteValidation, schema: Schema) -> str:
     """Return the page that a site keeps, with its own figures beside the pooled ones."""
     landmark = schema.life_table.landmark_time if schema.life_table else None
     subtitle = f"{counted(own.rows, 'row')}, scored by a model that was fitted without this site."
-    section = _section(pooled, [own], schema.family, landmark)
-    return render(f"Validation at {own.name}", subtitle, [section])
+    result = Section("At this site", [_against_typical(pooled, own, schema.family)])
+    details = _section(pooled, [own], schema.family, landmark)
+    return render(f"Validation at {own.name}", subtitle, [result, details])
+
+
+def _against_typical(pooled: Validation, own: SiteValidation, family: Family) -> str:
+    """Return a sentence on the last of a site's figures that is not of calibration."""
+    keys = [key for key in pooled.figures if key in own.figures and key not in _IDEAL]
+    if not keys:
+        return "This site has too few rows for a figure of its own."
+    key = keys[-1]
+    sentence = f"Here the {_headings(family)[key]} is {with_interval(own.figures[key])}."
+    if typical := pooled.pooled.get(key):
+        sentence += f" At a typical site it is {with_interval(typical)}."
+    return sentence
+
+
+def _headings(family: Family) -> dict[str, str]:
+    return headings(family) | {"loss": family.loss.title}
 
 
 def _section(
     found: Validation, sites: Sequence[SiteValidation], family: Family, landmark: float | None
 ) -> Section:
-    named = headings(family) | {"loss": family.loss.title}
+    named = _headings(family)
     together = max(map(len, found.groups))
     who = "Each site was" if together == 1 else f"Groups of up to {together:,} sites were"
     sentences = [

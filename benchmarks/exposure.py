@@ -1,4 +1,4 @@
-"""What exact sums show of the hospitals: python -m benchmarks.exposure DATA_FOLDER
+"""What exact sums show of a table: python -m benchmarks.exposure DATA_FOLDER [--table NAME]
 
 It follows an honest secure run, and looks only at the totals that the server gets.
 
@@ -17,7 +17,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.joint import settings_of
+from benchmarks.joint import TABLES, settings_of
 from benchmarks.speed.measure import print_header, print_row
 from fedboost.base import codec
 from fedboost.data.client_rows import ClientRows
@@ -60,6 +60,8 @@ def counted_ranges(seen):
     for question, total in seen:
         if (asked := codec.from_bytes(Question, question, MARK).survey) is None:
             return
+        if not len(asked.pieces):  # a pass for a numeric target alone
+            continue
         counts = np.split(total[asked.totals :], np.cumsum(asked.pieces)[:-1])
         whole, bits = asked.spans, asked.spans.bits - asked.halvings
         for at, pieces in enumerate(counts):
@@ -102,11 +104,12 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", type=Path, help="see docs/reference/measurements.md")
+    parser.add_argument("--table", choices=TABLES, default="hospitals")
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     print_header("seed", "rare values", "read exactly", "training rows that show", "test rows")
     for seed in range(arguments.seeds):
-        seen, training, test = transcript(settings_of("hospitals", arguments.data), seed)
+        seen, training, test = transcript(settings_of(arguments.table, arguments.data), seed)
         rare, read = rare_values(seen, training)
         shares = (f"{share_that_shows(seen, rows):.1%}" for rows in (training, test))
         print_row(seed, rare, f"{read} ({read / rare:.1%})", *shares)

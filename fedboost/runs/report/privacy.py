@@ -24,7 +24,7 @@ def headline(privacy: Privacy) -> str:
     if privacy.epsilon is None:
         return (
             f"{start}: the server got only {sums}, and each site's findings on its columns. The "
-            "sums are exact, so they can show a rare row."
+            "sums are exact, so they can show single rows."
         )
     unit = "person at a site" if privacy.person else "row"
     return f"{start}: the server got only noisy {sums}, at {_spent(privacy)} for each {unit}."
@@ -271,15 +271,16 @@ def _still_shown(privacy: Privacy, joint: bool) -> list[str]:
     if joint and privacy.fewest_persons:
         shown.append(
             f"A range of numbers is cut only into pieces that expect {privacy.fewest_persons} "
-            "persons or more, so few rare values can be read exactly, but some can."
+            "persons or more. Some rare values can still be read exactly: in trials, up to one in "
+            "seven."
         )
     elif joint:
         shown.append("The ranges are so narrow that most values can be read exactly.")
     if joint:
         shown.append(
             "A rare category shows, with its count, to whoever can guess its name. A server that "
-            "already has a person's row can often tell whether it took part: in a trial on 920 "
-            "patients, it could for about one in five."
+            "already has a person's row can often tell whether it took part: in trials, it could "
+            "for a quarter of the rows of one table, and for nine in ten of a wider one."
         )
     if privacy.times:
         shown.append(f"{_TIMES} A lone censored row's time can show.")

@@ -6,10 +6,10 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.speed.measure import ROOT, print_header, print_machine, print_row, run_trial
+from benchmarks.speed.measure import print_header, print_machine, print_row, run_trial
 from benchmarks.speed.work import Work
 
-PICTURE = ROOT / "docs" / "images" / "cost-by-population.png"
+PICTURE = Path("cost-by-population.png")
 POPULATIONS = {
     "local": (1_000, 10_000, 100_000, 10_000_000),
     "ray": (10_000, 10_000_000),

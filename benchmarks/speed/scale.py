@@ -61,7 +61,6 @@ def draw_population(trials):
         axes.grid(axis="y", alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].legend(title="engine", frameon=False, loc="lower right")
-    PICTURE.parent.mkdir(exist_ok=True)
     figure.savefig(PICTURE, dpi=110)
 
 
